@@ -1,0 +1,42 @@
+"""The `nilm` command. Each command imports what it needs when it runs, so that `--help` is quick."""
+
+import logging
+import sys
+
+import typer
+
+from nilm_etl.errors import InputError
+from nilm_etl.progress import log
+from nilm_flows.cli import (
+    archives,
+    disaggregation,
+    lake,
+    models,
+    patterns,
+    pipeline,
+    scoring,
+    serving,
+    simulation,
+)
+from nilm_flows.cli.options import UNUSABLE_INPUT
+
+app = typer.Typer(
+    help="Non-intrusive load monitoring: waveforms in; appliance names, energy and patterns out.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for group in (pipeline, simulation, archives, lake, models, scoring, disaggregation, patterns, serving):
+    app.add_typer(group.commands)
+
+
+def main() -> None:
+    log.addHandler(logging.StreamHandler())
+    log.setLevel(logging.INFO)
+    log.propagate = False
+    try:
+        app()
+    except (InputError, OSError) as error:
+        typer.echo(f"Error: {error}", err=True)
+        sys.exit(UNUSABLE_INPUT)

@@ -1,0 +1,5 @@
+"""Fetching public archives."""
+
+import typer
+
+commands = typer.Typer()

@@ -1,0 +1,5 @@
+"""Events and energy from a building's mains."""
+
+import typer
+
+commands = typer.Typer()

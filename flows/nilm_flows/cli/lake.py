@@ -1,0 +1,5 @@
+"""Filling and checking the lake."""
+
+import typer
+
+commands = typer.Typer()

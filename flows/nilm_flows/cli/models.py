@@ -1,0 +1,5 @@
+"""Training and evaluation."""
+
+import typer
+
+commands = typer.Typer()

@@ -1,0 +1,5 @@
+"""Consumption patterns."""
+
+import typer
+
+commands = typer.Typer()

@@ -1,0 +1,5 @@
+"""Whole flows and their schedules."""
+
+import typer
+
+commands = typer.Typer()

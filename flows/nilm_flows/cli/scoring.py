@@ -1,0 +1,5 @@
+"""Bulk scoring."""
+
+import typer
+
+commands = typer.Typer()

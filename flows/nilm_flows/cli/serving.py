@@ -1,0 +1,5 @@
+"""Packaging and serving."""
+
+import typer
+
+commands = typer.Typer()

@@ -1,0 +1,5 @@
+"""Simulated data."""
+
+import typer
+
+commands = typer.Typer()

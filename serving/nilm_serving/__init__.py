@@ -1,0 +1,11 @@
+"""The BentoML service, its packaging and its page."""
+
+from nilm_etl.lazy import lazy_exports
+from nilm_etl.quiet import disable_telemetry
+
+disable_telemetry()
+
+__getattr__, __all__ = lazy_exports(
+    __name__,
+    {},
+)
