@@ -1,0 +1,100 @@
+"""From samples to the rows that the lake stores and the models see."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from nilm_etl.errors import InputError
+from nilm_etl.signal.columns import FEATURE_NAMES
+from nilm_etl.signal.features import features_from
+from nilm_etl.signal.frame import FRAME_MARGIN_CYCLES, frame_cycles
+from nilm_etl.signal.steadiness import RESTLESS_CYCLES, WINDOW, find_stretches
+from nilm_etl.signal.stretches import signature
+from nilm_etl.signal.supply import Supply, as_samples, survey
+
+CycleCount = int | Literal["all"]
+
+MOST_CYCLES = 1000
+
+
+@dataclass(frozen=True)
+class Cycles:
+    """A row a cycle, in time order. `cycles["i_rms"]` is a column of `features`."""
+
+    offset_s: np.ndarray
+    features: np.ndarray
+    waves: np.ndarray
+    flags: np.ndarray
+    steady: np.ndarray
+    stretch_start_s: np.ndarray  # NaN unless the cycle is one of those that represent a stretch
+
+    def __len__(self) -> int:
+        return len(self.offset_s)
+
+    def __getitem__(self, name: str) -> np.ndarray:
+        return self.features[:, FEATURE_NAMES.index(name)]
+
+    def signature(self) -> tuple[np.ndarray, float]:
+        """The averaged wave that a model is shown for this recording, and its frequency."""
+        return signature(self.stretch_start_s, self.waves, self["frequency_hz"])
+
+
+def analyse(
+    voltage: ArrayLike,
+    current: ArrayLike,
+    sample_rate: float,
+    *,
+    mains_frequency: float | None = None,
+    kind: str = "appliance",
+    cycles: CycleCount = WINDOW,
+) -> Cycles:
+    """The first `cycles` cycles of each steady stretch in a whole recording of volts and amps, or "all"."""
+    volts, amps = as_samples(voltage, current)
+    supply = survey(volts, amps, sample_rate, mains_frequency=mains_frequency, kind=kind)
+    found = analyse_block(volts, amps, supply, cycles=cycles)
+    if not len(found):
+        raise InputError("no cycle is free of dropouts")
+    return found
+
+
+def margin_samples(supply: Supply, cycles: CycleCount = WINDOW) -> int:
+    """How far a block's samples must reach beyond the part that it keeps."""
+    reach = FRAME_MARGIN_CYCLES + RESTLESS_CYCLES + 2 * WINDOW + _per_stretch(cycles)
+    return int(1.1 * reach * supply.period)
+
+
+def analyse_block(
+    voltage: ArrayLike,
+    current: ArrayLike,
+    supply: Supply,
+    *,
+    first_sample: int = 0,
+    keep: tuple[int, int] | None = None,
+    cycles: CycleCount = WINDOW,
+) -> Cycles:
+    """The rows of `analyse` whose cycles start within `keep`, counted like `first_sample` from the recording's start."""
+    frame = frame_cycles(voltage, current, supply, first_sample=first_sample)
+    steady, place = find_stretches(frame.starts, frame.stops, frame.levels, frame.flags, _per_stretch(cycles))
+    chosen = np.ones(len(frame), bool) if cycles == "all" else place >= 0
+    if keep is not None:
+        chosen &= (np.maximum(frame.starts, 0) >= keep[0]) & (frame.starts < keep[1])
+    rows = np.flatnonzero(chosen)
+    waves, offset_s, place = frame.waves(rows), frame.offset_s, place[rows]
+    return Cycles(
+        offset_s=offset_s[rows],
+        features=features_from(waves, frame.levels[rows], frame.frequency_hz[rows]),
+        waves=waves,
+        flags=frame.flags[rows],
+        steady=steady[rows],
+        stretch_start_s=np.where(place >= 0, offset_s[rows - np.maximum(place, 0)], np.nan),
+    )
+
+
+def _per_stretch(cycles: CycleCount) -> int:
+    if cycles == "all":
+        return WINDOW
+    if not isinstance(cycles, int) or not 1 <= cycles <= MOST_CYCLES:
+        raise InputError(f"cycles must be 'all' or a number from 1 to {MOST_CYCLES}, not {cycles!r}")
+    return cycles

@@ -1,0 +1,99 @@
+"""The feature row of a cycle: powers from its levels, harmonics from its aligned wave."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from nilm_etl.errors import InputError
+from nilm_etl.jit import kernel
+from nilm_etl.signal.columns import FEATURE_NAMES, HARMONICS, POINTS
+from nilm_etl.signal.levels import I_PEAK, I_RMS, I_SPAN, POWER, V_RMS, measure_waves
+
+_FEATURE_COUNT = len(FEATURE_NAMES)
+_FIRST_HARMONIC = FEATURE_NAMES.index("i_h1_rms")
+_ANGLES = 2 * np.pi * np.outer(np.arange(1, HARMONICS + 1), np.arange(POINTS)) / POINTS
+# Scaled so that a coefficient's magnitude is the harmonic's RMS.
+_BASIS = np.stack([np.cos(_ANGLES), -np.sin(_ANGLES)], axis=1) * np.sqrt(2) / POINTS
+
+
+@kernel
+def _phasor(points: np.ndarray, basis: np.ndarray, order: int) -> complex:
+    real = imaginary = 0.0
+    for point in range(points.size):
+        real += points[point] * basis[order - 1, 0, point]
+        imaginary += points[point] * basis[order - 1, 1, point]
+    return complex(real, imaginary)
+
+
+@kernel
+def _mean_square(points: np.ndarray) -> float:
+    total = 0.0
+    for point in range(points.size):
+        total += np.float64(points[point]) ** 2
+    return total / points.size
+
+
+@kernel
+def _magnitude(phasor: complex) -> float:
+    return np.sqrt(phasor.real**2 + phasor.imag**2)
+
+
+@kernel
+def _ratio(numerator: float, denominator: float) -> float:
+    """No current has no crest, power factor or distortion."""
+    return 0.0 if denominator == 0 else numerator / denominator
+
+
+@kernel
+def _features(
+    waves: np.ndarray, levels: np.ndarray, frequency_hz: np.ndarray, basis: np.ndarray
+) -> np.ndarray:
+    features = np.empty((waves.shape[0], _FEATURE_COUNT), np.float32)
+    for cycle in range(waves.shape[0]):
+        row, amps = features[cycle], waves[cycle, 1]
+        v1 = _phasor(waves[cycle, 0], basis, 1)
+        turn_back = v1.conjugate() * _ratio(1.0, _magnitude(v1))
+        reference = i1 = complex(1.0)
+        for order in range(1, HARMONICS + 1):
+            reference *= turn_back
+            phasor = _phasor(amps, basis, order)
+            i1 = phasor if order == 1 else i1
+            referred = phasor * reference
+            row[_FIRST_HARMONIC + 2 * order - 2] = _magnitude(phasor)
+            row[_FIRST_HARMONIC + 2 * order - 1] = np.arctan2(
+                np.float32(referred.imag), np.float32(referred.real)
+            )
+        apparent = levels[cycle, V_RMS] * levels[cycle, I_RMS]
+        active = min(max(levels[cycle, POWER], -apparent), apparent)
+        row[0] = frequency_hz[cycle]
+        row[1] = levels[cycle, V_RMS]
+        row[2] = levels[cycle, I_RMS]
+        row[3] = levels[cycle, I_SPAN]
+        row[4] = _ratio(levels[cycle, I_PEAK], levels[cycle, I_RMS])
+        row[5] = active
+        row[6] = apparent
+        row[7] = np.sqrt((apparent - active) * (apparent + active))
+        row[8] = (v1 * i1.conjugate()).imag
+        row[9] = _ratio(active, apparent)
+        # What the wave holds beyond its fundamental is the sum of all its harmonics (Parseval).
+        row[10] = _ratio(np.sqrt(abs(_mean_square(amps) - _magnitude(i1) ** 2)), _magnitude(i1))
+    return features
+
+
+def features_from(waves: np.ndarray, levels: np.ndarray, frequency_hz: np.ndarray) -> np.ndarray:
+    """Rows in the order of `FEATURES`."""
+    return _features(waves, levels, frequency_hz, _BASIS)
+
+
+def as_waves(waves: ArrayLike) -> np.ndarray:
+    """Waves in the layout that the kernels take."""
+    array = np.require(waves, np.float32, "CWA")
+    if array.shape[1:] != (2, POINTS):
+        raise InputError(f"waves must have shape (cycles, 2, {POINTS}), not {array.shape}")
+    return array
+
+
+def describe(waves: ArrayLike, frequency_hz: ArrayLike) -> np.ndarray:
+    """Feature rows for waves that were averaged, subtracted or augmented, and so have no raw samples."""
+    array = as_waves(waves)
+    frequencies = np.broadcast_to(np.asarray(frequency_hz, np.float64), len(array)).copy()
+    return features_from(array, measure_waves(array), frequencies)

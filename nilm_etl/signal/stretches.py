@@ -1,0 +1,32 @@
+"""One averaged wave for each stretch: what models learn from and are shown."""
+
+import numpy as np
+
+from nilm_etl.errors import InputError
+
+
+def average_stretches(
+    stretch_start_s: np.ndarray, waves: np.ndarray, frequency_hz: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Mean wave and frequency of each stretch, from one channel's rows in time order."""
+    members = np.flatnonzero(~np.isnan(stretch_start_s))
+    _, firsts, counts = np.unique(stretch_start_s[members], return_index=True, return_counts=True)
+    mean_waves = np.add.reduceat(waves[members], firsts, dtype=np.float64) / counts[:, None, None]
+    mean_frequencies = np.add.reduceat(frequency_hz[members], firsts, dtype=np.float64) / counts
+    return mean_waves.astype(np.float32), mean_frequencies
+
+
+def strongest(waves: np.ndarray) -> int:
+    """The wave that draws most current: in a recording of a switch-on, the appliance running."""
+    return int(np.argmax(np.square(waves[:, 1], dtype=np.float64).sum(axis=1)))
+
+
+def signature(
+    stretch_start_s: np.ndarray, waves: np.ndarray, frequency_hz: np.ndarray
+) -> tuple[np.ndarray, float]:
+    """The one wave, and its frequency, that stands for a recording."""
+    mean_waves, mean_frequencies = average_stretches(stretch_start_s, waves, frequency_hz)
+    if not len(mean_waves):
+        raise InputError("no cycle is free of dropouts")
+    index = strongest(mean_waves)
+    return mean_waves[index], float(mean_frequencies[index])

@@ -1,0 +1,162 @@
+"""A first look at a recording: is there mains in it, at what frequency, and at what voltage?"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from nilm_etl.errors import InputError
+from nilm_etl.signal.mains_fit import MainsFit, fit_mains, level_and_period
+
+SURVEY_SECONDS = 10.0
+SHORT_CYCLES = 4  # below this, a fit finds the cycles better than crossings do
+
+_PROBE_SECONDS = 0.2
+_RATES_HZ = (1_990, 20_000_000)  # from 2 kHz, with room for a rate taken from rounded time stamps
+_FREQUENCY_TOLERANCE = 0.06  # wide for any grid, yet mistaking 44.1 kHz for 48 kHz falls outside
+_LEAST_PURITY = 0.9
+_LEAST_VOLTS = 50.0  # the lowest instrument transformers give 57.7 V
+
+
+@dataclass(frozen=True)
+class Supply:
+    """What all blocks of one channel of a recording share."""
+
+    sample_rate: float
+    nominal_hz: float
+    period: float  # measured, in samples
+    first_crossing: float  # in samples; used for recordings of a few cycles only
+    v_rms: float
+    kind: str
+
+    @property
+    def nominal_period(self) -> float:
+        return self.sample_rate / self.nominal_hz
+
+
+def as_samples(voltage: ArrayLike, current: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
+    """Both signals as contiguous float32 arrays of one length."""
+    try:
+        with np.errstate(over="ignore"):
+            volts, amps = (np.require(signal, np.float32, "CWA") for signal in (voltage, current))
+    except (TypeError, ValueError, OverflowError) as error:
+        raise InputError(f"voltage and current must be sequences of numbers: {error}") from error
+    if volts.ndim != 1 or volts.shape != amps.shape:
+        raise InputError(
+            f"voltage and current must be flat and of one length, but have shapes {volts.shape} and {amps.shape}"
+        )
+    return volts, amps
+
+
+def survey(
+    voltage: ArrayLike,
+    current: ArrayLike,
+    sample_rate: float,
+    *,
+    mains_frequency: float | None = None,
+    kind: str = "appliance",
+) -> Supply:
+    """Measure the supply from the first mains found within `SURVEY_SECONDS`, or raise the reason there is none."""
+    volts, amps = as_samples(voltage, current)
+    _check_settings(sample_rate, mains_frequency, kind)
+    probe = int(_PROBE_SECONDS * sample_rate)
+    last_start = max(0, min(volts.size, int(SURVEY_SECONDS * sample_rate)) - probe)
+    reasons = []
+    for start in [*range(0, last_start, probe // 2), last_start]:
+        piece = slice(start, start + probe)
+        try:
+            return _survey_piece(volts[piece], amps[piece], float(sample_rate), mains_frequency, kind)
+        except InputError as reason:
+            reasons.append(reason)
+    raise reasons[len(reasons) // 2]
+
+
+def _check_settings(sample_rate: float, mains_frequency: float | None, kind: str) -> None:
+    if not _RATES_HZ[0] <= sample_rate <= _RATES_HZ[1]:
+        raise InputError(f"the sample rate is {sample_rate:g} Hz, and must be from 2 kHz to 20 MHz")
+    if mains_frequency is not None and _nominal(mains_frequency) is None:
+        raise InputError(f"the mains frequency is given as {mains_frequency:g} Hz, and must be near 50 or 60")
+    if kind not in ("appliance", "mains"):
+        raise InputError(f"the kind is {kind!r}, and must be 'appliance' or 'mains'")
+
+
+def _nominal(frequency_hz: float) -> float | None:
+    return next((hz for hz in (50.0, 60.0) if abs(frequency_hz / hz - 1) <= _FREQUENCY_TOLERANCE), None)
+
+
+def _survey_piece(
+    volts: np.ndarray, amps: np.ndarray, sample_rate: float, stated_hz: float | None, kind: str
+) -> Supply:
+    if volts.size < sample_rate / (60 * (1 + _FREQUENCY_TOLERANCE)):
+        raise _too_short(volts.size, sample_rate)
+    for name, signal in (("voltage", volts), ("current", amps)):
+        if not np.isfinite(signal).all():
+            raise InputError(
+                f"the {name} is missing (NaN or infinite) in too many places to find a whole cycle"
+            )
+    v_rms, fit = _measure(volts, sample_rate, stated_hz)
+    if fit.purity < _LEAST_PURITY or v_rms < _LEAST_VOLTS:
+        raise InputError(_why_no_mains(v_rms, fit.purity, amps, sample_rate))
+    if fit.period > volts.size:
+        raise _too_short(volts.size, sample_rate)
+    if v_rms < 85 and _looks_like_mains(amps, sample_rate):
+        raise InputError(f"the voltage is only {v_rms:.3g} V and the current looks like mains: {_SWAPPED}")
+    nominal_hz = _checked_nominal(sample_rate / fit.period, sample_rate, stated_hz)
+    return Supply(sample_rate, nominal_hz, fit.period, fit.first_crossing, v_rms, kind)
+
+
+def _measure(signal: np.ndarray, sample_rate: float, stated_hz: float | None) -> tuple[float, MainsFit]:
+    rms, period = level_and_period(signal)
+    if rms == 0 or period < 16:
+        return rms, MainsFit(float(signal.size), 0.0, 0.0)
+    if signal.size >= SHORT_CYCLES * period:
+        return rms, fit_mains(signal, period, refine=False)
+    start = min(sample_rate / 55, signal.size) if np.isnan(period) else period
+    fit = fit_mains(signal, start, refine=True)
+    if _is_one_period(signal.size, fit.period, sample_rate, stated_hz):
+        fit = fit_mains(signal, signal.size, refine=False)
+    return rms, fit
+
+
+def _is_one_period(count: int, period: float, sample_rate: float, stated_hz: float | None) -> bool:
+    """One cycle pins its period down loosely, so a capture cut to a nominal period gets the benefit."""
+    cut_to_nominal = any(abs(count - sample_rate / hz) < 0.5 for hz in (stated_hz or 50, 50, 60))
+    if cut_to_nominal and abs(period / count - 1) < 0.03:
+        return True
+    return count - 0.002 * count < period < count + 0.005 * count + 0.5
+
+
+def _checked_nominal(measured_hz: float, sample_rate: float, stated_hz: float | None) -> float:
+    nominal_hz = _nominal(measured_hz)
+    if nominal_hz is None or (stated_hz is not None and _nominal(stated_hz) != nominal_hz):
+        expected = "50 or 60" if stated_hz is None else f"{stated_hz:g}"
+        raise InputError(
+            f"at a sample rate of {sample_rate:g} Hz the voltage alternates at {measured_hz:.1f} Hz, "
+            f"not {expected}: check the sample rate"
+        )
+    return nominal_hz
+
+
+_SWAPPED = "the voltage and current channels seem swapped"
+
+
+def _looks_like_mains(signal: np.ndarray, sample_rate: float) -> bool:
+    rms, fit = _measure(signal, sample_rate, None)
+    return 90 <= rms <= 300 and fit.purity >= 0.99
+
+
+def _why_no_mains(v_rms: float, purity: float, amps: np.ndarray, sample_rate: float) -> str:
+    if _looks_like_mains(amps, sample_rate):
+        return f"there is no mains in the voltage, but the current looks like it: {_SWAPPED}"
+    if purity < _LEAST_PURITY:
+        return (
+            "there is no mains in the voltage: it is not a sine wave (check the column and the sample rate)"
+        )
+    return (
+        f"there is no mains in the voltage: it is only {v_rms:.3g} V RMS "
+        "(give the voltage scale, or check whether the channels are swapped)"
+    )
+
+
+def _too_short(count: int, sample_rate: float) -> InputError:
+    return InputError(f"{count} samples at {sample_rate:g} Hz are shorter than one mains period")
