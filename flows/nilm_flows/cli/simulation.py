@@ -1,5 +1,77 @@
 """Simulated data."""
 
+from datetime import datetime
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
 import typer
 
+from nilm_etl.errors import InputError
+from nilm_flows.steps import run_step
+
 commands = typer.Typer()
+
+_TIME_FORMATS = ["%Y-%m-%dT%H:%M:%S%z", "%Y-%m-%dT%H:%M:%S", "%Y-%m-%dT%H:%M", "%Y-%m-%d"]
+
+
+@commands.command()
+def simulate(
+    folder: Annotated[Path, typer.Argument(help="A new or empty folder.")],
+    mains: Annotated[
+        bool, typer.Option("--mains", help="A house's mains, with the truth beside it.")
+    ] = False,
+    sites: Annotated[int | None, typer.Option(min=1, help="Default: 12, or 1 of mains.")] = None,
+    seconds: Annotated[
+        float | None, typer.Option(help="Of each recording (2), or of the mains (600).")
+    ] = None,
+    days: Annotated[float | None, typer.Option(help="Days of mains, in place of --seconds.")] = None,
+    takes: Annotated[
+        int | None, typer.Option(min=1, help="Recordings of each appliance at a site (2).")
+    ] = None,
+    appliances: Annotated[
+        str | None, typer.Option(help="Types, such as Kettle,Fridge. Default: all.")
+    ] = None,
+    activity: Annotated[float | None, typer.Option(help="Mains: times the usual number of uses (1).")] = None,
+    base_w: Annotated[float | None, typer.Option(help="Mains: the load that is always on (60).")] = None,
+    solar_w: Annotated[float | None, typer.Option(help="Mains: peak solar generation (0).")] = None,
+    start_time: Annotated[
+        datetime | None, typer.Option(formats=_TIME_FORMATS, metavar="TIME", help="Mains: ISO 8601 start.")
+    ] = None,
+    sample_rate: Annotated[float, typer.Option(help="Samples a second.")] = 6400,
+    mains_frequency: Annotated[float, typer.Option(help="Nominal, in Hz.")] = 50,
+    mains_voltage: Annotated[float, typer.Option(help="Nominal, in volts.")] = 230,
+    file_format: Annotated[Literal["flac", "csv"], typer.Option("--format")] = "flac",
+    seed: Annotated[int, typer.Option(help="The same seed gives the same samples.")] = 0,
+) -> None:
+    """Write a labelled archive of simulated appliances, or simulated mains."""
+    from nilm_etl import simulation
+
+    mains = mains or days is not None
+    house = _given(activity=activity, base_w=base_w, solar_w=solar_w, start_time=start_time)
+    if misplaced := list(_given(takes=takes) if mains else house):
+        option = "--" + misplaced[0].replace("_", "-")
+        raise InputError(f"{option} {'does not go with' if mains else 'needs'} --mains.")
+    if days is not None and seconds is not None:
+        raise InputError("Give --days or --seconds, not both.")
+    amounts = _given(
+        sites=sites,
+        takes=takes,
+        seconds=seconds if days is None else days * 86_400,
+        appliances=None if appliances is None else [label.strip() for label in appliances.split(",")],
+    )
+    summary = run_step(
+        simulation.simulate_mains if mains else simulation.simulate,
+        folder,
+        sample_rate=sample_rate,
+        mains_frequency=mains_frequency,
+        mains_voltage=mains_voltage,
+        file_format=file_format,
+        seed=seed,
+        **amounts,
+        **house,
+    )
+    typer.echo(summary)
+
+
+def _given(**options: Any) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if value is not None}

@@ -1,0 +1,171 @@
+"""A simulated site: its supply, its sensor, and the samples that the sensor records of some loads."""
+
+import zlib
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.random import Generator
+
+from nilm_etl.errors import InputError
+from nilm_etl.jit import kernel
+from nilm_etl.simulation.appliances import Unit, appliance_named
+
+_TABLE_POINTS = 1024
+_CIRCUIT_POINTS = 512
+_ENVELOPE_RATE = 200.0
+
+
+@dataclass(frozen=True)
+class Grid:
+    """What the caller chooses about the supply and its sampling."""
+
+    sample_rate: float
+    mains_frequency: float
+    mains_voltage: float
+
+    def __post_init__(self) -> None:
+        if not 2000 <= self.sample_rate <= 500_000:
+            raise InputError(f"The sample rate must be 2,000 to 500,000 Hz, not {self.sample_rate:g}.")
+        if not 45 <= self.mains_frequency <= 65:
+            raise InputError(f"The mains frequency must be 45 to 65 Hz, not {self.mains_frequency:g}.")
+        if not 90 <= self.mains_voltage <= 280:
+            raise InputError(f"The mains voltage must be 90 to 280 V, not {self.mains_voltage:g}.")
+
+
+@dataclass(frozen=True)
+class Load:
+    """A shape of current that flows from `start_s` to `stop_s`, times an envelope over time."""
+
+    label: str
+    shape: np.ndarray
+    start_s: float
+    stop_s: float
+    envelope: Callable[[np.ndarray], np.ndarray]
+
+
+@dataclass(frozen=True)
+class Samples:
+    voltage: np.ndarray
+    current: np.ndarray
+    energy_wh: dict[str, float]
+
+
+def generator(*keys: int | str) -> Generator:
+    """The same keys give the same numbers, whatever else has been drawn."""
+    return np.random.default_rng([zlib.crc32(str(key).encode()) for key in keys])
+
+
+def wander(random: Generator, fastest_s: float, slowest_s: float) -> Callable[[np.ndarray], np.ndarray]:
+    """A smooth random function of time, with a standard deviation of 1."""
+    periods = np.geomspace(fastest_s, slowest_s, 6) * random.uniform(0.8, 1.25, 6)
+    phases = random.uniform(0, 2 * np.pi, (6, 1))
+    return lambda time_s: np.sin(np.outer(2 * np.pi / periods, time_s) + phases).sum(axis=0) / np.sqrt(3)
+
+
+class Site:
+    def __init__(self, number: int, seed: int, grid: Grid) -> None:
+        random = generator(seed, "site", number)
+        self.name = f"site-{number:02d}"
+        self.seed, self.grid = seed, grid
+        self.voltage_shape = _distorted_sine(random)
+        self._voltage = grid.mains_voltage * random.uniform(0.96, 1.05)
+        self._frequency = grid.mains_frequency + random.uniform(-0.04, 0.04)
+        self._wiring_ohms = random.uniform(0.1, 0.35) * (grid.mains_voltage / 230) ** 2
+        self._voltage_wander, self._phase_wander = wander(random, 20, 20_000), wander(random, 120, 1200)
+        self._sensor_lag = random.normal(0, 0.006)  # radians of the fundamental
+        self._noise_amps, self._offset_amps = random.uniform(0.002, 0.008), random.normal(0, 0.01)
+        self._voltage_table = self._table(self.voltage_shape * self._voltage, 0.0)
+
+    def unit(self, label: str, number: int = 0) -> Unit:
+        return appliance_named(label).build(
+            self.voltage_shape, generator(self.seed, self.name, label, number)
+        )
+
+    def watts(self, shape: np.ndarray) -> float:
+        return float(np.mean(self.voltage_shape * shape))
+
+    def record(self, loads: Sequence[Load], first_sample: int, count: int, noise: Generator) -> Samples:
+        """Samples from `first_sample`, counted from time zero, and the energy that each label drew."""
+        rate = self.grid.sample_rate
+        knots_s = first_sample / rate + np.arange(int(count / rate * _ENVELOPE_RATE) + 2) / _ENVELOPE_RATE
+        phase = self._frequency * knots_s + 0.25 * _slowly(self._phase_wander, knots_s)
+        level = 1 + 0.004 * _slowly(self._voltage_wander, knots_s)
+        voltage = _play(self._voltage_table, phase, level, _ENVELOPE_RATE / rate, 0, count)
+        current = np.zeros(count, np.float32)
+        drawn = []
+        for load in loads:
+            start, stop = np.clip(np.array([load.start_s, load.stop_s]) * rate - first_sample, 0, count)
+            if int(start) < int(stop):
+                span, table = slice(int(start), int(stop)), self._table(load.shape, self._sensor_lag)
+                envelope = load.envelope(knots_s) * level / self._voltage
+                amps = _play(table, phase, envelope, _ENVELOPE_RATE / rate, span.start, span.stop)
+                current[span] += amps
+                drawn.append((load.label, span, amps))
+        voltage -= np.float32(self._wiring_ohms) * current
+        energy_wh: dict[str, float] = {}
+        for label, span, amps in drawn:
+            joules = np.sum(voltage[span] * amps, dtype=np.float64) / rate
+            energy_wh[label] = energy_wh.get(label, 0.0) + float(joules) / 3600
+        voltage += 0.12 * noise.standard_normal(count, np.float32)
+        current += self._noise_amps * noise.standard_normal(count, np.float32) + self._offset_amps
+        return Samples(voltage, current, energy_wh)
+
+    def _table(self, shape: np.ndarray, lag: float) -> np.ndarray:
+        """One period as it is after the sensor's anti-alias filter, closed with its first point."""
+        spectrum = np.fft.rfft(shape)[: int(0.45 * self.grid.sample_rate / self._frequency) + 1]
+        spectrum *= np.exp(-1j * lag * np.arange(len(spectrum))) * _TABLE_POINTS / len(shape)
+        period = np.fft.irfft(spectrum, _TABLE_POINTS)
+        return np.append(period, period[0])
+
+
+def use(
+    label: str, unit: Unit, states: Sequence[int], times_s: Sequence[float], random: Generator
+) -> list[Load]:
+    """The loads of one use, which enters `states[k]` at `times_s[k]` and ends at the last time."""
+    on_s, restless = times_s[0], wander(random, 0.7, 90)
+
+    def running(time_s: np.ndarray) -> np.ndarray:
+        warming = unit.warm_up * np.exp(-np.maximum(time_s - on_s, 0) / unit.warm_up_s)
+        return 1 + warming + unit.restlessness * _slowly(restless, time_s, every=10)
+
+    def starting(time_s: np.ndarray) -> np.ndarray:
+        return np.exp(-np.maximum(time_s - on_s, 0) / unit.inrush_s)
+
+    spans = zip(states, times_s, times_s[1:], strict=False)
+    loads = [Load(label, unit.states[state], start, stop, running) for state, start, stop in spans]
+    if unit.inrush is not None:
+        loads.append(Load(label, unit.inrush, on_s, min(on_s + 12 * unit.inrush_s, times_s[-1]), starting))
+    return loads
+
+
+def _slowly(function: Callable[[np.ndarray], np.ndarray], time_s: np.ndarray, every: int = 100) -> np.ndarray:
+    """A slow function, computed at only some of the times."""
+    sparse = np.append(time_s[:-1:every], time_s[-1])
+    return np.interp(time_s, sparse, function(sparse))
+
+
+def _distorted_sine(random: Generator) -> np.ndarray:
+    """The flat-topped voltage of a street full of rectifiers."""
+    angle = np.linspace(0, 2 * np.pi, _CIRCUIT_POINTS, endpoint=False)
+    shape = np.sin(angle)
+    for order, largest in {3: 0.015, 5: -0.025, 7: 0.012, 9: -0.004, 11: 0.003}.items():
+        shape += largest * random.uniform(0.15, 1) * np.sin(order * angle + random.normal(0, 0.35))
+    return np.sqrt(2) * shape
+
+
+@kernel
+def _play(
+    table: np.ndarray, phase: np.ndarray, envelope: np.ndarray, knots_per_sample: float, start: int, stop: int
+) -> np.ndarray:
+    """Samples of a periodic table, given its phase (in periods) and its envelope at evenly spaced knots."""
+    samples = np.empty(stop - start, np.float32)
+    for sample in range(start, stop):
+        knot = int(sample * knots_per_sample)
+        between = sample * knots_per_sample - knot
+        periods = phase[knot] + between * (phase[knot + 1] - phase[knot])
+        position = (periods - np.floor(periods)) * _TABLE_POINTS
+        point = min(int(position), _TABLE_POINTS - 1)
+        value = table[point] + (position - point) * (table[point + 1] - table[point])
+        samples[sample - start] = value * (envelope[knot] + between * (envelope[knot + 1] - envelope[knot]))
+    return samples
