@@ -1,0 +1,147 @@
+"""The methods as scikit-learn estimators. The command does not import this module, so it starts sooner."""
+
+from dataclasses import fields
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator, ClusterMixin
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from nilm_etl.errors import InputError
+from nilm_models.patterns.learner import RECENT_READINGS, Memory, learn
+from nilm_models.patterns.methods import LamdaMethod, Method, PublishedLamdaMethod, XMeansMethod
+
+_WINDOW = 256
+
+
+class _OnlineClusterer(ClusterMixin, BaseEstimator):
+    """Takes readings in real units, and scales each column by the range that it has had so far.
+
+    Attributes
+    ----------
+    cluster_centers_ : (n_clusters_, n_features_in_), in the units of X
+    labels_ : the row of `cluster_centers_` for each reading of the last batch, as `predict` gives it
+    pattern_ids_ : a number for each row of `cluster_centers_`, which stays with it from batch to batch
+    transitions_ : what emerged, merged, split, drifted or faded in the last batch
+    """
+
+    _method_type: ClassVar[Any]
+    window: int
+    shared_scale: bool
+
+    def fit(self, X: ArrayLike, y: None = None) -> Self:
+        """Forget everything, and learn X as one batch."""
+        vars(self).pop("memory_", None)
+        return self.partial_fit(X)
+
+    def partial_fit(self, X: ArrayLike, y: None = None) -> Self:
+        """Learn the next batch, such as a month. One shorter than `window` is topped up with earlier rows."""
+        if not 0 <= self.window <= RECENT_READINGS:
+            raise InputError(f"window must lie between 0 and {RECENT_READINGS}")
+        first = not hasattr(self, "memory_")
+        rows = validate_data(self, X, dtype=np.float64, reset=first)
+        memory = Memory.empty(rows.shape[1]) if first else self.memory_
+        step = learn(self._method(), memory, rows, window=self.window, shared_scale=self.shared_scale)
+        self.memory_: Memory = step.memory
+        self.labels_, self.transitions_ = step.labels, step.transitions
+        self.cluster_centers_, self.pattern_ids_ = step.memory.centres, step.memory.ids
+        self.n_clusters_ = len(step.memory.ids)
+        return self
+
+    def predict(self, X: ArrayLike) -> np.ndarray:
+        check_is_fitted(self, "memory_")
+        return self.memory_.label(self._method(), validate_data(self, X, dtype=np.float64, reset=False))
+
+    def _method(self) -> Method:
+        return self._method_type(
+            **{field.name: getattr(self, field.name) for field in fields(self._method_type)}
+        )
+
+
+class Lamda(_OnlineClusterer):
+    """LAMDA with a robust distance and automatic merging, after LAMDA-RD.
+
+    Parameters
+    ----------
+    separation : classes further apart than this many times the batch's spread never merge
+    overlap : closer ones merge when the density between them is above this share of that at their centres
+    min_share : a class with less of the batch than this is dissolved
+    max_clusters : the neighbourhood widens until the online pass opens no more classes than this
+    window : the fewest readings to judge at once
+    shared_scale : scale all columns by one range, as suits the hours of a daily profile
+    """
+
+    _method_type = LamdaMethod
+
+    def __init__(
+        self,
+        *,
+        separation: float = LamdaMethod.separation,
+        overlap: float = LamdaMethod.overlap,
+        min_share: float = LamdaMethod.min_share,
+        max_clusters: int = LamdaMethod.max_clusters,
+        window: int = _WINDOW,
+        shared_scale: bool = False,
+    ) -> None:
+        self.separation = separation
+        self.overlap = overlap
+        self.min_share = min_share
+        self.max_clusters = max_clusters
+        self.window = window
+        self.shared_scale = shared_scale
+
+
+class PublishedLamda(_OnlineClusterer):
+    """LAMDA with binomial adequacy and no merging. Each reading is learnt once, in order.
+
+    Parameters
+    ----------
+    alpha : 1 is Dombi's t-norm, the strictest; 0 is his t-conorm
+    p : the exponent of both
+    max_clusters : no class opens beyond this many
+    shared_scale : as for `Lamda`
+    """
+
+    _method_type = PublishedLamdaMethod
+    window = 0
+
+    def __init__(
+        self,
+        *,
+        alpha: float = PublishedLamdaMethod.alpha,
+        p: float = PublishedLamdaMethod.p,
+        max_clusters: int = PublishedLamdaMethod.max_clusters,
+        shared_scale: bool = False,
+    ) -> None:
+        self.alpha = alpha
+        self.p = p
+        self.max_clusters = max_clusters
+        self.shared_scale = shared_scale
+
+
+class XMeans(_OnlineClusterer):
+    """X-means, each batch starting from the centres of the last.
+
+    Parameters
+    ----------
+    max_clusters : the cap on K
+    criterion : "bic" keeps the K of highest BIC and "pham" that of lowest f(K); "both" keeps the
+        largest K, up to BIC's, whose f(K) is below 0.85
+    window, shared_scale : as for `Lamda`
+    """
+
+    _method_type = XMeansMethod
+
+    def __init__(
+        self,
+        *,
+        max_clusters: int = XMeansMethod.max_clusters,
+        criterion: str = XMeansMethod.criterion,
+        window: int = _WINDOW,
+        shared_scale: bool = False,
+    ) -> None:
+        self.max_clusters = max_clusters
+        self.criterion = criterion
+        self.window = window
+        self.shared_scale = shared_scale

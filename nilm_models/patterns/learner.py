@@ -1,0 +1,194 @@
+"""One step of online learning, and the memory that it hands to the next, whose size is bounded."""
+
+from dataclasses import dataclass, replace
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from nilm_models.patterns.lineage import Lineage, Side, trace
+from nilm_models.patterns.methods import Method
+from nilm_models.patterns.methods.centres import spread_sample
+from nilm_models.patterns.scaling import Range, as_columns
+
+RECENT_READINGS = 1024
+_DORMANT_PATTERNS = 64
+
+
+class Transition(NamedTuple):
+    """`other` is the pattern that this one merged into or split from. `returned`: it was seen before.
+
+    `before` and `after` are the two centres, in real units, whose difference explains the transition.
+    """
+
+    kind: Literal["emerge", "merge", "split", "drift", "fade"]
+    pattern: int
+    other: int | None
+    returned: bool
+    before: list[float]
+    after: list[float]
+
+
+@dataclass(frozen=True)
+class Memory:
+    """All in real units, so that nothing goes stale when the range widens."""
+
+    low: np.ndarray
+    high: np.ndarray
+    classes: np.ndarray  # the method's own, which may include some that are out of use
+    counts: np.ndarray
+    ids: np.ndarray  # of the patterns: the classes in use
+    centres: np.ndarray
+    anchors: np.ndarray  # where each pattern was at its last transition, so that slow drift adds up
+    dormant_ids: np.ndarray
+    dormant_centres: np.ndarray
+    next_id: np.ndarray
+    recent: np.ndarray  # a sample of the last batch, (loads, readings)
+    recent_labels: np.ndarray
+
+    @classmethod
+    def empty(cls, loads: int) -> "Memory":
+        unseen, rows, ids = Range.empty(loads), np.empty((0, loads)), np.empty(0, np.int64)
+        return cls(
+            unseen.low, unseen.high, rows, np.empty(0), ids, rows, rows, ids, rows, np.array(1), rows.T, ids
+        )
+
+    @property
+    def range(self) -> Range:
+        return Range(self.low, self.high)
+
+    def label(self, method: Method, rows: np.ndarray) -> np.ndarray:
+        """Each row's position in `ids` and `centres`."""
+        seen = self.range
+        return method.label(seen.scale_columns(as_columns(rows)), seen.scale(self.centres))
+
+
+@dataclass(frozen=True)
+class Step:
+    memory: Memory
+    labels: np.ndarray  # positions in the memory's `ids` and `centres`
+    transitions: list[Transition]
+    opened: int
+
+
+def learn(method: Method, memory: Memory, rows: np.ndarray, *, window: int, shared_scale: bool) -> Step:
+    """Learn a batch. One shorter than `window` is judged together with the readings just before it."""
+    columns = as_columns(rows)
+    if len(rows) < window:
+        columns = np.ascontiguousarray(np.hstack([memory.recent[:, len(rows) - window :], columns]))
+    seen = memory.range.widened(columns, shared=shared_scale)
+    scaled = seen.scale_columns(columns)
+    found = method.cluster(scaled, seen.scale(memory.classes), memory.counts)
+    in_use = np.bincount(found.labels, minlength=len(found.centres)) > 0
+    labels = (np.cumsum(in_use) - 1)[found.labels]
+    sample = spread_sample(len(labels), RECENT_READINGS)
+    new = Side(np.ascontiguousarray(scaled[:, sample]), found.centres[in_use], labels[sample])
+    named, transitions = _name(method, memory, seen, new)
+    following = replace(
+        named,
+        low=seen.low,
+        high=seen.high,
+        classes=seen.unscale(found.centres),
+        counts=found.counts,
+        recent=np.ascontiguousarray(columns[:, sample]),
+        recent_labels=new.labels,
+    )
+    return Step(following, labels[-len(rows) :], transitions, found.opened)
+
+
+def _name(method: Method, memory: Memory, seen: Range, new: Side) -> tuple[Memory, list[Transition]]:
+    """Give the new clusters their identities."""
+    centres = seen.unscale(new.centres)
+    if not len(memory.ids):
+        ids = 1 + new.centres.sum(axis=1).argsort().argsort()  # the lowest load is pattern 1
+        return replace(memory, ids=ids, centres=centres, anchors=centres, next_id=np.array(len(ids) + 1)), []
+    old = Side(seen.scale_columns(memory.recent), seen.scale(memory.centres), memory.recent_labels)
+    lineage = trace(method, old, new)
+    ids = _identities(memory, seen, new, lineage)
+    anchors, drifts = _drifts(memory, seen, new, lineage, centres)
+    ended = [cluster for cluster in range(len(memory.ids)) if cluster not in lineage.continues.values()]
+    asleep = (memory.dormant_ids[:, None] != ids).all(axis=1)
+    named = replace(
+        memory,
+        ids=ids,
+        centres=centres,
+        anchors=anchors,
+        dormant_ids=np.concatenate([memory.dormant_ids[asleep], memory.ids[ended]])[-_DORMANT_PATTERNS:],
+        dormant_centres=np.vstack([memory.dormant_centres[asleep], memory.centres[ended]])[
+            -_DORMANT_PATTERNS:
+        ],
+        next_id=np.array(max(int(memory.next_id), ids.max() + 1)),
+    )
+    begun = [cluster for cluster in range(len(ids)) if cluster not in lineage.continues]
+    return named, [
+        *(_beginning(cluster, memory, named, new, old, lineage) for cluster in begun),
+        *(_ending(cluster, memory, named, new, old, lineage) for cluster in ended),
+        *drifts,
+    ]
+
+
+def _identities(memory: Memory, seen: Range, new: Side, lineage: Lineage) -> np.ndarray:
+    """A cluster keeps its pattern's number, or takes back that of a pattern which lay within its radius."""
+    ids, next_id = np.zeros(len(new.centres), np.int64), int(memory.next_id)
+    dormant = seen.scale(memory.dormant_centres)
+    for cluster, centre in enumerate(new.centres):
+        if cluster in lineage.continues:
+            ids[cluster] = memory.ids[lineage.continues[cluster]]
+            continue
+        gaps = np.sqrt(((dormant - centre) ** 2).sum(axis=1))
+        if len(gaps) and gaps.min() <= max(new.radii[cluster], 1e-9):
+            ids[cluster], dormant[gaps.argmin()] = memory.dormant_ids[gaps.argmin()], np.inf
+        else:
+            ids[cluster], next_id = next_id, next_id + 1
+    return ids
+
+
+def _drifts(
+    memory: Memory, seen: Range, new: Side, lineage: Lineage, centres: np.ndarray
+) -> tuple[np.ndarray, list[Transition]]:
+    anchors, drifts = centres.copy(), []
+    for cluster, former in sorted(lineage.continues.items()):
+        if cluster in lineage.merged_into.values() or former in lineage.split_from.values():
+            continue  # its move is that merge or split
+        anchor = memory.anchors[former]
+        if new.has_drifted(cluster, seen.scale(anchor)):
+            pattern = int(memory.ids[former])
+            drifts.append(
+                Transition("drift", pattern, None, False, anchor.tolist(), centres[cluster].tolist())
+            )
+        else:
+            anchors[cluster] = anchor
+    return anchors, drifts
+
+
+def _beginning(
+    cluster: int, memory: Memory, named: Memory, new: Side, old: Side, lineage: Lineage
+) -> Transition:
+    pattern, parent = int(named.ids[cluster]), lineage.split_from.get(cluster)
+    nearest = _nearest(old, new.centres[cluster]) if parent is None else parent
+    return Transition(
+        "emerge" if parent is None else "split",
+        pattern,
+        None if parent is None else int(memory.ids[parent]),
+        pattern < int(memory.next_id),
+        memory.centres[nearest].tolist(),
+        named.centres[cluster].tolist(),
+    )
+
+
+def _ending(
+    cluster: int, memory: Memory, named: Memory, new: Side, old: Side, lineage: Lineage
+) -> Transition:
+    heir = lineage.merged_into.get(cluster)
+    nearest = _nearest(new, old.centres[cluster]) if heir is None else heir
+    return Transition(
+        "fade" if heir is None else "merge",
+        int(memory.ids[cluster]),
+        None if heir is None else int(named.ids[heir]),
+        False,
+        memory.centres[cluster].tolist(),
+        named.centres[nearest].tolist(),
+    )
+
+
+def _nearest(side: Side, centre: np.ndarray) -> int:
+    return int(((side.centres - centre) ** 2).sum(axis=1).argmin())

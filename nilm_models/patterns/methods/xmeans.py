@@ -1,0 +1,121 @@
+"""X-means: BIC says which cluster to split, and Pham's f(K) how many of the splits to keep."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from nilm_etl.errors import InputError
+from nilm_models.patterns.methods.centres import Clustering, finish, join, nearest, sample_columns, settle
+
+_CONCENTRATED = 0.85  # Pham, Dimov and Nguyen's bound on f(K)
+_PASSES = 20
+_PATIENCE = 3  # splits tried past the best BIC: a grid of clusters gains nothing from its first split
+_LEAST_MEMBERS = 3
+
+
+class _Fit(NamedTuple):
+    centres: np.ndarray
+    labels: np.ndarray
+    counts: np.ndarray
+    error: float
+
+    @property
+    def bic(self) -> float:
+        return bic(self.counts, self.error, self.centres.shape[1])
+
+
+def bic(counts: np.ndarray, squared_error: float, loads: int) -> float:
+    """Schwarz's criterion for spherical Gaussians of one variance; higher is better."""
+    readings, clusters = counts.sum(), len(counts)
+    freedom = loads * max(readings - clusters, 1)
+    variance = max(squared_error / freedom, 1e-12)
+    likelihood = (
+        counts @ np.log(counts / readings) - readings * loads / 2 * np.log(2 * np.pi * variance) - freedom / 2
+    )
+    return float(likelihood - (loads + 1) * clusters / 2 * np.log(readings))
+
+
+def pham(errors: list[float], loads: int) -> np.ndarray:
+    """f(K) for K = 1, 2, ..., given the sum of squared errors at each."""
+    scores, weight = np.ones(len(errors)), 1 - 3 / (4 * loads)
+    for index in range(1, len(errors)):
+        if errors[index - 1] > 1e-12:
+            scores[index] = errors[index] / (weight * errors[index - 1])
+        weight += (1 - weight) / 6
+    return scores
+
+
+@dataclass(frozen=True)
+class XMeansMethod:
+    max_clusters: int = 20
+    criterion: str = "both"
+
+    def __post_init__(self) -> None:
+        if self.max_clusters < 1 or self.criterion not in ("both", "bic", "pham"):
+            raise InputError("max_clusters must be 1 or more, and criterion 'both', 'bic' or 'pham'")
+
+    def cluster(self, columns: np.ndarray, centres: np.ndarray, counts: np.ndarray) -> Clustering:
+        sample = sample_columns(columns)
+        start = centres[: self.max_clusters] if len(centres) else np.zeros((1, len(columns)))
+        grown = self._grow(sample, _fit(sample, start))
+        fits = sorted(grown + _shrink(sample, grown[-1]), key=lambda fit: -fit.error)
+        best_of_size = {len(fit.centres): fit for fit in fits}
+        chosen = self._choose([best_of_size[size] for size in sorted(best_of_size)])
+        return finish(columns, chosen.centres, max(len(grown[-1].centres) - len(centres), 0))
+
+    def label(self, columns: np.ndarray, centres: np.ndarray) -> np.ndarray:
+        return nearest(columns, centres)[0]
+
+    def _grow(self, columns: np.ndarray, fit: _Fit) -> list[_Fit]:
+        fits = [fit]
+        for _ in range(self.max_clusters - len(fit.centres)):
+            centres = _best_split(columns, fits[-1])
+            if centres is None or len(fits) - np.argmax([fit.bic for fit in fits]) > _PATIENCE:
+                break
+            fits.append(_fit(columns, centres))
+        return fits
+
+    def _choose(self, fits: list[_Fit]) -> _Fit:
+        by_bic = int(np.argmax([fit.bic for fit in fits]))
+        scores = pham([fit.error for fit in fits], fits[0].centres.shape[1])
+        if self.criterion == "bic":
+            return fits[by_bic]
+        if self.criterion == "pham":
+            return fits[scores.argmin()]
+        # BIC alone climbs to the cap on real loads, and the least f(K) is nearly always at 2.
+        concentrated = np.flatnonzero(scores[: by_bic + 1] < _CONCENTRATED)
+        return fits[concentrated[-1] if len(concentrated) else min(by_bic, 1)]
+
+
+def _fit(columns: np.ndarray, centres: np.ndarray) -> _Fit:
+    centres, labels, error = settle(columns, centres, _PASSES)
+    counts = np.bincount(labels, minlength=len(centres))
+    return _Fit(centres, labels, counts, error) if counts.all() else _fit(columns, centres[counts > 0])
+
+
+def _best_split(columns: np.ndarray, fit: _Fit) -> np.ndarray | None:
+    """The centres, with two in place of the one whose split gains most BIC."""
+    best, most = None, -np.inf
+    for index in np.flatnonzero(fit.counts >= 2 * _LEAST_MEMBERS):
+        members = columns.compress(fit.labels == index, axis=1)
+        offsets = members - fit.centres[index, :, None]
+        variances, axes = np.linalg.eigh(offsets @ offsets.T / members.shape[1])
+        step = axes[:, -1] * np.sqrt(max(variances[-1], 0))
+        halves = _fit(members, fit.centres[index] + np.array([step, -step]))
+        gain = halves.bic - bic(fit.counts[[index]], float((offsets**2).sum()), len(columns))
+        if len(halves.counts) == 2 and halves.counts.min() >= _LEAST_MEMBERS and gain > most:
+            best, most = np.vstack([np.delete(fit.centres, index, axis=0), halves.centres]), gain
+    return best
+
+
+def _shrink(columns: np.ndarray, fit: _Fit) -> list[_Fit]:
+    """Every smaller K, by merging the cheapest pair. Without these, K could only ever rise."""
+    fits = []
+    while len(fit.centres) > 1:
+        gaps = ((fit.centres[:, None] - fit.centres) ** 2).sum(axis=2)
+        costs = gaps / np.add.outer(1 / fit.counts, 1 / fit.counts)
+        np.fill_diagonal(costs, np.inf)
+        fit = _fit(columns, join(fit.centres, fit.counts, *divmod(int(costs.argmin()), len(costs))))
+        fits.append(fit)
+    return fits
