@@ -1,16 +1,28 @@
-"""Where tasks run: on a local Dask cluster, or on an existing one."""
+"""Where tasks run: in this process, on a local Dask cluster, or on an existing one."""
 
 import logging
 import os
+import sys
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import partial
+from importlib.machinery import ModuleSpec
 from typing import Any, TypeVar
 
 from nilm_etl.progress import track
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
+
+_LOCAL_SETTINGS = {
+    "distributed.worker.profile.enabled": False,
+    "distributed.admin.large-graph-warning-threshold": "1GB",
+    # Dask's own setting hands every freed array back to the system, to be faulted in again page by page.
+    "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": 128 * 2**20,
+    "distributed.nanny.pre-spawn-environ.MALLOC_MMAP_THRESHOLD_": 32 * 2**20,
+}
 
 
 @dataclass(frozen=True)
@@ -24,29 +36,134 @@ class Compute:
         self, function: Callable[[Task], Result], tasks: Sequence[Task], description: str
     ) -> Iterator[Result]:
         """Yield each task's result, in the order of the tasks."""
-        if self.scheduler is None and len(tasks) <= 1:
-            yield from map(function, tasks)  # starting a cluster would cost more than the work
-            return
-        with self._client(len(tasks)) as client:
-            futures = client.map(function, tasks, pure=False)
-            yield from track((future.result() for future in futures), description, len(tasks))
+        with self.session(most_workers=len(tasks)) as session:
+            yield from session.map(function, tasks, description)
 
     @contextmanager
-    def _client(self, task_count: int) -> Iterator[Any]:
-        from distributed import Client, LocalCluster
+    def session(self, most_workers: int | None = None) -> Iterator["Session"]:
+        """Keep one cluster for several maps. It starts with the first map that needs it."""
+        with ExitStack() as resources:
+            yield Session(self, most_workers, resources)
 
-        if self.scheduler is not None:
-            with Client(self.scheduler, set_as_default=False) as client:
-                yield client
-            return
-        with (
-            LocalCluster(
-                n_workers=min(self.workers or os.cpu_count() or 1, task_count),
-                threads_per_worker=1,
-                host="127.0.0.1",
-                dashboard_address="127.0.0.1:0",
-                silence_logs=logging.CRITICAL,
-            ) as cluster,
-            Client(cluster, set_as_default=False) as client,
-        ):
-            yield client
+
+class Session:
+    """Maps that share a cluster."""
+
+    def __init__(self, compute: Compute, most_workers: int | None, resources: ExitStack) -> None:
+        self._compute = compute
+        self._most_workers = most_workers
+        self._resources = resources
+        self._client: Any = None
+
+    def map(
+        self,
+        function: Callable[[Task], Result],
+        tasks: Sequence[Task],
+        description: str,
+        *,
+        brief: bool = False,
+    ) -> Iterator[Result]:
+        """Yield each task's result, in the order of the tasks.
+
+        `brief` work takes less time than a cluster takes to start, so it runs here unless workers were
+        asked for. `function` travels once, so it may be a partial that holds something large.
+        """
+        if self._runs_here(len(tasks), brief):
+            return track(map(function, tasks), description, len(tasks))
+        return track(_gather(self._connect(), function, tasks), description, len(tasks))
+
+    def slots(self) -> int:
+        """How many tasks can run at once."""
+        if self._compute.scheduler is not None:
+            return max(1, sum(self._connect().nthreads().values()))
+        if self._compute.workers is not None:
+            return self._compute.workers
+        from dask.system import CPU_COUNT  # unlike os.cpu_count, it respects a container's share
+
+        return CPU_COUNT
+
+    def _runs_here(self, task_count: int, brief: bool) -> bool:
+        if self._client is not None or self._compute.scheduler is not None:
+            return task_count == 0
+        return task_count <= 1 or (brief and self._compute.workers is None)
+
+    def _connect(self) -> Any:
+        if self._client is None:
+            from distributed import Client
+
+            address = self._compute.scheduler or self._resources.enter_context(
+                _local_cluster(min(self.slots(), self._most_workers or sys.maxsize))
+            )
+            self._client = self._resources.enter_context(Client(address, set_as_default=False))
+        return self._client
+
+
+def _gather(client: Any, function: Callable[[Task], Result], tasks: Sequence[Task]) -> Iterator[Result]:
+    from distributed import KilledWorker
+
+    # A task, unlike scattered data, is computed again if the worker that holds it dies.
+    shared = client.submit(partial(_identity, function), key=f"function-{os.urandom(8).hex()}")
+    # Partials keep Dask from searching the tasks for graphs of its own.
+    wrapped = [partial(_identity, task) for task in tasks]
+    futures = deque(client.map(_run, wrapped, function=shared, key=f"nilm-{os.urandom(8).hex()}", pure=False))
+    try:
+        while futures:
+            yield futures.popleft().result()
+    except KilledWorker as error:
+        raise OSError("one task killed every worker that ran it; the usual cause is lack of memory") from error
+
+
+def _identity(value: Any) -> Any:
+    return value
+
+
+def _run(task: Callable[[], Task], function: Callable[[Task], Result]) -> Result:
+    return function(task())
+
+
+@contextmanager
+def _local_cluster(workers: int) -> Iterator[Any]:
+    import dask
+    from distributed import LocalCluster
+
+    with (
+        dask.config.set(_LOCAL_SETTINGS),
+        _main_not_rerun(),
+        _environment_restored(),
+        LocalCluster(
+            n_workers=workers,
+            threads_per_worker=1,
+            memory_limit=0,  # tasks bound their own memory, and a paused worker would only hang the run
+            host="127.0.0.1",
+            dashboard_address="127.0.0.1:0",
+            scheduler_kwargs={"dashboard": False},
+            silence_logs=logging.CRITICAL,
+        ) as cluster,
+    ):
+        yield cluster
+
+
+@contextmanager
+def _main_not_rerun() -> Iterator[None]:
+    """Spawned workers run the caller's script again, unless its spec names it `__main__`."""
+    main = sys.modules["__main__"]
+    spec, main.__spec__ = main.__spec__, ModuleSpec("__main__", None)
+    try:
+        yield
+    finally:
+        main.__spec__ = spec
+
+
+@contextmanager
+def _environment_restored() -> Iterator[None]:
+    """Dask sets its workers' variables in this process, where they would hold later work to one thread."""
+    import dask
+
+    names = [*dask.config.get("distributed.nanny.pre-spawn-environ"), "PYTHONHASHSEED"]
+    before = {name: os.environ[name] for name in names if name in os.environ}
+    try:
+        yield
+    finally:
+        for name in names:
+            os.environ.pop(name, None)
+        os.environ.update(before)
