@@ -3,7 +3,9 @@
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+import numpy as np
 from numba import njit
+from numpy.typing import ArrayLike
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -20,6 +22,12 @@ def exact_kernel(function: Function) -> Function:
     return njit(fastmath=False, **_OPTIONS)(function)
 
 
-def finite_kernel(function: Function) -> Function:
-    """Compile for input already known to be finite, which lets minima and maxima vectorise."""
-    return njit(fastmath=True, **_OPTIONS)(function)
+def inline_kernel(function: Function) -> Function:
+    """A piece of a hot loop, always merged into the kernels that call it."""
+    return njit(forceinline=True, nogil=True, error_model="numpy")(function)
+
+
+def kernel_floats(values: ArrayLike) -> np.ndarray:
+    """Contiguous, writeable float32: for any other layout a kernel would be compiled once more."""
+    array = np.ascontiguousarray(values, np.float32)
+    return array if array.flags.writeable else array.copy()

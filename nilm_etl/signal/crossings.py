@@ -8,7 +8,8 @@ from functools import lru_cache
 
 import numpy as np
 
-from nilm_etl.jit import exact_kernel, kernel
+from nilm_etl.jit import exact_kernel, inline_kernel
+from nilm_etl.signal.lanes import LANES, load, splat, total
 
 LONGEST_BRIDGED_CYCLES = 30
 
@@ -25,16 +26,19 @@ def fundamental_filter(period: float) -> np.ndarray:
     return (taps / (taps @ cosine)).astype(np.float32)
 
 
-@kernel
+@inline_kernel
 def _filtered(voltage: np.ndarray, taps: np.ndarray, centre: int) -> float:
-    first = np.uint64(centre - taps.size // 2)
-    total = np.float32(0)
-    for tap in range(np.uint64(taps.size)):
-        total += voltage[first + tap] * taps[tap]
-    return np.float64(total)
+    first, whole = centre - taps.size // 2, taps.size - taps.size % LANES
+    sums = splat(0)
+    for tap in range(0, whole, LANES):
+        sums += load(voltage, first + tap) * load(taps, tap)
+    value = total(sums)
+    for tap in range(whole, taps.size):
+        value += voltage[np.uint64(first + tap)] * taps[np.uint64(tap)]
+    return np.float64(value)
 
 
-@exact_kernel
+@inline_kernel
 def _refine(
     voltage: np.ndarray, taps: np.ndarray, low: int, high: int, below: float, above: float
 ) -> tuple[int, float]:

@@ -4,32 +4,37 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from nilm_etl.errors import InputError
-from nilm_etl.jit import kernel
+from nilm_etl.jit import inline_kernel, kernel, kernel_floats
 from nilm_etl.signal.columns import FEATURE_NAMES, HARMONICS, POINTS
+from nilm_etl.signal.lanes import LANES, load, splat, total
 from nilm_etl.signal.levels import I_PEAK, I_RMS, I_SPAN, POWER, V_RMS, measure_waves
 
 _FEATURE_COUNT = len(FEATURE_NAMES)
 _FIRST_HARMONIC = FEATURE_NAMES.index("i_h1_rms")
 _ANGLES = 2 * np.pi * np.outer(np.arange(1, HARMONICS + 1), np.arange(POINTS)) / POINTS
 # Scaled so that a coefficient's magnitude is the harmonic's RMS.
-_BASIS = np.stack([np.cos(_ANGLES), -np.sin(_ANGLES)], axis=1) * np.sqrt(2) / POINTS
+_BASIS = (np.stack([np.cos(_ANGLES), -np.sin(_ANGLES)], axis=1) * np.sqrt(2) / POINTS).astype(np.float32)
 
 
-@kernel
-def _phasor(points: np.ndarray, basis: np.ndarray, order: int) -> complex:
-    real = imaginary = 0.0
-    for point in range(points.size):
-        real += points[point] * basis[order - 1, 0, point]
-        imaginary += points[point] * basis[order - 1, 1, point]
-    return complex(real, imaginary)
+@inline_kernel
+def _phasor(waves: np.ndarray, first: int, basis: np.ndarray, order: int) -> complex:
+    real = imaginary = splat(0)
+    for point in range(0, POINTS, LANES):
+        real += load(waves, first + point) * load(basis, (2 * order - 2) * POINTS + point)
+        imaginary += load(waves, first + point) * load(basis, (2 * order - 1) * POINTS + point)
+    return complex(np.float64(total(real)), np.float64(total(imaginary)))
 
 
-@kernel
-def _mean_square(points: np.ndarray) -> float:
-    total = 0.0
-    for point in range(points.size):
-        total += np.float64(points[point]) ** 2
-    return total / points.size
+@inline_kernel
+def _harmonic_rms(waves: np.ndarray, first: int, basis: np.ndarray, fundamental: complex) -> float:
+    """What a wave holds beyond its fundamental is all its other harmonics together."""
+    real, imaginary, squares = splat(fundamental.real * POINTS), splat(fundamental.imag * POINTS), splat(0)
+    for point in range(0, POINTS, LANES):
+        rest = (
+            load(waves, first + point) - real * load(basis, point) - imaginary * load(basis, POINTS + point)
+        )
+        squares += rest * rest
+    return np.sqrt(total(squares) / POINTS)
 
 
 @kernel
@@ -46,22 +51,22 @@ def _ratio(numerator: float, denominator: float) -> float:
 @kernel
 def _features(
     waves: np.ndarray, levels: np.ndarray, frequency_hz: np.ndarray, basis: np.ndarray
-) -> np.ndarray:
+) -> tuple[np.ndarray, np.ndarray]:
+    """The rows but for their phases, and the real and imaginary parts that give those."""
     features = np.empty((waves.shape[0], _FEATURE_COUNT), np.float32)
+    referred = np.empty((2, waves.shape[0], HARMONICS), np.float32)
     for cycle in range(waves.shape[0]):
-        row, amps = features[cycle], waves[cycle, 1]
-        v1 = _phasor(waves[cycle, 0], basis, 1)
+        row, amps = features[cycle], (2 * cycle + 1) * POINTS
+        v1 = _phasor(waves, amps - POINTS, basis, 1)
         turn_back = v1.conjugate() * _ratio(1.0, _magnitude(v1))
         reference = i1 = complex(1.0)
         for order in range(1, HARMONICS + 1):
             reference *= turn_back
-            phasor = _phasor(amps, basis, order)
+            phasor = _phasor(waves, amps, basis, order)
             i1 = phasor if order == 1 else i1
-            referred = phasor * reference
             row[_FIRST_HARMONIC + 2 * order - 2] = _magnitude(phasor)
-            row[_FIRST_HARMONIC + 2 * order - 1] = np.arctan2(
-                np.float32(referred.imag), np.float32(referred.real)
-            )
+            referred[0, cycle, order - 1] = (phasor * reference).real
+            referred[1, cycle, order - 1] = (phasor * reference).imag
         apparent = levels[cycle, V_RMS] * levels[cycle, I_RMS]
         active = min(max(levels[cycle, POWER], -apparent), apparent)
         row[0] = frequency_hz[cycle]
@@ -74,19 +79,21 @@ def _features(
         row[7] = np.sqrt((apparent - active) * (apparent + active))
         row[8] = (v1 * i1.conjugate()).imag
         row[9] = _ratio(active, apparent)
-        # What the wave holds beyond its fundamental is the sum of all its harmonics (Parseval).
-        row[10] = _ratio(np.sqrt(abs(_mean_square(amps) - _magnitude(i1) ** 2)), _magnitude(i1))
-    return features
+        row[10] = _ratio(_harmonic_rms(waves, amps, basis, i1), _magnitude(i1))
+    return features, referred
 
 
 def features_from(waves: np.ndarray, levels: np.ndarray, frequency_hz: np.ndarray) -> np.ndarray:
     """Rows in the order of `FEATURES`."""
-    return _features(waves, levels, frequency_hz, _BASIS)
+    features, (real, imaginary) = _features(waves, levels, frequency_hz, _BASIS)
+    # NumPy's arctangent is vectorised and Numba's is not. Adding zero gives no current the phase 0, not pi.
+    features[:, _FIRST_HARMONIC + 1 :: 2] = np.arctan2(imaginary, real + 0)
+    return features
 
 
 def as_waves(waves: ArrayLike) -> np.ndarray:
     """Waves in the layout that the kernels take."""
-    array = np.require(waves, np.float32, "CWA")
+    array = kernel_floats(waves)
     if array.shape[1:] != (2, POINTS):
         raise InputError(f"waves must have shape (cycles, 2, {POINTS}), not {array.shape}")
     return array

@@ -4,56 +4,53 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from nilm_etl.errors import InputError
-from nilm_etl.jit import exact_kernel, finite_kernel
+from nilm_etl.jit import exact_kernel, inline_kernel
 from nilm_etl.signal.columns import POINTS
 from nilm_etl.signal.features import as_waves
+from nilm_etl.signal.levels import extremes
 
 IMAGE_SIZE = 32
 
 
-@finite_kernel
-def _range(points: np.ndarray) -> tuple[float, float]:
-    lowest = highest = points[0]
-    for point in range(points.size):
-        lowest = points[point] if points[point] < lowest else lowest
-        highest = points[point] if points[point] > highest else highest
-    return lowest, highest
-
-
-@exact_kernel
-def _to_pixels(points: np.ndarray, size: int, pixels: np.ndarray) -> bool:
-    """Fill `pixels`, or return False for a wave with missing values."""
+@inline_kernel
+def _to_pixels(waves: np.ndarray, cycle: int, channel: int, size: int, pixels: np.ndarray) -> bool:
+    """Fill a row of `pixels`, the first point once more at its end. False for a wave with missing values."""
+    first = (2 * cycle + channel) * POINTS
+    low, high = extremes(waves, first, first + POINTS)
+    scale = np.float32(size) / (high - low) if high - low > 1e-30 else np.float32(0)
     finite = True
-    for point in range(points.size):
-        finite &= abs(points[point]) < np.float32(1e30)
-    if not finite:
-        return False
-    lowest, highest = _range(points)
-    scale = np.float32(size) / (highest - lowest) if highest - lowest > 1e-30 else np.float32(0)
-    for point in range(points.size):
+    for point in range(POINTS):
+        place = (waves[cycle, channel, point] - low) * scale
+        inside = (place >= 0) & (place < np.float32(size + 1))
+        finite &= inside
         # The highest value would land one pixel outside.
-        pixels[point] = min(np.int32((points[point] - lowest) * scale), np.int32(size - 1))
-    return True
+        pixels[channel, point] = min(np.int32(place if inside else np.float32(0)), np.int32(size - 1))
+    pixels[channel, POINTS] = pixels[channel, 0]
+    return finite
 
 
 @exact_kernel
 def _draw(waves: np.ndarray, size: int, joined: bool) -> np.ndarray:
-    images = np.zeros((waves.shape[0], size, size), np.uint8)
-    columns, rows = np.empty(POINTS, np.uint32), np.empty(POINTS, np.uint32)
+    images = np.zeros((waves.shape[0], size * size), np.uint8)
+    pixels = np.empty((2, POINTS + 1), np.int32)
+    places, lengths = np.empty(POINTS, np.uint32), np.empty(POINTS, np.int32)
     for cycle in range(waves.shape[0]):
-        if not (_to_pixels(waves[cycle, 0], size, columns) and _to_pixels(waves[cycle, 1], size, rows)):
+        if not _to_pixels(waves, cycle, 0, size, pixels) & _to_pixels(waves, cycle, 1, size, pixels):
             continue
-        last_row, last_column = np.int64(rows[-1]), np.int64(columns[-1])
+        longest = np.int32(0)
         for point in range(POINTS):
-            images[cycle, rows[point], columns[point]] = 1
-            rise, run = rows[point] - last_row, columns[point] - last_column
-            steps = max(abs(rise), abs(run))
-            if joined and steps > 1:
-                for step in range(1, steps):
-                    row = np.uint32(last_row + 0.5 + rise * step / steps)
-                    images[cycle, row, np.uint32(last_column + 0.5 + run * step / steps)] = 1
-            last_row, last_column = np.int64(rows[point]), np.int64(columns[point])
-    return images
+            run, rise = pixels[0, point + 1] - pixels[0, point], pixels[1, point + 1] - pixels[1, point]
+            places[point] = pixels[1, point] * size + pixels[0, point]
+            lengths[point] = max(abs(np.int32(run)), abs(np.int32(rise)))
+            longest = max(longest, lengths[point])
+        for point in range(POINTS):
+            images[cycle, places[point]] = 1
+        for point in range(POINTS if joined and longest > 1 else 0):
+            for step in range(1, lengths[point]):
+                column = pixels[0, point] + (pixels[0, point + 1] - pixels[0, point]) * step / lengths[point]
+                row = pixels[1, point] + (pixels[1, point + 1] - pixels[1, point]) * step / lengths[point]
+                images[cycle, np.uint32(int(row + 0.5) * size + int(column + 0.5))] = 1
+    return images.reshape(waves.shape[0], size, size)
 
 
 def draw(waves: ArrayLike, size: int = IMAGE_SIZE, joined: bool = True) -> np.ndarray:

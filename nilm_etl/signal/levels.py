@@ -1,110 +1,92 @@
-"""RMS, power and peaks of each cycle from the raw samples, and the sensor faults seen on the way."""
+"""RMS, power and peaks of each cycle, from the raw samples so that no bandwidth is lost."""
 
 import numpy as np
 
-from nilm_etl.jit import finite_kernel, kernel
-from nilm_etl.signal.columns import Flag
+from nilm_etl.jit import inline_kernel, kernel
+from nilm_etl.signal.columns import POINTS, Flag
+from nilm_etl.signal.lanes import LANES, Lanes, equal, higher, highest, load, lower, lowest, splat, total
+from nilm_etl.signal.plateaus import plateau_flags, shortest_plateau
 
 V_RMS, I_RMS, POWER, I_PEAK, I_SPAN = range(5)
 LEVEL_COUNT = 5
 
-_CLIPPED = int(Flag.CLIPPED)
 _DROPOUT = int(Flag.DROPOUT)
-_PLATEAU_SHARE = 1 / 32  # of a cycle: a sine clipped by half a percent stays flat this long
 _LARGEST = 1e9  # no sensor reads this much; loggers write such values for "missing"
+_LAST_LANES = np.repeat(np.float32([0, 1]), LANES)  # from index n on, it selects the last n lanes
 
-Sums = tuple[float, float, float, float, float, float]
-
-
-@kernel
-def _sums(volts: np.ndarray, amps: np.ndarray) -> Sums:
-    """Count and sums of v, i, v², i² and vi, about the first sample so that an offset costs no precision."""
-    v_sum = i_sum = vv = ii = vi = np.float32(0)
-    for index in range(volts.size):
-        v, i = volts[index] - volts[0], amps[index] - amps[0]
-        v_sum += v
-        i_sum += i
-        vv += v * v
-        ii += i * i
-        vi += v * i
-    return float(volts.size), float(v_sum), float(i_sum), float(vv), float(ii), float(vi)
+Sums = tuple[Lanes, Lanes, Lanes, Lanes, Lanes]
 
 
-@kernel
-def _add_edge(
-    sums: Sums,
+@inline_kernel
+def _add(sums: Sums, volts: Lanes, amps: Lanes, weights: Lanes) -> Sums:
+    v, i, vv, ii, vi = sums
+    weighted_volts, weighted_amps = weights * volts, weights * amps
+    return (
+        v + weighted_volts,
+        i + weighted_amps,
+        vv + weighted_volts * volts,
+        ii + weighted_amps * amps,
+        vi + weighted_volts * amps,
+    )
+
+
+@inline_kernel
+def _moments(
+    voltage: np.ndarray, current: np.ndarray, start: float, stop: float, edges: np.ndarray
+) -> tuple[float, float, float, float, float]:
+    """Both means, both variances and the covariance, between two positions that fall between samples."""
+    first, end = int(start) + 1, int(stop) + 1
+    # Summing about the first sample keeps a large offset from costing precision.
+    v_pivot, i_pivot, zero = splat(voltage[first]), splat(current[first]), splat(0)
+    sums = (zero, zero, zero, zero, zero)
+    for index in range(first, end - LANES + 1, LANES):
+        sums = _add(sums, load(voltage, index) - v_pivot, load(current, index) - i_pivot, splat(1))
+    fractions = edges.shape[0] - 1
+    start_row, stop_row = round(start % 1 * fractions), round(stop % 1 * fractions)
+    for index, weights in (
+        (end - LANES, load(_LAST_LANES, (end - first) % LANES)),
+        (first - LANES // 2, zero - load(edges, start_row * LANES)),
+        (end - LANES // 2, load(edges, stop_row * LANES)),
+    ):
+        sums = _add(sums, load(voltage, index) - v_pivot, load(current, index) - i_pivot, weights)
+    count = end - first + (stop_row - start_row) / fractions
+    v, i = total(sums[0]) / count, total(sums[1]) / count
+    vv, ii, vi = total(sums[2]) / count, total(sums[3]) / count, total(sums[4]) / count
+    return v + voltage[first], i + current[first], vv - v * v, ii - i * i, vi - v * i
+
+
+@inline_kernel
+def extremes(signal: np.ndarray, first: int, end: int) -> tuple[float, float]:
+    """Lowest and highest value between two flat indices."""
+    low = high = load(signal, end - LANES)
+    for index in range(first, end - LANES, LANES):
+        low, high = lower(low, load(signal, index)), higher(high, load(signal, index))
+    return lowest(low), highest(high)
+
+
+@inline_kernel
+def _sensor_flags(
     voltage: np.ndarray,
     current: np.ndarray,
-    pivot: int,
-    position: float,
-    sign: float,
-    edges: np.ndarray,
-) -> Sums:
-    """Count the part of a sample's interval by which a cycle's edge passes it."""
-    count, v_sum, i_sum, vv, ii, vi = sums
-    whole = int(position)
-    row = int((position - whole) * (edges.shape[0] - 1) + 0.5)
-    first = whole + 1 - edges.shape[1] // 2
-    for tap in range(edges.shape[1]):
-        weight = sign * edges[row, tap]
-        v, i = float(voltage[first + tap] - voltage[pivot]), float(current[first + tap] - current[pivot])
-        count += weight
-        v_sum += weight * v
-        i_sum += weight * i
-        vv += weight * v * v
-        ii += weight * i * i
-        vi += weight * v * i
-    return count, v_sum, i_sum, vv, ii, vi
-
-
-@finite_kernel
-def _extremes_and_repeats(signal: np.ndarray) -> tuple[float, float, int]:
-    lowest = highest = signal[0]
-    repeats = np.int32(0)
-    for index in range(signal.size - 1):
-        value = signal[index + 1]
-        lowest = value if value < lowest else lowest
-        highest = value if value > highest else highest
-        repeats = np.int32(repeats + np.int32(value == signal[index]))
-    return lowest, highest, repeats
-
-
-@finite_kernel
-def _resolution(signal: np.ndarray) -> float:
-    smallest = np.float32(_LARGEST)
-    for index in range(signal.size - 1):
-        step = abs(signal[index + 1] - signal[index])
-        step = step if step > 0 else np.float32(_LARGEST)
-        smallest = step if step < smallest else smallest
-    return smallest
-
-
-@finite_kernel
-def _plateau_flags(signal: np.ndarray, mean: float, peak: float, shortest: int, may_rest: bool) -> int:
-    """Flags for runs of equal samples. Only a current may rest at a value below its peak."""
+    first: int,
+    end: int,
+    means: tuple[float, float],
+    low: float,
+    high: float,
+) -> int:
+    """A quick count of suspect samples spares most cycles the search for plateaus."""
+    repeats = at_peak = splat(0)
+    for step in range(first, end, LANES):
+        index = min(step, end - LANES)
+        repeats += equal(load(voltage, index), load(voltage, index - 1))
+        at_peak += equal(load(current, index), splat(low)) + equal(load(current, index), splat(high))
     flags = 0
-    start = 0
-    for stop in range(1, signal.size + 1):
-        if stop < signal.size and signal[stop] == signal[start]:
-            continue
-        if stop - start >= shortest:
-            height = abs(signal[start] - mean)
-            if height < 0.7 * peak and not may_rest:
-                flags |= _DROPOUT
-            elif height >= 0.8 * peak and _has_sharp_shoulders(signal, start, stop, mean):
-                flags |= _CLIPPED
-        start = stop
+    if total(repeats) + 1 >= shortest_plateau(end - first):
+        v_low, v_high = extremes(voltage, first, end)
+        flags |= plateau_flags(voltage[first:end], means[0], v_low, v_high, False)
+    if total(at_peak) >= shortest_plateau(end - first):
+        flags |= plateau_flags(current[first:end], means[1], low, high, True)
     return flags
-
-
-@finite_kernel
-def _has_sharp_shoulders(signal: np.ndarray, start: int, stop: int, mean: float) -> bool:
-    """A round peak that coarse steps have flattened falls by four steps within half its width; a cut one by more."""
-    reach = (stop - start) // 2
-    outward = 1.0 if signal[start] > mean else -1.0
-    before = outward * (signal[start] - signal[(start - 1 - reach) % signal.size])
-    after = outward * (signal[start] - signal[(stop + reach) % signal.size])
-    return min(before, after) > 8 * _resolution(signal)
 
 
 @kernel
@@ -112,37 +94,19 @@ def measure(
     voltage: np.ndarray, current: np.ndarray, starts: np.ndarray, stops: np.ndarray, edges: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """Levels of shape (cycles, LEVEL_COUNT), about each cycle's own mean, and flags."""
-    levels = np.empty((starts.size, LEVEL_COUNT))
-    flags = np.zeros(starts.size, np.uint8)
+    levels = np.full((starts.size, LEVEL_COUNT), np.nan)
+    flags = np.full(starts.size, _DROPOUT, np.uint8)
     for cycle in range(starts.size):
-        first, stop = int(starts[cycle]) + 1, int(stops[cycle]) + 1
-        volts, amps = voltage[first:stop], current[first:stop]
-        sums = _add_edge(_sums(volts, amps), voltage, current, first, starts[cycle], -1.0, edges)
-        count, v_sum, i_sum, vv, ii, vi = _add_edge(sums, voltage, current, first, stops[cycle], 1.0, edges)
-        if not abs(vv) + abs(ii) + abs(volts[0]) ** 2 + abs(amps[0]) ** 2 < _LARGEST**2:
-            levels[cycle] = np.nan
-            flags[cycle] = _DROPOUT
+        v_mean, i_mean, vv, ii, vi = _moments(voltage, current, starts[cycle], stops[cycle], edges)
+        if not abs(vv) + abs(ii) + v_mean**2 + i_mean**2 < _LARGEST**2:
             continue
-        v_mean, i_mean = v_sum / count, i_sum / count
-        levels[cycle, V_RMS] = np.sqrt(max(vv / count - v_mean**2, 0.0))
-        levels[cycle, I_RMS] = np.sqrt(max(ii / count - i_mean**2, 0.0))
-        levels[cycle, POWER] = vi / count - v_mean * i_mean
-
-        shortest = max(3, int(volts.size * _PLATEAU_SHARE))
-        for signal, mean, is_current in ((volts, v_mean + volts[0], False), (amps, i_mean + amps[0], True)):
-            lowest, highest, repeats = _extremes_and_repeats(signal)
-            peak = max(highest - mean, mean - lowest)
-            if repeats >= shortest - 1:
-                flags[cycle] |= _plateau_flags(signal, mean, peak, shortest, is_current)
-            if is_current:
-                levels[cycle, I_PEAK], levels[cycle, I_SPAN] = peak, highest - lowest
+        first, end = int(starts[cycle]) + 1, int(stops[cycle]) + 1
+        low, high = extremes(current, first, end)
+        levels[cycle, V_RMS], levels[cycle, I_RMS] = np.sqrt(max(vv, 0.0)), np.sqrt(max(ii, 0.0))
+        levels[cycle, POWER] = vi
+        levels[cycle, I_PEAK], levels[cycle, I_SPAN] = max(high - i_mean, i_mean - low), high - low
+        flags[cycle] = _sensor_flags(voltage, current, first, end, (v_mean, i_mean), low, high)
     return levels, flags
-
-
-@finite_kernel
-def _peak_and_span(amps: np.ndarray) -> tuple[float, float]:
-    lowest, highest, _ = _extremes_and_repeats(amps)
-    return max(highest, -lowest), highest - lowest
 
 
 @kernel
@@ -150,16 +114,12 @@ def measure_waves(waves: np.ndarray) -> np.ndarray:
     """The same levels for aligned waves, which have whole periods and no offset."""
     levels = np.empty((waves.shape[0], LEVEL_COUNT))
     for cycle in range(waves.shape[0]):
-        volts, amps = waves[cycle, 0], waves[cycle, 1]
-        vv = ii = vi = 0.0
-        for point in range(volts.size):
-            vv += float(volts[point]) ** 2
-            ii += float(amps[point]) ** 2
-            vi += float(volts[point]) * float(amps[point])
-        levels[cycle, V_RMS] = np.sqrt(vv / volts.size)
-        levels[cycle, I_RMS] = np.sqrt(ii / volts.size)
-        levels[cycle, POWER] = vi / volts.size
-        levels[cycle, I_PEAK], levels[cycle, I_SPAN] = (
-            _peak_and_span(amps) if ii < np.inf else (np.nan, np.nan)
-        )
+        first, zero = cycle * 2 * POINTS, splat(0)
+        sums = (zero, zero, zero, zero, zero)
+        for index in range(first, first + POINTS, LANES):
+            sums = _add(sums, load(waves, index), load(waves, index + POINTS), splat(1 / POINTS))
+        low, high = extremes(waves, first + POINTS, first + 2 * POINTS)
+        levels[cycle, V_RMS], levels[cycle, I_RMS] = np.sqrt(total(sums[2])), np.sqrt(total(sums[3]))
+        levels[cycle, POWER] = total(sums[4])
+        levels[cycle, I_PEAK], levels[cycle, I_SPAN] = max(high, -low), high - low
     return levels

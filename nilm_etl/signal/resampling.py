@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from nilm_etl.jit import kernel
+from nilm_etl.jit import inline_kernel, kernel
 from nilm_etl.signal.columns import POINTS
+from nilm_etl.signal.lanes import LANES, Lanes, fold, load, splat, store, total
 
 
 @kernel
@@ -39,13 +40,37 @@ def extend(
 
 
 @kernel
-def _centre(points: np.ndarray, gain: float) -> None:
-    total = np.float32(0)
-    for point in range(points.size):
-        total += points[point]
-    mean = total / np.float32(points.size)
-    for point in range(points.size):
-        points[point] = (points[point] - mean) * np.float32(gain)
+def _centre(waves: np.ndarray, first: int, gain: float) -> None:
+    sums = splat(0)
+    for index in range(first, first + POINTS, LANES):
+        sums += load(waves, index)
+    mean = splat(total(sums) / POINTS)
+    for index in range(first, first + POINTS, LANES):
+        store(waves, index, (load(waves, index) - mean) * splat(gain))
+
+
+@inline_kernel
+def _four_points(
+    voltage: np.ndarray,
+    current: np.ndarray,
+    table: np.ndarray,
+    firsts: np.ndarray,
+    rows: np.ndarray,
+    point: int,
+) -> tuple[Lanes, Lanes]:
+    """Four points of each signal, each still spread over four lanes."""
+    v0 = v1 = v2 = v3 = i0 = i1 = i2 = i3 = splat(0)
+    a, b, c, d = firsts[point], firsts[point + 1], firsts[point + 2], firsts[point + 3]
+    for tap in range(0, table.shape[1], LANES):
+        weights = load(table, rows[point] + tap)
+        v0, i0 = v0 + weights * load(voltage, a + tap), i0 + weights * load(current, a + tap)
+        weights = load(table, rows[point + 1] + tap)
+        v1, i1 = v1 + weights * load(voltage, b + tap), i1 + weights * load(current, b + tap)
+        weights = load(table, rows[point + 2] + tap)
+        v2, i2 = v2 + weights * load(voltage, c + tap), i2 + weights * load(current, c + tap)
+        weights = load(table, rows[point + 3] + tap)
+        v3, i3 = v3 + weights * load(voltage, d + tap), i3 + weights * load(current, d + tap)
+    return fold(fold(v0, v1), fold(v2, v3)), fold(fold(i0, i1), fold(i2, i3))
 
 
 @kernel
@@ -60,6 +85,8 @@ def resample(
     """Waves of shape (cycles, 2, POINTS) with no offset, the current multiplied by each cycle's polarity."""
     waves = np.empty((starts.size, 2, POINTS), np.float32)
     fractions, taps = table.shape[0] - 1, table.shape[1]
+    firsts, rows = np.empty(POINTS, np.int64), np.empty(POINTS, np.int64)
+    partial = np.empty((2, 4 * POINTS), np.float32)
     for cycle in range(starts.size):
         # Counting from the cycle's own first sample makes rounding the same in any block.
         base = int(starts[cycle])
@@ -67,15 +94,18 @@ def resample(
         step = (stops[cycle] - starts[cycle]) / POINTS
         for point in range(POINTS):
             position = phase + step * point
-            whole = int(position)
-            row = np.uint64((position - whole) * fractions + 0.5)
-            first = np.uint64(base + whole + 1 - taps // 2)
-            volts = amps = np.float32(0)
-            for tap in range(np.uint64(taps)):
-                volts += voltage[first + tap] * table[row, tap]
-                amps += current[first + tap] * table[row, tap]
-            waves[cycle, 0, point] = volts
-            waves[cycle, 1, point] = amps
-        _centre(waves[cycle, 0], 1.0)
-        _centre(waves[cycle, 1], polarity[cycle])
+            whole = np.int32(position)
+            firsts[point] = base + whole + 1 - taps // 2
+            rows[point] = np.int32((position - whole) * fractions + 0.5) * taps
+        for point in range(0, POINTS, 4):
+            volts, amps = _four_points(voltage, current, table, firsts, rows, point)
+            store(partial, 4 * point, volts)
+            store(partial, 4 * (POINTS + point), amps)
+        wave = cycle * 2 * POINTS
+        for point in range(0, 2 * POINTS, LANES):
+            left = fold(load(partial, 4 * point), load(partial, 4 * point + LANES))
+            right = fold(load(partial, 4 * point + 2 * LANES), load(partial, 4 * point + 3 * LANES))
+            store(waves, wave + point, fold(left, right))
+        _centre(waves, wave, 1.0)
+        _centre(waves, wave + POINTS, polarity[cycle])
     return waves

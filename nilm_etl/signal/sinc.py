@@ -8,10 +8,10 @@ from functools import cache, lru_cache
 
 import numpy as np
 
-_FRACTIONS = 512
+_FRACTIONS = 2048
 _KAISER_BETA = 7.0  # ripple of 0.03% up to 0.36 of the output rate, with 16 lobes
 _LOBES = 16
-_EDGE_HALF = 4
+_EDGE_HALF = 8
 
 
 def _windowed_sinc(distance: np.ndarray, reach: float, beta: float) -> np.ndarray:
@@ -36,7 +36,7 @@ def interpolation_table(decimation: float) -> np.ndarray:
 def edge_table() -> np.ndarray:
     """Weights that turn a sum of samples up to a position's whole part into the integral up to the position."""
     grid = np.linspace(-_EDGE_HALF, _EDGE_HALF, 2 * _EDGE_HALF * _FRACTIONS + 1)
-    pulse = _windowed_sinc(grid, _EDGE_HALF, 5.0)
+    pulse = _windowed_sinc(grid, _EDGE_HALF, _KAISER_BETA)
     step = (np.cumsum(pulse) - pulse / 2) / pulse.sum()
     already_summed = np.arange(1 - _EDGE_HALF, _EDGE_HALF + 1) <= 0
-    return np.interp(_distances(_FRACTIONS, _EDGE_HALF), grid, step) - already_summed
+    return (np.interp(_distances(_FRACTIONS, _EDGE_HALF), grid, step) - already_summed).astype(np.float32)

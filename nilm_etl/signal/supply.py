@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from nilm_etl.errors import InputError
+from nilm_etl.jit import kernel_floats
 from nilm_etl.signal.mains_fit import MainsFit, fit_mains, level_and_period
 
 SURVEY_SECONDS = 10.0
@@ -38,7 +39,7 @@ def as_samples(voltage: ArrayLike, current: ArrayLike) -> tuple[np.ndarray, np.n
     """Both signals as contiguous float32 arrays of one length."""
     try:
         with np.errstate(over="ignore"):
-            volts, amps = (np.require(signal, np.float32, "CWA") for signal in (voltage, current))
+            volts, amps = (kernel_floats(voltage), kernel_floats(current))
     except (TypeError, ValueError, OverflowError) as error:
         raise InputError(f"voltage and current must be sequences of numbers: {error}") from error
     if volts.ndim != 1 or volts.shape != amps.shape:
@@ -121,7 +122,7 @@ def _measure(signal: np.ndarray, sample_rate: float, stated_hz: float | None) ->
 def _is_one_period(count: int, period: float, sample_rate: float, stated_hz: float | None) -> bool:
     """One cycle pins its period down loosely, so a capture cut to a nominal period gets the benefit."""
     cut_to_nominal = any(abs(count - sample_rate / hz) < 0.5 for hz in (stated_hz or 50, 50, 60))
-    if cut_to_nominal and abs(period / count - 1) < 0.03:
+    if cut_to_nominal and 0.97 < period / count < 1.06:
         return True
     return count - 0.002 * count < period < count + 0.005 * count + 0.5
 
