@@ -14,6 +14,7 @@ from nilm_flows.cli import (
     models,
     patterns,
     pipeline,
+    registry,
     scoring,
     serving,
     simulation,
@@ -27,7 +28,18 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for group in (pipeline, simulation, archives, lake, models, scoring, disaggregation, patterns, serving):
+for group in (
+    pipeline,
+    simulation,
+    archives,
+    lake,
+    models,
+    registry,
+    scoring,
+    disaggregation,
+    patterns,
+    serving,
+):
     app.add_typer(group.commands)
 
 

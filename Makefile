@@ -1,0 +1,40 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: install demo test lint bench browser lock
+
+install: .venv/.installed
+
+.venv/.installed: infra/requirements.txt pyproject.toml
+	@$(PYTHON) -c 'import sys; sys.exit(None if (3, 11) <= sys.version_info[:2] <= (3, 13) else "Python 3.11 to 3.13 is needed: make PYTHON=python3.12")'
+	@echo "Installing into .venv; this takes a few minutes the first time"
+	@test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	@$(BIN)/pip install --quiet --no-deps -r infra/requirements.txt
+	@$(BIN)/pip install --quiet -c infra/requirements.txt -e .
+	@touch $@
+
+demo: install
+	@$(BIN)/nilm demo
+
+# Without Chromium, the browser tests skip and say so.
+browser:
+	@command -v chromium >/dev/null || ! command -v apt-get >/dev/null || test "$$(id -u)" != 0 || \
+		(apt-get update -qq && apt-get install -y -qq chromium >/dev/null)
+
+test: install browser
+	$(BIN)/pytest -q -n 2 --dist loadscope
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: install
+	@$(BIN)/python -m benchmarks
+
+# Needs uv. Which CUDA libraries torch needs depends on its build, so pip adds those itself.
+lock:
+	uv pip compile pyproject.toml --extra dev --universal --python-version 3.11 --no-header --no-annotate --quiet \
+		-o infra/requirements.txt
+	sed -i.old -E '/^(nvidia-|cuda-|triton)/d' infra/requirements.txt && rm infra/requirements.txt.old
