@@ -62,13 +62,15 @@ class Session:
         description: str,
         *,
         brief: bool = False,
+        apart: bool = False,
     ) -> Iterator[Result]:
         """Yield each task's result, in the order of the tasks.
 
         `brief` work takes less time than a cluster takes to start, so it runs here unless workers were
-        asked for. `function` travels once, so it may be a partial that holds something large.
+        asked for. Work set `apart` never runs in this process. `function` travels once, so it may be a
+        partial that holds something large.
         """
-        if self._runs_here(len(tasks), brief):
+        if not apart and self._runs_here(len(tasks), brief):
             return track(map(function, tasks), description, len(tasks))
         return track(_gather(self._connect(), function, tasks), description, len(tasks))
 
