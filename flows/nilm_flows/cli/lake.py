@@ -1,5 +1,66 @@
 """Filling and checking the lake."""
 
+from typing import TYPE_CHECKING, Annotated
+
 import typer
 
+from nilm_etl.errors import InputError
+from nilm_flows.cli.options import SOME_SET_ASIDE, Lake, Scheduler, Source, Workers
+from nilm_flows.cli.source_options import with_source_options
+from nilm_flows.steps import run_step
+
+if TYPE_CHECKING:
+    from nilm_etl.sources import SourceOptions
+
 commands = typer.Typer()
+
+Cycles = Annotated[
+    str | None,
+    typer.Option(
+        metavar="N|all", help="Cycles to keep of each steady stretch. Default: the lake's own setting, or 10."
+    ),
+]
+Repair = Annotated[
+    bool,
+    typer.Option("--repair", help="Drop damaged files, so that the next ingest adds their recordings again."),
+]
+
+
+def parse_cycles(text: str | None) -> int | str | None:
+    """A number becomes one; `ingest` judges the rest."""
+    return text if text is None else int(text) if text.isdecimal() else text.lower()
+
+
+@commands.command()
+@with_source_options
+def ingest(
+    source: Source,
+    lake: Lake,
+    options: "SourceOptions",
+    cycles: Cycles = None,
+    workers: Workers = None,
+    scheduler: Scheduler = None,
+) -> None:
+    """Add a source's new and changed recordings to a lake."""
+    import nilm_etl.lake
+    from nilm_etl.compute import Compute
+
+    compute = Compute(workers, scheduler)
+    summary = run_step(
+        nilm_etl.lake.ingest, source, lake, options=options, cycles=parse_cycles(cycles), compute=compute
+    )
+    typer.echo(summary)
+    if summary.set_aside:
+        raise typer.Exit(SOME_SET_ASIDE)
+
+
+@commands.command()
+def verify(lake: Lake, repair: Repair = False, workers: Workers = None, scheduler: Scheduler = None) -> None:
+    """Check that a lake is whole."""
+    import nilm_etl.lake
+    from nilm_etl.compute import Compute
+
+    result = run_step(nilm_etl.lake.verify, lake, repair=repair, compute=Compute(workers, scheduler))
+    if not result.ok:
+        raise InputError(str(result))
+    typer.echo(result)

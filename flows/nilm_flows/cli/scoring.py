@@ -1,5 +1,46 @@
 """Bulk scoring."""
 
+from typing import TYPE_CHECKING, Annotated
+
 import typer
 
+from nilm_etl.errors import InputError
+from nilm_flows.cli.options import SOME_SET_ASIDE, Model, Scheduler, Workers
+from nilm_flows.cli.source_options import with_source_options
+from nilm_flows.steps import run_step
+
+if TYPE_CHECKING:
+    from nilm_etl.sources import SourceOptions
+
 commands = typer.Typer()
+
+
+@commands.command()
+@with_source_options
+def score(
+    model: Model,
+    out: Annotated[str, typer.Option(help="The Parquet file or fsspec URL to write.")],
+    options: "SourceOptions",
+    source: Annotated[
+        str | None, typer.Argument(help="A file, folder, zip or fsspec URL of recordings.")
+    ] = None,
+    lake: Annotated[str | None, typer.Option(help="Score this lake in place of a source.")] = None,
+    workers: Workers = None,
+    scheduler: Scheduler = None,
+) -> None:
+    """Name the appliance in each recording."""
+    from nilm_etl.compute import Compute
+    from nilm_models import scoring
+
+    if (source is None) == (lake is None):
+        raise InputError("give either a SOURCE or --lake")
+    compute = Compute(workers, scheduler)
+    if lake is None:
+        summary = run_step(scoring.score, source, model, out, options=options, compute=compute)
+    elif options != type(options)():
+        raise InputError("options that describe a source have no effect on a lake: leave them out")
+    else:
+        summary = run_step(scoring.score_lake, lake, model, out, compute=compute)
+    typer.echo(summary)
+    if summary.set_aside:
+        raise typer.Exit(SOME_SET_ASIDE)

@@ -1,0 +1,224 @@
+"""`ingest`: add what is new or changed in a source to a lake."""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from functools import partial
+from itertools import chain, islice
+from time import sleep
+
+from nilm_etl.compute import Compute
+from nilm_etl.errors import InputError
+from nilm_etl.lake import ledger, moves, plan
+from nilm_etl.lake.blocks import NO_CYCLES, RETRY_PAUSES_S, Failure
+from nilm_etl.lake.extraction import Outcome, extract
+from nilm_etl.lake.identity import digest, recording_key, recordings_outside, source_name
+from nilm_etl.lake.ledger import FORMAT_VERSION, Entry, Settings
+from nilm_etl.lake.problems import Problem, list_problems, nothing_usable
+from nilm_etl.lake.storage import Location, Storage
+from nilm_etl.lake.writing import LakeWriter, write_lake
+from nilm_etl.progress import log
+from nilm_etl.signal.columns import FEATURE_VERSION
+from nilm_etl.signal.cycles import MOST_CYCLES, CycleCount
+from nilm_etl.signal.steadiness import WINDOW
+from nilm_etl.sources import Recording, SourceOptions
+
+
+@dataclass
+class IngestSummary:
+    """Counts of recordings, but for `cycles`, the rows written. `set_aside` lists this run's problems."""
+
+    lake: str
+    added: int = 0
+    changed: int = 0
+    moved: int = 0
+    unchanged: int = 0
+    cycles: int = 0
+    set_aside: list[Problem] = field(default_factory=list)
+    set_aside_earlier: list[Problem] = field(default_factory=list)
+
+    def __str__(self) -> str:
+        counts = {
+            "added": self.added,
+            "changed": self.changed,
+            "moved": self.moved,
+            "unchanged": self.unchanged,
+        }
+        shown = ", ".join(f"{count:,} {name}" for name, count in counts.items() if count or name == "added")
+        lines = [f"Recordings: {shown}. {self.cycles:,} cycles written to {self.lake}"]
+        if self.set_aside:
+            lines += [f"{len(self.set_aside):,} set aside:", list_problems(self.set_aside)]
+        if self.set_aside_earlier:
+            lines.append(f"{len(self.set_aside_earlier):,} set aside by earlier runs have not changed.")
+        if self.set_aside or self.set_aside_earlier:
+            lines.append(f"All reasons are in {self.lake}/rejected.parquet")
+        return "\n".join(lines)
+
+
+def ingest(
+    source: Location,
+    lake: Location,
+    *,
+    options: SourceOptions | None = None,
+    cycles: CycleCount | None = None,
+    compute: Compute | None = None,
+) -> IngestSummary:
+    """Add the source's new and changed recordings to the lake, making the lake if need be.
+
+    `cycles` is how many cycles to keep of each steady stretch, or "all". It is fixed when the lake is made:
+    the default is the lake's own setting, or ten. Raises InputError if the source has no usable recording.
+    """
+    if cycles not in (None, "all", *range(1, MOST_CYCLES + 1)):
+        raise InputError(f"cycles must be 'all' or a number from 1 to {MOST_CYCLES}, not {cycles!r}")
+    storage = Storage.at(lake)
+    recordings = recordings_outside(source, options, str(storage))
+    first = list(islice(recordings, 1))  # a source that cannot be listed leaves no empty lake behind
+    wanted = Settings(FORMAT_VERSION, FEATURE_VERSION, cycles or WINDOW)
+    with write_lake(storage, compute or Compute(), wanted) as writer:
+        run = _Run(writer, source_name(source), _settled_cycles(writer, cycles))
+        return run.ingest(chain(first, recordings))
+
+
+def _settled_cycles(writer: LakeWriter, cycles: CycleCount | None) -> CycleCount:
+    storage, stored = writer.storage, ledger.read_settings(writer.storage)
+    wanted = Settings(FORMAT_VERSION, FEATURE_VERSION, cycles or stored.cycles)
+    if wanted != stored and not writer.ledger.parts:
+        ledger.write_settings(storage, wanted)
+    elif stored.feature_version != FEATURE_VERSION:
+        raise InputError(
+            f"{storage} holds features of version {stored.feature_version}, and this release computes "
+            f"version {FEATURE_VERSION}: ingest into a new lake"
+        )
+    elif wanted != stored:
+        raise InputError(
+            f"{storage} was made with --cycles {stored.cycles}, and a lake does not mix settings: "
+            f"leave out --cycles {cycles}, or ingest into another lake"
+        )
+    return wanted.cycles
+
+
+def _as_json(options: SourceOptions) -> str:
+    given = {name: value for name, value in vars(options).items() if value is not None}
+    return json.dumps(given, default=str, ensure_ascii=False)
+
+
+class _Run:
+    def __init__(self, writer: LakeWriter, source: str, cycles: CycleCount) -> None:
+        self._writer, self._source, self._cycles = writer, source, cycles
+        self._summary = IngestSummary(str(writer.storage))
+        self._listed: set[str] = set()
+
+    def ingest(self, recordings: Iterable[Recording]) -> IngestSummary:
+        summary = self._summary
+        for number, batch in enumerate(plan.rounds(self._pending(recordings), self._writer.session.slots)):
+            if number:
+                log.info("%s recordings done", f"{summary.added + summary.changed + summary.moved:,}")
+            for pause in RETRY_PAUSES_S:
+                if not (batch := self._round(batch, last_try=False)):
+                    break
+                sleep(pause)
+            else:
+                self._round(batch, last_try=True)
+        self._forget_removed_rejections()
+        if not summary.added + summary.changed + summary.moved + summary.unchanged:
+            raise nothing_usable(self._source, summary.set_aside + summary.set_aside_earlier)
+        return summary
+
+    def _pending(self, recordings: Iterable[Recording]) -> Iterator[Recording]:
+        held = set(moves.holders(self._writer.ledger))
+        for recording in recordings:
+            key = recording_key(recording)
+            self._listed.add(key)
+            entry = self._writer.ledger.entries.get(key)
+            if entry is None or entry.fingerprint != recording.fingerprint:
+                yield recording
+            elif entry.reason is not None:
+                self._summary.set_aside_earlier.append(Problem(recording.id, entry.reason))
+            elif entry.content in held:
+                self._summary.unchanged += 1
+            else:
+                yield recording
+
+    def _round(self, recordings: list[Recording], *, last_try: bool) -> list[Recording]:
+        """Extract and commit. Returns the recordings that could not be read, for another try."""
+        outcomes = self._extract(recordings)
+        entries, unread = [], []
+        for recording in recordings:
+            outcome = outcomes[recording.id]
+            failure = outcome.failure or (None if outcome.rows else NO_CYCLES)
+            if failure is None:
+                entries.append(self._entry(recording, outcome))
+            elif failure.lasting or last_try:
+                entries.append(self._rejection(recording, failure))
+            else:
+                unread.append(recording)
+        self._enter(entries)
+        self._writer.commit()
+        return unread
+
+    def _extract(self, recordings: list[Recording]) -> dict[str, Outcome]:
+        by_site = sorted(recordings, key=lambda recording: recording.site or "")
+        tasks = [(self._writer.new_name(), shares) for shares in plan.tasks(by_site)]
+        work = partial(extract, self._writer.storage, self._source, self._cycles)
+        receipts = self._writer.session.map(work, tasks, "Ingesting, tasks", brief=plan.is_brief(recordings))
+        outcomes: dict[str, Outcome] = defaultdict(Outcome)
+        for (parts, results), (_, shares) in zip(receipts, tasks, strict=True):
+            self._writer.ledger.parts.update({part.name: part for part in parts})
+            for share, outcome in zip(shares, results, strict=True):
+                outcomes[share.recording.id].include(outcome)
+        return outcomes
+
+    def _entry(self, recording: Recording, outcome: Outcome) -> Entry:
+        self._summary.cycles += outcome.rows.total()
+        described = (recording.id, recording.label, recording.site, recording.kind, str(outcome.start_time))
+        content = digest(repr((*described, outcome.rows.total(), outcome.checksum)))
+        return self._blank_entry(recording)._replace(content=content, parts=list(outcome.rows.items()))
+
+    def _rejection(self, recording: Recording, failure: Failure) -> Entry:
+        if failure.lasting:
+            entry = self._blank_entry(recording)._replace(reason=failure.reason)
+        else:
+            # Rows from an earlier run stay, and without a fingerprint the next run tries again.
+            entry = self._writer.ledger.entries.get(recording_key(recording)) or self._blank_entry(recording)
+            entry = entry._replace(fingerprint="", reason=f"not read, will be tried again: {failure.reason}")
+        self._summary.set_aside.append(Problem(recording.id, str(entry.reason)))
+        return entry
+
+    def _blank_entry(self, recording: Recording) -> Entry:
+        return Entry(
+            recording_key=recording_key(recording),
+            source=self._source,
+            recording=recording.id,
+            origin=recording.origin,
+            fingerprint=recording.fingerprint,
+            options=_as_json(recording.options),
+            ingested_at=datetime.now(UTC),
+            content=None,
+            reason=None,
+            parts=[],
+        )
+
+    def _enter(self, entries: list[Entry]) -> None:
+        known = self._writer.ledger.entries
+        usable = [entry for entry in entries if entry.reason is None]
+        changed = sum(bool(known[e.recording_key].parts) for e in usable if e.recording_key in known)
+        moved = moves.take_over(self._writer.ledger, usable)
+        known.update(ledger.by_key(entries))
+        self._summary.changed += changed
+        self._summary.moved += moved
+        self._summary.added += max(0, len(usable) - changed - moved)
+
+    def _forget_removed_rejections(self) -> None:
+        """Deleting a bad file settles it. Good recordings stay in the lake when their files go."""
+        entries = self._writer.ledger.entries
+        removed = [
+            key
+            for key, entry in entries.items()
+            if entry.source == self._source and entry.reason and not entry.parts and key not in self._listed
+        ]
+        for key in removed:
+            del entries[key]
+        if removed:
+            self._writer.commit()

@@ -1,0 +1,102 @@
+"""One run at a time writes a lake. The others wait, but not for a run that has died."""
+
+import json
+import os
+import socket
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
+from itertools import count
+from uuid import uuid4
+
+from nilm_etl.lake.storage import Storage
+from nilm_etl.progress import log
+
+LOCK = ".lock"
+HEARTBEAT_SECONDS = 2.0
+LEASE_SECONDS = 30.0
+
+
+def exclusive(storage: Storage) -> AbstractContextManager[None]:
+    return _file_lock(storage) if storage.is_local else _lease(storage)
+
+
+@contextmanager
+def _file_lock(storage: Storage) -> Iterator[None]:
+    """The operating system releases this lock when its holder dies."""
+    from filelock import FileLock, Timeout
+
+    lock = FileLock(storage.path(LOCK))
+    try:
+        lock.acquire(blocking=False)
+    except Timeout:
+        log.info("Waiting for another run that is writing %s", storage)
+        lock.acquire()
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+@contextmanager
+def _lease(storage: Storage) -> Iterator[None]:
+    """An object that its holder keeps rewriting. If a stalled holder wakes, the ledger refuses its commit."""
+    holder = {"run": uuid4().hex, "host": socket.gethostname(), "pid": os.getpid()}
+    _acquire(storage, holder)
+    released = threading.Event()
+    heart = threading.Thread(target=_beat, args=(storage, holder, released), daemon=True)
+    heart.start()
+    try:
+        yield
+    finally:
+        released.set()
+        heart.join()
+        if _is_held_by(storage, holder):
+            storage.remove(LOCK)
+
+
+def _acquire(storage: Storage, holder: dict[str, object]) -> None:
+    while True:
+        try:
+            return storage.create(LOCK, json.dumps(holder).encode())
+        except FileExistsError:
+            log.info("Waiting for another run that is writing %s", storage)
+            _outwait_holder(storage)
+
+
+def _outwait_holder(storage: Storage) -> None:
+    """Return once the lock is gone. Only this machine's clock is read, so clocks need not agree."""
+    seen, since = None, time.monotonic()
+    while (current := _read(storage)) is not None:
+        if current != seen:
+            seen, since = current, time.monotonic()
+        if time.monotonic() - since > LEASE_SECONDS or _has_died_here(current):
+            return storage.remove(LOCK)
+        time.sleep(HEARTBEAT_SECONDS / 4)
+
+
+def _has_died_here(holder: dict[str, object]) -> bool:
+    import psutil
+
+    return holder["host"] == socket.gethostname() and not psutil.pid_exists(holder["pid"])
+
+
+def _beat(storage: Storage, holder: dict[str, object], released: threading.Event) -> None:
+    for beat in count():
+        if released.wait(HEARTBEAT_SECONDS):
+            return
+        with suppress(OSError):  # the next beat tries again
+            if _is_held_by(storage, holder):
+                storage.write(LOCK, json.dumps({**holder, "beat": beat}).encode())
+
+
+def _is_held_by(storage: Storage, holder: dict[str, object]) -> bool:
+    return (_read(storage) or {}).get("run") == holder["run"]
+
+
+def _read(storage: Storage) -> dict[str, object] | None:
+    try:
+        return json.loads(storage.read(LOCK))
+    except FileNotFoundError:
+        return None

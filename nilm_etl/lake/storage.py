@@ -1,0 +1,119 @@
+"""The few file operations that the lake needs, each all-or-nothing on a disk and on an object store."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from functools import cached_property
+from typing import IO, Any
+from uuid import uuid4
+
+import fsspec
+from fsspec.implementations.local import LocalFileSystem
+
+Location = str | os.PathLike[str]
+
+
+@dataclass(frozen=True)
+class Storage:
+    """A folder, here or behind an fsspec URL. Names are relative to it, and are never read as globs."""
+
+    url: str
+
+    @classmethod
+    def at(cls, location: Location) -> "Storage":
+        """A local folder becomes absolute, as workers have a current directory of their own."""
+        filesystem, path = fsspec.url_to_fs(os.fspath(location))
+        return cls(path if isinstance(filesystem, LocalFileSystem) else os.fspath(location).rstrip("/"))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Storage, (self.url,)  # workers bring their own credentials
+
+    def __str__(self) -> str:
+        return self._root if self.is_local else self.filesystem.unstrip_protocol(self._root)
+
+    @cached_property
+    def filesystem(self) -> Any:
+        return fsspec.url_to_fs(self.url, use_listings_cache=False)[0]
+
+    @cached_property
+    def _root(self) -> str:
+        return fsspec.url_to_fs(self.url, use_listings_cache=False)[1]
+
+    @property
+    def is_local(self) -> bool:
+        return isinstance(self.filesystem, LocalFileSystem)
+
+    def path(self, name: str) -> str:
+        return f"{self._root}/{name}".rstrip("/")
+
+    def url_of(self, name: str) -> str:
+        return f"{self.url}/{name}"
+
+    def exists(self, name: str) -> bool:
+        return self.filesystem.exists(self.path(name))
+
+    def children(self, folder: str) -> list[str]:
+        """The names directly in a folder, sorted; none if it is missing."""
+        try:
+            paths = self.filesystem.ls(self.path(folder), detail=False)
+        except FileNotFoundError:
+            return []
+        return sorted(path.rstrip("/").rpartition("/")[2] for path in paths)
+
+    def files(self, folder: str) -> set[str]:
+        """Every file below a folder, by its name from the root."""
+        return {path.removeprefix(f"{self._root}/") for path in self.filesystem.find(self.path(folder))}
+
+    def read(self, name: str) -> bytes:
+        return self.filesystem.cat_file(self.path(name))
+
+    def write(self, name: str, content: bytes) -> None:
+        if self.is_local:
+            with self.writing(name) as file:
+                file.write(content)
+        else:
+            self.filesystem.pipe_file(self.path(name), content)
+
+    def create(self, name: str, content: bytes) -> None:
+        """Write, or raise FileExistsError. On a disk only the holder of the lake's lock may rely on that."""
+        if not self.is_local:
+            self.filesystem.pipe_file(self.path(name), content, mode="create")
+        elif self.exists(name):
+            raise FileExistsError(self.path(name))
+        else:
+            self.write(name, content)
+
+    @contextmanager
+    def writing(self, name: str) -> Iterator[IO[bytes]]:
+        """A file that appears under its name only once it is whole."""
+        folder, slash, base = name.rpartition("/")
+        draft = f"{folder}{slash}.{base}.{uuid4().hex[:8]}.draft"
+        self._make_parent(name)
+        try:
+            with self.filesystem.open(self.path(draft), "wb") as file:
+                yield file
+            self.move(draft, name)
+        except BaseException:
+            self.remove(draft)
+            raise
+
+    def move(self, old: str, new: str) -> None:
+        if self.is_local:
+            self._make_parent(new)
+            os.replace(self.path(old), self.path(new))
+        else:
+            self.filesystem.cp_file(self.path(old), self.path(new))
+            self.remove(old)
+
+    def remove(self, name: str) -> None:
+        with suppress(FileNotFoundError):
+            self.filesystem.rm_file(self.path(name))
+
+    def remove_folder(self, name: str) -> None:
+        with suppress(FileNotFoundError):
+            self.filesystem.rm(self.path(name), recursive=True)
+
+    def _make_parent(self, name: str) -> None:
+        if self.is_local:
+            os.makedirs(os.path.dirname(self.path(name)), exist_ok=True)

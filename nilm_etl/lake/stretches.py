@@ -1,0 +1,117 @@
+"""The lake as models see it: one averaged wave for each steady stretch. Needs neither Dask nor pandas."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, fields
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from nilm_etl.lake.columns import FLAG_COLUMNS
+from nilm_etl.lake.parts import Part, read_array, read_features
+from nilm_etl.lake.storage import Storage
+from nilm_etl.signal.stretches import average_stretches
+
+_TEXTS = ("recording", "channel", "label", "site", "kind", "source", "recording_key")
+_COLUMNS = (*_TEXTS, "offset_s", "stretch_start_s", "frequency_hz", *FLAG_COLUMNS)
+
+
+@dataclass(frozen=True)
+class Stretches:
+    """Arrays of one length. A channel's stretches are next to each other, in time order."""
+
+    recording: np.ndarray
+    channel: np.ndarray
+    label: np.ndarray
+    site: np.ndarray
+    kind: np.ndarray
+    source: np.ndarray
+    recording_key: np.ndarray  # unlike `recording`, unique across sources
+    start_s: np.ndarray
+    flags: np.ndarray  # every Flag that any of the averaged cycles has
+    frequency_hz: np.ndarray
+    waves: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.waves)
+
+    def __getitem__(self, rows: Any) -> "Stretches":
+        return Stretches(*(getattr(self, field.name)[rows] for field in fields(self)))
+
+    def channels(self) -> list[slice]:
+        """The rows of each channel of each recording."""
+        return _runs(self.recording_key, self.channel)
+
+
+@dataclass(frozen=True)
+class Bundle:
+    """Recordings whose rows lie in the same parts, so that reading those gives each of them whole."""
+
+    parts: tuple[Part, ...]
+    fingerprints: dict[str, str]  # by recording key
+
+    def subset(self, keys: Iterable[str]) -> "Bundle":
+        return Bundle(self.parts, {key: self.fingerprints[key] for key in keys})
+
+
+def bundles(parts: Sequence[Part], entries: pa.Table) -> list[Bundle]:
+    """Each recording of the ledger that has rows is in one bundle."""
+    by_name = {part.name: part for part in parts}
+    together: dict[tuple[str, ...], dict[str, str]] = defaultdict(dict)
+    for batch in entries.select(["recording_key", "fingerprint", "parts"]).to_batches(2**14):
+        for key, fingerprint, held in zip(*(column.to_pylist() for column in batch), strict=True):
+            together[tuple(sorted(dict(held)))][key] = fingerprint
+    return [
+        Bundle(tuple(map(by_name.__getitem__, names)), together[names]) for names in sorted(together) if names
+    ]
+
+
+def read_bundles(storage: Storage, wanted: Iterable[Bundle]) -> Iterator[Stretches]:
+    for bundle in wanted:
+        keys = pa.array(list(bundle.fingerprints), pa.string())
+        tables, waves = zip(*(_members(storage, part, keys) for part in bundle.parts), strict=True)
+        if (table := pa.concat_tables(tables)).num_rows:
+            yield _average(table, waves[0] if len(waves) == 1 else np.concatenate(waves))
+
+
+def _members(storage: Storage, part: Part, keys: pa.Array) -> tuple[pa.Table, np.ndarray]:
+    """The cycles in a part that represent a stretch of these recordings."""
+    table = read_features(storage, part, _COLUMNS)
+    chosen = pc.and_(table["stretch_start_s"].is_valid(), pc.is_in(table["recording_key"], keys))
+    rows = np.flatnonzero(_numpy(chosen))
+    waves = read_array(storage, part, "cycles", rows if len(rows) < part.rows else slice(None))
+    return table.filter(chosen), waves
+
+
+def _average(table: pa.Table, waves: np.ndarray) -> Stretches:
+    keys = ("source", "recording", "recording_key", "channel", "offset_s")
+    indices = pc.sort_indices(table, [(name, "ascending") for name in keys])
+    table, order = table.take(indices), _numpy(indices)
+    start_s, frequency_hz = _numpy(table["stretch_start_s"]), _numpy(table["frequency_hz"])
+    runs = _runs(_numpy(table["recording_key"]), _numpy(table["channel"]), start_s)
+    firsts = np.array([run.start for run in runs])
+    numbers = np.repeat(np.arange(len(runs), dtype=float), np.diff(firsts, append=len(order)))
+    means = [
+        average_stretches(numbers[rows], waves[order[rows]], frequency_hz[rows])
+        for rows in map(slice, firsts[::256], [*firsts[256::256], None])
+    ]
+    flags = sum(_numpy(table[name]) * np.uint8(flag) for name, flag in FLAG_COLUMNS.items())
+    return Stretches(
+        **{name: _numpy(table[name])[firsts] for name in _TEXTS},
+        start_s=start_s[firsts],
+        flags=np.bitwise_or.reduceat(flags, firsts),
+        frequency_hz=np.concatenate([frequencies for _, frequencies in means]),
+        waves=np.concatenate([mean_waves for mean_waves, _ in means]),
+    )
+
+
+def _numpy(column: Any) -> np.ndarray:
+    return column.to_numpy(zero_copy_only=False)
+
+
+def _runs(*columns: np.ndarray) -> list[slice]:
+    """The spans over which every column keeps its value."""
+    changes = np.flatnonzero(np.any([column[1:] != column[:-1] for column in columns], axis=0)) + 1
+    return list(map(slice, [0, *changes], [*changes, len(columns[0])]))
