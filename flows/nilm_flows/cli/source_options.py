@@ -1,0 +1,49 @@
+"""The options that describe recordings, shared by every command that reads a source."""
+
+import inspect
+from collections.abc import Callable
+from functools import wraps
+from typing import Annotated, Any
+
+import typer
+
+_COLUMNS = "a name or an index from 0. Join several, for phases or circuits, with commas."
+_OPTIONS: dict[str, tuple[Any, str]] = {
+    "sample_rate": (float, "Samples a second, where the files do not say."),
+    "time_column": (str, "The column of times: a name or an index from 0."),
+    "voltage_column": (str, f"The voltage: {_COLUMNS}"),
+    "current_column": (str, f"The current: {_COLUMNS}"),
+    "voltage_scale": (float, "Volts are the sample times this. Audio samples lie in [-1, 1]."),
+    "current_scale": (float, "Amps are the sample times this."),
+    "label": (str, "The appliance type of recordings that have none."),
+    "site": (str, "The site of recordings that have none."),
+    "kind": (str, "'appliance' or 'mains'."),
+    "start_time": (str, "When the recording starts, such as 2024-03-01T12:00:00+01:00."),
+    "mains_frequency": (float, "In Hz. Default: measured from the voltage."),
+    "timezone": (str, "The zone of times without an offset, such as Europe/Berlin. Default: UTC."),
+}
+
+
+def with_source_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Show `--sample-rate` and the rest in place of the command's parameter `options: SourceOptions`."""
+
+    @wraps(command)
+    def run(**arguments: Any) -> None:
+        from nilm_etl.sources import SourceOptions
+
+        options = SourceOptions(**{name: arguments.pop(name) for name in _OPTIONS})
+        command(**arguments, options=options)
+
+    own = [it for it in inspect.signature(command).parameters.values() if it.name != "options"]
+    added = [
+        inspect.Parameter(
+            name,
+            inspect.Parameter.KEYWORD_ONLY,
+            default=None,
+            annotation=Annotated[kind | None, typer.Option(help=description)],
+        )
+        for name, (kind, description) in _OPTIONS.items()
+    ]
+    run.__signature__ = inspect.Signature([*own, *added])  # type: ignore[attr-defined]
+    run.__annotations__ = {parameter.name: parameter.annotation for parameter in (*own, *added)}
+    return run

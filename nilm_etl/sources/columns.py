@@ -1,0 +1,237 @@
+"""Which columns are voltage, current and time, and which current goes with which voltage."""
+
+import re
+import unicodedata
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import NamedTuple
+
+from nilm_etl.errors import InputError
+from nilm_etl.sources import limits
+from nilm_etl.sources.options import SourceOptions, how_to_give
+
+_WORDS = {
+    "voltage": {"voltage", "volts", "volt", "spannung", "tension", "tensión", "tensão", "voltaje",
+                "tensione", "напряжение", "电压", "電圧", "전압", "v", "u"},
+    "current": {"current", "amps", "amp", "amperes", "ampere", "strom", "courant", "corriente",
+                "corrente", "ток", "电流", "電流", "전류", "i"},
+    "time": {"time", "timestamp", "datetime", "zeit", "temps", "tiempo", "tempo", "время", "时间", "t",
+             "seconds", "second"},
+}  # fmt: skip
+_UNITS = {
+    **dict.fromkeys(("v", "volt", "volts"), ("voltage", 1.0)),
+    **dict.fromkeys(("a", "amp", "amps", "ampere", "amperes"), ("current", 1.0)),
+    **dict.fromkeys(("s", "sec", "secs", "second", "seconds"), ("time", 1.0)),
+    "kv": ("voltage", 1e3),
+    "mv": ("voltage", 1e-3),
+    "ka": ("current", 1e3),
+    "ma": ("current", 1e-3),
+    "ua": ("current", 1e-6),
+    "μa": ("current", 1e-6),
+    "ms": ("time", 1e-3),
+    "us": ("time", 1e-6),
+    "μs": ("time", 1e-6),
+    "ns": ("time", 1e-9),
+}
+_DERIVED = re.compile(r"rms|peak|thd|angle|freq|power|scale|range|zone|\b(min|max|avg|mean)\b")
+_FILLER = {"value", "values", "phase", "line", "l", "ac", "in", "raw", "signal", "waveform", "data"}
+_LETTER_AND_PHASE = re.compile(r"(?P<letter>[vui])(?P<phase>[abcnl])n?|(?P<before>[abc])(?P<after>[vi])")
+_PHASES = {"a", "b", "c", "1", "2", "3"}
+_NEUTRAL = {"n", "neutral", "3 0"}
+
+
+class Column(NamedTuple):
+    """`factor` turns samples into `unit`; None where that is unknown, as in integer audio."""
+
+    name: str
+    unit: str = ""
+    factor: float | None = 1.0
+    is_clock: bool = False
+
+
+@dataclass(frozen=True)
+class Selection:
+    """For each channel its name, its two columns and their scales."""
+
+    channels: tuple[str, ...]
+    voltages: tuple[int, ...]
+    currents: tuple[int, ...]
+    voltage_scales: tuple[float, ...]
+    current_scales: tuple[float, ...]
+    time: int | None
+    seconds_per_unit: float | None
+
+    @property
+    def signals(self) -> tuple[int, ...]:
+        return tuple(sorted({*self.voltages, *self.currents}))
+
+
+class _Meaning(NamedTuple):
+    role: str | None
+    phase: str
+    multiple: float | None  # of volts, amps or seconds; None when no unit is named
+
+
+def is_unit(text: str) -> bool:
+    return _folded(text).strip("()[] ") in _UNITS
+
+
+def role_of(column: Column) -> str | None:
+    return _meaning(column).role
+
+
+@lru_cache(256)
+def select(columns: tuple[Column, ...], options: SourceOptions, voltage_leads: bool) -> Selection:
+    """`voltage_leads`: the format's custom for two unnamed columns is voltage, then current."""
+    voltages = _columns_for("voltage", options.voltage_column, columns)
+    currents = _columns_for("current", options.current_column, columns)
+    if voltage_leads and len(columns) == 2:
+        voltages = voltages or [1 - currents[0] if currents else 0]
+        currents = currents or [1 - voltages[0]]
+    _check_found(voltages, currents, columns)
+    is_stated = options.voltage_column is not None and options.current_column is not None
+    pairs = _pair(voltages, currents, columns, is_stated)
+    time = _time_column(options.time_column, columns, {*voltages, *currents})
+    return Selection(
+        channels=_channel_names([columns[current] for _, current in pairs]),
+        voltages=tuple(voltage for voltage, _ in pairs),
+        currents=tuple(current for _, current in pairs),
+        voltage_scales=tuple(options.voltage_scale or _scale(columns[voltage]) for voltage, _ in pairs),
+        current_scales=tuple(options.current_scale or _scale(columns[current]) for _, current in pairs),
+        time=time,
+        seconds_per_unit=None if time is None else _meaning(columns[time]).multiple,
+    )
+
+
+def _folded(text: str) -> str:
+    return unicodedata.normalize("NFKC", text).casefold().strip()
+
+
+@lru_cache(1024)
+def _meaning(column: Column) -> _Meaning:
+    if column.is_clock:
+        return _Meaning("time", "", 1.0)
+    words, unit = _words_and_unit(column)
+    unit_role, multiple = _UNITS.get(unit, (None, None))
+    if _DERIVED.search(" ".join(words)):
+        return _Meaning(None, "", multiple)
+    roles = [role for word in words for role, known in _WORDS.items() if word in known]
+    rest = [word for word in words if word not in _FILLER and not any(word in it for it in _WORDS.values())]
+    return _Meaning(roles[0] if roles else unit_role, " ".join(rest), multiple)
+
+
+def _words_and_unit(column: Column) -> tuple[list[str], str]:
+    name, unit = column.name, _folded(column.unit).strip("()[] ")
+    bracketed = re.search(r"[(\[]([^()\[\]]*)[)\]]\s*$", unicodedata.normalize("NFKC", name))
+    if bracketed and is_unit(bracketed[1]):
+        name, unit = bracketed.string[: bracketed.start()], _folded(bracketed[1])
+    spaced = re.sub(r"(?<=[a-z]{2})(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})", " ", name)
+    words = re.findall(r"\d+|[^\W\d_]+", _folded(spaced))
+    # In `current_A` the letter may be a phase, and is kept as one; in `current_1_A` it is the unit.
+    if not unit and words and words[-1] in _UNITS:
+        unit = words[-1]
+        if unit != "a" or len(words) != 2:
+            words = words[:-1]
+    return [part for word in words for part in _split_phase(word)], unit
+
+
+def _split_phase(word: str) -> list[str]:
+    """`Va`, `IB`, `UL`, `Van` and `AV` each join a quantity and a phase."""
+    joined = _LETTER_AND_PHASE.fullmatch(word)
+    if not joined:
+        return [word]
+    return [joined["letter"] or joined["after"], joined["phase"] or joined["before"]]
+
+
+def _columns_for(role: str, stated: str | int | None, columns: Sequence[Column]) -> list[int]:
+    if stated is None:
+        return [index for index, column in enumerate(columns) if role_of(column) == role]
+    whole = _index_of(str(stated), columns)
+    if whole is not None:
+        return [whole]
+    found = [(part, _index_of(part, columns)) for part in re.split("[,;|]", str(stated))]
+    for part, index in found:
+        if index is None:
+            raise InputError(f"there is no {role} column {part.strip()!r}; {_describe(columns)}")
+    return [index for _, index in found if index is not None]
+
+
+def _index_of(wanted: str, columns: Sequence[Column]) -> int | None:
+    wanted = _folded(wanted)
+    if wanted.isdecimal() and int(wanted) < len(columns):
+        return int(wanted)
+    names = [_folded(column.name) for column in columns]
+    without_units = [re.sub(r"\s*[(\[].*", "", name) for name in names]
+    without_groups = [name.rpartition("/")[2] for name in names]
+    for spellings in (names, without_units, without_groups):
+        if spellings.count(wanted.lstrip("/")) > 1:
+            raise InputError(f"several columns are named {wanted!r}; give an index from 0")
+        if wanted and wanted.lstrip("/") in spellings:
+            return spellings.index(wanted.lstrip("/"))
+    return None
+
+
+def _describe(columns: Sequence[Column]) -> str:
+    names = [column.name[:40] for column in columns if column.name]
+    if not names:
+        return f"the file has {len(columns)} unnamed column(s), counted from 0"
+    return "the columns are " + ", ".join(names[:20]) + (", ..." if len(names) > 20 else "")
+
+
+def _check_found(voltages: list[int], currents: list[int], columns: Sequence[Column]) -> None:
+    missing = [role for role, found in (("voltage", voltages), ("current", currents)) if not found]
+    if missing:
+        fix = how_to_give(*(f"{role}_column" for role in missing))
+        raise InputError(f"found no {' or '.join(missing)} column; {_describe(columns)}. To name it, {fix}")
+    if both := set(voltages) & set(currents):
+        raise InputError(f"column {both.pop()} is given as both voltage and current")
+    if len(currents) > limits.CHANNELS:
+        raise InputError(f"the file has {len(currents)} channels; the limit is {limits.CHANNELS}")
+
+
+def _pair(
+    voltages: list[int], currents: list[int], columns: Sequence[Column], is_stated: bool
+) -> list[tuple[int, int]]:
+    phases = {index: _meaning(columns[index]).phase for index in (*voltages, *currents)}
+    if not is_stated:
+        currents = [index for index in currents if phases[index] not in _NEUTRAL] or currents
+    if len(voltages) == 1 and (is_stated or len(currents) == 1 or phases[voltages[0]] not in _PHASES):
+        return [(voltages[0], current) for current in currents]
+    if is_stated and len(voltages) == len(currents):
+        return list(zip(voltages, currents, strict=True))
+    fitting = [[voltage for voltage in voltages if phases[voltage] == phases[it]] for it in currents]
+    if all(len(found) == 1 for found in fitting):
+        return [(found[0], current) for found, current in zip(fitting, currents, strict=True)]
+    raise InputError(
+        f"cannot tell which voltage goes with which current; {_describe(columns)}. "
+        f"To list them in pairs, as in U1,U2 and I1,I2, {how_to_give('voltage_column', 'current_column')}"
+    )
+
+
+def _time_column(stated: str | int | None, columns: Sequence[Column], taken: set[int]) -> int | None:
+    found = _columns_for("time", stated, columns)
+    if stated is not None and (len(found) > 1 or found[0] in taken):
+        raise InputError(f"time_column is {stated!r}; it must be one column, other than voltage and current")
+    free = [index for index in found if index not in taken]
+    # Beside a clock to the second, a count of seconds is the finer of the two.
+    return min(free, key=lambda index: columns[index].is_clock, default=None)
+
+
+def _scale(column: Column) -> float:
+    if column.factor is None:
+        raise InputError(
+            "audio samples lie between -1 and 1, so the volts and amps at full scale are needed; "
+            + how_to_give("voltage_scale", "current_scale")
+        )
+    return column.factor * (_meaning(column).multiple or 1.0)
+
+
+def _channel_names(currents: list[Column]) -> tuple[str, ...]:
+    if len(currents) == 1:
+        return ("1",)
+    phases = [_meaning(column).phase for column in currents]
+    for names in ([it.upper() if len(it) < 6 else it for it in phases], [it.name for it in currents]):
+        if all(names) and len(set(names)) == len(names):
+            return tuple(names)
+    return tuple(str(number) for number in range(1, len(currents) + 1))

@@ -1,0 +1,36 @@
+"""One small reader for each file format. To add one, subclass `Table` and name it in `READERS`."""
+
+from contextlib import ExitStack
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING
+
+from nilm_etl.errors import InputError
+from nilm_etl.sources import limits
+from nilm_etl.sources.recording import Recording
+
+if TYPE_CHECKING:
+    from nilm_etl.sources.formats.table import Table
+
+# Named as text, so that a reader's library is imported only when one of its files is opened.
+READERS = {
+    **dict.fromkeys((".csv", ".tsv", ".txt", ".dat"), "text:TextTable"),
+    **dict.fromkeys((".wav", ".flac"), "audio:AudioTable"),
+    ".npy": "npy:NpyTable",
+    **dict.fromkeys((".h5", ".hdf5", ".hdf"), "hdf5:Hdf5Table"),
+    ".tdms": "tdms:TdmsTable",
+    **dict.fromkeys((".cfg", ".cff"), "comtrade:ComtradeTable"),
+    **dict.fromkeys((".parquet", ".pq"), "parquet:ParquetTable"),
+}
+
+
+def open_table(recording: Recording, resources: ExitStack) -> "Table":
+    file = recording.file
+    if recording.row is not None:
+        return resolve_name("nilm_etl.sources.captures:Capture")(recording, resources)
+    if file.suffix not in READERS:
+        raise InputError(f"this type of file cannot be read; the known types are {' '.join(READERS)}")
+    if file.size == 0 and file.stamp:
+        raise InputError("the file is empty")
+    if file.size > limits.FILE_BYTES:
+        raise InputError(f"the file is over the limit of {limits.FILE_BYTES // limits.GB} GB; split it")
+    return resolve_name(f"{__name__}.{READERS[file.suffix]}")(recording, resources)

@@ -1,0 +1,55 @@
+"""WAV and FLAC. A recording may have a second file, whose channels follow those of the first."""
+
+import io
+from collections.abc import Sequence
+from contextlib import ExitStack
+
+import numpy as np
+import soundfile
+
+from nilm_etl.errors import InputError
+from nilm_etl.sources.columns import Column
+from nilm_etl.sources.files import File
+from nilm_etl.sources.formats.table import Table
+from nilm_etl.sources.recording import Recording
+
+
+class _Sound(soundfile.SoundFile):
+    _position = 0
+
+    def seekable(self) -> bool:
+        """Keeps soundfile from seeking after each read, which in FLAC decodes several frames again."""
+        return False
+
+    def read_range(self, start: int, stop: int) -> np.ndarray:
+        if start != self._position:
+            self.seek(start)
+        frames = self.read(stop - start, dtype="float32", always_2d=True)
+        self._position = start + len(frames)
+        return frames
+
+
+class AudioTable(Table):
+    voltage_leads = True
+
+    def __init__(self, recording: Recording, resources: ExitStack) -> None:
+        self._sounds = [_open(file, resources) for file in (recording.file, recording.companion) if file]
+        if len({(sound.frames, sound.samplerate) for sound in self._sounds}) > 1:
+            raise InputError("the voltage and current files differ in length or in sample rate")
+        self.row_count, self.sample_rate = self._sounds[0].frames, float(self._sounds[0].samplerate)
+        self.columns = tuple(
+            Column("", factor=1.0 if sound.subtype in ("FLOAT", "DOUBLE") else None)
+            for sound in self._sounds
+            for _ in range(sound.channels)
+        )
+
+    def read(self, columns: Sequence[int], start: int, stop: int) -> list[np.ndarray]:
+        channels = [channel for sound in self._sounds for channel in sound.read_range(start, stop).T]
+        return [channels[column] for column in columns]
+
+
+def _open(file: File, resources: ExitStack) -> _Sound:
+    stream = resources.enter_context(file.open())
+    # By its name, libsndfile reads a file without calling back into Python.
+    is_on_disk = isinstance(getattr(stream, "raw", None), io.FileIO) and isinstance(stream.name, str)
+    return resources.enter_context(_Sound(stream.name if is_on_disk else stream))

@@ -1,0 +1,154 @@
+"""How a text file is laid out, from its first lines: delimiter, titles, header and units."""
+
+import csv
+import re
+from dataclasses import dataclass
+
+from nilm_etl.errors import InputError
+from nilm_etl.sources.columns import Column, is_unit, role_of
+from nilm_etl.sources.formats.text_rows import MISSING_WORDS
+
+_DELIMITERS = ";\t|, "
+_NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?", re.IGNORECASE)
+_CLOCK = re.compile(r"[^:]{0,24}\d:\d\d(:\d\d)?(?P<fraction>[.,]\d+)?( ?[AP]M| ?Z| ?UTC| ?[+-]\d\d:?\d\d)?")
+_DATE = re.compile(r"\d{1,4}[-./]\w{1,3}[-./]\d{1,4}")
+_MAYBE_THOUSANDS = re.compile(r"-?[1-9]\d{0,2}[.,]\d{3}")
+
+
+@dataclass(frozen=True)
+class Layout:
+    delimiter: str
+    data_offset: int
+    columns: tuple[Column, ...]
+    clock_field: int  # or -1
+    clock_has_comma: bool  # its decimal comma looks like a delimiter, which adds a field to each row
+    first_moment: str | None  # the first row's date and time, where it has both
+
+
+def find_layout(head: bytes) -> Layout | None:
+    """None when these lines hold no row of numbers."""
+    if b"\0" in head:
+        raise InputError('the file is not UTF-8 text; save it as "CSV UTF-8"')
+    lines = head.splitlines(keepends=True)
+    filled = [line for line in lines if len(line) > 2 and line.strip(b",;\t\r\n ")]
+    probes = {_decoded(filled[len(filled) * tenths // 10]) for tenths in (5, 7, 9) if filled}
+    splits = [
+        (_split(line, it), it) for line in sorted(probes) for it in _DELIMITERS if it in line or it == ","
+    ]
+    typical, delimiter = max(splits, key=lambda split: _likeness_to_samples(split[0]), default=([], ","))
+    numeric = [index for index, cell in enumerate(typical) if _is_value(cell)]
+    above: list[str] = []
+    for number, line in enumerate(lines if numeric else []):
+        cells = _split(_decoded(line), delimiter)
+        if _is_sample_row(cells, numeric) and not (number == 0 and _is_counting(cells)):
+            _check_decimal_marks(lines[number:], delimiter, numeric)
+            offset = sum(map(len, lines[:number])) or (3 if head.startswith(b"\xef\xbb\xbf") else 0)
+            return _layout(delimiter, offset, above, cells, typical)
+        above.append(_decoded(line))
+    return None
+
+
+def _decoded(line: bytes) -> str:
+    return line.decode("utf-8-sig", errors="replace").rstrip("\r\n")
+
+
+def _split(line: str, delimiter: str) -> list[str]:
+    if delimiter == " ":
+        return [cell.strip('"') for cell in re.findall(r'"[^"]*"|\S+(?: [(\[]\S+[)\]])?', line)]
+    cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True)) if '"' in line else None
+    return [cell.strip() for cell in cells or line.split(delimiter)]
+
+
+def _is_value(cell: str) -> bool:
+    return bool(_NUMBER.fullmatch(cell) or _CLOCK.fullmatch(cell)) or cell.lower() in MISSING_WORDS
+
+
+def _likeness_to_samples(cells: list[str]) -> float:
+    return sum(1 if _is_value(cell) else -0.5 for cell in cells if cell)
+
+
+def _is_sample_row(cells: list[str], numeric: list[int]) -> bool:
+    held = [cells[index] for index in numeric if index < len(cells) and cells[index]]
+    if len(cells) <= numeric[-1] or not all(map(_is_value, held)) or set(held) == {"-"}:
+        return False
+    return len(held) >= min(len(numeric), 2) or bool(held and _NUMBER.fullmatch(held[0]) and "." in held[0])
+
+
+def _is_counting(cells: list[str]) -> bool:
+    """The header that pandas writes for unnamed columns."""
+    names = cells[1:] if cells[0] == "" else cells
+    return names == [str(index) for index in range(len(names))]
+
+
+def _check_decimal_marks(lines: list[bytes], delimiter: str, numeric: list[int]) -> None:
+    """The kernel takes either mark for a decimal one, which a mark between thousands must not pass for."""
+    if delimiter == "," and not any(b'"' in line for line in lines):
+        return
+    rows = [_split(_decoded(line), delimiter) for line in lines[:200]]
+    for index in numeric:
+        cells = [row[index] for row in rows if index < len(row) and _NUMBER.fullmatch(row[index])]
+        for mark in ",.":
+            marked = [cell for cell in cells if mark in cell]
+            if marked and len(marked) < 0.95 * len(cells) and _are_thousands(marked, cells):
+                raise InputError(
+                    f"column {index} has values such as {marked[0]!r}, where {mark!r} may mark thousands or "
+                    "decimals; save the numbers without a thousands separator"
+                )
+
+
+def _are_thousands(marked: list[str], cells: list[str]) -> bool:
+    """Grouped numbers always have three digits after the mark, and smaller ones appear beside them."""
+    is_plain = re.compile(r"-?[1-9]\d{1,2}([.,]\d+)?").fullmatch
+    return all(map(_MAYBE_THOUSANDS.fullmatch, marked)) and any(map(is_plain, set(cells) - set(marked)))
+
+
+def _layout(delimiter: str, offset: int, above: list[str], first: list[str], typical: list[str]) -> Layout:
+    names, units = _header(above, delimiter)
+    clock = next((index for index, cell in enumerate(first) if _CLOCK.fullmatch(cell)), -1)
+    has_comma = delimiter == "," and clock >= 0 and _is_split_clock(first, clock, names)
+    if has_comma:
+        first = [*first[:clock], f"{first[clock]}.{first[clock + 1]}", *first[clock + 2 :]]
+    width = max(index + 1 for row in (first, typical) for index, cell in enumerate(row) if cell) - has_comma
+    if names and width > len(names):
+        raise InputError(
+            f"the header has {len(names)} fields, but the rows have {width}; "
+            "if the numbers have decimal commas, save the file with semicolons between the fields"
+        )
+    width = max(width, len(names))
+    names, units = (row + [""] * (width - len(row)) for row in (names, units))
+    columns = tuple(Column(names[index], units[index], is_clock=index == clock) for index in range(width))
+    return Layout(delimiter, offset, columns, clock, has_comma, _moment(first, clock))
+
+
+def _is_split_clock(cells: list[str], clock: int, names: list[str]) -> bool:
+    has_digits_next = clock + 1 < len(cells) and cells[clock + 1].isdecimal()
+    return has_digits_next and "." not in cells[clock][-10:] and len(cells) == len(names) + 1
+
+
+def _moment(cells: list[str], clock: int) -> str | None:
+    if clock < 0:
+        return None
+    if _DATE.search(cells[clock]):
+        return cells[clock]
+    return next((f"{cell} {cells[clock]}" for cell in cells if _DATE.fullmatch(cell)), None)
+
+
+def _header(above: list[str], delimiter: str) -> tuple[list[str], list[str]]:
+    """The names, and the units if a row of them follows. Titles and settings may stand around them."""
+    rows = [row for line in above if any(row := _header_cells(line, delimiter))]
+    wide = [row for row in rows if sum(map(bool, row)) >= 2] or rows[-1:]
+    units = wide.pop() if len(wide) > 1 and _is_unit_row(wide[-1]) and len(wide[-2]) >= len(wide[-1]) else []
+    for row in reversed(wide):
+        if {"voltage", "current"} <= {role_of(Column(name)) for name in row}:
+            return row, units
+    return wide[-1] if wide else [], units
+
+
+def _header_cells(line: str, delimiter: str) -> list[str]:
+    line = line.lstrip("#% ")
+    own_delimiter = next((it for it in ",;\t" if it in line), " ") if delimiter == " " else delimiter
+    return _split(line, own_delimiter)
+
+
+def _is_unit_row(cells: list[str]) -> bool:
+    return 2 * sum(map(is_unit, cells)) > sum(map(bool, cells))

@@ -1,0 +1,74 @@
+"""Turns a source into recordings. Each layout takes the files that it recognises; the rest are plain."""
+
+import os
+import posixpath
+import re
+from collections.abc import Iterable, Iterator
+
+from nilm_etl.errors import InputError
+from nilm_etl.sources.archives import ARCHIVES
+from nilm_etl.sources.files import File, UnusableFile, without_credentials
+from nilm_etl.sources.formats import READERS
+from nilm_etl.sources.manifest import manifest_recordings
+from nilm_etl.sources.options import SourceOptions
+from nilm_etl.sources.plain import file_recordings
+from nilm_etl.sources.recording import Recording
+from nilm_etl.sources.times import to_utc
+from nilm_etl.sources.tree import Tree, walk
+
+_PAPERWORK = re.compile(r"(read_?me|licen[cs]e|notes?|changelog|citation|\w*sums)\b.*\.txt", re.IGNORECASE)
+
+
+def list_recordings(
+    source: str | os.PathLike[str], options: SourceOptions | None = None, *, default_kind: str = "appliance"
+) -> Iterator[Recording]:
+    """Yield the recordings of a file, folder, zip or fsspec URL in a stable order, decoding no samples.
+
+    Raises InputError when the source as a whole cannot be used. One bad recording is listed all the same,
+    and raises when it is opened.
+    """
+    source = os.fspath(source)
+    options = options or SourceOptions()
+    options = options.overridden(kind=options.kind or default_kind)
+    if options.start_time is not None:
+        to_utc(options.start_time, options.timezone)
+    tree = walk(source)
+    nothing_found = _describe_emptiness(without_credentials(source), tree)
+    layouts = (manifest_recordings, *ARCHIVES, _plain_recordings)
+    recording = None
+    for recording in _with_distinct_ids(found for layout in layouts for found in layout(tree, options)):
+        yield recording
+    if recording is None:
+        raise InputError(nothing_found)
+
+
+def _plain_recordings(tree: Tree, options: SourceOptions) -> Iterator[Recording]:
+    for file in tree.values():
+        if _holds_samples(file, tree):
+            yield from file_recordings(file, tree, options)
+
+
+def _holds_samples(file: File, tree: Tree) -> bool:
+    if file.suffix == ".dat":
+        stem = posixpath.splitext(file.path)[0]
+        return f"{stem}.cfg" not in tree and f"{stem}.CFG" not in tree
+    return isinstance(file, UnusableFile) or (file.suffix in READERS and not _PAPERWORK.fullmatch(file.name))
+
+
+def _with_distinct_ids(recordings: Iterable[Recording]) -> Iterator[Recording]:
+    seen: dict[str, int] = {}
+    for recording in recordings:
+        count = seen[recording.id] = seen.get(recording.id, 0) + 1
+        if count > 1:
+            problem = f"{recording.file.path} repeats the name {recording.id!r} of an earlier recording"
+            recording = recording.as_part(f"repeat {count}", problem)
+        yield recording
+
+
+def _describe_emptiness(origin: str, tree: Tree) -> str:
+    if not tree:
+        return f"{origin} is empty: it holds no recordings"
+    return (
+        f"{origin} holds no recordings, only files such as {next(iter(tree))}. "
+        f"Recordings are read from these types: {' '.join(READERS)}"
+    )

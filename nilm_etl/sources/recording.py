@@ -1,0 +1,82 @@
+"""A recording as it is listed: where it lies and what is known of it, without its samples."""
+
+import hashlib
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from nilm_etl.sources.files import File
+from nilm_etl.sources.options import SourceOptions
+
+LONG_SAMPLES = 4_000_000
+
+# On the low side, so that a long recording is not taken for a short one.
+_BYTES_PER_SAMPLE = {".flac": 1, ".csv": 12, ".tsv": 12, ".txt": 12}
+_BINARY_BYTES_PER_SAMPLE = 4
+
+
+class LabelledEvent(NamedTuple):
+    """A switching that the archive's authors marked. `switch` is "on" or "off"."""
+
+    offset_s: float
+    switch: str
+    label: str
+
+
+@dataclass(frozen=True, slots=True)
+class Recording:
+    """Small and picklable, so that it can travel to a worker, which opens it with `open_recording`."""
+
+    id: str
+    file: File
+    options: SourceOptions
+    companion: File | None = None  # the samples of a COMTRADE record, or the current of a COOLL pair
+    part: str | None = None  # tells apart the recordings of one file
+    row: int | None = None  # in a capture table
+    row_count: int = 1
+    usual_sample_rate: float | None = None  # the archive's, for when neither file nor options give one
+    events: tuple[LabelledEvent, ...] = ()
+    problem: str | None = None  # found while listing, and raised on opening
+
+    def as_part(self, name: str, problem: str | None = None) -> "Recording":
+        part = name if self.part is None else f"{self.part}#{name}"
+        return replace(self, id=f"{self.id}#{name}", part=part, problem=problem or self.problem)
+
+    @property
+    def label(self) -> str | None:
+        return self.options.label
+
+    @property
+    def site(self) -> str | None:
+        return self.options.site
+
+    @property
+    def kind(self) -> str:
+        return self.options.kind or "appliance"
+
+    @property
+    def origin(self) -> str:
+        """The file's full path or URL, free of credentials, and `#part` if it holds several recordings."""
+        return self.file.origin if self.part is None else f"{self.file.origin}#{self.part}"
+
+    @property
+    def size_bytes(self) -> int:
+        """For a capture, its share of the table."""
+        return (self.file.size + (self.companion.size if self.companion else 0)) // self.row_count
+
+    @property
+    def estimated_samples(self) -> int:
+        """A rough count from the size alone, for planning."""
+        return self.size_bytes // _BYTES_PER_SAMPLE.get(self.file.suffix, _BINARY_BYTES_PER_SAMPLE)
+
+    @property
+    def is_long(self) -> bool:
+        """Whether it is worth opening to split it between workers."""
+        return self.row is None and self.problem is None and self.estimated_samples > LONG_SAMPLES
+
+    @property
+    def fingerprint(self) -> str:
+        """Changes with the files, the manifest row or the options; not when the source moves."""
+        versions = [(file.size, file.stamp) for file in (self.file, self.companion) if file]
+        settings = [(name, str(value)) for name, value in vars(self.options).items() if value is not None]
+        state = (self.id, versions, settings, self.row, self.problem)
+        return hashlib.blake2b(ascii(state).encode(), digest_size=16).hexdigest()

@@ -1,0 +1,110 @@
+"""What a time column says: the sample rate, the start, and where samples are missing."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+import numpy as np
+
+from nilm_etl.errors import InputError
+from nilm_etl.sources.columns import Selection
+from nilm_etl.sources.formats.table import Table
+
+_ROWS_AT_ONCE = 1 << 20
+_DAY_S = 86_400.0
+_GAP_STEPS = 1.5  # a step this many times the usual one has skipped a sample
+_EPOCH_RANGE_S = (3e8, 5e9)  # 1979 to 2128
+
+
+@dataclass(frozen=True)
+class Timeline:
+    """Run k holds the rows from `run_rows[k]` on without a gap, starting at sample `run_samples[k]`."""
+
+    sample_rate: float
+    uncertainty: float  # of the rate, as a ratio: times are often rounded
+    start_time: datetime | None
+    run_rows: np.ndarray  # ends with the count of rows
+    run_samples: np.ndarray  # ends with the count of samples, the missing included
+
+    @property
+    def has_gaps(self) -> bool:
+        return len(self.run_rows) > 2
+
+    def rows_within(self, start: int, stop: int) -> tuple[int, int, np.ndarray]:
+        """The range of rows that lies within these samples, and each row's place after `start`."""
+        first, last = self._rows_before(start), self._rows_before(stop)
+        rows = np.arange(first, last)
+        runs = np.searchsorted(self.run_rows, rows, side="right") - 1
+        return first, last, rows + (self.run_samples - self.run_rows)[runs] - start
+
+    def _rows_before(self, sample: int) -> int:
+        run = int(np.searchsorted(self.run_samples[:-1], sample, side="right")) - 1
+        return int(min(self.run_rows[run] + sample - self.run_samples[run], self.run_rows[run + 1]))
+
+
+def read_timeline(table: Table, selection: Selection) -> Timeline | None:
+    """None when the column does not advance, as a date repeated on each row does not."""
+    rows, span, coarsest = 1, 0.0, 0.0
+    gap_rows, gap_steps = [], []
+    for steps in _steps(table, selection):
+        _check_steps(steps, rows)
+        usual = _usual_step(steps)
+        gaps = np.flatnonzero(steps > _GAP_STEPS * usual)
+        gap_rows.append(gaps + rows)
+        gap_steps.append(steps[gaps])
+        rows, span, coarsest = rows + len(steps), span + float(steps.sum()), max(coarsest, usual)
+    if span == 0:
+        return None
+    gap_row, gap_step = np.concatenate(gap_rows), np.concatenate(gap_steps)
+    covered = span - float(gap_step.sum())
+    period = covered / (rows - 1 - len(gap_row))
+    missing = np.maximum(np.rint(gap_step / period) - 1, 0)
+    seconds_per_unit, start_time = _unit_and_start(table, selection)
+    if missing.sum() > rows:
+        raise InputError(
+            f"the time column jumps by {gap_step.max() * seconds_per_unit:g} s after sample "
+            f"{gap_row[gap_step.argmax()]:,}, and more is missing than recorded; split the file at its jumps"
+        )
+    run_rows = np.concatenate([[0], gap_row, [rows]])
+    skipped = np.concatenate([[0], np.cumsum(missing), [missing.sum()]]).astype(np.int64)
+    rate = float(f"{1 / (period * seconds_per_unit):.9g}")  # what lies beyond is rounding in the file
+    uncertainty = coarsest / covered if coarsest > _GAP_STEPS * period else 0.0
+    return Timeline(rate, uncertainty, start_time, run_rows, run_rows + skipped)
+
+
+def _steps(table: Table, selection: Selection) -> Iterator[np.ndarray]:
+    start = 0
+    while len(times := table.read_times(start, start + _ROWS_AT_ONCE + 1)) > 1:
+        steps = np.diff(times.astype(np.int64) if times.dtype.kind == "u" else times).astype(
+            float, copy=False
+        )
+        if selection.time is not None and table.columns[selection.time].is_clock:
+            steps[steps < 1 - _DAY_S] += _DAY_S  # midnight
+        yield steps
+        start += len(steps)
+
+
+def _check_steps(steps: np.ndarray, first_row: int) -> None:
+    if steps.min() >= 0 and np.isfinite(steps.max()):
+        return
+    place = int(np.argmin(np.isfinite(steps) & (steps >= 0)))
+    fault = "goes backwards" if steps[place] < 0 else "has no value"
+    raise InputError(f"the time column {fault} at sample {first_row + place:,}, counted from 0")
+
+
+def _usual_step(steps: np.ndarray) -> float:
+    """Rounded times advance unevenly, so this is the longest step that is still common."""
+    longest = float(steps.max())
+    if longest <= _GAP_STEPS * steps.min():
+        return longest
+    return float(np.quantile(steps[steps > 0], 0.95, method="lower"))
+
+
+def _unit_and_start(table: Table, selection: Selection) -> tuple[float, datetime | None]:
+    """Times since 1970 give away their unit by their size."""
+    first = float(table.read_times(0, 1)[0])
+    stated = selection.seconds_per_unit
+    for unit in (stated,) if stated else (1.0, 1e-3, 1e-6, 1e-9):
+        if _EPOCH_RANGE_S[0] < first * unit < _EPOCH_RANGE_S[1]:
+            return unit, datetime.fromtimestamp(first * unit, UTC)
+    return stated or 1.0, None

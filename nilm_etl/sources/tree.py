@@ -1,0 +1,176 @@
+"""Every file of a source by its path, with zips opened up as folders."""
+
+import os
+import posixpath
+import stat
+import zipfile
+from collections.abc import Iterator
+from typing import Any
+
+from nilm_etl.errors import InputError
+from nilm_etl.sources import limits
+from nilm_etl.sources.files import (
+    File,
+    LocalFile,
+    RemoteFile,
+    UnusableFile,
+    ZippedFile,
+    open_zip,
+    storage_errors,
+    without_credentials,
+)
+
+Tree = dict[str, File]
+
+MANIFEST_NAME = "manifest.csv"
+_LAKE_MARKER = "lake.json"  # a lake may be kept inside its source
+_HIDDEN = (".", "~$", "__MACOSX")
+_VERSION_KEYS = ("ETag", "etag", "md5Hash", "CRC", "mtime", "LastModified", "last_modified", "created")
+
+
+def source_location(source: str | os.PathLike[str]) -> str:
+    """One spelling for a source however it was given, free of credentials."""
+    source = os.fspath(source)
+    if "://" in source and not source.startswith(("file://", "local://")):
+        return without_credentials(source).rstrip("/")
+    location = os.path.expanduser(source.split("://")[-1])
+    if os.path.isdir(location):
+        return os.path.realpath(location)
+    folder, name = os.path.split(location)  # a file keeps its name, which tells its type
+    return os.path.join(os.path.realpath(folder), name).removesuffix(os.sep + MANIFEST_NAME)
+
+
+def walk(source: str) -> Tree:
+    """A manifest stands for its folder, and a COMTRADE file brings its other half."""
+    files, is_folder = _remote_files(source) if "://" in source else _local_files(source)
+    if not is_folder and files[0].suffix == ".zip":
+        files = _members(files[0], prefix="")
+    else:
+        files = [member for file in files for member in _unzipped(file)]
+    return {file.path: file for file in sorted(files, key=lambda file: file.path)}
+
+
+def _local_files(source: str) -> tuple[list[File], bool]:
+    location = source_location(source)
+    if not os.path.exists(os.path.expanduser(source)):
+        raise InputError(f"{source} does not exist")
+    if os.path.isdir(location):
+        return list(_scan(location, "", frozenset())), True
+    places = [place for place in _with_other_half(location) if os.path.isfile(place)]
+    if not places:
+        raise InputError(f"{source} is neither a file nor a folder")
+    return [_local_file(os.path.basename(place), place, os.stat(place)) for place in places], False
+
+
+def _with_other_half(location: str) -> list[str]:
+    halves = {".cfg": ".dat", ".CFG": ".DAT", ".dat": ".cfg", ".DAT": ".CFG"}
+    stem, suffix = posixpath.splitext(location)
+    return [location, stem + halves[suffix]] if suffix in halves else [location]
+
+
+def _scan(folder: str, prefix: str, above: frozenset[str]) -> Iterator[File]:
+    real = os.path.realpath(folder)
+    if real in above:  # a link back to a parent
+        return
+    with os.scandir(folder) as found:
+        entries = [entry for entry in found if not entry.name.startswith(_HIDDEN)]
+    if prefix and any(entry.name == _LAKE_MARKER for entry in entries):
+        return
+    for entry in entries:
+        try:
+            status = entry.stat()
+        except OSError:  # a broken link, or removed since: opening it will say so
+            yield LocalFile(prefix + entry.name, 0, "", entry.path)
+            continue
+        if stat.S_ISREG(status.st_mode):
+            yield _local_file(prefix + entry.name, entry.path, status)
+        elif stat.S_ISDIR(status.st_mode):
+            yield from _scan(entry.path, f"{prefix}{entry.name}/", above | {real})
+
+
+def _local_file(path: str, location: str, status: os.stat_result) -> File:
+    return LocalFile(path, status.st_size, str(status.st_mtime_ns), location)
+
+
+def _remote_files(source: str) -> tuple[list[File], bool]:
+    import fsspec
+    from fsspec.implementations.local import LocalFileSystem
+
+    origin = without_credentials(source)
+    try:
+        filesystem, location = fsspec.core.url_to_fs(source)
+    except (ValueError, ImportError) as error:
+        raise InputError(f"cannot use {origin}: {without_credentials(str(error))}") from None
+    if isinstance(filesystem, LocalFileSystem):
+        return _local_files(location)
+    with storage_errors(origin):
+        filesystem.invalidate_cache()  # a long-lived process must see tonight's files
+        return _list_remote(filesystem, location)
+
+
+def _list_remote(filesystem: Any, location: str) -> tuple[list[File], bool]:
+    folder, name = posixpath.split(location.partition("?")[0] if "://" in location else location)
+    if name.lower() == MANIFEST_NAME:
+        location = folder
+    elif name and (details := filesystem.info(location))["type"] == "file":
+        halves = [place for place in _with_other_half(location)[1:] if filesystem.exists(place)]
+        others = [_remote_file(posixpath.basename(it), filesystem, filesystem.info(it)) for it in halves]
+        return [_remote_file(name, filesystem, details), *others], False
+    root = location.rstrip("/")
+    found = filesystem.find(location, detail=True)
+    lakes = tuple(it.removesuffix(_LAKE_MARKER) for it in found if it.endswith(f"/{_LAKE_MARKER}"))
+    paths = ((it[len(root) :].lstrip("/"), found[it]) for it in found if not it.startswith(lakes))
+    return [_remote_file(path, filesystem, details) for path, details in paths if _is_shown(path)], True
+
+
+def _remote_file(path: str, filesystem: Any, details: dict[str, Any]) -> File:
+    if details.get("size") is None:
+        raise InputError(f"the server does not tell the size of {path}; download it first")
+    stamp = next((str(details[key]) for key in _VERSION_KEYS if details.get(key)), "")
+    return RemoteFile(path, details["size"], stamp, filesystem, details["name"])
+
+
+def _is_shown(path: str) -> bool:
+    return not path.endswith("/") and not any(part.startswith(_HIDDEN) for part in path.split("/"))
+
+
+def _unzipped(file: File, depth: int = 1, expansion: float = 1.0) -> list[File]:
+    if file.suffix != ".zip":
+        return [file]
+    try:
+        return _members(file, f"{file.path}/", depth, expansion)
+    except InputError as error:
+        return [UnusableFile(file.path, file.size, file.stamp, file.origin, str(error))]
+
+
+def _members(file: File, prefix: str, depth: int = 1, expansion: float = 1.0) -> list[File]:
+    if depth > limits.ZIP_DEPTH:
+        raise InputError(f"{file.origin} lies in more than {limits.ZIP_DEPTH} zips, which is the limit")
+    with open_zip(file) as archive:
+        entries = archive.infolist()
+    expansion = _checked_expansion(file, entries, expansion)
+    members = [
+        ZippedFile(prefix + path, entry.file_size, str(entry.CRC), file, entry.filename)
+        for entry in entries
+        if not entry.is_dir() and _is_shown(path := _member_path(entry))
+    ]
+    return [inner for member in members for inner in _unzipped(member, depth + 1, expansion)]
+
+
+def _member_path(entry: zipfile.ZipInfo) -> str:
+    """Members are never written out under their names, so `..` and `/` only need tidying."""
+    return posixpath.normpath("/" + entry.filename.replace("\\", "/")).lstrip("/")
+
+
+def _checked_expansion(file: File, entries: list[zipfile.ZipInfo], so_far: float) -> float:
+    """Nested ratios multiply. zipfile never yields more than an entry declares, so sizes can be trusted."""
+    if len(entries) > limits.ZIP_MEMBERS:
+        raise InputError(f"{file.origin} holds {len(entries):,} files; the limit is {limits.ZIP_MEMBERS:,}")
+    expanded = sum(entry.file_size for entry in entries)
+    ratio = expanded / max(file.size, 1) * so_far
+    if ratio > limits.ZIP_EXPANSION and expanded * so_far > limits.ZIP_EXPANSION_FREE_BYTES:
+        raise InputError(
+            f"{file.origin} would expand {ratio:,.0f} times, to {expanded / limits.MB:,.0f} MB; "
+            f"the limit is {limits.ZIP_EXPANSION} times. Unzip it yourself if you trust it"
+        )
+    return ratio

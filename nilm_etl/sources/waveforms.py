@@ -1,0 +1,144 @@
+"""An open recording: volts and amps, a stretch at a time."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from datetime import datetime
+
+import numpy as np
+
+from nilm_etl.errors import InputError
+from nilm_etl.sources import limits
+from nilm_etl.sources.caching import per_thread_cache
+from nilm_etl.sources.columns import Selection, select
+from nilm_etl.sources.files import is_failure_of_machine
+from nilm_etl.sources.formats import open_table
+from nilm_etl.sources.formats.table import Table
+from nilm_etl.sources.options import how_to_give
+from nilm_etl.sources.recording import Recording
+from nilm_etl.sources.timeline import Timeline, read_timeline
+from nilm_etl.sources.times import to_utc
+
+_RATE_TOLERANCE = 0.002  # clocks and rounded rates differ by less; 50 against 60 Hz by far more
+
+
+class Waveforms:
+    """`sample_count` includes samples that a time column shows to be missing, which read as NaN."""
+
+    def __init__(self, recording: Recording, table: Table) -> None:
+        options = recording.options
+        self._recording = recording
+        self._table = table
+        self._selection = select(table.columns, table.choices(options), table.voltage_leads)
+        table.select(self._selection)
+        self._timeline = _timeline(recording, table, self._selection)
+        self.channels: tuple[str, ...] = self._selection.channels
+        self.sample_count: int = int(self._timeline.run_samples[-1]) if self._timeline else table.row_count
+        _check_count(self.sample_count)
+        self.sample_rate: float = _sample_rate(recording, table, self._timeline)
+        self.mains_frequency: float | None = options.mains_frequency or table.mains_frequency
+        start = options.start_time or table.start_time or (self._timeline and self._timeline.start_time)
+        self.start_time: datetime | None = to_utc(start, options.timezone) if start else None
+
+    def read(self, start: int = 0, stop: int | None = None) -> tuple[np.ndarray, np.ndarray]:
+        """Volts and amps, each float32 (channels, samples). The range is cut to the recording."""
+        stop = self.sample_count if stop is None else max(min(stop, self.sample_count), 0)
+        start = min(max(start, 0), stop)
+        with _naming(self._recording):
+            if self._timeline is None or not self._timeline.has_gaps:
+                return self._read_rows(start, stop)
+            first, last, places = self._timeline.rows_within(start, stop)
+            spread = np.full((2, len(self.channels), stop - start), np.nan, np.float32)
+            spread[:, :, places] = self._read_rows(first, last)
+            return spread[0], spread[1]
+
+    def _read_rows(self, start: int, stop: int) -> tuple[np.ndarray, np.ndarray]:
+        chosen = self._selection
+        signals = chosen.signals
+        found = self._table.read(signals, start, stop) if stop > start else np.empty((len(signals), 0))
+        if any(len(samples) != stop - start for samples in found):
+            raise InputError(f"the file is cut short: it ends before its {self.sample_count:,} samples")
+        by_column = dict(zip(signals, found, strict=True))
+        return (
+            _scaled([by_column[column] for column in chosen.voltages], chosen.voltage_scales),
+            _scaled([by_column[column] for column in chosen.currents], chosen.current_scales),
+        )
+
+
+@contextmanager
+def open_recording(recording: Recording) -> Iterator[Waveforms]:
+    """Opening and reading raise InputError, as "id: cause", for a recording that cannot be used.
+
+    A failure of the storage, which a later run may not meet, stays an OSError.
+    """
+    with ExitStack() as resources:
+        with _naming(recording):
+            if recording.problem:
+                raise InputError(recording.problem)
+            waveforms = Waveforms(recording, open_table(recording, resources))
+        yield waveforms
+
+
+@contextmanager
+def _naming(recording: Recording) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{recording.id}: {error}") from None
+    except Exception as error:  # each decoder has its own errors for a damaged file
+        if is_failure_of_machine(error):
+            raise
+        cause = getattr(error, "error_string", None) or str(error) or type(error).__name__
+        kind = recording.file.suffix[1:].upper()
+        raise InputError(f"{recording.id}: the file is damaged or is not {kind}: {cause}") from error
+
+
+def _scaled(columns: Sequence[np.ndarray], scales: Sequence[float]) -> np.ndarray:
+    result = np.empty((len(columns), len(columns[0])), np.float32)
+    with np.errstate(over="ignore", invalid="ignore"):
+        for row, samples, scale in zip(result, columns, scales, strict=True):
+            np.multiply(samples, np.float32(scale), out=row, dtype=np.float32, casting="same_kind")
+    return result
+
+
+def _check_count(count: int) -> None:
+    if count == 0:
+        raise InputError("the file holds no samples")
+    if count > limits.SAMPLES:
+        raise InputError(f"the file declares {count:,} samples; the limit is {limits.SAMPLES:,}")
+
+
+def _timeline(recording: Recording, table: Table, selection: Selection) -> Timeline | None:
+    if selection.time is None:
+        return None
+    known = _known_timeline(recording) if recording.is_long else []
+    if not known:
+        known.append(read_timeline(table, selection))
+    return known[0]
+
+
+@per_thread_cache(16)
+def _known_timeline(recording: Recording) -> list[Timeline | None]:
+    """A place to keep it, since a long recording is opened again for each of its parts."""
+    return []
+
+
+def _sample_rate(recording: Recording, table: Table, timeline: Timeline | None) -> float:
+    stated = recording.options.sample_rate
+    rate = table.sample_rate or stated
+    if stated and table.sample_rate:
+        _check_agreement(stated, table.sample_rate, "the file's header", 0.0)
+    if timeline and rate:
+        _check_agreement(rate, timeline.sample_rate, "the time column", timeline.uncertainty)
+    if timeline and not rate and timeline.uncertainty <= _RATE_TOLERANCE:
+        return timeline.sample_rate
+    if rate := stated or rate or recording.usual_sample_rate or table.usual_sample_rate:
+        return float(rate)
+    cause = (
+        "the time column is too coarse to give the sample rate" if timeline else "the sample rate is unknown"
+    )
+    raise InputError(f"{cause}; {how_to_give('sample_rate')}")
+
+
+def _check_agreement(stated: float, found: float, where: str, uncertainty: float) -> None:
+    if abs(found / stated - 1) > _RATE_TOLERANCE + 2 * uncertainty:
+        raise InputError(f"the sample rate is given as {stated:g} Hz, but {where} says {found:g} Hz")
