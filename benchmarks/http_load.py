@@ -1,0 +1,126 @@
+"""A server on loopback, and a client that costs next to nothing: requests are bytes made in advance."""
+
+import asyncio
+import os
+import socket
+import subprocess
+import sys
+import time
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from itertools import cycle, islice
+from pathlib import Path
+from typing import IO, NamedTuple
+
+import httpx
+import psutil
+
+LOOPBACK = "127.0.0.1"
+BENTOML = str(Path(sys.executable).with_name("bentoml"))
+
+
+class Server(NamedTuple):
+    process: subprocess.Popen[bytes]
+    port: int
+
+    @property
+    def url(self) -> str:
+        return f"http://{LOOPBACK}:{self.port}"
+
+    def processes(self) -> list[psutil.Process]:
+        root = psutil.Process(self.process.pid)
+        return [root, *root.children(recursive=True)]
+
+    def memory_mb(self) -> float:
+        """Of the largest process, which is the worker."""
+        return max(process.memory_info().rss for process in self.processes()) / 1e6
+
+    def cpu_seconds(self) -> float:
+        return sum(sum(process.cpu_times()[:2]) for process in self.processes())
+
+
+@contextmanager
+def running(
+    *command: object, log: IO[bytes], env: dict[str, str] | None = None, cwd: Path | None = None
+) -> Iterator[Server]:
+    """Run a command that takes `--port`, from when it is ready until the block ends."""
+    with socket.create_server((LOOPBACK, 0)) as free:
+        port = free.getsockname()[1]
+    arguments = [*map(str, command), "--port", str(port)]
+    with subprocess.Popen(
+        arguments, stdout=log, stderr=log, cwd=cwd, env=os.environ | (env or {})
+    ) as process:
+        try:
+            server = Server(process, port)
+            _wait_until_ready(server, log)
+            yield server
+        finally:
+            process.terminate()
+
+
+def _wait_until_ready(server: Server, log: IO[bytes], seconds: float = 400) -> None:
+    deadline = time.monotonic() + seconds
+    with httpx.Client(trust_env=False, timeout=5) as client:
+        while server.process.poll() is None and time.monotonic() < deadline:
+            try:
+                if client.get(f"{server.url}/readyz").is_success:
+                    return
+            except httpx.TransportError:
+                time.sleep(0.2)
+    raise RuntimeError(f"The server did not become ready:\n{Path(log.name).read_text()}")
+
+
+def post(path: str, body: bytes, media_type: str = "application/json") -> bytes:
+    head = f"POST {path} HTTP/1.1\r\nHost: {LOOPBACK}\r\nContent-Type: {media_type}\r\n"
+    return f"{head}Content-Length: {len(body)}\r\n\r\n".encode() + body
+
+
+@dataclass
+class Load:
+    latencies_s: list[float] = field(default_factory=list)
+    statuses: Counter[int] = field(default_factory=Counter)
+    seconds: float = 0.0
+
+    def add(self, other: "Load") -> None:
+        self.latencies_s += other.latencies_s
+        self.statuses += other.statuses
+        self.seconds += other.seconds
+
+    @property
+    def per_second(self) -> float:
+        return len(self.latencies_s) / self.seconds
+
+
+def send(
+    server: Server, requests: Sequence[bytes], *, count: int, connections: int = 1, seconds: float = 30
+) -> Load:
+    """Send `requests` in rotation, and stop after `count` of them or after `seconds`."""
+    load, queue = Load(), islice(cycle(requests), count)
+    started = time.perf_counter()
+
+    async def connection() -> None:
+        reader, writer = await asyncio.open_connection(LOOPBACK, server.port)
+        for request in queue:
+            sent = time.perf_counter()
+            writer.write(request)
+            load.statuses[await _read_status(reader)] += 1
+            load.latencies_s.append(time.perf_counter() - sent)
+            if sent - started > seconds:
+                break
+        writer.close()
+
+    async def all_connections() -> None:
+        async with asyncio.timeout(seconds + 60):
+            await asyncio.gather(*(connection() for _ in range(connections)))
+
+    asyncio.run(all_connections())
+    load.seconds = time.perf_counter() - started
+    return load
+
+
+async def _read_status(reader: asyncio.StreamReader) -> int:
+    head = (await reader.readuntil(b"\r\n\r\n")).lower()
+    await reader.readexactly(int(head.partition(b"content-length:")[2].split()[0]))
+    return int(head.split()[1])

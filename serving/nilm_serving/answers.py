@@ -1,0 +1,70 @@
+"""From captures to answers, along the path that `nilm score` takes."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nilm_etl.signal import FEATURE_NAMES, Flag, analyse, describe
+from nilm_models.model import Identification, Model
+from nilm_models.model.runtime import checked_waves
+from nilm_serving.api.schemas import Measurements
+from nilm_serving.decoding.captures import Capture
+
+Answer = dict[str, Any]
+
+_MEASURED = tuple(Measurements.model_fields)
+_MEASURED_COLUMNS = [FEATURE_NAMES.index(name) for name in _MEASURED]
+
+
+class Signature(NamedTuple):
+    """The one averaged cycle that the model is shown, and what was wrong with the cycles behind it."""
+
+    wave: np.ndarray
+    frequency_hz: float
+    flags: int = 0
+
+
+def signature_of(capture: Capture) -> Signature:
+    cycles = analyse(
+        capture.voltage, capture.current, capture.sample_rate, mains_frequency=capture.mains_frequency
+    )
+    wave, frequency_hz = cycles.signature()
+    checked_waves([wave], frequency_hz)  # now, while it has no neighbours to fail with it
+    return Signature(wave, frequency_hz, int(np.bitwise_or.reduce(cycles.flags)))
+
+
+def identify(model: Model, signatures: Sequence[Signature]) -> list[Answer]:
+    """An answer for each signature, in the form of `schemas.Answer`."""
+    waves = np.stack([signature.wave for signature in signatures])
+    frequency_hz = np.array([signature.frequency_hz for signature in signatures])
+    found = model.identify(waves, frequency_hz)
+    measured = describe(waves, frequency_hz)[:, _MEASURED_COLUMNS].tolist()
+    return [
+        {
+            "predicted": str(found.predicted[row]),
+            "confidence": float(found.confidence[row]),
+            "unknown": bool(found.unknown[row]),
+            "unknown_reason": found.unknown_reason[row],
+            "probabilities": dict(zip(model.classes, found.probabilities[row].tolist(), strict=True)),
+            "members": _members(model, found, row),
+            "measurements": dict(zip(_MEASURED, measured[row], strict=True)),
+            "flags": [str(flag.name).lower() for flag in Flag(signature.flags)],
+            "model_version": model.version,
+        }
+        for row, signature in enumerate(signatures)
+    ]
+
+
+def _members(model: Model, found: Identification, row: int) -> list[dict[str, Any]]:
+    votes = found.member_probabilities[row].argmax(axis=1)
+    return [
+        {"name": name, "vote": model.classes[vote], "entropy": entropy, "weight": weight}
+        for name, vote, entropy, weight in zip(
+            model.member_names,
+            votes.tolist(),
+            found.entropies[row].tolist(),
+            found.weights[row].tolist(),
+            strict=True,
+        )
+    ]

@@ -1,0 +1,1 @@
+"""The endpoints, what they take and give, and their OpenAPI description."""

@@ -1,0 +1,151 @@
+"""What the endpoints take and give. Requests are checked against these, and OpenAPI is written from them."""
+
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from nilm_serving.limits import MAX_JSON_SAMPLES, MAX_NAME_LENGTH
+
+Samples = Annotated[list[float | None], Field(fail_fast=True, max_length=MAX_JSON_SAMPLES)]
+SampleRate = Annotated[float, Field(gt=0, description="Samples a second, from 2,000.")]
+MainsFrequency = Annotated[float | None, Field(gt=0, description="50 or 60. Measured when left out.")]
+Name = Annotated[str, Field(max_length=MAX_NAME_LENGTH)]
+
+
+class Capture(BaseModel):
+    """Simultaneous samples of one channel, at least one mains period long. `null` is a lost sample."""
+
+    model_config = ConfigDict(strict=True)
+
+    voltage: Samples = Field(description="Volts.")
+    current: Samples = Field(description="Amps.")
+    sample_rate: SampleRate
+    mains_frequency: MainsFrequency = None
+
+
+class Query(BaseModel):
+    # A misspelt or misplaced option would otherwise change nothing, silently.
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+
+
+class CaptureQuery(Query):
+    sample_rate: float | None = Field(None, gt=0, description="Needed with the binary form, and only there.")
+    mains_frequency: float | None = Field(None, gt=0, description="Only with the binary form.")
+
+
+class ShowCycle(Query):
+    show_cycle: bool = Field(False, description="Add the averaged cycle that the model saw.")
+
+
+class IdentifyQuery(ShowCycle, CaptureQuery):
+    pass
+
+
+class RecordingQuery(ShowCycle):
+    name: Name = Field(description="The file's name, whose ending tells its format. It is never opened.")
+    sample_rate: float | None = Field(None, gt=0, description="Where the file gives none.")
+    mains_frequency: MainsFrequency = None
+    time_column: Name | None = Field(None, description="A name, or an index from 0.")
+    voltage_column: Name | None = Field(None, description="A name, or an index from 0.")
+    current_column: Name | None = Field(None, description="A name, or an index from 0.")
+    voltage_scale: float | None = Field(None, description="Volts for each unit in the file.")
+    current_scale: float | None = Field(None, description="Amps for each unit in the file.")
+
+
+class Member(BaseModel):
+    name: str
+    vote: str = Field(description="The type that this member finds most probable.")
+    entropy: float = Field(description="Of its probabilities. Lower is surer.")
+    weight: float = Field(description="Its share in the answer. The weights add up to 1.")
+
+
+class Measurements(BaseModel):
+    """Of the averaged cycle."""
+
+    frequency_hz: float
+    v_rms: float
+    i_rms: float
+    active_power_w: float
+    reactive_power_var: float
+    power_factor: float
+    i_thd: float
+
+
+class Cycle(BaseModel):
+    """One period, from the rising zero of the voltage."""
+
+    voltage: list[float]
+    current: list[float]
+
+
+class Answer(BaseModel):
+    predicted: str = Field(description="Always the best guess.")
+    confidence: float
+    unknown: bool = Field(description="True when the guess should not be trusted.")
+    unknown_reason: str | None
+    probabilities: dict[str, float]
+    members: list[Member]
+    measurements: Measurements
+    flags: list[str] = Field(description="Any of clipped, dropout, voltage_dip and reversed_probe.")
+    model_version: str
+    cycle: Cycle | None = Field(None, description="With `show_cycle=true`.")
+
+
+class Item(BaseModel):
+    """A row of `nilm score`, with `probability_TYPE`, `MEMBER_vote`, `MEMBER_entropy` and `MEMBER_weight`."""
+
+    model_config = ConfigDict(extra="allow")
+
+    recording: str
+    channel: str | None
+    predicted: str | None
+    confidence: float | None
+    unknown: bool | None
+    unknown_reason: str | None
+    model_version: str | None
+    error: str | None = Field(description="Why this item has no answer.")
+
+
+class Items(BaseModel):
+    items: list[Item]
+
+
+class Event(BaseModel):
+    offset_s: float
+    switch: Literal["on", "off"]
+    delta_power_w: float
+    predicted: str
+    confidence: float
+    unknown: bool
+    unknown_reason: str | None
+    delta_reactive_var: float
+    inrush_ratio: float | None = Field(description="Highest over settled RMS current. Null for `off`.")
+    settling_time_s: float
+
+
+class Energy(BaseModel):
+    appliance: str = Field(description="A type, or always_on, unknown or generation.")
+    energy_wh: float
+
+
+class Disaggregation(BaseModel):
+    events: list[Event]
+    energy: list[Energy]
+    duration_s: float
+    model_version: str
+
+
+class Card(BaseModel):
+    """The model's types, members, training supply and evaluation."""
+
+    model_config = ConfigDict(extra="allow")
+
+    version: str
+
+
+class Examples(BaseModel):
+    examples: list[str] = Field(description="Simulated appliances. `/examples/NAME` is a body for /identify.")
+
+
+class Error(BaseModel):
+    error: str = Field(description="The cause and, where known, the fix.")

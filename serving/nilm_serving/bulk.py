@@ -1,0 +1,143 @@
+"""Tables in, a row an item out. A bad item gets its own error and leaves the others alone."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from nilm_etl.errors import InputError
+from nilm_etl.signal import POINTS, signature
+from nilm_models.model.runtime import checked_waves
+from nilm_models.scoring.scorer import Scorer, Subject
+from nilm_serving import limits
+from nilm_serving.answers import Signature, signature_of
+from nilm_serving.decoding.captures import Capture
+from nilm_serving.decoding.tables import Kind, numbers, read_table, require_columns, samples, texts
+
+CAPTURE_COLUMNS: dict[str, Kind] = {
+    "recording": "text",
+    "sample_rate": "numbers",
+    "mains_frequency": "numbers",
+    "voltage": "lists of numbers",
+    "current": "lists of numbers",
+}
+CYCLE_COLUMNS: dict[str, Kind] = {
+    "source": "text",
+    "recording": "text",
+    "channel": "text",
+    "frequency_hz": "numbers",
+    "stretch_start_s": "numbers",
+    "cycle": "lists of numbers",
+}
+_NOT_KNOWN_HERE = ["label", "site", "kind", "source", "recording_key"]
+# Scored, and its row dropped, when every item is bad: the table still needs its columns.
+_BLANK = Signature(np.zeros((2, POINTS), np.float32), 50.0)
+
+
+class Item(NamedTuple):
+    recording: str
+    channel: str | None
+    signature: Callable[[], Signature]
+
+
+def capture_items(body: bytes) -> list[Item]:
+    """A capture table's rows. One without a name is named by its number, from 0."""
+    table = read_table(body, CAPTURE_COLUMNS, limits.MAX_CAPTURES)
+    require_columns(table, "sample_rate", "voltage", "current")
+    rows = zip(
+        texts(table, "recording"),
+        table["voltage"],
+        table["current"],
+        numbers(table, "sample_rate"),
+        numbers(table, "mains_frequency"),
+        strict=True,
+    )
+    return [
+        Item(str(number) if name is None else name, None, partial(_capture_signature, *cells))
+        for number, (name, *cells) in enumerate(rows)
+    ]
+
+
+def cycle_items(body: bytes) -> list[Item]:
+    """The lake's feature rows with their cycles, gathered by recording and channel."""
+    table = read_table(body, CYCLE_COLUMNS, limits.MAX_CYCLES)
+    require_columns(table, "recording", "frequency_hz", "cycle")
+    rows_of: dict[tuple[str | None, ...], list[int]] = defaultdict(list)
+    for row, key in enumerate(
+        zip(*(texts(table, name) for name in ("source", "recording", "channel")), strict=True)
+    ):
+        rows_of[key].append(row)
+    limits.check_limit(len(rows_of), limits.MAX_CAPTURES, "recordings")
+    columns = (
+        np.array(numbers(table, "stretch_start_s", absent=0), np.float64),
+        np.array(numbers(table, "frequency_hz"), np.float64),
+    )
+    return [
+        Item(name or "", channel, partial(_cycles_signature, table["cycle"], *columns, np.array(rows)))
+        for (_, name, channel), rows in rows_of.items()
+    ]
+
+
+def score_items(scorer: Scorer, items: Sequence[Item]) -> pa.Table:
+    """The columns of `nilm score`, and `error`. They are the same whatever the rows hold."""
+    outcomes = [_attempt(item) for item in items]
+    good = [outcome for outcome in outcomes if isinstance(outcome, Signature)]
+    subjects = [
+        Subject("", "", None, None, "", "", "", each.wave, each.frequency_hz) for each in good or [_BLANK]
+    ]
+    scores = pa.concat_tables(scorer.score(subjects)).drop_columns(_NOT_KNOWN_HERE)
+    failed = np.array([isinstance(outcome, str) for outcome in outcomes])
+    scores = scores.take(pa.array(np.cumsum(~failed) - 1, mask=failed))
+    told_here = {
+        "recording": [item.recording for item in items],
+        "channel": [item.channel for item in items],
+        "error": [outcome if isinstance(outcome, str) else None for outcome in outcomes],
+    }
+    columns = {name: pa.array(values, pa.string()) for name, values in told_here.items()}
+    return pa.table(dict(zip(scores.column_names, scores.columns, strict=True)) | columns)
+
+
+def _attempt(item: Item) -> Signature | str:
+    try:
+        return item.signature()
+    except InputError as error:
+        return str(error)
+
+
+def _capture_signature(
+    voltage: pa.ListScalar, current: pa.ListScalar, sample_rate: float | None, mains_frequency: float | None
+) -> Signature:
+    if sample_rate is None:
+        raise InputError("the sample_rate is empty")
+    if mains_frequency is not None and np.isnan(mains_frequency):  # as pandas writes an empty cell
+        mains_frequency = None
+    return signature_of(
+        Capture(samples(voltage, "voltage"), samples(current, "current"), sample_rate, mains_frequency)
+    )
+
+
+def _cycles_signature(
+    cycles: pa.ChunkedArray,
+    stretch_start_s: np.ndarray,
+    frequency_hz: np.ndarray,
+    rows: np.ndarray,
+) -> Signature:
+    rows = rows[np.isfinite(stretch_start_s[rows])]
+    if not len(rows):
+        raise InputError("no row has a stretch_start_s, so none of these cycles stands for a steady stretch")
+    rows = rows[np.argsort(stretch_start_s[rows], kind="stable")]
+    if not ((frequency_hz[rows] > 40) & (frequency_hz[rows] < 70)).all():
+        raise InputError("frequency_hz must be near 50 or 60")
+    with np.errstate(over="ignore"):
+        waves, frequencies = checked_waves([_wave(cycles[row]) for row in rows], frequency_hz[rows])
+    return Signature(*signature(stretch_start_s[rows], waves, frequencies))
+
+
+def _wave(cell: pa.ListScalar) -> np.ndarray:
+    points = samples(cell, "cycle")
+    if len(points) != 2 * POINTS:
+        raise InputError(f"a cycle must be {POINTS} volts, then {POINTS} amps")
+    return points.reshape(2, POINTS)

@@ -1,0 +1,1 @@
+"""Request bodies in, checked arrays out. Nothing here opens a path or a URL, or unpickles."""

@@ -1,0 +1,109 @@
+"""Files are decoded in a child process with capped memory and time.
+
+A damaged Parquet footer can abort the process that reads it, and a file's headers can understate its
+size. Either way only that file's request may fail.
+"""
+
+import atexit
+import contextlib
+import os
+import pickle
+import signal
+import subprocess
+import sys
+import threading
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import psutil
+
+from nilm_etl.errors import InputError
+from nilm_serving import limits
+from nilm_serving.limits import Refusal
+
+Result = TypeVar("Result")
+
+# With these the process maps little beyond what it uses, so the cap measures the file alone.
+_ENVIRONMENT = {"ARROW_DEFAULT_MEMORY_POOL": "system", "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+
+
+class Decoder:
+    """The pipe carries pickles of our own making. A request's body crosses it only as bytes."""
+
+    def __init__(self) -> None:
+        self._child: Any = None
+        self._lock = threading.Lock()
+        atexit.register(self.close)
+
+    def run(self, function: Callable[..., Result], *arguments: Any) -> Result:
+        with self._lock:
+            if self._child is None or self._child.poll() is not None:
+                self._start()
+            status, outcome = self._ask(function, arguments)
+        if status != 200:
+            raise Refusal(status, outcome)
+        return outcome
+
+    def close(self) -> None:
+        if self._child is not None:
+            with contextlib.suppress(BrokenPipeError), self._child:
+                self._child.kill()
+            self._child = None
+
+    def _start(self) -> None:
+        self.close()
+        self._child = subprocess.Popen(
+            [sys.executable, "-P", "-m", __name__],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            env=os.environ | _ENVIRONMENT | {"PYTHONPATH": os.pathsep.join(sys.path)},
+        )
+
+    def _ask(self, function: Callable[..., Any], arguments: tuple[Any, ...]) -> tuple[int, Any]:
+        deadline = threading.Timer(limits.SECONDS_TO_DECODE, self._child.kill)
+        deadline.start()
+        try:
+            _write((function, arguments), self._child.stdin)
+            return pickle.load(self._child.stdout)
+        except (EOFError, OSError, pickle.UnpicklingError):
+            self.close()
+            return 400, "The file is damaged: reading it crashed or took too long."
+        finally:
+            deadline.cancel()
+
+
+def _write(message: Any, pipe: Any) -> None:
+    pickle.dump(message, pipe, protocol=5)
+    pipe.flush()
+
+
+def _attempt(function: Callable[..., Any], arguments: tuple[Any, ...]) -> tuple[int, Any]:
+    try:
+        return 200, function(*arguments)
+    except InputError as error:
+        return limits.status_of(error), str(error)
+    except MemoryError:
+        return 413, f"Reading the file takes over {limits.MAX_DECODING_BYTES // limits.MIB} MiB of memory."
+    except Exception as error:  # each library has its own ways to say so
+        return 400, f"The file is damaged, or not in a format that this endpoint takes: {error}"
+
+
+def _decode_until_parent_leaves() -> None:
+    for stop in (signal.SIGINT, signal.SIGTERM):  # the parent may have requests to finish
+        signal.signal(stop, signal.SIG_IGN)
+    if psutil.LINUX:
+        process = psutil.Process()
+        cap = process.memory_info().data + limits.MAX_DECODING_BYTES
+        process.rlimit(psutil.RLIMIT_DATA, (cap, cap))
+        process.rlimit(psutil.RLIMIT_CORE, (0, 0))
+    answers = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)  # so that nothing a library prints gets into the pipe
+    with contextlib.suppress(EOFError, BrokenPipeError):
+        while True:
+            _write(_attempt(*pickle.load(sys.stdin.buffer)), answers)
+
+
+isolated = Decoder().run
+
+if __name__ == "__main__":
+    _decode_until_parent_leaves()

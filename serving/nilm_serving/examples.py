@@ -1,0 +1,105 @@
+"""Simulated request bodies: for the page, the OpenAPI description, a first curl, and the warm-up."""
+
+import io
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+import orjson
+import pyarrow as pa
+
+from nilm_etl import simulation
+from nilm_etl.signal import analyse
+from nilm_models.model import Model
+from nilm_serving.decoding.captures import BINARY, JSON
+from nilm_serving.decoding.tables import ARROW_FILE, ARROW_STREAM, PARQUET, write_table
+
+SAMPLE_RATE = 6400
+APPLIANCES = {label.lower().replace(" ", "-"): label for label in simulation.APPLIANCES}
+TABLE_ENDINGS = {PARQUET: "parquet", ARROW_STREAM: "arrows", ARROW_FILE: "arrow"}
+
+_SITE = 1000  # far from the sites of a simulated archive, so no model has seen these units
+
+
+class Example(NamedTuple):
+    media_type: str
+    body: bytes
+
+
+def examples_for(model: Model) -> dict[str, Example]:
+    """On a supply that the model knows: on any other, every answer would be unknown."""
+    supply = model.description.decider.supplies[0]
+    return all_examples(round((supply.lowest_v + supply.highest_v) / 2), supply.frequency_hz)
+
+
+@cache
+def all_examples(volts: float = 230, hertz: float = 50) -> dict[str, Example]:
+    """By the name under `/examples/`."""
+    grid: dict[str, Any] = {"sample_rate": SAMPLE_RATE, "mains_voltage": volts, "mains_frequency": hertz}
+    captures = {
+        name: simulation.capture(label, site=_SITE, seconds=0.2, **grid) for name, label in APPLIANCES.items()
+    }
+    mains = simulation.mains_capture(4, uses=[("Kettle", 1.3, 2.7)], **grid)
+    tables = {"captures": _capture_table(captures), "cycles": _cycle_table(captures)}
+    return {
+        **{name: _as_json(capture) for name, capture in {**captures, "mains": mains}.items()},
+        "kettle.f32": _as_binary(captures["kettle"]),
+        "mains.f32": _as_binary(mains),
+        "kettle.csv": _as_csv(captures["kettle"]),
+        **{
+            f"{name}.{ending}": Example(media_type, write_table(table, media_type))
+            for name, table in tables.items()
+            for media_type, ending in TABLE_ENDINGS.items()
+        },
+    }
+
+
+def _pairs(capture: Any) -> np.ndarray:
+    return np.column_stack([capture.voltage, capture.current])
+
+
+def _as_json(capture: Any) -> Example:
+    body = {
+        "sample_rate": capture.sample_rate,
+        "voltage": capture.voltage.round(1),
+        "current": capture.current.round(4),
+    }
+    return Example(JSON, orjson.dumps(body, option=orjson.OPT_SERIALIZE_NUMPY))
+
+
+def _as_binary(capture: Any) -> Example:
+    return Example(BINARY, _pairs(capture).astype("<f4").tobytes())
+
+
+def _as_csv(capture: Any) -> Example:
+    text = io.BytesIO()
+    times = np.arange(len(capture.voltage)) / capture.sample_rate
+    np.savetxt(text, np.c_[times, _pairs(capture)], "%.8g", ",", header="time,voltage,current", comments="")
+    return Example("text/csv", text.getvalue())
+
+
+def _capture_table(captures: dict[str, Any]) -> pa.Table:
+    return pa.Table.from_pylist(
+        [
+            {
+                "recording": name,
+                "sample_rate": each.sample_rate,
+                "voltage": each.voltage,
+                "current": each.current,
+            }
+            for name, each in captures.items()
+        ]
+    )
+
+
+def _cycle_table(captures: dict[str, Any]) -> pa.Table:
+    rows = []
+    for name, capture in captures.items():
+        cycles = analyse(capture.voltage, capture.current, capture.sample_rate)
+        rows += [
+            {"recording": name, "frequency_hz": hz, "stretch_start_s": start, "cycle": wave.ravel()}
+            for hz, start, wave in zip(
+                cycles["frequency_hz"], cycles.stretch_start_s, cycles.waves, strict=True
+            )
+        ]
+    return pa.Table.from_pylist(rows)

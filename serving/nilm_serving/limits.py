@@ -1,0 +1,43 @@
+"""What one request, and one worker process, may hold. Each limit is checked before the work it bounds."""
+
+from nilm_etl.errors import InputError
+
+MIB = 2**20
+
+MAX_BODY_BYTES = 64 * MIB
+MAX_DECOMPRESSED_BYTES = 256 * MIB
+MAX_SAMPLES = 8_000_000
+MAX_JSON_SAMPLES = 1_000_000  # a parsed JSON number takes ten times the memory of a binary one
+MAX_CAPTURES = 10_000
+MAX_CYCLES = 50_000
+MAX_NAME_LENGTH = 1024
+
+MAX_REQUESTS_IN_FLIGHT = 128
+MAX_BYTES_IN_FLIGHT = 256 * MIB
+MAX_LONG_JOBS = 16
+SECONDS_TO_SEND_BODY = 60.0
+
+# For a file whose headers understate its size.
+MAX_DECODING_BYTES = 1024 * MIB
+SECONDS_TO_DECODE = 30.0
+
+
+class Refusal(InputError):
+    """Input that is refused with a status other than 400."""
+
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+def status_of(error: Exception) -> int:
+    return error.status if isinstance(error, Refusal) else 400
+
+
+def check_limit(amount: int, limit: int, what: str) -> None:
+    if amount > limit:
+        raise Refusal(413, f"Too many {what}: the limit is {limit:,}. Send less in each request.")
+
+
+def busy() -> Refusal:
+    return Refusal(503, "The service is busy. Try again in a second.")

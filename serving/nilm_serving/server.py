@@ -1,0 +1,107 @@
+"""Serving a model folder from this process, with no Bento to build first."""
+
+import contextlib
+import logging
+import os
+import signal
+import socket
+import sys
+import tempfile
+import threading
+from collections.abc import Iterator
+from pathlib import Path
+
+import uvicorn
+from starlette.types import ASGIApp
+from uvicorn.supervisors import Multiprocess
+
+from nilm_etl.errors import InputError
+from nilm_etl.progress import log
+from nilm_serving.settings import LOOPBACK, read_settings
+
+_MODEL_VARIABLE = "NILM_SERVED_MODEL"
+_SECONDS_TO_FINISH = 90
+
+
+def serve(model: str | Path, *, host: str = LOOPBACK, port: int = 3000, workers: int | None = None) -> None:
+    """Serve a model folder, or a registry's current version, until SIGTERM or Ctrl-C.
+
+    This is the service that `package` puts in a Bento. Any `host` but loopback needs `NILM_API_KEY`.
+    """
+    from nilm_models.model import load_model
+    from nilm_models.registry import resolve_model
+
+    settings = read_settings()
+    settings.check_host(host)
+    folder = resolve_model(Path(model).expanduser()).resolve()
+    version = load_model(folder).version
+    with _listen(host, port) as listener, _worker_environment(folder), _stopping_quietly():
+        config = uvicorn.Config(
+            f"{__name__}:create_app",
+            factory=True,
+            lifespan="on",
+            workers=workers or settings.service_workers,
+            log_level="warning",
+            server_header=False,
+            timeout_graceful_shutdown=_SECONDS_TO_FINISH,
+            timeout_worker_healthcheck=60,
+        )
+        log.info("Serving model %s at %s (Ctrl-C stops it)", version, _url(listener))
+        if config.workers > 1:
+            Multiprocess(config, sockets=[listener]).run()
+        else:
+            uvicorn.Server(config).run([listener])
+
+
+def create_app() -> ASGIApp:
+    """What each worker runs."""
+    from bentoml._internal.context import server_context
+    from prometheus_client import values
+
+    from nilm_serving.service import NAME, create_service
+
+    values.ValueClass = values.get_value_class()  # the caller may have imported it before its folder was set
+    server_context.service_name = server_context.bento_name = NAME
+    server_context.bento_version = "unpackaged"
+    access_log = logging.getLogger("bentoml.access")
+    access_log.addHandler(logging.StreamHandler(sys.stdout))
+    access_log.setLevel(logging.INFO)
+    return create_service(Path(os.environ[_MODEL_VARIABLE])).to_asgi()
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    """Listening starts before the warm-up, so an early call waits for its answer and is not refused."""
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        listener = socket.create_server((host, port), family=family, backlog=2048)
+    except OSError as error:
+        raise InputError(f"Cannot listen on {host} port {port}: {error.strerror}") from None
+    # Without this each answer waits 40 ms for an acknowledgement.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
+    return listener
+
+
+def _url(listener: socket.socket) -> str:
+    host, port = listener.getsockname()[:2]
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+
+
+@contextlib.contextmanager
+def _worker_environment(folder: Path) -> Iterator[None]:
+    with tempfile.TemporaryDirectory(prefix="nilm-metrics-") as metrics:
+        os.environ.update({_MODEL_VARIABLE: str(folder), "PROMETHEUS_MULTIPROC_DIR": metrics})
+        try:
+            yield
+        finally:
+            del os.environ[_MODEL_VARIABLE], os.environ["PROMETHEUS_MULTIPROC_DIR"]
+
+
+@contextlib.contextmanager
+def _stopping_quietly() -> Iterator[None]:
+    """Uvicorn raises the signal again once it has finished, which would skip the clean-up."""
+    with contextlib.ExitStack() as stack:
+        if threading.current_thread() is threading.main_thread():
+            before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+            stack.callback(signal.signal, signal.SIGTERM, before)
+        stack.enter_context(contextlib.suppress(KeyboardInterrupt))
+        yield

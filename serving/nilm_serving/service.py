@@ -1,0 +1,90 @@
+"""The BentoML service: the endpoints mounted in BentoML's server, behind the gate."""
+
+from pathlib import Path
+from typing import Any
+
+import bentoml
+import click
+from bentoml._internal.server.http.traffic import TimeoutMiddleware
+from bentoml._internal.utils.analytics.usage_stats import do_not_track
+from starlette.middleware.cors import CORSMiddleware
+from starlette.types import ASGIApp
+
+from nilm_etl.errors import InputError
+from nilm_serving.settings import LOOPBACK, Settings, read_settings
+
+NAME = "nilm"
+_LATENCY_BUCKETS_S = [0.001, 0.002, 0.004, 0.008, 0.016, 0.032, 0.064, 0.125, 0.25, 0.5, 1, 2, 4, 8, 16]
+_FROM_BENTOML = ("/metrics", "/schema.json")
+_SWAGGER_UI = ("/static_content/swagger-ui.css", "/static_content/swagger-ui-bundle.js")
+
+
+class GatedService(bentoml.Service):
+    """Has no `@bentoml.api` method, so BentoML's parsers, which fetch URLs and unpickle, are never reached.
+
+    Only workers need the endpoints, so they are imported late: the supervisor stays small, and
+    Prometheus's client is not imported before BentoML has set its folder.
+    """
+
+    def to_asgi(self, is_main: bool = True) -> ASGIApp:
+        from nilm_serving.api.app import PUBLIC_PATHS, create_app
+        from nilm_serving.gate import Gate
+
+        endpoints = create_app(self.inner.model_folder)
+        self.mount_asgi_app(endpoints)
+        app = super().to_asgi(is_main)
+        # It holds each finished request for a minute, and cannot stop a thread. The limits bound the work.
+        app.user_middleware = [each for each in app.user_middleware if each.cls is not TimeoutMiddleware]
+        settings = read_settings()
+        paths = [*endpoints.state.paths, *_FROM_BENTOML]
+        gate = Gate(app, keys=settings.keys, paths=paths, open_paths={*PUBLIC_PATHS, *_SWAGGER_UI})
+        if not settings.origins:
+            return gate
+        return CORSMiddleware(gate, settings.origins, ("GET", "POST"), ("Authorization", "X-API-Key"))
+
+    @property
+    def openapi_spec(self) -> dict[str, Any]:
+        from nilm_serving.api.openapi import describe_api
+
+        return describe_api()
+
+    def schema(self) -> dict[str, Any]:
+        """Lets BentoML's own clients call the JSON endpoints as methods."""
+        from nilm_serving.api.openapi import client_routes
+
+        return {**super().schema(), "routes": client_routes()}
+
+
+def create_service(folder: Path) -> GatedService:
+    """The service for the model in `folder`."""
+    settings = read_settings()
+    do_not_track.cache_clear()  # `bentoml serve` read it before this package turned telemetry off
+
+    class Nilm:
+        """Names appliances from voltage and current. The page at `/` tries it, and `/docs` describes it."""
+
+        model_folder = folder
+
+        @bentoml.on_deployment
+        def check_host() -> None:  # type: ignore[misc]
+            _check_host_of_command(settings)
+
+    return bentoml.service(
+        name=NAME,
+        description=Nilm.__doc__,
+        service_class=GatedService,
+        workers=settings.service_workers,
+        http={"host": LOOPBACK},
+        logging={"access": {"enabled": settings.access_log}},
+        metrics={"duration": {"buckets": _LATENCY_BUCKETS_S}},
+    )(Nilm)
+
+
+def _check_host_of_command(settings: Settings) -> None:
+    """Stop `bentoml serve --host` before it listens. Under any other launcher the gate refuses each call."""
+    command = click.get_current_context(silent=True)
+    host = command.params.get("host") if command else None
+    try:
+        settings.check_host(host or LOOPBACK)
+    except InputError as error:
+        raise click.UsageError(str(error)) from None

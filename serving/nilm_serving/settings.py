@@ -1,0 +1,52 @@
+"""What an operator sets, through `NILM_*` environment variables."""
+
+import ipaddress
+
+from pydantic import Field, SecretStr, ValidationError
+from pydantic_settings import BaseSettings, SettingsConfigDict
+
+from nilm_etl.errors import InputError
+
+LOOPBACK = "127.0.0.1"
+HOW_TO_SET_A_KEY = "Set NILM_API_KEY to a long random text, such as the output of `openssl rand -hex 32`."
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(env_prefix="NILM_", env_ignore_empty=True)
+
+    api_key: SecretStr = Field(SecretStr(""), description="One key, or several with commas between them.")
+    cors_origins: str = Field("", description="Origins of browser apps, with commas between them.")
+    service_workers: int = Field(1, ge=1)
+    access_log: bool = False
+
+    @property
+    def keys(self) -> list[str]:
+        return _split(self.api_key.get_secret_value())
+
+    @property
+    def origins(self) -> list[str]:
+        return _split(self.cors_origins)
+
+    def check_host(self, host: str) -> None:
+        """Refuse to listen beyond this machine without a key."""
+        if not self.keys and not is_loopback(host):
+            raise InputError(f"Serving on {host!r} needs an API key. {HOW_TO_SET_A_KEY}")
+
+
+def read_settings() -> Settings:
+    try:
+        return Settings()
+    except ValidationError as error:
+        fault = error.errors()[0]
+        raise InputError(f"NILM_{str(fault['loc'][0]).upper()}: {fault['msg']}") from None
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host.removeprefix("::ffff:")).is_loopback
+    except ValueError:
+        return host.lower() == "localhost"
+
+
+def _split(text: str) -> list[str]:
+    return [part.strip() for part in text.split(",") if part.strip()]

@@ -1,0 +1,110 @@
+"""Packaging, starting, access and stopping, as an operator meets them."""
+
+import json
+import os
+import socket
+import subprocess
+import tarfile
+
+import httpx
+import psutil
+import pytest
+
+from benchmarks.harness import NILM
+from benchmarks.http_load import BENTOML, LOOPBACK, post, running
+from nilm_models.registry import promote
+
+NOT_THIS_MACHINE = "192.0.2.1"  # reserved for documentation, so it could not be listened on anyway
+
+
+def test_the_bento_holds_the_model_the_code_and_only_pinned_serving_requirements(bento):
+    requirements = (bento.path / "env/python/requirements.txt").read_text().split()
+    assert all("==" in line for line in requirements)
+    assert {"bentoml", "onnxruntime", "llvmlite"} < {line.partition("==")[0] for line in requirements}
+    with tarfile.open(bento.file) as archive:
+        names = {os.path.normpath(name) for name in archive.getnames()}
+    assert {"src/model/model.json", "src/nilm_etl/jit.py", "src/nilm_serving/page/index.html"} < names
+    assert not [name for name in names if name.endswith((".pyc", ".nbi", ".nbc", ".pkl"))]
+    assert [file.name for file in bento.file.parent.iterdir()] == [bento.file.name]
+    assert "BENTOML_HOST=0.0.0.0" in (bento.path / "env/docker/Dockerfile").read_text()
+
+
+def test_packaging_takes_a_registry_and_replaces_the_same_version(nilm, trained, bento, tmp_path):
+    promote(trained.model, tmp_path / "registry")
+    home = {"BENTOML_HOME": str(tmp_path / "bentoml")}
+    for model in (trained.model, tmp_path / "registry"):
+        assert f"bentoml serve {bento.tag}" in nilm("package", "--model", model, env=home).stdout
+
+
+@pytest.mark.parametrize("command", ["package", "serve"])
+def test_a_folder_that_is_no_model_is_refused(nilm, tmp_path, command):
+    assert str(tmp_path) in nilm(command, "--model", tmp_path, status=2).stderr
+
+
+def test_a_plain_bentoml_serve_listens_on_loopback_only(served):
+    connections = [each for process in served.processes() for each in process.net_connections()]
+    assert {each.laddr.ip for each in connections if each.status == psutil.CONN_LISTEN} == {LOOPBACK}
+
+
+def test_neither_command_starts_on_another_address_without_a_key(nilm, trained, bento):
+    blank = {"NILM_API_KEY": " , "}
+    refused = nilm("serve", "--model", trained.model, "--host", NOT_THIS_MACHINE, status=2, env=blank)
+    assert "needs an API key" in refused.stderr
+    as_in_the_container = os.environ | {"BENTOML_HOST": NOT_THIS_MACHINE}
+    refused = subprocess.run(
+        [BENTOML, "serve", bento.tag], env=as_in_the_container, capture_output=True, text=True
+    )
+    assert (refused.returncode, "needs an API key" in refused.stderr) == (2, True), refused.stderr
+
+
+def test_a_port_in_use_is_named(nilm, trained):
+    with socket.create_server((LOOPBACK, 0)) as taken:
+        port = taken.getsockname()[1]
+        assert f"port {port}" in nilm("serve", "--model", trained.model, "--port", port, status=2).stderr
+
+
+def finish_a_request_across_sigterm(server, request):
+    """The server has begun the request once it says `100 Continue`, and stopping once it closes `idle`."""
+    head, _, body = request.partition(b"\r\n\r\n")
+    address = (LOOPBACK, server.port)
+    with socket.create_connection(address, 60) as busy, socket.create_connection(address, 60) as idle:
+        busy.sendall(head + b"\r\nExpect: 100-continue\r\n\r\n")
+        assert b" 100 " in busy.recv(4096)
+        server.process.terminate()
+        assert idle.recv(1) == b""
+        busy.sendall(body)
+        return busy.makefile("rb").read()
+
+
+@pytest.mark.parametrize("launcher", ["nilm", "bentoml"])
+def test_a_key_guards_the_service_and_sigterm_lets_requests_finish(
+    launcher, trained, bento, served, tmp_path
+):
+    command = (
+        [NILM, "serve", "--model", trained.model] if launcher == "nilm" else [BENTOML, "serve", bento.path]
+    )
+    env = {"NILM_API_KEY": "old, new", "NILM_CORS_ORIGINS": "https://app.example"}
+    env["BENTOML_HOME"] = str(tmp_path / "bentoml")
+    with (
+        (tmp_path / "log").open("wb") as log,
+        running(*command, log=log, env=env) as server,
+        httpx.Client(base_url=server.url, trust_env=False, headers={"X-API-Key": "new"}) as client,
+    ):
+        processes = server.processes()
+        assert client.get("/model", headers={"X-API-Key": ""}).status_code == 401
+        assert client.post("/identify", json=client.get("/examples/kettle").json()).is_success
+        assert 'nilm_answers_total{predicted="Kettle",unknown="false"} 1' in client.get("/metrics").text
+        preflight = {
+            "X-API-Key": "",
+            "Origin": "https://app.example",
+            "Access-Control-Request-Method": "POST",
+        }
+        assert client.options("/identify", headers=preflight).is_success
+        table = client.get("/examples/captures.parquet").content
+        request = post("/identify/bulk", table, "application/octet-stream")
+        request = request.replace(b"\r\n", b"\r\nX-API-Key: old\r\nAccept: application/json\r\n", 1)
+        answer = finish_a_request_across_sigterm(server, request)
+        assert len(json.loads(answer.partition(b"\r\n\r\n")[2])["items"]) == 10
+        assert server.process.wait(60) == 0
+    assert not psutil.wait_procs(processes, timeout=30)[1]
+    assert "Traceback" not in (tmp_path / "log").read_text()
