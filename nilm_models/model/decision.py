@@ -1,0 +1,110 @@
+"""From members' probabilities to a name, a confidence, and whether to trust them."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from pydantic import BaseModel
+
+from nilm_models.ensemble.fusion import Vote
+from nilm_models.ensemble.novelty import Novelty
+from nilm_models.model.inputs import SHAPE_FEATURES, Harmonics
+
+# Below this a clamp shows little but pickup and its own noise.
+OFF_BELOW_VA = 2.0
+# The narrowest rectifier pulses still hold a third of their RMS in the fundamental; noise holds about 0.12.
+_LEAST_FUNDAMENTAL_SHARE = 0.15
+# Sags and swells of a working supply stay within this of the voltages seen in training.
+_VOLTAGE_MARGIN = 0.15
+_SHAPE_SCALES = np.array([2.0 if name == "log_va" else 1.0 for name in SHAPE_FEATURES])
+
+REASONS = (
+    "the load is off, or too small to measure",
+    "the supply is unlike that of the training data",
+    "the load is unlike any in the training data",
+    "no one type fits clearly",
+)
+
+
+@dataclass(frozen=True)
+class Identification:
+    """Arrays with a row for each wave."""
+
+    predicted: np.ndarray  # always the best guess
+    confidence: np.ndarray
+    unknown: np.ndarray
+    unknown_reason: np.ndarray  # one of REASONS, or None
+    novelty: np.ndarray  # above 1, the load is unfamiliar or no type fits
+    probabilities: np.ndarray  # (rows, classes)
+    member_probabilities: np.ndarray  # (rows, members, classes)
+    entropies: np.ndarray  # (rows, members), in bits
+    weights: np.ndarray  # (rows, members)
+
+
+class Supply(BaseModel, frozen=True):
+    """One kind of mains in the training data."""
+
+    frequency_hz: int
+    lowest_v: float
+    highest_v: float
+
+    def covers(self, volts: np.ndarray, frequency_hz: np.ndarray) -> np.ndarray:
+        return (
+            (np.abs(frequency_hz - self.frequency_hz) <= 5)
+            & (volts >= self.lowest_v * (1 - _VOLTAGE_MARGIN))
+            & (volts <= self.highest_v * (1 + _VOLTAGE_MARGIN))
+        )
+
+
+class Decider(BaseModel, frozen=True):
+    """All that a model does after its members have spoken."""
+
+    types: list[str]
+    vote: Vote
+    supplies: list[Supply]
+    novelty: Novelty
+
+    def decide(
+        self, waves: np.ndarray, frequency_hz: np.ndarray, harmonics: Harmonics, members: np.ndarray
+    ) -> Identification:
+        fused = self.vote.fuse(members)
+        distance, doubt = self.novelty.measure(shape_points(harmonics), fused.probabilities)
+        usual = np.any([supply.covers(harmonics.volts, frequency_hz) for supply in self.supplies], axis=0)
+        faults = np.array([is_off(waves, harmonics), ~usual, distance > 1, doubt > 1])
+        unknown = faults.any(axis=0)
+        return Identification(
+            predicted=np.array(self.types, dtype=object)[fused.probabilities.argmax(axis=1)],
+            confidence=fused.probabilities.max(axis=1),
+            unknown=unknown,
+            unknown_reason=np.where(
+                unknown, np.array(REASONS, dtype=object)[faults.argmax(axis=0)], np.array(None)
+            ),
+            novelty=np.maximum(distance, doubt),
+            probabilities=fused.probabilities,
+            member_probabilities=fused.member_probabilities,
+            entropies=fused.entropies,
+            weights=fused.weights,
+        )
+
+
+def is_off(waves: np.ndarray, harmonics: Harmonics) -> np.ndarray:
+    """Whether the current is next to nothing, or noise that does not follow the mains."""
+    fundamental = np.abs(harmonics.current[:, 1])
+    whole = np.sqrt(np.square(waves[:, 1], dtype=np.float64).mean(axis=1))
+    return (fundamental * harmonics.volts < OFF_BELOW_VA) | (fundamental < _LEAST_FUNDAMENTAL_SHARE * whole)
+
+
+def shape_points(harmonics: Harmonics) -> np.ndarray:
+    """Where each load lies in the space in which novelty is measured."""
+    return harmonics.features(SHAPE_FEATURES) * _SHAPE_SCALES
+
+
+def find_supplies(volts: np.ndarray, frequency_hz: np.ndarray) -> list[Supply]:
+    """Group by 50 or 60 Hz, and split where voltages leave a gap, as between 120 and 240 V."""
+    supplies = []
+    nominal = np.round(frequency_hz, -1)
+    for hertz in np.unique(nominal):
+        levels = np.sort(volts[nominal == hertz])
+        for band in np.split(levels, np.flatnonzero(levels[1:] > 1.2 * levels[:-1]) + 1):
+            lowest, highest = np.quantile(band, (0.01, 0.99)).round(1)
+            supplies.append(Supply(frequency_hz=int(hertz), lowest_v=lowest, highest_v=highest))
+    return supplies

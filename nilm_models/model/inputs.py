@@ -1,0 +1,124 @@
+"""What members are shown of a wave: numeric features and a V-I image, all from its low harmonics."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+
+from nilm_etl.signal.columns import FEATURE_NAMES, POINTS
+
+# The highest order that 2 kHz, the lowest rate accepted, still holds on 60 Hz with room to spare. Showing
+# members nothing above it gives one load one answer at every sample rate.
+HIGHEST_ORDER = 15
+ORDERS = np.arange(HIGHEST_ORDER + 1)
+
+_PAPER_ORDERS = (1, 3, 5, 7, 9, 11)
+_PAPER_PLAIN = (
+    *("active_power_w", "nonactive_power_var", "reactive_power_var", "apparent_power_va", "power_factor"),
+    *("i_rms", "i_peak_to_peak", "crest_factor", "i_thd"),
+    *(f"i_h{order}_rms" for order in _PAPER_ORDERS),
+)
+_PAPER_PHASES = tuple(f"i_h{order}_phase" for order in _PAPER_ORDERS)
+PAPER_FEATURES = (*_PAPER_PLAIN, *(f"{part}_{name}" for part in ("cos", "sin") for name in _PAPER_PHASES))
+
+# "Own" harmonics are the current's, less what a resistor would draw from the supply's distortion.
+SHAPE_FEATURES = (
+    *("log_va", "displacement", "log_own_distortion"),
+    *(f"own_h{order}_{part}" for part in ("real", "imag") for order in (3, 5, 7)),
+    *(f"log_own_h{order}" for order in (2, 3, 5, 7)),
+)
+LOAD_FEATURES = (*SHAPE_FEATURES, "log_high_even_a", "log_high_odd_a", "root_va", "va")
+
+_TINY = 1e-9
+
+
+@dataclass(frozen=True)
+class Harmonics:
+    """RMS phasors (rows, orders from 0), turned so that the voltage's fundamental is real."""
+
+    voltage: np.ndarray
+    current: np.ndarray
+
+    @classmethod
+    def of(cls, waves: np.ndarray) -> Self:
+        spectra = np.fft.rfft(waves.astype(np.float64))[:, :, : HIGHEST_ORDER + 1] * (np.sqrt(2) / POINTS)
+        spectra *= np.exp(-1j * np.angle(spectra[:, :1, 1:2]) * ORDERS) * (ORDERS > 0)
+        return cls(spectra[:, 0], spectra[:, 1])
+
+    def __len__(self) -> int:
+        return len(self.voltage)
+
+    def __getitem__(self, rows: Any) -> "Harmonics":
+        return Harmonics(self.voltage[rows], self.current[rows])
+
+    @cached_property
+    def volts(self) -> np.ndarray:
+        return np.maximum(self.voltage[:, 1].real, _TINY)
+
+    @cached_property
+    def amps(self) -> np.ndarray:
+        return np.maximum(_norm(self.current), _TINY)
+
+    @cached_property
+    def conductance(self) -> np.ndarray:
+        return self.current[:, 1].real / self.volts
+
+    @cached_property
+    def own_current(self) -> np.ndarray:
+        """The current less that of a resistor of the same power, which only mirrors the socket."""
+        return self.current - self.conductance[:, None] * self.voltage
+
+    @cached_property
+    def waves(self) -> np.ndarray:
+        spectra = np.stack([self.voltage, self.current], axis=1) * (-1j) ** ORDERS
+        return (np.fft.irfft(spectra, POINTS) * (POINTS / np.sqrt(2))).astype(np.float32)
+
+    def features(self, names: Sequence[str]) -> np.ndarray:
+        """The named columns, all of LOAD_FEATURES or all of PAPER_FEATURES."""
+        known, table = (
+            (LOAD_FEATURES, self._load) if names[0] in LOAD_FEATURES else (PAPER_FEATURES, self._paper)
+        )
+        return table if tuple(names) == known else table.take([known.index(name) for name in names], axis=1)
+
+    def images(self, size: int) -> np.ndarray:
+        from nilm_etl.signal.images import draw
+
+        return draw(self.waves, size)
+
+    @cached_property
+    def _load(self) -> np.ndarray:
+        """Logs and asinh spread the small differences between near-resistive loads as wide as the large."""
+        own, va = self.own_current / self.amps[:, None], self.amps * self.volts
+        odd = own[:, 3:8:2]
+        columns = [
+            np.log(va + 1e-3),
+            np.arcsinh(np.angle(self.current[:, 1]) / 0.02),
+            np.log(_norm(own[:, 2:]) + 1e-3),
+            np.arcsinh(odd.real / 0.01),
+            np.arcsinh(odd.imag / 0.01),
+            # Turning the plug round negates even harmonics, so only their size is shown.
+            np.log(np.abs(own[:, (2, 3, 5, 7)]) + 1e-3),
+            np.log(_norm(self.own_current[:, 6::2]) + 1e-4),
+            np.log(_norm(self.own_current[:, 9::2]) + 1e-4),
+            np.sqrt(va),
+            va,
+        ]
+        return np.column_stack(columns).astype(np.float32)
+
+    @cached_property
+    def _paper(self) -> np.ndarray:
+        from nilm_etl.signal.features import describe
+
+        described = describe(self.waves, 50.0)  # the frequency's own column is not used
+        plain, phases = (
+            described[:, [FEATURE_NAMES.index(name) for name in names]]
+            for names in (_PAPER_PLAIN, _PAPER_PHASES)
+        )
+        table = np.column_stack([plain, np.cos(phases), np.sin(phases)])
+        return np.nan_to_num(table, posinf=0, neginf=0).astype(np.float32)
+
+
+def _norm(phasors: np.ndarray) -> np.ndarray:
+    return np.sqrt((phasors.real**2 + phasors.imag**2).sum(axis=1))

@@ -1,0 +1,102 @@
+"""Reading examples from lakes of any size, evenly across types and sites, in bounded memory."""
+
+import hashlib
+from collections.abc import Collection, Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from nilm_etl.errors import InputError
+from nilm_etl.progress import log
+from nilm_etl.signal.columns import Flag
+from nilm_models.training.examples import Examples, name_key
+
+Lakes = str | Path | Sequence[str | Path]
+
+MAX_EXAMPLES = 20_000  # of a kilobyte each
+_FLAWS = int(Flag.CLIPPED | Flag.DROPOUT | Flag.VOLTAGE_DIP)
+_MOST_STRETCHES_OF_A_RECORDING = 50
+
+
+def read_examples(
+    lake: Lakes,
+    *,
+    max_examples: int = MAX_EXAMPLES,
+    seed: int = 0,
+    exclude_sites: Collection[str] = (),
+    exclude_recordings: Collection[str] = (),
+) -> Examples:
+    """The labelled appliance recordings of one or several lakes, thinned to at most `max_examples` rows."""
+    sites, recordings = {name_key(site) for site in exclude_sites}, set(exclude_recordings)
+    held: list[Examples] = []
+    seen, met = 0, set()
+    for batch in labelled_batches(lake):
+        met |= {name_key(site) for site in set(batch.sites)}
+        batch = batch[~(at_sites(batch, sites) | named(batch, recordings))]
+        seen += len(batch)
+        held.append(batch)
+        if sum(map(len, held)) > 2 * max_examples:
+            held = [_thin(Examples.join(held), max_examples, seed)]
+    if absent := [site for site in exclude_sites if name_key(site) not in met]:
+        raise InputError(f"no labelled recording is from the site {absent[0]!r}, so it cannot be left out")
+    if not seen:
+        raise InputError("no labelled recording is left once the excluded ones are set aside")
+    examples = _thin(Examples.join(held), max_examples, seed)
+    if len(examples) < seen:
+        log.info("Sampled %d of %d steady stretches, evenly across types and sites", len(examples), seen)
+    return examples[np.lexsort((~examples.signature, examples.labels, examples.sites, examples.recordings))]
+
+
+def labelled_batches(lake: Lakes) -> Iterator[Examples]:
+    """Each recording's signature, and a bounded number of its other sound stretches."""
+    from nilm_etl.lake import open_lake
+
+    locations = [lake] if isinstance(lake, str | Path) else list(dict.fromkeys(lake))
+    unlabelled, found = 0, False
+    for location in locations:
+        for rows in open_lake(location).stretches():
+            rows = rows[rows.kind != "mains"]
+            batch = Examples.of(
+                *(rows.waves, rows.frequency_hz, rows.label, rows.site, rows.recording),
+                keys=rows.recording_key,
+                flawed=rows.flags & _FLAWS != 0,
+            )
+            unlabelled += int((batch.signature & (batch.labels == "")).sum())
+            batch = batch[(batch.labels != "") & (batch.sound | batch.signature)]
+            found |= len(batch) > 0
+            shuffled = np.random.default_rng(0).random(len(batch))
+            yield batch[_ranks(batch.keys, ~batch.signature, shuffled) < _MOST_STRETCHES_OF_A_RECORDING]
+    if not found:
+        raise InputError(
+            f"{', '.join(map(str, locations))} holds no labelled recording of a single appliance: add a "
+            "`label` column to the manifest, or ingest with --label"
+        )
+    if unlabelled:
+        log.info("Left out %d recordings that have no label", unlabelled)
+
+
+def at_sites(examples: Examples, site_keys: Collection[str]) -> np.ndarray:
+    return np.array([name_key(site) in site_keys for site in examples.sites], dtype=bool)
+
+
+def named(examples: Examples, recordings: Collection[str]) -> np.ndarray:
+    return np.array([recording in recordings for recording in examples.recordings], dtype=bool)
+
+
+def _thin(examples: Examples, count: int, seed: int) -> Examples:
+    """Types take turns, as do a type's sites. A site gives each recording's signature before other rows."""
+    if len(examples) <= count:
+        return examples
+    lots = np.array([hashlib.sha1(f"{seed} {name}".encode()).digest()[:8] for name in examples.recordings])
+    turn_at_site = _ranks(examples.labels + "\n" + examples.sites, ~examples.signature, lots)
+    turn_in_type = _ranks(examples.labels, turn_at_site, lots)
+    return examples[np.sort(np.lexsort((lots, turn_in_type))[:count])]
+
+
+def _ranks(groups: np.ndarray, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Each row's place within its group, when ordered by `first` and then `second`."""
+    codes = np.unique(groups, return_inverse=True)[1]
+    order = np.lexsort((second, first, codes))
+    ranks = np.empty(len(groups), dtype=int)
+    ranks[order] = np.arange(len(groups)) - np.searchsorted(codes[order], codes[order])
+    return ranks
