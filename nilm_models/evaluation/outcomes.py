@@ -1,0 +1,67 @@
+"""What was said of each recording by the fold that had not seen it."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from nilm_models.model.decision import Identification
+from nilm_models.training.ensembles import Ensemble
+from nilm_models.training.examples import Examples
+
+
+@dataclass(frozen=True)
+class Outcomes:
+    """Arrays with a row for each held-out recording. Classes are indices into `types`."""
+
+    ensembles: Sequence[Ensemble]
+    types: np.ndarray
+    tested: Examples
+    fold: np.ndarray
+    truth: np.ndarray
+    predicted: np.ndarray
+    confidence: np.ndarray
+    unknown: np.ndarray
+    unknown_reason: np.ndarray
+
+    @classmethod
+    def of(cls, examples: Examples, ensembles: Sequence[Ensemble]) -> "Outcomes":
+        asked = [ensemble.syllabus.asked for ensemble in ensembles]
+        types, tested = np.unique(examples.labels), examples[np.concatenate(asked)]
+        answers = [identify_asked(examples, ensemble) for ensemble in ensembles]
+        predicted, confidence, unknown, reason = (
+            np.concatenate([getattr(answer, name) for answer in answers])
+            for name in ("predicted", "confidence", "unknown", "unknown_reason")
+        )
+        fold = np.repeat(np.arange(len(asked)), [len(rows) for rows in asked])
+        truth, named = np.searchsorted(types, tested.labels), np.searchsorted(types, predicted)
+        return cls(ensembles, types, tested, fold, truth, named, confidence, unknown, reason)
+
+    def otherwise(self, probabilities: Callable[[Ensemble], np.ndarray]) -> np.ndarray:
+        """The classes that would have been named, had each fold answered with these probabilities."""
+        names = [np.array(fold.syllabus.types)[probabilities(fold).argmax(axis=1)] for fold in self.ensembles]
+        return np.searchsorted(self.types, np.concatenate(names).astype(object))
+
+    def parquet(self) -> bytes:
+        columns = {
+            "recording": self.tested.recordings,
+            "site": self.tested.sites,
+            "label": self.tested.labels,
+            "fold": self.fold,
+            "predicted": self.types[self.predicted],
+            "confidence": self.confidence,
+            "unknown": self.unknown,
+            "unknown_reason": pa.array(self.unknown_reason, pa.string()),
+        }
+        content = pa.BufferOutputStream()
+        pq.write_table(pa.table(columns), content)
+        return content.getvalue().to_pybytes()
+
+
+def identify_asked(examples: Examples, ensemble: Ensemble) -> Identification:
+    """The answers that this ensemble would give as a saved model."""
+    asked = examples[ensemble.syllabus.asked]
+    members = ensemble.answers[:, ensemble.selection.members]
+    return ensemble.decider.decide(asked.waves, asked.frequency_hz, asked.harmonics, members)
