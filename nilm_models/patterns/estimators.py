@@ -1,7 +1,7 @@
 """The methods as scikit-learn estimators. The command does not import this module, so it starts sooner."""
 
 from dataclasses import fields
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, TypeGuard
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -40,7 +40,7 @@ class _OnlineClusterer(ClusterMixin, BaseEstimator):
         if not 0 <= self.window <= RECENT_READINGS:
             raise InputError(f"window must lie between 0 and {RECENT_READINGS}")
         first = not hasattr(self, "memory_")
-        rows = validate_data(self, X, dtype=np.float64, reset=first)
+        rows = X if not first and self._is_plain(X) else validate_data(self, X, dtype=np.float64, reset=first)
         memory = Memory.empty(rows.shape[1]) if first else self.memory_
         step = learn(self._method(), memory, rows, window=self.window, shared_scale=self.shared_scale)
         self.memory_: Memory = step.memory
@@ -52,6 +52,11 @@ class _OnlineClusterer(ClusterMixin, BaseEstimator):
     def predict(self, X: ArrayLike) -> np.ndarray:
         check_is_fitted(self, "memory_")
         return self.memory_.label(self._method(), validate_data(self, X, dtype=np.float64, reset=False))
+
+    def _is_plain(self, X: ArrayLike) -> TypeGuard[np.ndarray]:
+        """Whether X would pass `validate_data` unchanged, which takes a quarter as long as learning a month."""
+        is_array = type(X) is np.ndarray and X.dtype == np.float64 and not hasattr(self, "feature_names_in_")
+        return is_array and X.shape[1:] == (self.n_features_in_,) and len(X) > 0 and np.isfinite(X).all()
 
     def _method(self) -> Method:
         return self._method_type(
@@ -67,7 +72,7 @@ class Lamda(_OnlineClusterer):
     separation : classes further apart than this many times the batch's spread never merge
     overlap : closer ones merge when the density between them is above this share of that at their centres
     min_share : a class with less of the batch than this is dissolved
-    max_clusters : the neighbourhood widens until the online pass opens no more classes than this
+    max_clusters : with this many classes open, two merge to make room and the neighbourhood widens
     window : the fewest readings to judge at once
     shared_scale : scale all columns by one range, as suits the hours of a daily profile
     """

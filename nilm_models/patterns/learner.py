@@ -5,9 +5,9 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from nilm_models.patterns.lineage import Lineage, Side, trace
+from nilm_models.patterns.lineage import Lineage, Side, nearest_centre, trace
 from nilm_models.patterns.methods import Method
-from nilm_models.patterns.methods.centres import spread_sample
+from nilm_models.patterns.methods.centres import sample_columns, spread_sample
 from nilm_models.patterns.scaling import Range, as_columns
 
 RECENT_READINGS = 1024
@@ -74,14 +74,17 @@ def learn(method: Method, memory: Memory, rows: np.ndarray, *, window: int, shar
     """Learn a batch. One shorter than `window` is judged together with the readings just before it."""
     columns = as_columns(rows)
     if len(rows) < window:
-        columns = np.ascontiguousarray(np.hstack([memory.recent[:, len(rows) - window :], columns]))
+        earlier = max(window, len(memory.recent_labels)) - len(rows)
+        columns = np.ascontiguousarray(np.hstack([memory.recent[:, -earlier:], columns]))
     seen = memory.range.widened(columns, shared=shared_scale)
     scaled = seen.scale_columns(columns)
     found = method.cluster(scaled, seen.scale(memory.classes), memory.counts)
-    in_use = np.bincount(found.labels, minlength=len(found.centres)) > 0
-    labels = (np.cumsum(in_use) - 1)[found.labels]
-    sample = spread_sample(len(labels), RECENT_READINGS)
-    new = Side(np.ascontiguousarray(scaled[:, sample]), found.centres[in_use], labels[sample])
+    centres, labels = found.centres, found.labels
+    if not (in_use := np.bincount(labels, minlength=len(centres)) > 0).all():
+        centres, labels = centres[in_use], (in_use.cumsum(dtype=np.int32) - 1)[labels]
+    new = Side.of(
+        sample_columns(scaled, RECENT_READINGS), centres, labels[spread_sample(len(labels), RECENT_READINGS)]
+    )
     named, transitions = _name(method, memory, seen, new)
     following = replace(
         named,
@@ -89,7 +92,7 @@ def learn(method: Method, memory: Memory, rows: np.ndarray, *, window: int, shar
         high=seen.high,
         classes=seen.unscale(found.centres),
         counts=found.counts,
-        recent=np.ascontiguousarray(columns[:, sample]),
+        recent=sample_columns(columns, RECENT_READINGS),
         recent_labels=new.labels,
     )
     return Step(following, labels[-len(rows) :], transitions, found.opened)
@@ -101,7 +104,7 @@ def _name(method: Method, memory: Memory, seen: Range, new: Side) -> tuple[Memor
     if not len(memory.ids):
         ids = 1 + new.centres.sum(axis=1).argsort().argsort()  # the lowest load is pattern 1
         return replace(memory, ids=ids, centres=centres, anchors=centres, next_id=np.array(len(ids) + 1)), []
-    old = Side(seen.scale_columns(memory.recent), seen.scale(memory.centres), memory.recent_labels)
+    old = Side.of(seen.scale_columns(memory.recent), seen.scale(memory.centres), memory.recent_labels)
     lineage = trace(method, old, new)
     ids = _identities(memory, seen, new, lineage)
     anchors, drifts = _drifts(memory, seen, new, lineage, centres)
@@ -164,7 +167,7 @@ def _beginning(
     cluster: int, memory: Memory, named: Memory, new: Side, old: Side, lineage: Lineage
 ) -> Transition:
     pattern, parent = int(named.ids[cluster]), lineage.split_from.get(cluster)
-    nearest = _nearest(old, new.centres[cluster]) if parent is None else parent
+    nearest = nearest_centre(old, new.centres[cluster]) if parent is None else parent
     return Transition(
         "emerge" if parent is None else "split",
         pattern,
@@ -179,7 +182,7 @@ def _ending(
     cluster: int, memory: Memory, named: Memory, new: Side, old: Side, lineage: Lineage
 ) -> Transition:
     heir = lineage.merged_into.get(cluster)
-    nearest = _nearest(new, old.centres[cluster]) if heir is None else heir
+    nearest = nearest_centre(new, old.centres[cluster]) if heir is None else heir
     return Transition(
         "fade" if heir is None else "merge",
         int(memory.ids[cluster]),
@@ -188,7 +191,3 @@ def _ending(
         memory.centres[cluster].tolist(),
         named.centres[nearest].tolist(),
     )
-
-
-def _nearest(side: Side, centre: np.ndarray) -> int:
-    return int(((side.centres - centre) ** 2).sum(axis=1).argmin())

@@ -3,45 +3,65 @@
 Two periods share no readings, so both periods' readings are labelled by both periods' models.
 """
 
+import math
 from dataclasses import dataclass
-from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
-from nilm_models.patterns.methods import Method
+from nilm_etl.jit import kernel
+from nilm_models.patterns.methods.centres import Method, squared_distances, squared_gap
 
 _INHERITED = 0.25  # a cluster is inherited when the other period has this much of its share there
 _LEAST_DRIFT = 0.05  # of a load's range
 _STANDARD_ERRORS = 4
+_LEAST_PULL, _ALIGNED = 0.1, 0.8  # a share of the way, and a cosine
+_REACH = 1.25  # times the spread of all readings
 
 
-@dataclass(frozen=True)
-class Side:
+class Side(NamedTuple):
     """One period, scaled: its readings (loads, readings), its centres, and each reading's centre."""
 
     columns: np.ndarray
     centres: np.ndarray
     labels: np.ndarray
+    counts: np.ndarray
+    radii: np.ndarray  # the RMS distance of each cluster's members from its centre
 
-    @cached_property
-    def counts(self) -> np.ndarray:
-        return np.maximum(np.bincount(self.labels, minlength=len(self.centres)), 1)
-
-    @cached_property
-    def radii(self) -> np.ndarray:
-        """The RMS distance of each cluster's members from its centre."""
-        offsets = self.columns - self.centres.T.take(self.labels, axis=1)
-        squares = np.einsum("ij,ij->j", offsets, offsets)
-        return np.sqrt(np.bincount(self.labels, squares, len(self.centres)) / self.counts)
+    @classmethod
+    def of(cls, columns: np.ndarray, centres: np.ndarray, labels: np.ndarray) -> "Side":
+        return cls(columns, centres, labels, *_sizes(columns, centres, labels))
 
     def has_drifted(self, cluster: int, anchor: np.ndarray) -> bool:
         """Whether the centre is further from `anchor` than its members scatter in that direction."""
         shift = self.centres[cluster] - anchor
-        length = np.sqrt(shift @ shift)
-        if length < max(_LEAST_DRIFT, _STANDARD_ERRORS * self.radii[cluster] / np.sqrt(self.counts[cluster])):
+        length, radius = math.sqrt(shift @ shift), self.radii[cluster]
+        if length < max(_LEAST_DRIFT, _STANDARD_ERRORS * radius / math.sqrt(self.counts[cluster])):
             return False
-        along = (shift @ self.columns)[self.labels == cluster] - shift @ self.centres[cluster]
+        if length > radius:
+            return True
+        along = (shift.astype(np.float32) @ self.columns)[self.labels == cluster] - shift @ self.centres[
+            cluster
+        ]
         return bool(length**4 * len(along) > along @ along)
+
+
+@kernel
+def _sizes(columns: np.ndarray, centres: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    counts, radii, distances = (
+        np.zeros(len(centres)),
+        np.zeros(len(centres)),
+        np.empty(len(labels), np.float32),
+    )
+    for cluster in range(len(centres)):
+        squared_distances(columns, centres[cluster], distances)
+        members, total = 0, 0.0
+        for reading in range(len(labels)):
+            members += labels[reading] == cluster
+            total += distances[reading] * (labels[reading] == cluster)
+        counts[cluster] = max(members, 1)
+        radii[cluster] = np.sqrt(total / counts[cluster])
+    return counts, radii
 
 
 @dataclass(frozen=True)
@@ -55,43 +75,85 @@ def trace(method: Method, old: Side, new: Side) -> Lineage:
     shape = len(old.centres), len(new.centres)
     earlier = _shares(old.labels, method.label(old.columns, new.centres), shape)
     later = _shares(method.label(new.columns, old.centres), new.labels, shape)
-    common = np.sqrt(earlier * later)
-    common[~_within_reach(old, new)] = 0
+    reach = _within_reach(old.centres, old.counts, old.radii, new.centres, new.radii)
+    common = np.sqrt(earlier * later) * reach
     continues = _pair_off(common)
+    follows = {former: cluster for cluster, former in continues.items()}
     return Lineage(
         continues,
-        split_from=_inherited(earlier.T, later.sum(axis=0), common.T, set(continues)),
-        merged_into=_inherited(later, earlier.sum(axis=1), common, set(continues.values())),
+        split_from=_inherited(new, old, continues, earlier.T, common.T),
+        merged_into=_inherited(old, new, follows, later, common),
     )
 
 
+@kernel
 def _shares(old_labels: np.ndarray, new_labels: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
-    cells = np.bincount(old_labels * shape[1] + new_labels, minlength=shape[0] * shape[1])
-    return cells.reshape(shape) / len(old_labels)
+    shares, share = np.zeros(shape), 1 / len(old_labels)
+    for reading in range(len(old_labels)):
+        shares[old_labels[reading], new_labels[reading]] += share
+    return shares
 
 
-def _within_reach(old: Side, new: Side) -> np.ndarray:
+@kernel
+def _within_reach(
+    old: np.ndarray, counts: np.ndarray, old_radii: np.ndarray, new: np.ndarray, new_radii: np.ndarray
+) -> np.ndarray:
     """Every reading has a nearest centre, however far: a jump across the data is not the same pattern."""
-    gaps = np.sqrt(((old.centres[:, None] - new.centres) ** 2).sum(axis=2))
-    shares = old.counts / old.counts.sum()
-    variance = shares @ (old.radii**2 + ((old.centres - shares @ old.centres) ** 2).sum(axis=1))
-    return gaps <= np.maximum(1.25 * np.sqrt(variance), 2 * np.add.outer(old.radii, new.radii)) + 1e-9
+    variance = pairs = 0.0
+    for one in range(len(old)):
+        for other in range(len(old)):
+            pairs += counts[one] * counts[other]
+            variance += (
+                counts[one] * counts[other] * (old_radii[one] ** 2 + squared_gap(old, one, old, other) / 2)
+            )
+    reach = np.zeros((len(old), len(new)))
+    for one in range(len(old)):
+        for other in range(len(new)):
+            limit = max(
+                _REACH * np.sqrt(variance / pairs), 2 * (old_radii[one] + new_radii[other]), _LEAST_DRIFT
+            )
+            reach[one, other] = squared_gap(old, one, new, other) <= limit**2
+    return reach
 
 
 def _pair_off(common: np.ndarray) -> dict[int, int]:
-    pairs, left = {}, common.copy()
-    while left.any():
-        old, new = divmod(int(left.argmax()), left.shape[1])
-        pairs[new] = old
-        left[old], left[:, new] = 0, 0
+    pairs: dict[int, int] = {}
+    cells = [
+        (share, old, new) for old, row in enumerate(common.tolist()) for new, share in enumerate(row) if share
+    ]
+    for _, old, new in sorted(cells, reverse=True):
+        if new not in pairs and old not in pairs.values():
+            pairs[new] = old
     return pairs
 
 
-def _inherited(other: np.ndarray, own: np.ndarray, common: np.ndarray, paired: set[int]) -> dict[int, int]:
-    """For each unpaired cluster whose place holds readings in the other period too, who has them."""
-    heirs = {cluster: int(common[cluster].argmax()) for cluster in range(len(own)) if cluster not in paired}
-    return {
-        cluster: heir
-        for cluster, heir in heirs.items()
-        if common[cluster, heir] > 0 and other[cluster].sum() >= _INHERITED * own[cluster]
-    }
+def _inherited(
+    own: Side, other: Side, paired: dict[int, int], shares: np.ndarray, common: np.ndarray
+) -> dict[int, int]:
+    """For each unpaired cluster of one period that is part of a cluster of the other, that cluster.
+
+    It is a part if its place holds readings in the other period too, or if it draws that cluster's centre.
+    """
+    heirs, partners = {}, {heir: cluster for cluster, heir in paired.items()}
+    for cluster in sorted(set(range(len(own.centres))) - set(paired)):
+        heir = int(
+            common[cluster].argmax() if common[cluster].any() else nearest_centre(other, own.centres[cluster])
+        )
+        holds = shares[cluster].sum() >= _INHERITED * own.counts[cluster] / own.counts.sum()
+        if (holds and common[cluster, heir]) or (
+            heir in partners and _draws(own, cluster, partners[heir], other.centres[heir])
+        ):
+            heirs[cluster] = heir
+    return heirs
+
+
+def _draws(own: Side, cluster: int, partner: int, joint: np.ndarray) -> bool:
+    """Whether `joint` lies on the way from the partner to the cluster, at least half as far as their mean."""
+    way, moved = own.centres[cluster] - own.centres[partner], joint - own.centres[partner]
+    pull = max(own.counts[cluster] / (own.counts[cluster] + own.counts[partner]) / 2, _LEAST_PULL)
+    along = way @ moved
+    return bool(along >= pull * (way @ way) and along**2 >= _ALIGNED**2 * (way @ way) * (moved @ moved))
+
+
+def nearest_centre(side: Side, centre: np.ndarray) -> int:
+    return int(((side.centres - centre) ** 2).sum(axis=1).argmin())

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from nilm_etl.jit import finite_kernel
+from nilm_etl.jit import kernel
 from nilm_models.patterns.methods.centres import class_means, spread_sample, squared_distances
 
 SILHOUETTE_READINGS = 1000  # its cost grows with the square, so a larger period is sampled
@@ -14,7 +14,7 @@ def silhouette(columns: np.ndarray, labels: np.ndarray) -> float:
     counts = np.unique(sampled, return_counts=True)[1]
     if len(counts) < 2:
         return np.nan
-    by_cluster = np.ascontiguousarray(columns[:, sample][:, sampled.argsort(kind="stable")])
+    by_cluster = np.ascontiguousarray(columns[:, sample][:, sampled.argsort(kind="stable")], np.float32)
     return _silhouette(by_cluster, np.append(0, counts.cumsum()))
 
 
@@ -28,10 +28,10 @@ def davies_bouldin(columns: np.ndarray, labels: np.ndarray) -> float:
     return float((np.add.outer(scatter, scatter) / np.where(gaps > 0, gaps, np.inf)).max(axis=1).mean())
 
 
-@finite_kernel
+@kernel
 def _silhouette(columns: np.ndarray, edges: np.ndarray) -> float:
     """Cluster k is the readings from `edges[k]` up to `edges[k + 1]`."""
-    distances, total = np.empty(columns.shape[1]), 0.0
+    distances, total = np.empty(columns.shape[1], np.float32), 0.0
     for own in range(len(edges) - 1):
         peers = edges[own + 1] - edges[own] - 1
         for reading in range(edges[own], edges[own + 1] if peers else 0):

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from nilm_etl.jit import finite_kernel
+from nilm_etl.jit import kernel
 
 _GLITCH = 100  # times the usual peak of the largest load; one such value would flatten a load for good
 _IDLE = 0.002  # of the widest range; the flicker of an idle circuit is not stretched beyond this
@@ -42,7 +42,7 @@ class Range:
         return np.maximum(widths, _IDLE * widths.max() or 1.0)
 
     def scale_columns(self, columns: np.ndarray) -> np.ndarray:
-        """Readings as the methods take them: in [0, 1], with anything outside the range at its edge."""
+        """Readings as the methods take them: float32 in [0, 1], with anything outside the range at its edge."""
         return _scale(columns, self.low, self.span)
 
     def scale(self, rows: np.ndarray) -> np.ndarray:
@@ -56,11 +56,12 @@ def as_columns(rows: np.ndarray) -> np.ndarray:
     return np.array(rows.T, dtype=np.float64, order="C")
 
 
-@finite_kernel
+@kernel
 def _scale(columns: np.ndarray, low: np.ndarray, span: np.ndarray) -> np.ndarray:
-    scaled = np.empty_like(columns)
+    scaled = np.empty(columns.shape, np.float32)
     for load in range(columns.shape[0]):
         start, factor = low[load], 1 / span[load]
         for reading in range(columns.shape[1]):
-            scaled[load, reading] = min(max((columns[load, reading] - start) * factor, 0.0), 1.0)
+            value = (columns[load, reading] - start) * factor
+            scaled[load, reading] = 0.0 if value < 0 else 1.0 if value > 1 else value
     return scaled

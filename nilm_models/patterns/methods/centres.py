@@ -5,7 +5,7 @@ from typing import Protocol
 
 import numpy as np
 
-from nilm_etl.jit import finite_kernel
+from nilm_etl.jit import inline_kernel, kernel
 
 # Searching for the number of clusters takes many passes, so it is done on this many readings at most.
 SEARCH_READINGS = 2048
@@ -39,77 +39,134 @@ def spread_sample(count: int, limit: int) -> np.ndarray | slice:
 
 
 def sample_columns(columns: np.ndarray, limit: int = SEARCH_READINGS) -> np.ndarray:
-    return np.ascontiguousarray(columns[:, spread_sample(columns.shape[1], limit)])
+    count = columns.shape[1]
+    return columns if count <= limit else columns.take(spread_sample(count, limit), axis=1)
 
 
-@finite_kernel
+@kernel
 def squared_distances(columns: np.ndarray, centre: np.ndarray, out: np.ndarray) -> None:
-    out[:] = 0.0
-    for load in range(columns.shape[0]):
-        level = centre[load]
-        for reading in range(columns.shape[1]):
+    for reading in range(len(out)):
+        out[reading] = 0
+    for load in range(len(columns)):
+        level = np.float32(centre[load])
+        for reading in range(len(out)):
             gap = columns[load, reading] - level
             out[reading] += gap * gap
 
 
-@finite_kernel
+@kernel
 def nearest(columns: np.ndarray, centres: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each reading's nearest centre, and its squared distance from it."""
     count = columns.shape[1]
-    labels, least, distances = np.zeros(count, np.int64), np.empty(count), np.empty(count)
+    labels, least, distances = (
+        np.zeros(count, np.int32),
+        np.empty(count, np.float32),
+        np.empty(count, np.float32),
+    )
     squared_distances(columns, centres[0], least)
     for index in range(1, len(centres)):
         squared_distances(columns, centres[index], distances)
         for reading in range(count):
-            closer = distances[reading] < least[reading]
-            labels[reading] = index if closer else labels[reading]
-            least[reading] = min(distances[reading], least[reading])
+            distance, shortest, label = distances[reading], least[reading], labels[reading]
+            labels[reading] = np.int32(index) if distance < shortest else label
+            least[reading] = distance if distance < shortest else shortest
     return labels, least
 
 
-@finite_kernel
-def class_means(columns: np.ndarray, labels: np.ndarray, classes: int) -> np.ndarray:
-    """The means of the classes that have members."""
-    loads = columns.shape[0]
-    sums, counts = np.zeros((classes, loads)), np.zeros(classes)
+@kernel
+def class_sums(columns: np.ndarray, labels: np.ndarray, classes: int) -> tuple[np.ndarray, np.ndarray]:
+    """The sum of each class's members, and their number."""
+    sums, counts = np.zeros((classes, len(columns))), np.zeros(classes)
     for reading in range(len(labels)):
-        label = labels[reading]
-        counts[label] += 1
-        for load in range(loads):
-            sums[label, load] += columns[load, reading]
-    kept = 0
-    for label in range(classes):
-        if counts[label] > 0:
-            for load in range(loads):
-                sums[kept, load] = sums[label, load] / counts[label]
-            kept += 1
-    return sums[:kept]
+        _add(columns, reading, np.uint32(labels[reading]), 1.0, sums, counts)
+    return sums, counts
 
 
-@finite_kernel
-def settle(columns: np.ndarray, centres: np.ndarray, passes: int) -> tuple[np.ndarray, np.ndarray, float]:
-    """Move the centres to their members' means until few readings change class: centres, labels, SSE."""
+@inline_kernel
+def _add(
+    columns: np.ndarray, reading: int, label: int, sign: float, sums: np.ndarray, counts: np.ndarray
+) -> None:
+    counts[label] += sign
+    for load in range(len(columns)):
+        sums[label, load] += sign * columns[load, reading]
+
+
+def class_means(columns: np.ndarray, labels: np.ndarray, classes: int) -> np.ndarray:
+    sums, counts = class_sums(columns, labels.astype(np.int32), classes)
+    return sums / counts[:, None]
+
+
+@kernel
+def settle(
+    columns: np.ndarray, centres: np.ndarray, passes: int
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, float]:
+    """Move the centres to their members' means until few readings change class.
+
+    Returns the centres, the labels, the sizes (which may be zero) and the sum of squared errors.
+    """
     labels, least = nearest(columns, centres)
+    sums, counts = class_sums(columns, labels, len(centres))
+    centres = centres.copy()
     for _ in range(passes):
-        centres = class_means(columns, labels, len(centres))
-        before = labels
+        for label in range(len(centres)):
+            for load in range(len(columns) if counts[label] else 0):
+                centres[label, load] = sums[label, load] / counts[label]
+        before, moved = labels, 0
         labels, least = nearest(columns, centres)
-        moved = 0
         for reading in range(len(labels)):
-            moved += labels[reading] != before[reading]
+            if labels[reading] != before[reading]:
+                _add(columns, reading, np.uint32(before[reading]), -1.0, sums, counts)
+                _add(columns, reading, np.uint32(labels[reading]), 1.0, sums, counts)
+                moved += 1
         if moved <= _SETTLED_SHARE * len(labels):
             break
-    return centres, labels, least.sum()
+    error = 0.0
+    for reading in range(len(least)):
+        error += least[reading]
+    return centres, labels, counts, error
 
 
-def finish(columns: np.ndarray, centres: np.ndarray, opened: int) -> Clustering:
-    """Centres found on a sample take in all of the batch."""
-    centres, labels, _ = settle(columns, centres, int(columns.shape[1] > SEARCH_READINGS))
-    return Clustering(centres, np.bincount(labels, minlength=len(centres)).astype(float), labels, opened)
+def finish(
+    columns: np.ndarray, centres: np.ndarray, labels: np.ndarray, counts: np.ndarray, opened: int
+) -> Clustering:
+    """Centres that were found on a sample take in all of the batch."""
+    if len(labels) < columns.shape[1]:
+        centres, labels, counts, _ = settle(columns, centres, 1)
+    return Clustering(centres, counts, labels, max(opened, 0))
 
 
+@kernel
 def join(centres: np.ndarray, counts: np.ndarray, first: int, second: int) -> np.ndarray:
-    """The centres, with `second` merged into `first`."""
-    joined = centres.copy()
-    joined[first] += (centres[second] - centres[first]) * counts[second] / (counts[first] + counts[second])
-    return joined[np.arange(len(centres)) != second]
+    """Merge class `second` into the earlier class `first`, in place. The last class takes its row."""
+    total = counts[first] + counts[second]
+    for load in range(centres.shape[1]):
+        centres[first, load] += (centres[second, load] - centres[first, load]) * counts[second] / total
+        centres[second, load] = centres[-1, load]
+    counts[first], counts[second] = total, counts[-1]
+    return centres[:-1]
+
+
+@inline_kernel
+def squared_gap(rows: np.ndarray, row: int, others: np.ndarray, other: int) -> float:
+    total = np.float32(0)
+    for load in range(rows.shape[1]):
+        gap = rows[row, load] - others[other, load]
+        total += gap * gap
+    return total
+
+
+@kernel
+def cheapest_pair(centres: np.ndarray, counts: np.ndarray) -> tuple[int, int]:
+    """The two classes whose merging adds least to the squared error."""
+    pair, cheapest = (0, 1), np.inf
+    for first in range(len(centres)):
+        for second in range(first + 1, len(centres)):
+            cost = merging_cost(squared_gap(centres, first, centres, second), counts[first], counts[second])
+            if cost < cheapest:
+                pair, cheapest = (first, second), cost
+    return pair
+
+
+@inline_kernel
+def merging_cost(gap: float, first_count: float, second_count: float) -> float:
+    return gap * first_count * second_count / (first_count + second_count)

@@ -82,7 +82,7 @@ def _learn(
 
 @kernel
 def _label(columns: np.ndarray, means: np.ndarray, alpha: float, p: float) -> np.ndarray:
-    labels = np.empty(columns.shape[1], np.int64)
+    labels = np.empty(columns.shape[1], np.int32)
     for position in range(len(labels)):
         labels[position] = _most_adequate(columns[:, position], means, alpha, p)[0]
     return labels

@@ -10,32 +10,36 @@ from dataclasses import dataclass
 import numpy as np
 
 from nilm_etl.errors import InputError
-from nilm_etl.jit import finite_kernel
+from nilm_etl.jit import inline_kernel, kernel
 from nilm_models.patterns.methods.centres import (
     Clustering,
+    cheapest_pair,
     finish,
     join,
+    merging_cost,
     nearest,
     sample_columns,
     settle,
     squared_distances,
+    squared_gap,
 )
 from nilm_models.patterns.methods.lamda import NON_INFORMATIVE
 
-_FIRST_NEIGHBOURHOOD = 0.2  # spreads; it widens until the classes fit under the cap
-_WIDENING = 1.25
+_FIRST_NEIGHBOURHOOD = 0.2  # spreads; it widens whenever the classes reach their cap
+_WIDENING = 1.05
 _INDISTINCT = 0.25  # spreads; classes this close merge whatever lies between them
 _LEAST_SPREAD = 0.11  # of a load's range, so that a quiet period is not cut up by its noise
 _CARRIED_READINGS = 10.0  # the weight of a class from the last batch: enough to hold, little enough to follow
-_LEAST_MEMBERS = 5
+_LEAST_MEMBERS = 5.0
+_FIRST_PASSES, _LAST_PASSES = 3, 20
 
 
 @dataclass(frozen=True)
 class LamdaMethod:
-    separation: float = 0.9
-    overlap: float = 0.5
+    separation: float = 0.87
+    overlap: float = 0.25
     min_share: float = 0.025
-    max_clusters: int = 24
+    max_clusters: int = 20
 
     def __post_init__(self) -> None:
         if min(self.separation, self.overlap) < 0 or not 0 <= self.min_share < 1 or self.max_clusters < 1:
@@ -45,144 +49,182 @@ class LamdaMethod:
 
     def cluster(self, columns: np.ndarray, centres: np.ndarray, counts: np.ndarray) -> Clustering:
         sample = sample_columns(columns)
-        spread = max(float(np.sqrt(sample.var(axis=1).sum())), _LEAST_SPREAD)
-        classes = self._open(sample, centres[: self.max_clusters], spread)
-        return finish(columns, self._merge(sample, classes, spread), max(len(classes) - len(centres), 0))
+        spread = max(_spread(sample), _LEAST_SPREAD)
+        classes, opened = _online_pass(
+            np.ascontiguousarray(sample.T), centres[: self.max_clusters], self.max_clusters, spread
+        )
+        least = max(self.min_share * sample.shape[1], _LEAST_MEMBERS)
+        limits = _INDISTINCT * spread, self.separation * spread, float(self.overlap)
+        return finish(columns, *_consolidate(sample, classes.astype(float), least, limits), opened)
 
     def label(self, columns: np.ndarray, centres: np.ndarray) -> np.ndarray:
         return nearest(columns, centres)[0]
 
-    def _open(self, columns: np.ndarray, centres: np.ndarray, spread: float) -> np.ndarray:
-        """The online pass, at the narrowest neighbourhood that opens no more classes than the cap."""
-        readings = np.ascontiguousarray(columns.T)
-        neighbourhood = _FIRST_NEIGHBOURHOOD * spread / np.sqrt(len(columns))
-        means = np.empty((self.max_clusters, len(columns)))
-        while True:
-            means[: len(centres)] = centres
-            if classes := _online_pass(readings, means, len(centres), neighbourhood):
-                return means[:classes]
-            neighbourhood *= _WIDENING
 
-    def _merge(self, columns: np.ndarray, centres: np.ndarray, spread: float) -> np.ndarray:
-        """Dissolve the classes that are too small and merge those that overlap, until none is left."""
-        least = max(self.min_share * columns.shape[1], _LEAST_MEMBERS)
-        limits = _INDISTINCT * spread, self.separation * spread, float(self.overlap)
-        passes, final_passes = 3, 20
-        while True:
-            centres, labels, _ = settle(columns, centres, passes)
-            counts = np.bincount(labels, minlength=len(centres))
-            if len(centres) > 1 and counts.min() < least:
-                centres, passes = centres[_large_enough(columns, centres, labels, counts, least)], 1
-            elif (pair := _overlapping_pair(columns, centres, labels, counts, *limits))[0] >= 0:
-                centres, passes = join(centres, counts, *pair), 1
-            elif passes == final_passes:
-                return centres
-            else:
-                passes = final_passes
+@kernel
+def _spread(columns: np.ndarray) -> float:
+    variance, count = 0.0, columns.shape[1]
+    for load in range(len(columns)):
+        total = squares = 0.0
+        for reading in range(count):
+            total += columns[load, reading]
+            squares += columns[load, reading] ** 2
+        variance += squares / count - (total / count) ** 2
+    return np.sqrt(max(variance, 0.0))
 
 
-@finite_kernel
-def _nearest_class(reading: np.ndarray, means: np.ndarray, classes: int) -> tuple[int, float]:
-    best, least = -1, 1e300
+@inline_kernel
+def _nearest_class(readings: np.ndarray, position: int, means: np.ndarray, classes: int) -> tuple[int, float]:
+    best, least = 0, np.float32(np.inf)
     for index in range(classes):
-        distance = 0.0
-        for load in range(len(reading)):
-            distance += (reading[load] - means[index, load]) ** 2
-        if distance < least:
-            best, least = index, distance
+        distance = squared_gap(readings, position, means, index)
+        best, least = (index, distance) if distance < least else (best, least)
     return best, least
 
 
-@finite_kernel
-def _is_informative(reading: np.ndarray, mean: np.ndarray, distance: float, neighbourhood: float) -> bool:
-    """Whether the class beats the non-informative one, once distance beyond the neighbourhood has cost it."""
-    penalty = max(np.sqrt(distance / len(reading)) / neighbourhood, 1.0)
-    odds_against = 0.0
-    for load in range(len(reading)):
-        odds_against += ((1 + abs(reading[load] - mean[load])) * penalty - 1) ** 2
-    return odds_against <= len(reading) * (1 / NON_INFORMATIVE - 1) ** 2
+@inline_kernel
+def _is_informative(readings: np.ndarray, position: int, means: np.ndarray, best: int, excess: float) -> bool:
+    """Whether a class beats the non-informative one. `excess` is the distance in neighbourhoods."""
+    penalty, odds_against = np.float32(max(excess, 1.0)), np.float32(0)
+    for load in range(readings.shape[1]):
+        one = np.float32(1)
+        odds = (one + abs(readings[position, load] - means[best, load])) * penalty - one
+        odds_against += odds * odds
+    return odds_against <= readings.shape[1] * (1 / NON_INFORMATIVE - 1) ** 2
 
 
-@finite_kernel
-def _online_pass(readings: np.ndarray, means: np.ndarray, classes: int, neighbourhood: float) -> int:
-    """Update `means` reading by reading. Returns the number of classes, or 0 if they did not fit."""
-    sizes = np.full(len(means), _CARRIED_READINGS)
-    for reading in readings:
-        best, distance = _nearest_class(reading, means, classes)
-        if best < 0 or not _is_informative(reading, means[best], distance, neighbourhood):
-            if classes == len(means):
-                return 0
-            best, classes = classes, classes + 1
-            means[best], sizes[best] = 0.0, 0.0
+@kernel
+def _online_pass(
+    readings: np.ndarray, centres: np.ndarray, cap: int, spread: float
+) -> tuple[np.ndarray, int]:
+    """The classes after each reading has joined one or opened one, and how many were opened."""
+    means, sizes = np.zeros((cap + 1, readings.shape[1]), np.float32), np.full(cap + 1, _CARRIED_READINGS)
+    classes, opened, neighbourhood = len(centres), 0, _FIRST_NEIGHBOURHOOD * spread
+    for index in range(classes):
+        for load in range(readings.shape[1]):
+            means[index, load] = centres[index, load]
+    for position in range(len(readings)):
+        best, distance = _nearest_class(readings, position, means, classes)
+        if not _is_informative(readings, position, means, best, np.sqrt(distance) / neighbourhood):
+            best, classes, opened = classes, classes + 1, opened + 1
+            sizes[best] = 0
         sizes[best] += 1
-        step = 1 / sizes[best]
-        for load in range(len(reading)):
-            means[best, load] += (reading[load] - means[best, load]) * step
-    return classes
+        step = np.float32(1 / sizes[best])
+        for load in range(readings.shape[1]):
+            means[best, load] += (readings[position, load] - means[best, load]) * step
+        if classes > cap:
+            first, second = cheapest_pair(means, sizes)
+            classes, neighbourhood = len(join(means, sizes, first, second)), neighbourhood * _WIDENING
+    return means[:classes], opened
 
 
-@finite_kernel
-def _large_enough(
+@kernel
+def _consolidate(
+    columns: np.ndarray, centres: np.ndarray, least: float, limits: tuple[float, float, float]
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Dissolve the classes that are too small and merge those that overlap, until none is left."""
+    passes = _FIRST_PASSES
+    while True:
+        centres, labels, counts, _ = settle(columns, centres, passes)
+        smallest = _smallest(counts)
+        if len(centres) > 1 and counts[smallest] < least:
+            centres, passes = _dissolve(columns, centres, labels, counts, least), 1
+            continue
+        merged = _merge(columns, centres, labels, counts, limits)
+        if len(merged) == len(centres) and passes == _LAST_PASSES:
+            return centres, labels, counts
+        centres, passes = merged, 1 if len(merged) < len(centres) else _LAST_PASSES
+
+
+@inline_kernel
+def _smallest(counts: np.ndarray) -> int:
+    smallest = 0
+    for index in range(len(counts)):
+        smallest = index if counts[index] < counts[smallest] else smallest
+    return smallest
+
+
+@kernel
+def _dissolve(
     columns: np.ndarray, centres: np.ndarray, labels: np.ndarray, counts: np.ndarray, least: float
 ) -> np.ndarray:
-    """Which classes stay. The smallest hands its members on first, so fragments can add up to a class."""
-    kept, reading = np.ones(len(centres), np.bool_), np.empty(len(columns))
-    remaining = centres.copy()
-    for _ in range(len(centres) - 1):
-        smallest = counts.argmin()
+    """The classes that stay. The smallest hands its members on first, so fragments can add up to a class."""
+    classes, readings = len(centres), columns.T
+    while classes > 1:
+        smallest = _smallest(counts[:classes])
         if counts[smallest] >= least:
             break
-        kept[smallest], counts[smallest], remaining[smallest] = False, len(labels) + 1, 1e9
+        classes -= 1
+        counts[smallest] = counts[classes]
+        for load in range(len(columns)):
+            centres[smallest, load] = centres[classes, load]
         for position in range(len(labels)):
             if labels[position] == smallest:
-                for load in range(len(reading)):
-                    reading[load] = columns[load, position]
-                labels[position] = _nearest_class(reading, remaining, len(remaining))[0]
+                labels[position] = _nearest_class(readings, position, centres, classes)[0]
                 counts[labels[position]] += 1
-    return kept
+            elif labels[position] == classes:
+                labels[position] = smallest
+    return centres[:classes]
 
 
-@finite_kernel
-def _overlapping_pair(
+@kernel
+def _merge(
     columns: np.ndarray,
     centres: np.ndarray,
     labels: np.ndarray,
     counts: np.ndarray,
-    indistinct: float,
-    separate: float,
-    overlap: float,
-) -> tuple[int, int]:
-    """Of the pairs that should merge, the one that adds least to the squared error; (-1, -1) if none."""
-    distances = np.empty((len(centres), len(labels)))
-    for index in range(len(centres)):
-        squared_distances(columns, centres[index], distances[index])
-    pair, cheapest = (-1, -1), 1e300
-    for first in range(len(centres)):
-        for second in range(first + 1, len(centres)):
-            gap = _nearest_class(centres[first], centres[second:], 1)[1]
-            cost = gap * counts[first] * counts[second] / (counts[first] + counts[second])
-            if cost >= cheapest or gap >= separate**2:
-                continue
-            if gap < indistinct**2 or _overlap(distances, labels, counts, first, second, gap) > overlap:
-                pair, cheapest = (first, second), cost
-    return pair
+    limits: tuple[float, float, float],
+) -> np.ndarray:
+    """The centres after one merge, if any is due: the one that adds least to the squared error."""
+    indistinct, separate, overlap = limits
+    passed = -1.0
+    while True:
+        pair, cheapest, gap = (0, 0), np.inf, 0.0
+        for first in range(len(centres)):
+            for second in range(first + 1, len(centres)):
+                between = squared_gap(centres, first, centres, second)
+                cost = merging_cost(between, counts[first], counts[second])
+                if passed < cost < cheapest and between < separate**2:
+                    pair, cheapest, gap = (first, second), cost, between
+        if cheapest == np.inf:
+            return centres
+        if gap < indistinct**2 or _overlap(columns, centres, labels, counts, pair, gap) > overlap:
+            return join(centres, counts, pair[0], pair[1])
+        passed = cheapest
 
 
-@finite_kernel
+@kernel
 def _overlap(
-    distances: np.ndarray, labels: np.ndarray, counts: np.ndarray, first: int, second: int, gap: float
+    columns: np.ndarray,
+    centres: np.ndarray,
+    labels: np.ndarray,
+    counts: np.ndarray,
+    pair: tuple[int, int],
+    gap: float,
 ) -> float:
     """The density of members at the thinnest place between two centres, over that at the sparser centre."""
-    places = (0.0, 1 / 3, 1 / 2, 2 / 3, 1.0)
-    density = np.ones(len(places))  # one reading everywhere, so that a handful cannot make a valley
+    first, second = pair
+    along, from_second = np.empty(len(labels), np.float32), np.empty(len(labels), np.float32)
+    squared_distances(columns, centres[first], along)
+    squared_distances(columns, centres[second], from_second)
+    # A member is measured from the mean of the others, since it pulls its own class towards itself.
+    without_first, without_second = (
+        (counts[first] / (counts[first] - 1)) ** 2,
+        (counts[second] / (counts[second] - 1)) ** 2,
+    )
     for position in range(len(labels)):
-        own = labels[position]
-        if own != first and own != second:
-            continue
-        # Measured from the mean of the other members, as a reading pulls its own class towards itself.
-        inward = distances[own, position] * (counts[own] / (counts[own] - 1)) ** 2
-        along = (inward - distances[first + second - own, position] + gap) / (2 * gap)
-        along = along if own == first else 1 - along
-        for index in range(len(places)):
-            density[index] += max(1 - 3 * abs(along - places[index]), 0.0)
-    return min(density[1], density[2], density[3]) / min(density[0], density[4])
+        is_first, is_second = labels[position] == first, labels[position] == second
+        near = along[position] * (without_first if is_first else 1.0)
+        far = from_second[position] * (without_second if is_second else 1.0)
+        along[position] = (near - far + gap) / (2 * gap) if is_first | is_second else -1.0
+    thinnest = min(_density(along, 1 / 3), _density(along, 1 / 2), _density(along, 2 / 3))
+    return thinnest / min(_density(along, 0.0), _density(along, 1.0))
+
+
+@kernel
+def _density(along: np.ndarray, place: float) -> float:
+    total = np.float32(1)  # one reading everywhere, so that a handful cannot make a valley
+    for position in range(len(along)):
+        weight = np.float32(1) - np.float32(3) * abs(along[position] - np.float32(place))
+        total += weight if weight > 0 else np.float32(0)
+    return total

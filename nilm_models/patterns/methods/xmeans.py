@@ -6,7 +6,15 @@ from typing import NamedTuple
 import numpy as np
 
 from nilm_etl.errors import InputError
-from nilm_models.patterns.methods.centres import Clustering, finish, join, nearest, sample_columns, settle
+from nilm_models.patterns.methods.centres import (
+    Clustering,
+    cheapest_pair,
+    finish,
+    join,
+    nearest,
+    sample_columns,
+    settle,
+)
 
 _CONCENTRATED = 0.85  # Pham, Dimov and Nguyen's bound on f(K)
 _PASSES = 20
@@ -62,7 +70,7 @@ class XMeansMethod:
         fits = sorted(grown + _shrink(sample, grown[-1]), key=lambda fit: -fit.error)
         best_of_size = {len(fit.centres): fit for fit in fits}
         chosen = self._choose([best_of_size[size] for size in sorted(best_of_size)])
-        return finish(columns, chosen.centres, max(len(grown[-1].centres) - len(centres), 0))
+        return finish(columns, *chosen[:3], len(grown[-1].centres) - len(centres))
 
     def label(self, columns: np.ndarray, centres: np.ndarray) -> np.ndarray:
         return nearest(columns, centres)[0]
@@ -89,9 +97,8 @@ class XMeansMethod:
 
 
 def _fit(columns: np.ndarray, centres: np.ndarray) -> _Fit:
-    centres, labels, error = settle(columns, centres, _PASSES)
-    counts = np.bincount(labels, minlength=len(centres))
-    return _Fit(centres, labels, counts, error) if counts.all() else _fit(columns, centres[counts > 0])
+    fit = _Fit(*settle(columns, centres, _PASSES))
+    return fit if fit.counts.all() else _fit(columns, fit.centres[fit.counts > 0])
 
 
 def _best_split(columns: np.ndarray, fit: _Fit) -> np.ndarray | None:
@@ -113,9 +120,7 @@ def _shrink(columns: np.ndarray, fit: _Fit) -> list[_Fit]:
     """Every smaller K, by merging the cheapest pair. Without these, K could only ever rise."""
     fits = []
     while len(fit.centres) > 1:
-        gaps = ((fit.centres[:, None] - fit.centres) ** 2).sum(axis=2)
-        costs = gaps / np.add.outer(1 / fit.counts, 1 / fit.counts)
-        np.fill_diagonal(costs, np.inf)
-        fit = _fit(columns, join(fit.centres, fit.counts, *divmod(int(costs.argmin()), len(costs))))
+        pair = cheapest_pair(fit.centres, fit.counts)
+        fit = _fit(columns, join(fit.centres.copy(), fit.counts.copy(), *pair))
         fits.append(fit)
     return fits

@@ -1,0 +1,208 @@
+"""Wide, long and day-a-row tables, as the readings of each meter in them."""
+
+import re
+from collections import Counter
+from dataclasses import dataclass, field
+
+import numpy as np
+import pandas as pd
+
+from nilm_etl.errors import InputError
+from nilm_etl.meters.dates import Stamps, parse_clocks
+from nilm_etl.meters.numbers import to_numbers
+from nilm_etl.meters.options import MeterOptions
+from nilm_etl.meters.readings import Readings, combine
+from nilm_etl.meters.tables import Table
+from nilm_etl.meters.times import find_times, place
+from nilm_etl.meters.vocabulary import IDENTIFIER, METER, SERIES, UNIT, find_column, says, unit_of, words
+
+DUPLICATE = "duplicate"
+_SLOT = re.compile(
+    r"(?i)(?:h[he]?|hour|kwh|interval|p)?[ _]?(\d{1,4}(?:[.:]\d+){0,2}(?: ?[ap]m)?)(?: ?- ?[\d:]+)?"
+)
+_CROWDED = 0.25  # with this share of rows repeating a time under other values, there is more than one series
+
+
+@dataclass
+class Contents:
+    """What a file held: its meters, the rows that were of no use, and the columns that are not numbers."""
+
+    meters: list[Readings]
+    unused: Counter[str] = field(default_factory=Counter)
+    text_columns: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class _Rows:
+    stamps: Stamps
+    zone: str | None
+    names: tuple[str, ...]
+    values: np.ndarray
+    labels: pd.DataFrame  # the columns that may name a row's meter, series or unit
+
+    def stamps_of(self, rows: np.ndarray) -> Stamps:
+        clock, offset = self.stamps
+        return Stamps(clock[rows], None if offset is None else offset[rows])
+
+
+def read_table(table: Table, options: MeterOptions) -> Contents:
+    times = find_times(table.cells, options)
+    dated = ~np.isnat(times.stamps.clock)
+    if not dated.any():
+        raise InputError(f"column {times.columns[0]!r} holds no date that can be read")
+    unused = table.unused + Counter({"without a time": int((~dated).sum())})
+    cells = table.cells.drop(columns=times.columns)[dated]
+    stamps = Stamps(*(None if part is None else part[dated] for part in times.stamps))
+    rows = _split_columns(cells, stamps, times.zone, table.separator, options)
+    rows = _unstack_days(rows)
+    meter = _meter_column(rows.labels, options)
+    series = _series_column(rows, meter)
+    meters = _meters(rows, meter, series, table.units, options.timezone, unused)
+    return Contents(meters, unused, [name for name in rows.labels if name not in (meter, series)])
+
+
+def _split_columns(
+    cells: pd.DataFrame, stamps: Stamps, zone: str | None, separator: str | None, options: MeterOptions
+) -> _Rows:
+    identifiers = [name for name in cells if _is_identifier(name, cells[name], stamps.clock)]
+    if options.meter_column is not None:
+        identifiers.append(find_column(options.meter_column, cells, "--meter-column"))
+    numbers = to_numbers(cells.drop(columns=identifiers), decimal=options.decimal, separator=separator)
+    if not numbers:
+        raise InputError(
+            f"no column holds numbers (besides the time, there are: {', '.join(cells) or 'none'})"
+        )
+    values = np.column_stack(list(numbers.values()))
+    return _Rows(stamps, zone, tuple(numbers), values, cells.drop(columns=list(numbers)))
+
+
+def _is_identifier(name: str, column: pd.Series, clock: np.ndarray) -> bool:
+    """A column of digits named "Meter" holds a meter's number if it is whole, and stands still or repeats."""
+    if not re.fullmatch(rf"(?:{METER.pattern}|{SERIES.pattern}| |{IDENTIFIER.pattern})+", words(name)):
+        return False
+    if says(name, IDENTIFIER):
+        return True
+    whole = column.head(1000).dropna().astype(str).str.fullmatch(r"\d+").all()
+    copies = len(clock) / len(pd.unique(clock))
+    return bool(whole) and column.nunique() <= (1 if copies < 1.2 else 4 * copies) and words(name) != "load"
+
+
+def _unstack_days(rows: _Rows) -> _Rows:
+    """A table with a row a day and a column a time of day, as a row a reading."""
+    slots = {at: found[1] for at, name in enumerate(rows.names) if (found := _SLOT.fullmatch(name))}
+    clock = rows.stamps.clock
+    if len(slots) not in (24, 48, 96, 144, 288) or (clock != clock.astype("M8[D]")).any():
+        return rows
+    step = np.timedelta64(86400 // len(slots), "s")
+    if all(":" in slot for slot in slots.values()):
+        starts = parse_clocks(pd.Series(list(slots.values())))
+        if starts[-1] == np.timedelta64(0, "s") and starts[0] == step:
+            starts[-1] = np.timedelta64(1, "D")
+        starts = starts - step * int(starts.min() == step)  # named by their ends
+    else:
+        starts = np.array([float(re.split("[: aApP]", slot)[0]) for slot in slots.values()])
+        starts = step * (
+            starts.argsort().argsort() if len(set(starts)) == len(slots) else np.arange(len(slots))
+        )
+    days = np.arange(len(clock)).repeat(len(slots))
+    stamps = rows.stamps_of(days)._replace(clock=(clock[:, None] + starts).ravel())
+    return _Rows(
+        stamps, rows.zone, ("load",), rows.values[:, list(slots)].reshape(-1, 1), rows.labels.iloc[days]
+    )
+
+
+def _meter_column(labels: pd.DataFrame, options: MeterOptions) -> str | None:
+    if options.meter_column is not None:
+        return find_column(options.meter_column, labels, "--meter-column")
+    counts = {name: labels[name].nunique() for name in labels if _names_meters(name)}
+    plausible = [name for name, count in counts.items() if 0 < count <= max(len(labels) / 2, 1)]
+    return max(plausible, key=counts.__getitem__, default=None)
+
+
+def _names_meters(name: str) -> bool:
+    return bool(re.fullmatch(rf"(?:{METER.pattern}| |{IDENTIFIER.pattern})+", words(name))) and says(
+        name, METER
+    )
+
+
+def _series_column(rows: _Rows, meter: str | None) -> str | None:
+    """The column that says which load a row of a long table is about."""
+    clock, offset = rows.stamps
+    keys = pd.DataFrame({"time": clock if offset is None else clock - offset})
+    keys["meter"] = 0 if meter is None else pd.factorize(rows.labels[meter])[0]
+    candidates = [name for name in rows.labels if name != meter and not says(name, UNIT)]
+    if not _is_crowded(keys, rows.values):
+        # A long table may hold one series only, or no two at the same time.
+        return next((name for name in candidates if words(name) in ("appliance", "circuit", "channel")), None)
+    for name in sorted(candidates, key=lambda name: (not says(name, SERIES), rows.labels[name].nunique())):
+        codes, distinct = pd.factorize(rows.labels[name])
+        if len(distinct) <= len(codes) / 2 and not _is_crowded(keys.assign(series=codes), rows.values):
+            return name
+    raise InputError(
+        f"many rows share a time, such as {keys['time'][keys.duplicated()].iloc[0]}, and differ in their values. "
+        "If a column tells meters apart, name it with --meter-column; if one holds the time of day, --time-column"
+    )
+
+
+def _is_crowded(keys: pd.DataFrame, values: np.ndarray) -> bool:
+    repeats = keys.duplicated()
+    if repeats.mean() < _CROWDED:
+        return False
+    copies = keys.assign(total=np.nansum(values, axis=1)).duplicated()
+    return (repeats & ~copies).sum() >= _CROWDED * (~copies).sum()
+
+
+def _meters(
+    rows: _Rows,
+    meter: str | None,
+    series: str | None,
+    units: dict[str, str],
+    timezone: str | None,
+    unused: Counter[str],
+) -> list[Readings]:
+    keys = [
+        rows.labels[key].astype("str").fillna("") if key else np.full(len(rows.values), "")
+        for key in (meter, series)
+    ]
+    unit_column = next((rows.labels[name] for name in rows.labels if says(name, UNIT)), None)
+    per_appliance = series is not None and words(series) == "appliance"
+    parts: dict[str, list[Readings]] = {}
+    for (meter_name, series_name), positions in rows.labels.groupby(keys, sort=False).indices.items():
+        names = tuple(_series_name(series_name, name, len(rows.names)) for name in rows.names)
+        unit = None if unit_column is None else _only_unit(unit_column.iloc[positions])
+        written = {
+            name: found
+            for name, own in zip(names, rows.names, strict=True)
+            if (found := units.get(own) or unit_of(own) or (unit if own == rows.names[0] else None))
+        }
+        moments, clock, values = _in_order(rows, positions, timezone, unused)
+        readings = Readings(
+            meter_name or None, moments, clock, timezone or rows.zone, names, values, written, per_appliance
+        )
+        parts.setdefault(meter_name, []).append(readings)
+    return [combine(same_meter) for same_meter in parts.values()]
+
+
+def _series_name(series: str, column: str, columns: int) -> str:
+    return column if not series else series if columns == 1 else f"{series} {column}"
+
+
+def _only_unit(column: pd.Series) -> str | None:
+    units = column.dropna().unique()
+    if len(units) > 1:
+        raise InputError(f"one series is given in both {units[0]} and {units[1]}")
+    return units[0] if len(units) else None
+
+
+def _in_order(
+    rows: _Rows, positions: np.ndarray, timezone: str | None, unused: Counter[str]
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """One series' moments, clock times and values. Of rows for the same moment, the last full one stands."""
+    values = rows.values[positions]
+    moments, clock = place(rows.stamps_of(positions), values, timezone)
+    existing = np.flatnonzero(~np.isnat(moments))
+    order = existing[np.lexsort((-np.isnan(values[existing]).sum(axis=1), moments[existing]))]
+    kept = order[np.append(moments[order][1:] != moments[order][:-1], True)]
+    unused["at a time that the zone skips"] += len(moments) - len(existing)
+    unused[DUPLICATE] += len(order) - len(kept)
+    return moments[kept], clock[kept], values[kept]

@@ -1,0 +1,152 @@
+"""Which of a meter's columns are loads, and which are weather, cost, generation or sums of the others."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from nilm_etl.errors import InputError
+from nilm_etl.meters import vocabulary
+from nilm_etl.meters.readings import Readings
+from nilm_etl.meters.vocabulary import NET, TOTAL, WATT_HOURS, WATTS, WHOLE_SITE, says, unit_of
+
+MAX_LOADS = 300
+_SAMPLE_ROWS = 2000
+_HOUR = np.timedelta64(1, "h")
+
+
+@dataclass(frozen=True)
+class Loads:
+    names: tuple[str, ...]
+    units: tuple[str | None, ...]
+    values: np.ndarray  # a row for each row of the readings
+    weights: np.ndarray  # `values @ weights` is the whole load, in `unit`
+    unit: str | None
+    left_out: dict[str, str]  # column: why
+    differenced: tuple[str, ...]  # running registers, turned into the use of each interval
+    temperature: np.ndarray | None
+
+
+def choose_loads(readings: Readings, wanted: Sequence[str] | None = None) -> Loads:
+    values = np.nan_to_num(readings.values) if readings.absent_is_zero else readings.values
+    columns = dict(zip(readings.names, values.T, strict=True))
+    units = {name: _unit(name, readings) for name in columns}
+    if wanted:
+        names = list(dict.fromkeys(vocabulary.find_column(name, columns, "--columns") for name in wanted))
+        left_out = {name: "not in --columns" for name in columns if name not in names}
+    else:
+        left_out = {} if readings.absent_is_zero else _by_name(readings, columns, units)
+        names = [name for name in columns if name not in left_out]
+    _check_count(names, left_out)
+    registers = tuple(name for name in names if _is_register(columns[name]))
+    columns |= {name: _differences(columns[name], readings.moments) for name in registers}
+    hours = usual_step(readings.moments) / _HOUR
+    if not wanted and not readings.absent_is_zero:
+        left_out |= _derived({name: columns[name] * _watts(units[name], hours) for name in names})
+        names = [name for name in names if name not in left_out]
+    weights, unit = _weights(names, units, hours)
+    outdoors = [
+        name for name, why in left_out.items() if why != "empty" and says(name, vocabulary.TEMPERATURE)
+    ]
+    return Loads(
+        tuple(names),
+        tuple(units[name] for name in names),
+        np.column_stack([columns[name] for name in names]),
+        weights,
+        unit,
+        left_out,
+        tuple(name for name in registers if name in names),
+        columns[outdoors[0]] if outdoors else None,
+    )
+
+
+def usual_step(moments: np.ndarray) -> np.timedelta64:
+    steps = np.sort(np.diff(moments))
+    return steps[len(steps) // 2] if len(steps) else _HOUR
+
+
+def _unit(name: str, readings: Readings) -> str | None:
+    return unit_of(readings.units.get(name, name))
+
+
+def _check_count(names: list[str], left_out: dict[str, str]) -> None:
+    if not names:
+        reasons = "; ".join(f"{name}: {why}" for name, why in left_out.items())
+        raise InputError(f"no column is a load ({reasons}). Name the ones to use with --columns")
+    if len(names) > MAX_LOADS:
+        raise InputError(
+            f"{len(names)} loads are more than the {MAX_LOADS} that one meter may have. If each column is a meter, "
+            "give --meter-per column; if each row names its meter, --meter-column; or choose some with --columns"
+        )
+
+
+def _by_name(
+    readings: Readings, columns: dict[str, np.ndarray], units: dict[str, str | None]
+) -> dict[str, str]:
+    reasons = {name: vocabulary.not_a_load(name, readings.units.get(name)) for name in columns}
+    for name, column in columns.items():
+        if np.isnan(column).all():
+            reasons[name] = "empty"
+        elif len(column) > 3 and (np.abs(np.diff(column)) == 1).all() and np.ptp(column) == len(column) - 1:
+            reasons[name] = "a row number"
+    rest = [name for name, why in reasons.items() if why is None]
+    without_unit = [name for name in rest if units[name] is None]
+    if 2 * len(without_unit) <= len(rest):
+        reasons |= dict.fromkeys(without_unit, "no unit, unlike the loads")
+    for is_total, least_others in ((NET.search, 1), (TOTAL.fullmatch, 2)):
+        rest = [name for name, why in reasons.items() if why is None]
+        totals = [name for name in rest if is_total(vocabulary.words(name))]
+        if len(rest) - len(totals) >= least_others:
+            reasons |= dict.fromkeys(totals, "derived total")
+    return {name: why for name, why in reasons.items() if why is not None}
+
+
+def _is_register(column: np.ndarray) -> bool:
+    steps = np.diff(column[~np.isnan(column)])
+    return (
+        len(steps) >= 24 and (steps < 0).mean() <= 0.002 and (steps > 0).sum() >= max(20, 0.05 * len(steps))
+    )
+
+
+def _differences(register: np.ndarray, moments: np.ndarray) -> np.ndarray:
+    used = np.diff(register, prepend=np.nan)
+    after_gap = np.diff(moments, prepend=moments[0]) > 1.5 * usual_step(moments)
+    return np.where((used < 0) | after_gap, np.nan, used)
+
+
+def _watts(unit: str | None, hours: float) -> float:
+    return 1.0 if unit is None else WATTS.get(unit) or WATT_HOURS[unit] / hours
+
+
+def _derived(columns: dict[str, np.ndarray]) -> dict[str, str]:
+    """The columns that are, to rounding, the sum of two or more smaller ones."""
+    table = np.column_stack(list(columns.values()))
+    table = table[~np.isnan(table).any(axis=1)]
+    if table.shape[1] < 3 or len(table) < 3:
+        return {}
+    table = table[:: len(table) // _SAMPLE_ROWS + 1]
+    products, sizes = table.T @ table, np.abs(table).mean(axis=0)
+    parts: list[int] = []
+    derived = {}
+    for index in np.argsort(sizes, kind="stable")[np.sort(sizes) > 0]:
+        among = products[np.ix_(parts, parts)]
+        fitted = np.linalg.solve(among + np.diag(1e-9 * among.diagonal()), products[parts, index]).round()
+        tolerance = min(0.02 * sizes[index], 0.25 * table[:, index].std())
+        if any(
+            (signs != 0).sum() >= 2
+            and np.abs(signs).max() == 1
+            and np.quantile(np.abs(table[:, index] - table[:, parts] @ signs), 0.9) <= tolerance
+            for signs in (fitted, np.ones(len(parts)))
+        ):
+            derived[list(columns)[index]] = "derived total"
+        else:
+            parts.append(index)
+    return derived
+
+
+def _weights(names: list[str], units: dict[str, str | None], hours: float) -> tuple[np.ndarray, str | None]:
+    """A meter on the whole site is the whole load; otherwise the loads add up, in the first one's unit."""
+    if whole := [name for name in names if says(name, WHOLE_SITE)]:
+        return np.array([float(name in whole) for name in names]), units[whole[0]]
+    unit = next((units[name] for name in names if units[name]), None)
+    return np.array([_watts(units[name] or unit, hours) / _watts(unit, hours) for name in names]), unit

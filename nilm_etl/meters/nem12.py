@@ -1,0 +1,41 @@
+"""Australia's NEM12 interval files, read by nemreader."""
+
+import re
+
+import numpy as np
+
+from nilm_etl.errors import InputError
+from nilm_etl.meters.dates import Stamps
+from nilm_etl.meters.layouts import Contents
+from nilm_etl.meters.readings import Readings, combine
+from nilm_etl.meters.times import place
+
+_MARKET_OFFSET = np.timedelta64(10, "h")  # the market keeps standard time all year, in every state
+
+
+def is_nem12(text: str) -> bool:
+    return re.match(r"\s*(?:100,NEM12,|200,\w{10},[^\n]*\n300,)", text) is not None
+
+
+def read_nem12(text: str, timezone: str | None) -> Contents:
+    from nemreader import NEMFile
+
+    try:
+        parsed = NEMFile(None).parse_nem_file(text.splitlines())
+    except (ValueError, IndexError, AttributeError, AssertionError) as error:
+        raise InputError(f"not valid NEM12: {error}") from None
+    meters = [
+        [_channel(meter, suffix, reads, timezone) for suffix, reads in channels.items() if reads]
+        for meter, channels in parsed.readings.items()
+    ]
+    return Contents([combine(channels) for channels in meters if channels])
+
+
+def _channel(meter: str, suffix: str, reads: list, timezone: str | None) -> Readings:
+    latest = {read.t_start: read.read_value for read in reads}
+    starts = sorted(latest)
+    values = np.array([[latest[start]] for start in starts], float)
+    stamps = Stamps(np.array(starts, "M8[us]"), np.full(len(starts), _MARKET_OFFSET) if timezone else None)
+    # A suffix from A to C is energy sent to the grid.
+    name = f"{suffix} export" if suffix[:1] in "ABC" else suffix
+    return Readings(meter, *place(stamps, values, timezone), timezone, (name,), values, {name: reads[0].uom})

@@ -1,0 +1,36 @@
+"""What a caller can say about meter files that the files do not."""
+
+from dataclasses import dataclass
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+
+from nilm_etl.errors import InputError
+
+
+def check_choice(option: str, value: str | None, choices: tuple[str, ...]) -> None:
+    if value is not None and value not in choices:
+        raise InputError(f"{option} is one of {', '.join(choices)}; not {value!r}")
+
+
+@dataclass(frozen=True)
+class MeterOptions:
+    timezone: str | None = None
+    date_order: str | None = None
+    decimal: str | None = None
+    time_column: str | None = None
+    meter_column: str | None = None
+    meter_per: str | None = None
+    meter: str | None = None
+
+    def __post_init__(self) -> None:
+        check_choice("--date-order", self.date_order, ("dmy", "mdy", "ymd"))
+        check_choice("--decimal", self.decimal, ("point", "comma"))
+        check_choice("--meter-per", self.meter_per, ("file", "folder", "column"))
+        if self.meter is not None and self.meter_per is not None:
+            raise InputError("--meter and --meter-per both name the meters; give one of them")
+        if self.timezone is not None:
+            try:
+                ZoneInfo(self.timezone)
+            except (ZoneInfoNotFoundError, ValueError, OSError):
+                raise InputError(
+                    f"--timezone takes a name such as Europe/Madrid or UTC, not {self.timezone!r}"
+                ) from None

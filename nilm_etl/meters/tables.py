@@ -1,0 +1,191 @@
+"""A text file, a workbook or Parquet as a table with named columns, whatever stands above and below it."""
+
+import csv
+import io
+import re
+import zipfile
+from collections import Counter
+from dataclasses import dataclass, field
+from datetime import timedelta
+from itertools import islice
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from nilm_etl.errors import InputError
+from nilm_etl.meters.dates import STAMP
+from nilm_etl.meters.vocabulary import TIME, says, unit_of
+
+_HEAD_ROWS = 200
+_SEPARATORS = "\t;|,"
+_SLOTS_A_DAY = 24
+_MAX_WORKBOOK_BYTES = 2**30
+_NUMBER = re.compile(r"[-+$€£]?[\d.,' ]*\d(?:[eE][-+]?\d+)?\s*(?i:[km]?wh?)?")
+_UNIT_LIKE = re.compile(r"(?i)[(\[].*[)\]]|units?|.{0,3}|deg ?[cf]|k?var?h?|[ymdhs:/. -]+")
+
+
+@dataclass
+class Table:
+    cells: pd.DataFrame
+    separator: str | None = None
+    units: dict[str, str] = field(default_factory=dict)
+    unused: Counter[str] = field(default_factory=Counter)
+
+
+def parquet_table(content: bytes) -> Table:
+    try:
+        cells = pq.ParquetFile(pa.BufferReader(content)).read().to_pandas()
+    except (pa.ArrowException, OSError) as error:
+        raise InputError(f"not a whole Parquet file: {error}") from None
+    cells = cells.reset_index(drop=cells.index.names == [None] and cells.index.dtype.kind != "M")
+    cells.columns = _distinct([str(name).strip() for name in cells])
+    return Table(cells.astype({name: "str" for name in cells if cells[name].dtype.kind == "O"}))
+
+
+def workbook_tables(content: bytes) -> list[Table]:
+    """A table for each sheet that holds dated readings."""
+    import openpyxl
+
+    try:
+        if (
+            sum(part.file_size for part in zipfile.ZipFile(io.BytesIO(content)).infolist())
+            > _MAX_WORKBOOK_BYTES
+        ):
+            raise InputError("the workbook unpacks to more than 1 GiB; save it as CSV")
+        book = openpyxl.load_workbook(io.BytesIO(content), read_only=True, data_only=True)
+        sheets = [[list(map(_as_text, row)) for row in sheet.values] for sheet in book.worksheets]
+    except (zipfile.BadZipFile, KeyError, OSError, SyntaxError):
+        raise InputError("not an xlsx workbook; unpack it, or save it as xlsx or CSV") from None
+    dated = [rows for rows in sheets if _first_dated_row(rows[:_HEAD_ROWS]) is not None] or sheets[:1]
+    return [_under_header(pd.DataFrame(rows, dtype="str"), rows[:_HEAD_ROWS], None) for rows in dated]
+
+
+def _as_text(value: object) -> str:
+    if isinstance(value, timedelta):
+        return "{}:{:02d}".format(*divmod(round(value.total_seconds() / 60), 60))
+    return "" if value is None else str(value).strip()
+
+
+def text_table(text: str) -> Table:
+    if "\0" in text[:1000]:
+        raise InputError("not UTF-8 text; save it as CSV (UTF-8), xlsx or Parquet")
+    lines = [line for line in islice(io.StringIO(text, newline=None), _HEAD_ROWS) if line.strip()]
+    late = lines[len(lines) // 2 :]
+    separator = next(
+        (mark for mark in _SEPARATORS if 2 * sum(mark in line for line in late) > len(late)), ","
+    )
+    try:
+        rows = csv.reader(io.StringIO(text, newline=None), delimiter=separator, skipinitialspace=True)
+        head = [[cell.strip() for cell in row] for row in islice(rows, _HEAD_ROWS)]
+        _first_reading(head)
+        cells = _read_cells(text, separator, max(map(len, head)))
+    except (csv.Error, pd.errors.ParserError) as error:
+        raise InputError(f"not a table of text: {error}") from None
+    return _under_header(cells, head, separator)
+
+
+def _read_cells(text: str, separator: str, width: int) -> pd.DataFrame:
+    # The first line gives the parser its width; the column past the widest row catches surplus cells.
+    padded = io.StringIO(separator * width + "\n" + text, newline=None)
+    cells = pd.read_csv(
+        padded,
+        sep=separator,
+        header=None,
+        usecols=range(width + 1),
+        dtype="str",
+        na_filter=False,
+        skipinitialspace=True,
+        skip_blank_lines=False,
+    )
+    return cells.iloc[1:].reset_index(drop=True)
+
+
+def _first_dated_row(head: list[list[str]]) -> int | None:
+    """The first row with a date in the dates' column and no header below it, unlike an "Exported on" line."""
+    dates = [{at for at, cell in enumerate(row[:40]) if re.match(STAMP, cell)} for row in head]
+    for column, _ in Counter(at for columns in dates for at in columns).most_common(1):
+        dated = [index for index, columns in enumerate(dates) if column in columns]
+        usual = sorted(_count_numbers(head[index]) for index in dated)[len(dated) // 2]
+        for index, following in zip(dated, [*dated[3:], *dated[-1:] * 3], strict=False):
+            is_whole = _count_numbers(head[index]) >= usual and index > 0 and _is_header(head[index - 1])
+            if usual and (is_whole or not any(_is_header(row) for row in head[index:following])):
+                return index
+    return None
+
+
+def _is_header(row: list[str]) -> bool:
+    return any(says(cell, TIME) for cell in row[:40]) and not any(re.match(STAMP, cell) for cell in row[:40])
+
+
+def _count_numbers(row: list[str]) -> int:
+    return sum(_NUMBER.fullmatch(cell) is not None for cell in row)
+
+
+def _first_reading(head: list[list[str]]) -> int:
+    first = _first_dated_row(head)
+    if first is None:
+        first = next((index for index, row in enumerate(head) if _count_numbers(row) >= 2), None)
+    if first is None:
+        raise InputError(f"no row with a date and a reading in the first {_HEAD_ROWS} rows")
+    return first
+
+
+def _under_header(cells: pd.DataFrame, head: list[list[str]], separator: str | None) -> Table:
+    first = _first_reading(head)
+    above = [index for index in range(first) if any(head[index]) and not _is_reading(head[index])]
+    units = head[above.pop()] if len(above) > 1 and _is_units(head[above[-1]], head[above[-2]]) else []
+    header = head[above[-1]] if above else []
+    groups = head[above[-2]] if len(above) > 1 and len(head[above[-2]]) == len(header) else []
+    start = max(
+        (index + 1 for index in range(first) if head[index] in (header, units) and head[index]), default=0
+    )
+    body = cells.iloc[start:].apply(lambda column: column.str.strip().replace("", None))
+    filled = body.notna()
+    surplus = filled.iloc[:, len(header) or cells.shape[1] :].any(axis=1)
+    if surplus.mean() > 0.5:
+        raise InputError(
+            f"row {surplus.idxmax() + 1} has more cells than the header has names. "
+            "If commas mark the decimals, separate the columns with semicolons"
+        )
+    blank = ~filled.any(axis=1)
+    unused = Counter({"above the header": above[-1] if above else 0, "blank": int(blank.sum())})
+    unused["with too many cells"] = int(surplus.sum())
+    body = body[~blank & ~surplus].iloc[:, : len(header) or None].reset_index(drop=True)
+    body.columns = _names(header, groups, body.shape[1])
+    nameless = [
+        name for at, name in enumerate(body) if name == f"column {at + 1}" and body[name].isna().all()
+    ]
+    written = {name: unit.strip("()[]") for name, unit in zip(body, units, strict=False) if unit}
+    return Table(body.drop(columns=nameless), separator, written, unused)
+
+
+def _is_reading(row: list[str]) -> bool:
+    """A row of readings whose date is spoilt. A header that names the hours by number is longer."""
+    return len(row) < _SLOTS_A_DAY and 2 * _count_numbers(row) >= sum(map(bool, row)) and not _is_header(row)
+
+
+def _is_units(row: list[str], above: list[str]) -> bool:
+    named_above = len(above) >= len(row) and sum(map(bool, above)) >= sum(map(bool, row))
+    return named_above and all(_UNIT_LIKE.fullmatch(cell) or unit_of(cell) == cell for cell in row)
+
+
+def _names(header: list[str], groups: list[str], width: int) -> list[str]:
+    """The row above the header fills in the names that are missing, and tells equal ones apart."""
+    names, group, counts = [], "", Counter(header)
+    for at in range(width):
+        own, over = (" ".join(row[at].split("\n")) if at < len(row) else "" for row in (header, groups))
+        group = over or group
+        names.append(
+            (f"{group} {own}".strip() if own and counts[own] > 1 else own or over) or f"column {at + 1}"
+        )
+    return _distinct(names)
+
+
+def _distinct(names: list[str]) -> list[str]:
+    seen: Counter[str] = Counter()
+    distinct = []
+    for name in names:
+        seen[name.casefold()] += 1
+        distinct.append(name if seen[name.casefold()] == 1 else f"{name} #{seen[name.casefold()]}")
+    return distinct

@@ -1,0 +1,121 @@
+"""Plain sentences on what changed, when, and which loads drove it, each drawn from the figures."""
+
+import numpy as np
+
+from nilm_etl.meters.vocabulary import WATT_HOURS
+from nilm_models.patterns.history import Period
+from nilm_models.patterns.learner import Transition
+from nilm_models.patterns.meter import MeterResult
+from nilm_models.patterns.outputs import dated_transitions
+from nilm_models.patterns.shifts import LEAST_DAYS, Shift
+
+_MOST_DRIVERS = 3
+_MOST_TRANSITIONS = 6
+
+
+def number(value: float, sign: str = "") -> str:
+    """Three figures, with no exponent."""
+    if abs(value) >= 99.95:
+        return f"{value:{sign},.0f}"
+    return np.format_float_positional(round(value, 4) + 0.0, 3, fractional=False, trim="-", sign=bool(sign))
+
+
+def amount(value: float, unit: str | None, sign: str = "") -> str:
+    return f"{number(value, sign)} {unit or ''}".strip()
+
+
+def listed(items: list[str]) -> str:
+    return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
+
+
+def load_findings(result: MeterResult) -> list[str]:
+    if np.ptp(result.series.clock) < np.timedelta64(LEAST_DAYS - 1, "D"):
+        return ["Dating a lasting step in the load takes four weeks of readings or more."]
+    shifts = [_shift(result, shift) for shift in result.shifts]
+    return (shifts or ["No lasting step of 10% or more was found in the whole load."]) + _years(result)
+
+
+def pattern_findings(result: MeterResult) -> list[str]:
+    """The transitions that moved the most load, in order of time."""
+    transitions = list(dated_transitions(result))
+    sizes = [
+        share * np.abs(np.subtract(transition.after, transition.before) * result.importance).sum()
+        for _, transition, share in transitions
+    ]
+    largest = sorted(np.argsort(sizes, kind="stable")[-_MOST_TRANSITIONS:])
+    sentences = [transition_sentence(result, *transitions[index]) for index in largest]
+    if len(result.history.periods) == 1:
+        return ["There is only one period, so no pattern can be followed yet. A shorter --period gives more."]
+    return sentences or ["No pattern emerged, merged, split, drifted or faded."]
+
+
+def _shift(result: MeterResult, shift: Shift) -> str:
+    loads = result.loads
+    each = " a reading" if loads.unit in WATT_HOURS else ""
+    by = f" by {abs(shift.share):.0%}" if abs(shift.share) < 10 else ""
+    sentence = (
+        f"The load {'fell' if shift.after < shift.before else 'rose'}{by} around {_day(shift.day)}, "
+        f"from a mean of {number(shift.before)} to {amount(shift.after, loads.unit)}{each}"
+    )
+    sentence += f", allowing for {listed(list(shift.allows_for))}." if shift.allows_for else "."
+    if len(loads.names) > 1:
+        sentence += (
+            f" It came mostly from {_drivers(shift.by_load, loads.weights, loads.names, loads.units)}."
+        )
+    if not shift.allows_for:
+        sentence += " With under 18 months of readings, this may be the season."
+    return sentence
+
+
+def _years(result: MeterResult) -> list[str]:
+    series = result.series
+    years, totals = series.clock.astype("M8[Y]"), series.values @ series.weights
+    whole = [
+        year for year in np.unique(years) if len(np.unique(series.clock[years == year].astype("M8[D]"))) > 330
+    ]
+    medians = [f"{amount(np.median(totals[years == year]), result.loads.unit)} in {year}" for year in whole]
+    return [f"The median load was {listed(medians)}."] if len(whole) > 1 else []
+
+
+def _drivers(
+    change: np.ndarray, importance: np.ndarray, names: tuple[str, ...], units: tuple[str | None, ...]
+) -> str:
+    sizes = np.abs(change * importance)
+    largest = [load for load in np.argsort(-sizes)[:_MOST_DRIVERS] if sizes[load] >= sizes.max() / 4]
+    return listed([f"{names[load]} ({amount(change[load], units[load], '+')})" for load in largest])
+
+
+def transition_sentence(result: MeterResult, period: Period, transition: Transition, share: float) -> str:
+    change = np.subtract(transition.after, transition.before) * (-1 if transition.kind == "fade" else 1)
+    loads = _drivers(change, result.importance, result.series.names, result.series.units)
+    name, other, held = (
+        f"pattern {transition.pattern}",
+        f"pattern {transition.other}",
+        f"{share:.0%} of the time",
+    )
+    again = " again" if transition.returned else ""
+    return (
+        f"In {period.name}, "
+        + {
+            "emerge": f"{name} emerged{again} and held {held}. It differs from the nearest earlier one in {loads}.",
+            "split": f"{name} split{again} from {other} and held {held}. It differs in {loads}.",
+            "merge": f"{name}, which had held {held}, merged into {other}, with a change in {loads}.",
+            "drift": f"{name}, which held {held}, drifted in {loads}.",
+            "fade": f"{name}, which had held {held}, faded. It had stood apart in {loads}.",
+        }[transition.kind]
+    )
+
+
+def when_it_holds(clock: np.ndarray, members: np.ndarray) -> str:
+    """Such as "weekdays, 08:00 to 18:00": the days and the fewest hours that hold 80% of the members."""
+    weekend = np.mean(~np.is_busday(clock[members].astype("M8[D]")))
+    days = "weekdays" if weekend < 0.12 else "weekends" if weekend > 0.7 else "any day"
+    hours = clock.astype("M8[h]").astype(int) % 24
+    if not np.ptp(hours):
+        return days
+    running = np.append(0, np.tile(np.bincount(hours[members], minlength=24), 2).cumsum())
+    for length in range(1, 18):
+        held = running[length : length + 24] - running[:24]
+        if held.max() >= 0.8 * members.sum():
+            return f"{days}, {held.argmax():02d}:00 to {(held.argmax() + length) % 24:02d}:00"
+    return f"{days}, any hour"

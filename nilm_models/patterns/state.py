@@ -1,0 +1,118 @@
+"""The state folder: `state.json`, and for each meter one file of arrays and JSON, with no pickle.
+
+A meter's file holds its readings, so that files may overlap or come out of order, and the checkpoint
+before its last period. Each file is replaced in one step, and a run that was cut short can be repeated.
+"""
+
+import hashlib
+import json
+import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, fields
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from nilm_etl.errors import InputError
+from nilm_etl.meters.readings import Readings
+from nilm_models.patterns.history import History, Period
+from nilm_models.patterns.learner import Memory, Transition
+from nilm_models.patterns.settings import Settings
+
+FORMAT_VERSION = 1
+_INDEX = "state.json"
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[BinaryIO]:
+    """Write under a work name, and take the real one only when all is written."""
+    work = path.with_name(f".{path.name}.partial")
+    try:
+        with work.open("wb") as stream:
+            yield stream
+        work.replace(path)
+    finally:
+        work.unlink(missing_ok=True)
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    from filelock import FileLock, Timeout
+
+    (folder / "meters").mkdir(parents=True, exist_ok=True)
+    try:
+        with FileLock(folder / ".lock", timeout=0):
+            yield
+    except Timeout:
+        raise InputError(f"another run is using the state in {folder}") from None
+
+
+def read_index(folder: Path) -> tuple[dict[str, Any], list[str]]:
+    """The settings that the state was learnt with, and its meters. Both are empty for a new folder."""
+    path = folder / _INDEX
+    if not path.exists():
+        return {}, []
+    with _reading(path):
+        index = _checked(json.loads(path.read_text(encoding="utf-8")), path)
+        columns = index["settings"]["columns"]
+        return index["settings"] | {"columns": columns and tuple(columns)}, index["meters"]
+
+
+def write_index(folder: Path, settings: Settings, meters: list[str]) -> None:
+    index = {"format_version": FORMAT_VERSION, "settings": asdict(settings), "meters": meters}
+    with replacing(folder / _INDEX) as stream:
+        stream.write(json.dumps(index, indent=1).encode())
+
+
+def meter_path(folder: Path, meter: str) -> Path:
+    return folder / "meters" / f"{hashlib.sha256(meter.encode()).hexdigest()[:24]}.npz"
+
+
+def save_meter(path: Path, readings: Readings, checkpoint: History) -> None:
+    own = vars(readings)
+    arrays = {name: value for name, value in own.items() if isinstance(value, np.ndarray)}
+    description = {
+        "format_version": FORMAT_VERSION,
+        "readings": {name: value for name, value in own.items() if name not in arrays},
+        "periods": [vars(period) for period in checkpoint.periods],
+        "digest": checkpoint.digest,
+    }
+    arrays |= vars(checkpoint.memory) | {"patterns": checkpoint.patterns, "unusual": checkpoint.unusual}
+    arrays["description"] = np.frombuffer(json.dumps(description).encode(), np.uint8)
+    with replacing(path) as stream:
+        np.savez(stream, allow_pickle=False, **arrays)
+
+
+def load_meter(path: Path) -> tuple[Readings, History]:
+    with _reading(path), np.load(path, allow_pickle=False) as arrays:
+        description = _checked(json.loads(arrays["description"].tobytes()), path)
+        written = description["readings"] | {"names": tuple(description["readings"]["names"])}
+        readings = Readings(**written, **{name: arrays[name] for name in ("moments", "clock", "values")})
+        periods = [
+            Period(**period | {"transitions": [Transition(*values) for values in period["transitions"]]})
+            for period in description["periods"]
+        ]
+        memory = Memory(**{field.name: arrays[field.name] for field in fields(Memory)})
+        return readings, History(
+            periods, memory, arrays["patterns"], arrays["unusual"], description["digest"]
+        )
+
+
+def _checked(description: dict[str, Any], path: Path) -> dict[str, Any]:
+    if (version := description["format_version"]) != FORMAT_VERSION:
+        raise InputError(f"{path} has format version {version}, and this release reads {FORMAT_VERSION}")
+    return description
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except InputError:
+        raise
+    except (ValueError, KeyError, TypeError, EOFError, FileNotFoundError, zipfile.BadZipFile) as error:
+        raise InputError(
+            f"{path} is missing or damaged ({error}). Restore it, or give every file again with a new --state"
+        ) from None

@@ -1,0 +1,188 @@
+"""From meter exports to what changed, when, and which loads caused it."""
+
+from collections import Counter
+from contextlib import nullcontext
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from nilm_etl.compute import Compute
+from nilm_etl.errors import InputError
+from nilm_etl.meters.meters import Files, Meters, read_meters
+from nilm_etl.meters.options import MeterOptions
+from nilm_models.patterns import state as states
+from nilm_models.patterns.findings import load_findings, pattern_findings
+from nilm_models.patterns.meter import Job, MeterResult, SetAside, run_jobs
+from nilm_models.patterns.outputs import write_tables
+from nilm_models.patterns.settings import Settings
+
+_METERS_A_TASK = 50
+_FEW_METERS = 250  # about as much work as starting a local cluster
+_SHOWN = 5
+
+
+@dataclass(frozen=True)
+class PatternsSummary:
+    report: Path
+    meters: list[str]  # those that changed most first
+    rows: int
+    periods: int
+    patterns: int
+    transitions: dict[str, int]
+    columns: list[str]
+    left_out: dict[str, str]  # column: why
+    unused_rows: dict[str, int]  # why: how many
+    notes: list[str]
+    set_aside: dict[str, str]  # meter: why
+    findings: list[str]
+
+    def input_lines(self) -> list[str]:
+        left_out = [f"{name} ({why})" for name, why in self.left_out.items()]
+        unused = ", ".join(f"{count:,} {why}" for why, count in self.unused_rows.items())
+        return [
+            f"Columns used: {_some(self.columns)}",
+            f"Columns left out: {_some(left_out) or 'none'}",
+            f"Rows not used: {sum(self.unused_rows.values()):,}" + (f" ({unused})" if unused else ""),
+            *self.notes,
+            *(f"Meter {meter} was set aside: {why}" for meter, why in list(self.set_aside.items())[:20]),
+        ]
+
+    def __str__(self) -> str:
+        transitions = ", ".join(f"{count} {kind}" for kind, count in self.transitions.items())
+        counts = (
+            f"Meters: {len(self.meters):,}. Rows: {self.rows:,}. Periods: {self.periods}. "
+            f"Patterns: {self.patterns:,}. Transitions: {transitions or 'none'}."
+        )
+        return "\n".join([*self.input_lines(), counts, *self.findings, f"Report: {self.report}"])
+
+
+def _some(names: list[str], limit: int = 60) -> str:
+    return ", ".join(names[:limit]) + (f" and {len(names) - limit:,} more" if len(names) > limit else "")
+
+
+def track_patterns(
+    files: Files,
+    out: str | PathLike[str],
+    *,
+    method: str | None = None,
+    period: str | None = None,
+    by: str | None = None,
+    columns: list[str] | None = None,
+    timezone: str | None = None,
+    state: str | PathLike[str] | None = None,
+    compare: bool = False,
+    date_order: str | None = None,
+    decimal: str | None = None,
+    time_column: str | None = None,
+    meter_column: str | None = None,
+    meter_per: str | None = None,
+    meter: str | None = None,
+    reports: int = 5,
+    compute: Compute | None = None,
+) -> PatternsSummary:
+    """Cluster each meter's readings period by period, and write the tables and `report.html` to `out`.
+
+    The options are those of `nilm patterns`. `method`, `period`, `by`, `columns` and `timezone` default to
+    what `state` was learnt with, or else to LAMDA on each month's readings of every load.
+    """
+    from nilm_models.reports.patterns import write_reports
+
+    out, folder, compute = Path(out), None if state is None else Path(state).resolve(), compute or Compute()
+    asked = {"method": method, "period": period, "by": by, "timezone": timezone}
+    with nullcontext() if folder is None else states.locked(folder):
+        saved, known = ({}, []) if folder is None else states.read_index(folder)
+        settings = _settings(asked | {"columns": tuple(columns) if columns else None}, saved)
+        options = MeterOptions(
+            settings.timezone, date_order, decimal, time_column, meter_column, meter_per, meter
+        )
+        meters = read_meters(files, options, known=known, compute=compute)
+        out.mkdir(parents=True, exist_ok=True)
+        in_state = set(known)
+        jobs = [
+            Job(
+                name,
+                meters.readings.get(name),
+                settings,
+                folder and states.meter_path(folder, name),
+                name in in_state,
+                meter is not None,
+                compare,
+            )
+            for name in sorted({*known, *meters.readings})
+        ]
+        results, set_aside = _run(jobs, compute)
+        if folder is not None:
+            states.write_index(folder, settings, [job.meter for job in jobs])
+        ranked = sorted(results, key=lambda result: -result.change)
+        summary = _summarise(out / "report.html", meters, ranked, set_aside)
+        write_tables(out, results, ranked)
+        write_reports(summary, ranked, settings, reports)
+    return summary
+
+
+def _settings(asked: dict[str, Any], saved: dict[str, Any]) -> Settings:
+    given = {name: value for name, value in asked.items() if value is not None}
+    settings = Settings(**saved | given)
+    for name in saved.keys() & given.keys():
+        if saved[name] != given[name]:
+            was = ",".join(saved[name]) if isinstance(saved[name], tuple) else saved[name]
+            raise InputError(
+                f"the state was learnt with {f'--{name} {was}' if was else f'no --{name}'}. "
+                f"Leave --{name} out, or give every file again with a new --state"
+            )
+    return settings
+
+
+def _run(jobs: list[Job], compute: Compute) -> tuple[list[MeterResult], dict[str, str]]:
+    with compute.session(most_workers=len(jobs)) as session:
+        size = min(_METERS_A_TASK, -(-len(jobs) // (compute.workers or 8)))
+        tasks = [jobs[start : start + size] for start in range(0, len(jobs), size)]
+        batches = session.map(run_jobs, tasks, "Batches of meters", brief=len(jobs) <= _FEW_METERS)
+        outcomes = [outcome for batch in batches for outcome in batch]
+    set_aside = {outcome.meter: outcome.reason for outcome in outcomes if isinstance(outcome, SetAside)}
+    if len(set_aside) == len(jobs):
+        raise InputError(next(iter(set_aside.values())))
+    return [outcome for outcome in outcomes if isinstance(outcome, MeterResult)], set_aside
+
+
+def _summarise(
+    report: Path, meters: Meters, ranked: list[MeterResult], set_aside: dict[str, str]
+) -> PatternsSummary:
+    periods = [period for result in ranked for period in result.history.periods]
+    used = dict.fromkeys(name for result in ranked for name in result.loads.names)
+    left_out = {name: why for result in ranked for name, why in result.loads.left_out.items()}
+    left_out |= dict.fromkeys(meters.text_columns, "not a measurement")
+    return PatternsSummary(
+        report=report,
+        meters=[result.meter for result in ranked],
+        rows=sum(len(result.series.clock) for result in ranked),
+        periods=len({period.name for period in periods}),
+        patterns=sum(len(set(result.history.patterns.tolist())) for result in ranked),
+        transitions=dict(Counter(transition.kind for period in periods for transition in period.transitions)),
+        columns=list(used),
+        left_out={name: why for name, why in left_out.items() if name not in used},
+        unused_rows=dict(sum((result.unused for result in ranked), meters.unused)),
+        notes=_notes(ranked),
+        set_aside=set_aside,
+        findings=_findings(ranked),
+    )
+
+
+def _notes(results: list[MeterResult]) -> list[str]:
+    registers = dict.fromkeys(name for result in results for name in result.loads.differenced)
+    filled = sum(int((~result.series.measured).sum()) for result in results)
+    notes = {
+        f"Running registers, read as the use in each interval: {_some(list(registers))}": registers,
+        f"Missing values filled in for clustering, and left empty in the tables: {filled:,}": filled,
+    }
+    return [note for note, applies in notes.items() if applies]
+
+
+def _findings(ranked: list[MeterResult]) -> list[str]:
+    if len(ranked) == 1:
+        return load_findings(ranked[0]) + pattern_findings(ranked[0])
+    return [
+        f"{result.meter} changed by {result.change:.0%}. {load_findings(result)[0]}"
+        for result in ranked[:_SHOWN]
+    ]
