@@ -7,6 +7,15 @@ __getattr__, __all__ = lazy_exports(
     {
         "InputError": "errors",
         "Compute": "compute",
+        "SourceOptions": "sources",
+        "list_recordings": "sources",
+        "open_recording": "sources",
+        "fetch": "sources",
         "analyse": "signal",
+        "ingest": "lake",
+        "verify": "lake",
+        "open_lake": "lake",
+        "simulate": "simulation",
+        "simulate_mains": "simulation",
     },
 )

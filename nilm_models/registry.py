@@ -24,6 +24,7 @@ class Registry(BaseModel):
 
     format_version: Literal[1] = 1
     promotions: list[Promotion] = []
+    rolled_back: list[str] = []  # retraining never promotes these again
 
     @property
     def current(self) -> str | None:
@@ -82,7 +83,7 @@ def rollback(registry: str | Path) -> Registry:
         if len(index.promotions) < 2:
             raise InputError(f"{registry} has no earlier model to roll back to")
         load_model(Path(registry) / "versions" / index.promotions[-2].version)
-        index.promotions.pop()
+        index.rolled_back.append(index.promotions.pop().version)
     return index
 
 

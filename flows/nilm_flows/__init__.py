@@ -7,5 +7,5 @@ disable_telemetry()
 
 __getattr__, __all__ = lazy_exports(
     __name__,
-    {},
+    {"demo": "demonstration", "deploy": "deployment", "run": "pipeline"},
 )

@@ -35,7 +35,14 @@ def run_as_flow(name: str, body: Callable[[], Result]) -> Result:
         return recorded()
 
 
-def run_task(name: str, work: Callable[[], Result], *, retries: int = 0, delay_seconds: float = 0) -> Result:
+def run_task(
+    name: str,
+    work: Callable[[], Result],
+    *,
+    retries: int = 0,
+    delay_seconds: float = 0,
+    timeout_seconds: float | None = None,
+) -> Result:
     """One coarse step. The lake's ledger makes work incremental, so Prefect caches nothing."""
 
     @task(
@@ -44,10 +51,13 @@ def run_task(name: str, work: Callable[[], Result], *, retries: int = 0, delay_s
         persist_result=False,
         retries=retries,
         retry_delay_seconds=delay_seconds,
+        timeout_seconds=timeout_seconds,
         retry_condition_fn=_may_pass_next_time,
     )
     def step() -> Result:
-        return work()
+        result = work()
+        log.info("%s", result)
+        return result
 
     return step()
 

@@ -1,5 +1,62 @@
 """Whole flows and their schedules."""
 
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
 import typer
 
+import nilm_flows
+from nilm_flows.cli.lake import Cycles, parse_cycles
+from nilm_flows.cli.models import Recipe
+from nilm_flows.cli.options import SOME_SET_ASIDE, Scheduler, Source, Workers
+from nilm_flows.cli.source_options import with_source_options
+
+if TYPE_CHECKING:
+    from nilm_etl.sources import SourceOptions
+
 commands = typer.Typer()
+
+Out = Annotated[Path, typer.Option(help="The folder for everything that is made.")]
+
+
+@commands.command()
+def demo(out: Out = Path("nilm-demo")) -> None:
+    """Run the whole product on simulated data."""
+    typer.echo(nilm_flows.demo(out))
+
+
+@commands.command()
+@with_source_options
+def run(
+    source: Source,
+    out: Out,
+    options: "SourceOptions",
+    cycles: Cycles = None,
+    recipe: Recipe = "default",
+    folds: Annotated[int, typer.Option(min=2, help="Folds of the evaluation.")] = 10,
+    workers: Workers = None,
+    scheduler: Scheduler = None,
+) -> None:
+    """Ingest, train, evaluate and package, as one Prefect flow."""
+    from nilm_etl.compute import Compute
+
+    summary = nilm_flows.run(
+        source,
+        out,
+        options=options,
+        cycles=parse_cycles(cycles),
+        recipe=recipe,
+        folds=folds,
+        compute=Compute(workers, scheduler),
+    )
+    typer.echo(summary)
+    if summary.steps["ingest"].set_aside:
+        raise typer.Exit(SOME_SET_ASIDE)
+
+
+@commands.command()
+def deploy(
+    settings: Annotated[Path, typer.Option(help="The TOML file of settings.")] = Path("nilm.toml"),
+) -> None:
+    """Schedule nightly scoring and weekly retraining in Prefect."""
+    typer.echo(nilm_flows.deploy(settings))

@@ -1,0 +1,62 @@
+"""`nilm demo`: the whole product on simulated data."""
+
+import shlex
+import sys
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from shutil import which
+from typing import Any
+
+import nilm_models
+from nilm_etl.compute import Compute
+from nilm_etl.progress import log
+from nilm_etl.simulation import simulate, simulate_mains
+from nilm_etl.simulation.meters import simulate_meter_export
+from nilm_flows.pipeline import model_steps, run_steps
+
+
+@dataclass(frozen=True)
+class DemoSummary:
+    out: Path
+    steps: dict[str, Any] = field(repr=False)
+
+    def __str__(self) -> str:
+        nilm = "nilm" if which("nilm") else shlex.quote(sys.argv[0])
+        return f"""
+The demo is done. All its data is simulated, so its accuracy says nothing about real houses.
+
+Reports to open in a browser:
+  {self.out / "report.html"}  how well the model names appliances at sites that it has not seen
+  {self.out / "disaggregation" / "report.html"}  events and energy on a house's mains
+  {self.out / "patterns" / "report.html"}  how an office's consumption changed over a year
+
+Try next:
+  {nilm} serve --model {shlex.quote(str(self.out / "model"))}    and open http://127.0.0.1:3000
+  {nilm} run YOUR_RECORDINGS --out results"""
+
+
+def demo(out: str | Path = "nilm-demo", *, compute: Compute | None = None) -> DemoSummary:
+    """Simulate appliances, a house and an office, and take them through every step."""
+    out = Path(out)
+    archive, mains, office = (out / "simulated" / name for name in ("appliances", "mains", "office.csv"))
+
+    def simulate_all() -> str:
+        made = [simulate(archive, sites=9), simulate_mains(mains, seconds=900)]
+        return "\n".join(
+            [*map(str, made), f"Simulated a year of an office's meters in {simulate_meter_export(office)}"]
+        )
+
+    log.info("This demo runs on simulated data, and takes about two minutes.")
+    steps = {
+        "simulate": simulate_all,
+        **model_steps(archive, out, recipe="light", folds=3, compute=compute),
+        "score": partial(
+            nilm_models.score_lake, out / "lake", out / "model", out / "scores.parquet", compute=compute
+        ),
+        "disaggregate": partial(
+            nilm_models.disaggregate, mains, out / "model", out / "disaggregation", compute=compute
+        ),
+        "patterns": partial(nilm_models.track_patterns, office, out / "patterns", compute=compute),
+    }
+    return DemoSummary(out, run_steps("nilm-demo", steps))

@@ -1,0 +1,77 @@
+"""Registering the scheduled flows with a Prefect server."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from prefect.client.orchestration import get_client
+from prefect.client.schemas.actions import WorkPoolCreate
+from prefect.client.schemas.objects import ConcurrencyLimitConfig, ConcurrencyLimitStrategy
+from prefect.deployments.runner import RunnerDeployment
+from prefect.exceptions import ObjectAlreadyExists, ObjectNotFound
+from prefect.schedules import Cron
+from prefect.types.entrypoint import EntrypointType
+from prefect.workers.process import ProcessWorker
+
+from nilm_flows import scheduled
+from nilm_flows.runtime import check_server
+from nilm_flows.settings import Job, Settings, read_settings
+
+
+@dataclass(frozen=True)
+class Deployments:
+    schedules: dict[str, str]
+    work_pool: str
+
+    def __str__(self) -> str:
+        lines = [f"Deployed {name} at {schedule}" for name, schedule in self.schedules.items()]
+        return "\n".join([*lines, f"They run on a worker: prefect worker start --pool {self.work_pool}"])
+
+
+def deploy(settings: str | Path = "nilm.toml") -> Deployments:
+    """Make the server's deployments those of the settings file. Running it again updates them."""
+    chosen = read_settings(settings)
+    check_server()
+    _ensure_pool(chosen.work_pool)
+    schedules = {}
+    for flow, job in (
+        (scheduled.nightly, chosen.nightly),
+        (scheduled.weekly, chosen.weekly),
+        (scheduled.disaggregation, chosen.disaggregation),
+        (scheduled.patterns, chosen.patterns),
+    ):
+        name = f"{flow.name}/{chosen.name}"
+        if job is None:
+            _withdraw(name)
+        else:
+            _register(flow, job, chosen)
+            schedules[name] = f"{job.cron} ({chosen.timezone})"
+    return Deployments(schedules, chosen.work_pool)
+
+
+def _ensure_pool(name: str) -> None:
+    template = ProcessWorker.get_default_base_job_template()
+    with get_client(sync_client=True) as client, suppress(ObjectAlreadyExists):
+        client.create_work_pool(WorkPoolCreate(name=name, type="process", base_job_template=template))
+
+
+def _register(flow: Any, job: Job, settings: Settings) -> None:
+    RunnerDeployment.from_flow(
+        flow,
+        name=settings.name,
+        schedule=Cron(job.cron, timezone=settings.timezone),
+        parameters={"settings": settings.model_dump(mode="json")},
+        # The run that is going on covers what a second one would do.
+        concurrency_limit=ConcurrencyLimitConfig(
+            limit=1, collision_strategy=ConcurrencyLimitStrategy.CANCEL_NEW
+        ),
+        work_pool_name=settings.work_pool,
+        entrypoint_type=EntrypointType.MODULE_PATH,
+    ).apply()
+
+
+def _withdraw(name: str) -> None:
+    """A section taken out of the file stops running. Its deployment stays, with its history."""
+    with get_client(sync_client=True) as client, suppress(ObjectNotFound):
+        client.pause_deployment(client.read_deployment_by_name(name).id)

@@ -1,0 +1,140 @@
+"""The settings file of the scheduled flows: TOML, overridden by `NILM_*` environment variables."""
+
+import tomllib
+from contextlib import chdir
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+from urllib.parse import urlsplit
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic.v1.utils import deep_update
+from pydantic_settings import BaseSettings, EnvSettingsSource
+
+from nilm_etl.compute import Compute
+from nilm_etl.errors import InputError
+from nilm_etl.sources import SourceOptions
+from nilm_etl.sources.times import zone_named
+from nilm_models.training.recipes import find_recipe
+
+
+def _location(text: str) -> str:
+    """A URL free of secrets, or an absolute path: a scheduled run starts in a folder of its own."""
+    if "://" not in text:
+        return str(Path(text).expanduser().resolve())
+    if any(urlsplit(part).password or urlsplit(part).query for part in text.split("::")):
+        raise ValueError("Prefect stores and shows settings, so put credentials in the worker's environment")
+    return text
+
+
+def _folder(text: str) -> str:
+    if "://" in text:
+        raise ValueError("must be a folder on the worker's disk, not a URL")
+    return _location(text)
+
+
+def _cron(text: str) -> str:
+    from prefect.schedules import Cron
+
+    Cron(text)
+    return text
+
+
+def _zone(name: str) -> str:
+    zone_named(name)
+    return name
+
+
+Location = Annotated[str, Field(min_length=1), AfterValidator(_location)]
+Folder = Annotated[str, Field(min_length=1), AfterValidator(_folder)]
+Schedule = Annotated[str, AfterValidator(_cron)]
+
+
+class _Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", validate_default=True)
+
+
+class Job(_Section):
+    cron: Schedule
+    timeout_hours: float = Field(6, gt=0)
+
+
+class Nightly(Job):
+    cron: Schedule = "0 2 * * *"
+    cycles: int | Literal["all"] | None = None
+    scores: Location = "scores.parquet"
+
+
+class Weekly(Job):
+    cron: Schedule = "0 4 * * 0"
+    recipe: Annotated[str, AfterValidator(lambda name: find_recipe(name).name)] = "default"
+    held_out_share: float = Field(0.2, gt=0, le=0.5)
+
+
+class Disaggregation(Job):
+    cron: Schedule = "0 3 * * *"
+    source: Location
+    out: Folder
+    interval: str = "1min"
+    source_options: SourceOptions = SourceOptions()
+
+
+class Patterns(Job):
+    cron: Schedule = "0 6 * * 1"
+    files: list[Location] = Field(min_length=1)
+    out: Folder
+    state: Folder | None = None
+    options: dict[str, Any] = {}
+
+
+class Settings(_Section):
+    """Everything that the scheduled flows need. docs/operations.md explains each setting."""
+
+    source: Location
+    lake: Location = "lake"
+    registry: Folder = "models"
+    source_options: SourceOptions = SourceOptions()
+    workers: int | None = Field(None, ge=1)
+    scheduler: Annotated[str, Field(min_length=1)] | None = None
+    name: str = Field("default", pattern=r"^[a-z0-9-]+$")
+    work_pool: str = Field("nilm", pattern=r"^[\w.-]+$")
+    timezone: Annotated[str, AfterValidator(_zone)] = "UTC"
+    retries: int = Field(2, ge=0)
+    retry_delay_seconds: float = Field(300, ge=0)
+    nightly: Nightly = Field(default_factory=Nightly)
+    weekly: Weekly = Field(default_factory=Weekly)
+    disaggregation: Disaggregation | None = None
+    patterns: Patterns | None = None
+
+    @property
+    def compute(self) -> Compute:
+        return Compute(self.workers, self.scheduler)
+
+    @model_validator(mode="after")
+    def _check_pattern_options(self) -> Self:
+        if self.patterns is not None:
+            from inspect import signature
+
+            from nilm_models.patterns.tracking import track_patterns
+
+            known = set(signature(track_patterns).parameters) - {"files", "out", "state", "compute"}
+            if unknown := sorted(set(self.patterns.options) - known):
+                raise ValueError(f"patterns.options has {unknown[0]!r}; it takes {', '.join(sorted(known))}")
+        return self
+
+
+class _Overrides(Settings, BaseSettings):
+    model_config = {"env_prefix": "NILM_", "env_nested_delimiter": "__", "env_ignore_empty": True}
+
+
+def read_settings(path: str | Path) -> Settings:
+    """Read the file, with relative paths taken from its folder."""
+    try:
+        written = tomllib.loads(Path(path).read_text(encoding="utf-8-sig"))
+        with chdir(Path(path).parent):
+            return Settings.model_validate(deep_update(written, EnvSettingsSource(_Overrides)()))
+    except ValidationError as error:
+        # Pydantic's own message repeats the values, which may hold a password.
+        faults = (f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}" for fault in error.errors())
+        raise InputError(f"{path}: {'; '.join(faults)}") from None
+    except ValueError as error:
+        raise InputError(f"{path} is not TOML in UTF-8: {error}") from error

@@ -1,0 +1,85 @@
+# Prefect with PostgreSQL, Dask, an object store and the service. docs/operations.md has the steps.
+# Ports open on loopback only, and no secret has a default.
+name: nilm
+
+x-nilm: &nilm
+  image: nilm:0.1.0
+  restart: unless-stopped
+
+x-storage: &storage
+  AWS_ACCESS_KEY_ID: ${S3_ACCESS_KEY:?set S3_ACCESS_KEY}
+  AWS_SECRET_ACCESS_KEY: ${S3_SECRET_KEY:?set S3_SECRET_KEY}
+  AWS_ENDPOINT_URL: http://object-store:8333
+  AWS_EC2_METADATA_DISABLED: "true"
+
+services:
+  postgres:
+    image: postgres:17
+    restart: unless-stopped
+    environment:
+      POSTGRES_USER: prefect
+      POSTGRES_PASSWORD: ${POSTGRES_PASSWORD:?set POSTGRES_PASSWORD}
+    volumes: [postgres:/var/lib/postgresql/data]
+    healthcheck:
+      test: [CMD, pg_isready, -U, prefect]
+      interval: 5s
+
+  prefect:
+    <<: *nilm
+    build: { context: .., dockerfile: infra/Containerfile }
+    command: [prefect, server, start, --host, 0.0.0.0]
+    environment:
+      PREFECT_SERVER_DATABASE_CONNECTION_URL: postgresql+asyncpg://prefect:${POSTGRES_PASSWORD}@postgres/prefect
+      PREFECT_SERVER_API_AUTH_STRING: ${PREFECT_LOGIN:?set PREFECT_LOGIN to user:password}
+      PREFECT_UI_API_URL: http://127.0.0.1:4200/api
+    ports: ["127.0.0.1:4200:4200"]
+    depends_on:
+      postgres: { condition: service_healthy }
+    healthcheck:
+      test: [CMD, python, -c, "import urllib.request as r; r.urlopen('http://127.0.0.1:4200/api/health')"]
+      interval: 5s
+      start_period: 2m
+
+  object-store:
+    image: chrislusf/seaweedfs:4.18
+    restart: unless-stopped
+    command: [server, -dir=/data, -s3, -volume.max=0]
+    environment: *storage
+    ports: ["127.0.0.1:8333:8333"]
+    volumes: [objects:/data]
+
+  dask-scheduler:
+    <<: *nilm
+    command: [dask, scheduler, --no-dashboard]
+
+  dask-worker:
+    <<: *nilm
+    command: [dask, worker, "tcp://dask-scheduler:8786", --nthreads, "1", --memory-limit, 2GB]
+    environment: *storage
+    deploy: { replicas: 2 }
+
+  flows:
+    <<: *nilm
+    command: [sh, -c, "nilm deploy --settings /etc/nilm/nilm.toml && exec prefect worker start --pool nilm"]
+    environment:
+      <<: *storage
+      PREFECT_API_URL: http://prefect:4200/api
+      PREFECT_API_AUTH_STRING: ${PREFECT_LOGIN}
+    volumes: ["./nilm.toml:/etc/nilm/nilm.toml:ro", "models:/models"]
+    depends_on:
+      prefect: { condition: service_healthy }
+
+  # It restarts until the first model has been promoted.
+  service:
+    <<: *nilm
+    command: [nilm, serve, --model, /models, --host, 0.0.0.0]
+    environment:
+      NILM_API_KEY: ${NILM_API_KEY:?set NILM_API_KEY}
+    ports: ["127.0.0.1:3000:3000"]
+    volumes: ["models:/models:ro"]
+    stop_grace_period: 100s
+
+volumes:
+  postgres:
+  objects:
+  models:

@@ -1,0 +1,41 @@
+apiVersion: apps/v1
+kind: Deployment
+metadata: { name: nilm-service }
+spec:
+  replicas: 2
+  selector: { matchLabels: { app: nilm-service } }
+  template:
+    metadata: { labels: { app: nilm-service } }
+    spec:
+      securityContext: { runAsNonRoot: true, runAsUser: 1000, fsGroup: 1000 }
+      automountServiceAccountToken: false
+      enableServiceLinks: false
+      terminationGracePeriodSeconds: 100
+      containers:
+        - name: service
+          image: nilm
+          command: [nilm, serve, --model, /models, --host, 0.0.0.0]
+          env:
+            - name: NILM_API_KEY
+              valueFrom: { secretKeyRef: { name: nilm, key: api-key } }
+          startupProbe: { httpGet: { path: /readyz, port: 3000 }, periodSeconds: 3, failureThreshold: 60 }
+          readinessProbe: { httpGet: { path: /readyz, port: 3000 } }
+          livenessProbe: { httpGet: { path: /livez, port: 3000 }, timeoutSeconds: 5 }
+          volumeMounts: [{ name: models, mountPath: /models, readOnly: true }]
+          resources: { requests: { cpu: "1", memory: 512Mi }, limits: { memory: 2Gi } }
+      volumes:
+        - { name: models, persistentVolumeClaim: { claimName: models } }
+---
+apiVersion: v1
+kind: Service
+metadata: { name: nilm-service }
+spec:
+  selector: { app: nilm-service }
+  ports: [{ port: 3000 }]
+---
+apiVersion: v1
+kind: PersistentVolumeClaim
+metadata: { name: models }
+spec:
+  accessModes: [ReadWriteMany]
+  resources: { requests: { storage: 5Gi } }

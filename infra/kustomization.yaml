@@ -1,0 +1,14 @@
+# kubectl apply -k infra. The secrets `nilm` and `nilm-storage` come first: see docs/operations.md.
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+namespace: nilm
+resources:
+  - kubernetes/prefect.yaml
+  - kubernetes/dask.yaml
+  - kubernetes/service.yaml
+configMapGenerator:
+  - name: nilm-settings
+    files: [nilm.toml]
+images:
+  - name: nilm
+    newTag: 0.1.0
