@@ -93,8 +93,8 @@ def _parse_dates(texts: list[str], order: str | None) -> np.ndarray:
     for _, other in others:
         if (differ := days.view(np.int64) != other.view(np.int64)).any():
             raise InputError(
-                f"{texts[differ.argmax()]} may be day first or month first, and no date in the file settles it. "
-                "Give --date-order dmy or --date-order mdy"
+                f"{texts[differ.argmax()]} may be day first or month first, and no date in the file "
+                "settles it. Give --date-order dmy or --date-order mdy"
             )
     if (np.isnat(days) & ~np.isnat(readings["mdy" if order == "dmy" else "dmy"])).sum() > 1:
         raise InputError(f"the dates mix day first and month first: see {_first_invalid(texts, days)}")

@@ -1,8 +1,10 @@
 """Wide, long and day-a-row tables, as the readings of each meter in them."""
 
 import re
+import unicodedata
 from collections import Counter
 from dataclasses import dataclass, field
+from itertools import compress
 
 import numpy as np
 import pandas as pd
@@ -14,11 +16,21 @@ from nilm_etl.meters.options import MeterOptions
 from nilm_etl.meters.readings import Readings, combine
 from nilm_etl.meters.tables import Table
 from nilm_etl.meters.times import find_times, place
-from nilm_etl.meters.vocabulary import IDENTIFIER, METER, SERIES, UNIT, find_column, says, unit_of, words
+from nilm_etl.meters.vocabulary import (
+    IDENTIFIER,
+    METER,
+    SERIES,
+    UNIT,
+    find_column,
+    not_a_load,
+    says,
+    unit_of,
+    words,
+)
 
 DUPLICATE = "duplicate"
 _SLOT = re.compile(
-    r"(?i)(?:h[he]?|hour|kwh|interval|p)?[ _]?(\d{1,4}(?:[.:]\d+){0,2}(?: ?[ap]m)?)(?: ?- ?[\d:]+)?"
+    r"(?i)(?:h[he]?|hour|kwh|interval|p)?[ _]?(\d[\d.:]*(?:e[-+]\d+| ?[ap]m)?)(?: ?- ?[\d:]+)?"
 )
 _CROWDED = 0.25  # with this share of rows repeating a time under other values, there is more than one series
 
@@ -82,14 +94,19 @@ def _is_identifier(name: str, column: pd.Series, clock: np.ndarray) -> bool:
         return False
     if says(name, IDENTIFIER):
         return True
-    whole = column.head(1000).dropna().astype(str).str.fullmatch(r"\d+").all()
-    copies = len(clock) / len(pd.unique(clock))
-    return bool(whole) and column.nunique() <= (1 if copies < 1.2 else 4 * copies) and words(name) != "load"
+    if words(name) == "load" or not column.head(1000).dropna().astype(str).str.fullmatch(r"\d+").all():
+        return False
+    copies, distinct = len(clock) / len(pd.unique(clock)), column.nunique()
+    in_blocks = column.ne(column.shift()).sum() == distinct <= len(column) / 20
+    return in_blocks or distinct <= (1 if copies < 1.2 else 4 * copies)
 
 
 def _unstack_days(rows: _Rows) -> _Rows:
     """A table with a row a day and a column a time of day, as a row a reading."""
-    slots = {at: found[1] for at, name in enumerate(rows.names) if (found := _SLOT.fullmatch(name))}
+    # The columns for a 25th hour are empty on all other days.
+    used = np.flatnonzero(np.isnan(rows.values[:400]).mean(axis=0) < 0.9)
+    names = {at: unicodedata.normalize("NFKC", rows.names[at]).replace(",", ".") for at in used}
+    slots = {at: found[1] for at, name in names.items() if (found := _SLOT.fullmatch(name))}
     clock = rows.stamps.clock
     if len(slots) not in (24, 48, 96, 144, 288) or (clock != clock.astype("M8[D]")).any():
         return rows
@@ -100,7 +117,7 @@ def _unstack_days(rows: _Rows) -> _Rows:
             starts[-1] = np.timedelta64(1, "D")
         starts = starts - step * int(starts.min() == step)  # named by their ends
     else:
-        starts = np.array([float(re.split("[: aApP]", slot)[0]) for slot in slots.values()])
+        starts = pd.to_numeric(pd.Series(slots), errors="coerce").fillna(0).to_numpy()
         starts = step * (
             starts.argsort().argsort() if len(set(starts)) == len(slots) else np.arange(len(slots))
         )
@@ -139,8 +156,9 @@ def _series_column(rows: _Rows, meter: str | None) -> str | None:
         if len(distinct) <= len(codes) / 2 and not _is_crowded(keys.assign(series=codes), rows.values):
             return name
     raise InputError(
-        f"many rows share a time, such as {keys['time'][keys.duplicated()].iloc[0]}, and differ in their values. "
-        "If a column tells meters apart, name it with --meter-column; if one holds the time of day, --time-column"
+        f"many rows share a time, such as {keys['time'][keys.duplicated()].iloc[0]}, and differ in their "
+        "values. If a column tells the meters apart, name it with --meter-column; if another holds the "
+        "whole time, with --time-column"
     )
 
 
@@ -160,31 +178,38 @@ def _meters(
     timezone: str | None,
     unused: Counter[str],
 ) -> list[Readings]:
-    keys = [
-        rows.labels[key].astype("str").fillna("") if key else np.full(len(rows.values), "")
-        for key in (meter, series)
-    ]
+    keys = [_tidied(rows.labels[key]) if key else np.full(len(rows.values), "") for key in (meter, series)]
     unit_column = next((rows.labels[name] for name in rows.labels if says(name, UNIT)), None)
     per_appliance = series is not None and words(series) == "appliance"
+    filled = ~np.isnan(rows.values).all(axis=0)
+    measures = [name for name in compress(rows.names, filled) if not not_a_load(name, units.get(name))]
     parts: dict[str, list[Readings]] = {}
     for (meter_name, series_name), positions in rows.labels.groupby(keys, sort=False).indices.items():
-        names = tuple(_series_name(series_name, name, len(rows.names)) for name in rows.names)
+        names = tuple(_series_name(series_name, name, measures) for name in rows.names)
         unit = None if unit_column is None else _only_unit(unit_column.iloc[positions])
         written = {
             name: found
             for name, own in zip(names, rows.names, strict=True)
-            if (found := units.get(own) or unit_of(own) or (unit if own == rows.names[0] else None))
+            if (found := units.get(own) or unit_of(own) or (unit if [own] == measures else None))
         }
         moments, clock, values = _in_order(rows, positions, timezone, unused)
         readings = Readings(
             meter_name or None, moments, clock, timezone or rows.zone, names, values, written, per_appliance
         )
-        parts.setdefault(meter_name, []).append(readings)
+        if len(moments):
+            parts.setdefault(meter_name, []).append(readings)
     return [combine(same_meter) for same_meter in parts.values()]
 
 
-def _series_name(series: str, column: str, columns: int) -> str:
-    return column if not series else series if columns == 1 else f"{series} {column}"
+def _series_name(series: str, column: str, measures: list[str]) -> str:
+    if not series or column not in measures:
+        return column
+    return series if len(measures) == 1 else f"{series} {column}"
+
+
+def _tidied(column: pd.Series) -> np.ndarray:
+    codes, texts = pd.factorize(column, use_na_sentinel=False)
+    return np.array(["" if pd.isna(text) else " ".join(str(text).split()) for text in texts], object)[codes]
 
 
 def _only_unit(column: pd.Series) -> str | None:
@@ -202,7 +227,7 @@ def _in_order(
     moments, clock = place(rows.stamps_of(positions), values, timezone)
     existing = np.flatnonzero(~np.isnat(moments))
     order = existing[np.lexsort((-np.isnan(values[existing]).sum(axis=1), moments[existing]))]
-    kept = order[np.append(moments[order][1:] != moments[order][:-1], True)]
+    kept = order[np.append(moments[order][1:] != moments[order][:-1], True)[: len(order)]]
     unused["at a time that the zone skips"] += len(moments) - len(existing)
     unused[DUPLICATE] += len(order) - len(kept)
     return moments[kept], clock[kept], values[kept]

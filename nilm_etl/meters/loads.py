@@ -35,7 +35,7 @@ def choose_loads(readings: Readings, wanted: Sequence[str] | None = None) -> Loa
         names = list(dict.fromkeys(vocabulary.find_column(name, columns, "--columns") for name in wanted))
         left_out = {name: "not in --columns" for name in columns if name not in names}
     else:
-        left_out = {} if readings.absent_is_zero else _by_name(readings, columns, units)
+        left_out = _by_appliance(columns) if readings.absent_is_zero else _by_name(readings, columns, units)
         names = [name for name in columns if name not in left_out]
     _check_count(names, left_out)
     registers = tuple(name for name in names if _is_register(columns[name]))
@@ -75,9 +75,15 @@ def _check_count(names: list[str], left_out: dict[str, str]) -> None:
         raise InputError(f"no column is a load ({reasons}). Name the ones to use with --columns")
     if len(names) > MAX_LOADS:
         raise InputError(
-            f"{len(names)} loads are more than the {MAX_LOADS} that one meter may have. If each column is a meter, "
-            "give --meter-per column; if each row names its meter, --meter-column; or choose some with --columns"
+            f"{len(names)} loads are more than the {MAX_LOADS} that one meter may have. If each column is "
+            "a meter, give --meter-per column; if each row names its meter, --meter-column; or choose "
+            "some with --columns"
         )
+
+
+def _by_appliance(columns: dict[str, np.ndarray]) -> dict[str, str]:
+    """A table of appliances holds nothing but loads and, below zero, what was generated."""
+    return {name: "generation" for name, column in columns.items() if column.max() <= 0 < -column.min()}
 
 
 def _by_name(
@@ -85,7 +91,7 @@ def _by_name(
 ) -> dict[str, str]:
     reasons = {name: vocabulary.not_a_load(name, readings.units.get(name)) for name in columns}
     for name, column in columns.items():
-        if np.isnan(column).all():
+        if np.isfinite(column).sum() <= min(0.05 * len(column), 3):
             reasons[name] = "empty"
         elif len(column) > 3 and (np.abs(np.diff(column)) == 1).all() and np.ptp(column) == len(column) - 1:
             reasons[name] = "a row number"

@@ -32,6 +32,7 @@ class Meters:
     readings: dict[str, Readings]
     unused: Counter[str]  # rows, by the reason
     text_columns: list[str]
+    assumed: str | None  # the meter that files were taken to be, when nothing named theirs
 
 
 def read_meters(
@@ -53,13 +54,13 @@ def read_meters(
         for file, found in zip(paths, contents, strict=True)
         for part in found.meters
     ]
-    readings = {name: combine(same) for name, same in sorted(_by_meter(parts, options, known).items())}
+    by_meter, assumed = _by_meter(parts, options, known)
+    readings = {name: combine(same) for name, same in sorted(by_meter.items())}
     if options.meter_per != "column":
         kept = sum(len(meter.moments) for meter in readings.values())
         unused[DUPLICATE] += sum(len(part.moments) for _, part in parts) - kept
-    return Meters(
-        readings, +unused, list(dict.fromkeys(name for found in contents for name in found.text_columns))
-    )
+    text_columns = dict.fromkeys(name for found in contents for name in found.text_columns)
+    return Meters(readings, +unused, list(text_columns), assumed)
 
 
 def _list_files(sources: Sequence[str | PathLike[str]]) -> list[OpenFile]:
@@ -118,24 +119,35 @@ def _read_content(content: bytes, options: MeterOptions) -> Contents:
 
 def _by_meter(
     parts: list[tuple[PurePosixPath, Readings]], options: MeterOptions, known: Collection[str]
-) -> dict[str, list[Readings]]:
+) -> tuple[dict[str, list[Readings]], str | None]:
     unnamed = [(path, part) for path, part in parts if part.meter is None]
     per = options.meter_per or (None if options.meter else _naming(unnamed, known))
+    assumed = _assumed_name(known) if unnamed and per is None and options.meter is None else None
     meters: dict[str, list[Readings]] = {}
     for path, part in parts:
         for piece in _column_meters(part) if per == "column" else [part]:
-            by_place = {"file": path.stem, "folder": path.parent.name}.get(per or "")
-            name = piece.meter or options.meter or by_place or UNNAMED
+            by_place = path.parent.name if per == "folder" else path.stem
+            name = piece.meter or options.meter or assumed or by_place
             meters.setdefault(name, []).append(replace(piece, meter=name))
+    if not meters:
+        raise InputError("no column is a load")
     if options.meter is None:
         for name in meters.keys() - {part.meter for _, part in parts}:
             _check_one_meter(name, meters[name])
-    return meters
+    return meters, assumed
+
+
+def _assumed_name(known: Collection[str]) -> str:
+    if len(known) > 1 and UNNAMED not in known:
+        raise InputError(
+            "the state has several meters, and these files name none. Give --meter or --meter-per"
+        )
+    return next(iter(known)) if len(known) == 1 else UNNAMED
 
 
 def _naming(unnamed: list[tuple[PurePosixPath, Readings]], known: Collection[str]) -> str | None:
     """Files that name no meter are one meter's, unless none of them can be the same meter as the first."""
-    if any(path.stem in known and path.stem != UNNAMED for path, _ in unnamed):
+    if len(known) > 1 and {path.stem for path, _ in unnamed} & {*known} - {UNNAMED}:
         return "file"
     others = [part for path, part in unnamed if path != unnamed[0][0]]
     return "file" if others and all(are_different_meters(unnamed[0][1], part) for part in others) else None
@@ -149,9 +161,9 @@ def _check_one_meter(name: str, parts: list[Readings]) -> None:
     by_start = sorted(parts, key=lambda part: part.moments[0])
     if any(map(contradict, by_start, by_start[1:])):
         raise InputError(
-            f"files taken for one meter, {name!r}, give different readings for the same times. If they are "
-            "different meters, give --meter-per file or --meter-per folder; if later files correct earlier ones, "
-            "give --meter NAME"
+            f"files taken for one meter, {name!r}, give different readings for the same times. If they "
+            "are different meters, give --meter-per file or --meter-per folder; if later files correct "
+            "earlier ones, give --meter NAME"
         )
 
 

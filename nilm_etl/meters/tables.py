@@ -58,7 +58,13 @@ def workbook_tables(content: bytes) -> list[Table]:
     except (zipfile.BadZipFile, KeyError, OSError, SyntaxError):
         raise InputError("not an xlsx workbook; unpack it, or save it as xlsx or CSV") from None
     dated = [rows for rows in sheets if _first_dated_row(rows[:_HEAD_ROWS]) is not None] or sheets[:1]
-    return [_under_header(pd.DataFrame(rows, dtype="str"), rows[:_HEAD_ROWS], None) for rows in dated]
+    return [_sheet_table(rows) for rows in dated]
+
+
+def _sheet_table(rows: list[list[str]]) -> Table:
+    width = max(map(len, rows), default=0)
+    rows = [row + [""] * (width - len(row)) for row in rows]
+    return _under_header(pd.DataFrame(rows, dtype="str"), rows[:_HEAD_ROWS], None)
 
 
 def _as_text(value: object) -> str:
@@ -68,8 +74,9 @@ def _as_text(value: object) -> str:
 
 
 def text_table(text: str) -> Table:
-    if "\0" in text[:1000]:
+    if text[:1000].count("\0") > len(text[:1000]) / 10:
         raise InputError("not UTF-8 text; save it as CSV (UTF-8), xlsx or Parquet")
+    text = text.replace("\0", "")
     lines = [line for line in islice(io.StringIO(text, newline=None), _HEAD_ROWS) if line.strip()]
     late = lines[len(lines) // 2 :]
     separator = next(

@@ -128,13 +128,14 @@ def _time_of_day(table: pd.DataFrame) -> tuple[list[str], np.ndarray] | None:
 
 
 def _close_days(clock: np.ndarray) -> np.ndarray:
-    """A 00:00 that follows 23:45 of its own date, and is not followed by 00:15 of it, means 24:00."""
+    """A 00:00 whose neighbours in the file lie either side of the next midnight means 24:00."""
     steps = np.diff(clock)
     if not (sizes := np.abs(steps[np.abs(steps) > np.timedelta64(0, "s")])).size:
         return clock
     step = np.sort(sizes)[len(sizes) // 2]
     before, after = np.append(clock[:1], clock[:-1]) - clock, np.append(clock[1:], clock[-1:]) - clock
-    closing = ((before == _DAY - step) | (after == _DAY - step)) & (before != step) & (after != step)
+    beside_next_midnight = (np.abs(before - _DAY) == step) | (np.abs(after - _DAY) == step)
+    closing = beside_next_midnight & (np.abs(before) != step) & (np.abs(after) != step)
     return np.where(closing & (clock == clock.astype("M8[D]")) & (2 * step < _DAY), clock + _DAY, clock)
 
 

@@ -54,7 +54,7 @@ class _OnlineClusterer(ClusterMixin, BaseEstimator):
         return self.memory_.label(self._method(), validate_data(self, X, dtype=np.float64, reset=False))
 
     def _is_plain(self, X: ArrayLike) -> TypeGuard[np.ndarray]:
-        """Whether X would pass `validate_data` unchanged, which takes a quarter as long as learning a month."""
+        """Whether X needs no `validate_data`, which takes a quarter as long as learning a month."""
         is_array = type(X) is np.ndarray and X.dtype == np.float64 and not hasattr(self, "feature_names_in_")
         return is_array and X.shape[1:] == (self.n_features_in_,) and len(X) > 0 and np.isfinite(X).all()
 

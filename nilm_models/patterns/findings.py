@@ -13,15 +13,15 @@ _MOST_DRIVERS = 3
 _MOST_TRANSITIONS = 6
 
 
-def number(value: float, sign: str = "") -> str:
+def number(value: float) -> str:
     """Three figures, with no exponent."""
     if abs(value) >= 99.95:
-        return f"{value:{sign},.0f}"
-    return np.format_float_positional(round(value, 4) + 0.0, 3, fractional=False, trim="-", sign=bool(sign))
+        return f"{value:,.0f}"
+    return np.format_float_positional(round(value, 4) + 0.0, 3, fractional=False, trim="-")
 
 
-def amount(value: float, unit: str | None, sign: str = "") -> str:
-    return f"{number(value, sign)} {unit or ''}".strip()
+def amount(value: float, unit: str | None) -> str:
+    return f"{number(value)} {unit or ''}".strip()
 
 
 def listed(items: list[str]) -> str:
@@ -58,13 +58,18 @@ def _shift(result: MeterResult, shift: Shift) -> str:
         f"from a mean of {number(shift.before)} to {amount(shift.after, loads.unit)}{each}"
     )
     sentence += f", allowing for {listed(list(shift.allows_for))}." if shift.allows_for else "."
+    if shift.plain_day is not None:
+        sentence += f" With no allowance for the weather, it dates from {_day(shift.plain_day)}."
     if len(loads.names) > 1:
-        sentence += (
-            f" It came mostly from {_drivers(shift.by_load, loads.weights, loads.names, loads.units)}."
-        )
-    if not shift.allows_for:
+        sentence += f" Mostly: {_drivers(shift.by_load, loads.weights, loads.names, loads.units)}."
+    if SEASON not in shift.allows_for:
         sentence += " With under 18 months of readings, this may be the season."
     return sentence
+
+
+def _day(day: np.datetime64) -> str:
+    date = day.item()
+    return f"{date.day} {date:%B %Y} ({date})"
 
 
 def _years(result: MeterResult) -> list[str]:
@@ -82,28 +87,29 @@ def _drivers(
 ) -> str:
     sizes = np.abs(change * importance)
     largest = [load for load in np.argsort(-sizes)[:_MOST_DRIVERS] if sizes[load] >= sizes.max() / 4]
-    return listed([f"{names[load]} ({amount(change[load], units[load], '+')})" for load in largest])
+    return listed(
+        [
+            f"{names[at]} {'up' if change[at] > 0 else 'down'} {amount(abs(change[at]), units[at])}"
+            for at in largest
+        ]
+    )
 
 
 def transition_sentence(result: MeterResult, period: Period, transition: Transition, share: float) -> str:
-    change = np.subtract(transition.after, transition.before) * (-1 if transition.kind == "fade" else 1)
-    loads = _drivers(change, result.importance, result.series.names, result.series.units)
-    name, other, held = (
-        f"pattern {transition.pattern}",
-        f"pattern {transition.other}",
-        f"{share:.0%} of the time",
-    )
+    change, names = np.subtract(transition.after, transition.before), result.series.names
+    if names != result.loads.names:
+        names = tuple(f"the load at {time}" for time in names)
+    loads = _drivers(change, result.importance, names, result.series.units)
+    other, held = f"pattern {transition.other}", f"{share:.0%} of the time"
     again = " again" if transition.returned else ""
-    return (
-        f"In {period.name}, "
-        + {
-            "emerge": f"{name} emerged{again} and held {held}. It differs from the nearest earlier one in {loads}.",
-            "split": f"{name} split{again} from {other} and held {held}. It differs in {loads}.",
-            "merge": f"{name}, which had held {held}, merged into {other}, with a change in {loads}.",
-            "drift": f"{name}, which held {held}, drifted in {loads}.",
-            "fade": f"{name}, which had held {held}, faded. It had stood apart in {loads}.",
-        }[transition.kind]
-    )
+    endings = {
+        "emerge": f"emerged{again} and held {held}. Against the nearest earlier pattern, it has {loads}.",
+        "split": f"split{again} from {other} and held {held}, with {loads}.",
+        "merge": f"merged into {other}, with {loads}. It had held {held}.",
+        "drift": f"drifted, with {loads}. It held {held}.",
+        "fade": f"faded. It had held {held}, and the nearest pattern left has {loads}.",
+    }
+    return f"In {period.name}, pattern {transition.pattern} {endings[transition.kind]}"
 
 
 def when_it_holds(clock: np.ndarray, members: np.ndarray) -> str:

@@ -9,7 +9,7 @@ import numpy as np
 from nilm_etl.errors import InputError
 from nilm_etl.meters.layouts import DUPLICATE
 from nilm_etl.meters.loads import Loads, choose_loads
-from nilm_etl.meters.meters import UNNAMED, are_different_meters
+from nilm_etl.meters.meters import are_different_meters
 from nilm_etl.meters.readings import Readings, combine
 from nilm_models.patterns import state
 from nilm_models.patterns.history import History, Period, follow
@@ -27,7 +27,7 @@ class Job:
     settings: Settings
     state_file: Path | None
     in_state: bool
-    named_by_user: bool
+    name_assumed: bool
     compare: bool
 
 
@@ -113,10 +113,11 @@ def _with_state(job: Job) -> tuple[Readings, History | None, int]:
     known, saved = state.load_meter(job.state_file)
     if job.readings is None:
         return known, saved, 0
-    if job.meter == UNNAMED and not job.named_by_user and are_different_meters(known, job.readings):
+    if job.name_assumed and are_different_meters(known, job.readings):
         raise InputError(
-            "these files do not look like the meter in the state: they have other columns, or other readings "
-            f"for the same times. Give --meter NAME for another meter, or --meter {UNNAMED} to correct this one"
+            "these files do not look like the meter in the state: they have other columns, or other "
+            "readings for the same times. Give --meter NAME for another meter, or "
+            f"--meter {job.meter} to correct this one"
         )
     readings = combine([known, job.readings])
     return readings, saved, len(known.moments) + len(job.readings.moments) - len(readings.moments)

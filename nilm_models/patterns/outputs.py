@@ -1,6 +1,7 @@
 """The result tables, as Parquet."""
 
 from collections.abc import Iterator
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -110,7 +111,7 @@ def _centroids(result: MeterResult) -> Iterator[dict[str, Any]]:
 def dated_transitions(result: MeterResult) -> Iterator[tuple[Period, Transition, float]]:
     """Each transition, with its pattern's share of the period, or of the last one if it has ended."""
     periods = result.history.periods
-    for previous, period in zip(periods, periods[1:], strict=False):
+    for previous, period in pairwise(periods):
         for transition in period.transitions:
             holder = previous if transition.kind in ("merge", "fade") else period
             yield period, transition, holder.share(transition.pattern)

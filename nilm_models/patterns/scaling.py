@@ -42,7 +42,7 @@ class Range:
         return np.maximum(widths, _IDLE * widths.max() or 1.0)
 
     def scale_columns(self, columns: np.ndarray) -> np.ndarray:
-        """Readings as the methods take them: float32 in [0, 1], with anything outside the range at its edge."""
+        """Readings as the methods take them: float32 in [0, 1], clipped to the range."""
         return _scale(columns, self.low, self.span)
 
     def scale(self, rows: np.ndarray) -> np.ndarray:

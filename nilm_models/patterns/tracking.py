@@ -106,7 +106,7 @@ def track_patterns(
                 settings,
                 folder and states.meter_path(folder, name),
                 name in in_state,
-                meter is not None,
+                name == meters.assumed,
                 compare,
             )
             for name in sorted({*known, *meters.readings})
