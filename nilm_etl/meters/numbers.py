@@ -45,6 +45,7 @@ def _without_placeholders(values: np.ndarray) -> np.ndarray:
 
 def _plain(column: pd.Series) -> np.ndarray | None:
     try:
+        pa.array(column.head(20)).cast(pa.float64())  # failing on a whole column of words is slow
         return np.asarray(pa.array(column).cast(pa.float64()))
     except pa.ArrowInvalid:
         return None

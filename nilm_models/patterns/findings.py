@@ -7,7 +7,7 @@ from nilm_models.patterns.history import Period
 from nilm_models.patterns.learner import Transition
 from nilm_models.patterns.meter import MeterResult
 from nilm_models.patterns.outputs import dated_transitions
-from nilm_models.patterns.shifts import LEAST_DAYS, Shift
+from nilm_models.patterns.shifts import LEAST_DAYS, SEASON, Shift
 
 _MOST_DRIVERS = 3
 _MOST_TRANSITIONS = 6
@@ -35,14 +35,21 @@ def load_findings(result: MeterResult) -> list[str]:
     return (shifts or ["No lasting step of 10% or more was found in the whole load."]) + _years(result)
 
 
-def pattern_findings(result: MeterResult) -> list[str]:
+def meter_finding(result: MeterResult) -> str:
+    """One line on a meter, among many."""
+    shift = result.largest_shift
+    detail = pattern_findings(result, most=1)[0] if shift is None else _shift(result, shift)
+    return f"{result.meter} changed by {result.change:.0%}. {detail}"
+
+
+def pattern_findings(result: MeterResult, most: int = _MOST_TRANSITIONS) -> list[str]:
     """The transitions that moved the most load, in order of time."""
     transitions = list(dated_transitions(result))
     sizes = [
         share * np.abs(np.subtract(transition.after, transition.before) * result.importance).sum()
         for _, transition, share in transitions
     ]
-    largest = sorted(np.argsort(sizes, kind="stable")[-_MOST_TRANSITIONS:])
+    largest = sorted(np.argsort(sizes, kind="stable")[-most:])
     sentences = [transition_sentence(result, *transitions[index]) for index in largest]
     if len(result.history.periods) == 1:
         return ["There is only one period, so no pattern can be followed yet. A shorter --period gives more."]

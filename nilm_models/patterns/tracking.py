@@ -12,7 +12,7 @@ from nilm_etl.errors import InputError
 from nilm_etl.meters.meters import Files, Meters, read_meters
 from nilm_etl.meters.options import MeterOptions
 from nilm_models.patterns import state as states
-from nilm_models.patterns.findings import load_findings, pattern_findings
+from nilm_models.patterns.findings import load_findings, meter_finding, pattern_findings
 from nilm_models.patterns.meter import Job, MeterResult, SetAside, run_jobs
 from nilm_models.patterns.outputs import write_tables
 from nilm_models.patterns.settings import Settings
@@ -182,7 +182,4 @@ def _notes(results: list[MeterResult]) -> list[str]:
 def _findings(ranked: list[MeterResult]) -> list[str]:
     if len(ranked) == 1:
         return load_findings(ranked[0]) + pattern_findings(ranked[0])
-    return [
-        f"{result.meter} changed by {result.change:.0%}. {load_findings(result)[0]}"
-        for result in ranked[:_SHOWN]
-    ]
+    return [meter_finding(result) for result in ranked[:_SHOWN]]
