@@ -71,6 +71,8 @@ class _Meaning(NamedTuple):
     role: str | None
     phase: str
     multiple: float | None  # of volts, amps or seconds; None when no unit is named
+    unit_role: str | None = None
+    is_spelled_out: bool = False  # `current`, as against `i` or a bare unit
 
 
 def is_unit(text: str) -> bool:
@@ -97,8 +99,12 @@ def select(columns: tuple[Column, ...], options: SourceOptions, voltage_leads: b
         channels=_channel_names([columns[current] for _, current in pairs]),
         voltages=tuple(voltage for voltage, _ in pairs),
         currents=tuple(current for _, current in pairs),
-        voltage_scales=tuple(options.voltage_scale or _scale(columns[voltage]) for voltage, _ in pairs),
-        current_scales=tuple(options.current_scale or _scale(columns[current]) for _, current in pairs),
+        voltage_scales=tuple(
+            options.voltage_scale or _scale("voltage", columns[voltage]) for voltage, _ in pairs
+        ),
+        current_scales=tuple(
+            options.current_scale or _scale("current", columns[current]) for _, current in pairs
+        ),
         time=time,
         seconds_per_unit=None if time is None else _meaning(columns[time]).multiple,
     )
@@ -111,14 +117,15 @@ def _folded(text: str) -> str:
 @lru_cache(1024)
 def _meaning(column: Column) -> _Meaning:
     if column.is_clock:
-        return _Meaning("time", "", 1.0)
+        return _Meaning("time", "", 1.0, is_spelled_out=True)
     words, unit = _words_and_unit(column)
     unit_role, multiple = _UNITS.get(unit, (None, None))
     if _DERIVED.search(" ".join(words)):
-        return _Meaning(None, "", multiple)
-    roles = [role for word in words for role, known in _WORDS.items() if word in known]
+        return _Meaning(None, "", multiple, unit_role)
+    naming = [(len(word) > 1, role) for word in words for role, known in _WORDS.items() if word in known]
+    is_spelled_out, role = max(naming, key=lambda found: found[0], default=(False, unit_role))
     rest = [word for word in words if word not in _FILLER and not any(word in it for it in _WORDS.values())]
-    return _Meaning(roles[0] if roles else unit_role, " ".join(rest), multiple)
+    return _Meaning(role, " ".join(rest), multiple, unit_role, is_spelled_out)
 
 
 def _words_and_unit(column: Column) -> tuple[list[str], str]:
@@ -131,7 +138,7 @@ def _words_and_unit(column: Column) -> tuple[list[str], str]:
     # In `current_A` the letter may be a phase, and is kept as one; in `current_1_A` it is the unit.
     if not unit and words and words[-1] in _UNITS:
         unit = words[-1]
-        if unit != "a" or len(words) != 2:
+        if unit != "a" or sum(word not in _FILLER for word in words) != 2:
             words = words[:-1]
     return [part for word in words for part in _split_phase(word)], unit
 
@@ -146,7 +153,8 @@ def _split_phase(word: str) -> list[str]:
 
 def _columns_for(role: str, stated: str | int | None, columns: Sequence[Column]) -> list[int]:
     if stated is None:
-        return [index for index, column in enumerate(columns) if role_of(column) == role]
+        named = [index for index, column in enumerate(columns) if role_of(column) == role]
+        return [index for index in named if _meaning(columns[index]).is_spelled_out] or named
     whole = _index_of(str(stated), columns)
     if whole is not None:
         return [whole]
@@ -218,11 +226,16 @@ def _time_column(stated: str | int | None, columns: Sequence[Column], taken: set
     return min(free, key=lambda index: columns[index].is_clock, default=None)
 
 
-def _scale(column: Column) -> float:
+def _scale(role: str, column: Column) -> float:
     if column.factor is None:
         raise InputError(
             "audio samples lie between -1 and 1, so the volts and amps at full scale are needed; "
             + how_to_give("voltage_scale", "current_scale")
+        )
+    if role == "current" and _meaning(column).unit_role == "voltage":
+        raise InputError(
+            f"the current column {column.name!r} is in volts, as from a probe; to convert it, "
+            + how_to_give("current_scale")
         )
     return column.factor * (_meaning(column).multiple or 1.0)
 
@@ -231,7 +244,7 @@ def _channel_names(currents: list[Column]) -> tuple[str, ...]:
     if len(currents) == 1:
         return ("1",)
     phases = [_meaning(column).phase for column in currents]
-    for names in ([it.upper() if len(it) < 6 else it for it in phases], [it.name for it in currents]):
+    for names in ([it.partition(" ")[0] for it in phases], phases, [it.name for it in currents]):
         if all(names) and len(set(names)) == len(names):
-            return tuple(names)
+            return tuple(name.upper() if len(name) == 1 else name for name in names)
     return tuple(str(number) for number in range(1, len(currents) + 1))

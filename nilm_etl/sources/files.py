@@ -84,10 +84,7 @@ class LocalFile(File):
         return self.location
 
     def open(self) -> AbstractContextManager[IO[bytes]]:
-        try:
-            return open(self.location, "rb")
-        except FileNotFoundError as error:
-            raise InputError(f"cannot open {self.location}: {error.strerror}") from None
+        return open(self.location, "rb")
 
 
 @dataclass(frozen=True, slots=True)
@@ -147,7 +144,7 @@ def storage_errors(origin: str) -> Iterator[None]:
     except InputError:
         raise
     except FileNotFoundError:
-        raise InputError(f"{origin} does not exist") from None
+        raise FileNotFoundError(errno.ENOENT, f"{origin} does not exist") from None
     except Exception as error:
         cause = without_credentials(str(error)) or type(error).__name__
         raise StorageError(f"cannot read {origin}: {cause}") from None
@@ -178,7 +175,7 @@ class _RangeReader(io.RawIOBase):
             return 0
         try:
             content = self._file.fetch(self._position, stop)
-        except (InputError, StorageError) as error:
+        except OSError as error:
             if self._raising:
                 raise
             self.failure = error

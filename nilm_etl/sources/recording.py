@@ -4,14 +4,11 @@ import hashlib
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from nilm_etl.sources import limits
 from nilm_etl.sources.files import File
 from nilm_etl.sources.options import SourceOptions
 
-LONG_SAMPLES = 4_000_000
-
-# On the low side, so that a long recording is not taken for a short one.
-_BYTES_PER_SAMPLE = {".flac": 1, ".csv": 12, ".tsv": 12, ".txt": 12}
-_BINARY_BYTES_PER_SAMPLE = 4
+_LONG_BYTES = 16 * limits.MB
 
 
 class LabelledEvent(NamedTuple):
@@ -64,14 +61,9 @@ class Recording:
         return (self.file.size + (self.companion.size if self.companion else 0)) // self.row_count
 
     @property
-    def estimated_samples(self) -> int:
-        """A rough count from the size alone, for planning."""
-        return self.size_bytes // _BYTES_PER_SAMPLE.get(self.file.suffix, _BINARY_BYTES_PER_SAMPLE)
-
-    @property
     def is_long(self) -> bool:
-        """Whether it is worth opening to split it between workers."""
-        return self.row is None and self.problem is None and self.estimated_samples > LONG_SAMPLES
+        """Whether it may be worth splitting between workers, from its size alone."""
+        return self.row is None and self.problem is None and self.size_bytes > _LONG_BYTES
 
     @property
     def fingerprint(self) -> str:

@@ -10,6 +10,10 @@ from nilm_etl.errors import InputError
 from nilm_etl.sources.columns import Selection
 from nilm_etl.sources.formats.table import Table
 
+RATE_TOLERANCE = 0.002  # clocks and rounded rates differ by less; 50 against 60 Hz by far more
+
+_TOO_COARSE = 0.3
+_UNITS_S = (1.0, 1e-3, 1e-6, 1e-9)
 _ROWS_AT_ONCE = 1 << 20
 _DAY_S = 86_400.0
 _GAP_STEPS = 1.5  # a step this many times the usual one has skipped a sample
@@ -22,6 +26,7 @@ class Timeline:
 
     sample_rate: float
     uncertainty: float  # of the rate, as a ratio: times are often rounded
+    has_unit: bool  # if not, seconds were assumed
     start_time: datetime | None
     run_rows: np.ndarray  # ends with the count of rows
     run_samples: np.ndarray  # ends with the count of samples, the missing included
@@ -29,6 +34,14 @@ class Timeline:
     @property
     def has_gaps(self) -> bool:
         return len(self.run_rows) > 2
+
+    def agrees_with(self, rate: float) -> bool:
+        """Without a unit, the column may count milliseconds, microseconds, nanoseconds or samples."""
+        if self.uncertainty > _TOO_COARSE or (not self.has_unit and self.sample_rate == 1):
+            return True
+        units = (1.0,) if self.has_unit else _UNITS_S
+        tolerance = RATE_TOLERANCE + 2 * self.uncertainty
+        return any(abs(self.sample_rate / unit / rate - 1) <= tolerance for unit in units)
 
     def rows_within(self, start: int, stop: int) -> tuple[int, int, np.ndarray]:
         """The range of rows that lies within these samples, and each row's place after `start`."""
@@ -69,7 +82,8 @@ def read_timeline(table: Table, selection: Selection) -> Timeline | None:
     skipped = np.concatenate([[0], np.cumsum(missing), [missing.sum()]]).astype(np.int64)
     rate = float(f"{1 / (period * seconds_per_unit):.9g}")  # what lies beyond is rounding in the file
     uncertainty = coarsest / covered if coarsest > _GAP_STEPS * period else 0.0
-    return Timeline(rate, uncertainty, start_time, run_rows, run_rows + skipped)
+    has_unit = selection.seconds_per_unit is not None or start_time is not None
+    return Timeline(rate, uncertainty, has_unit, start_time, run_rows, run_rows + skipped)
 
 
 def _steps(table: Table, selection: Selection) -> Iterator[np.ndarray]:
@@ -104,7 +118,7 @@ def _unit_and_start(table: Table, selection: Selection) -> tuple[float, datetime
     """Times since 1970 give away their unit by their size."""
     first = float(table.read_times(0, 1)[0])
     stated = selection.seconds_per_unit
-    for unit in (stated,) if stated else (1.0, 1e-3, 1e-6, 1e-9):
+    for unit in (stated,) if stated else _UNITS_S:
         if _EPOCH_RANGE_S[0] < first * unit < _EPOCH_RANGE_S[1]:
             return unit, datetime.fromtimestamp(first * unit, UTC)
     return stated or 1.0, None

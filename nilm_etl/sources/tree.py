@@ -79,8 +79,8 @@ def _scan(folder: str, prefix: str, above: frozenset[str]) -> Iterator[File]:
     for entry in entries:
         try:
             status = entry.stat()
-        except OSError:  # a broken link, or removed since: opening it will say so
-            yield LocalFile(prefix + entry.name, 0, "", entry.path)
+        except OSError as error:  # a broken link, or removed just now
+            yield UnusableFile(prefix + entry.name, 0, "", entry.path, f"cannot open it: {error.strerror}")
             continue
         if stat.S_ISREG(status.st_mode):
             yield _local_file(prefix + entry.name, entry.path, status)
@@ -103,9 +103,12 @@ def _remote_files(source: str) -> tuple[list[File], bool]:
         raise InputError(f"cannot use {origin}: {without_credentials(str(error))}") from None
     if isinstance(filesystem, LocalFileSystem):
         return _local_files(location)
-    with storage_errors(origin):
-        filesystem.invalidate_cache()  # a long-lived process must see tonight's files
-        return _list_remote(filesystem, location)
+    filesystem.invalidate_cache()  # a long-lived process must see tonight's files
+    try:
+        with storage_errors(origin):
+            return _list_remote(filesystem, location)
+    except FileNotFoundError:
+        raise InputError(f"{origin} does not exist") from None
 
 
 def _list_remote(filesystem: Any, location: str) -> tuple[list[File], bool]:

@@ -12,13 +12,11 @@ from nilm_etl.sources.caching import per_thread_cache
 from nilm_etl.sources.columns import Selection, select
 from nilm_etl.sources.files import is_failure_of_machine
 from nilm_etl.sources.formats import open_table
-from nilm_etl.sources.formats.table import Table
+from nilm_etl.sources.formats.table import LOWEST_RATE_HZ, Table
 from nilm_etl.sources.options import how_to_give
 from nilm_etl.sources.recording import Recording
-from nilm_etl.sources.timeline import Timeline, read_timeline
+from nilm_etl.sources.timeline import RATE_TOLERANCE, Timeline, read_timeline
 from nilm_etl.sources.times import to_utc
-
-_RATE_TOLERANCE = 0.002  # clocks and rounded rates differ by less; 50 against 60 Hz by far more
 
 
 class Waveforms:
@@ -124,21 +122,28 @@ def _known_timeline(recording: Recording) -> list[Timeline | None]:
 
 def _sample_rate(recording: Recording, table: Table, timeline: Timeline | None) -> float:
     stated = recording.options.sample_rate
-    rate = table.sample_rate or stated
-    if stated and table.sample_rate:
-        _check_agreement(stated, table.sample_rate, "the file's header", 0.0)
-    if timeline and rate:
-        _check_agreement(rate, timeline.sample_rate, "the time column", timeline.uncertainty)
-    if timeline and not rate and timeline.uncertainty <= _RATE_TOLERANCE:
-        return timeline.sample_rate
-    if rate := stated or rate or recording.usual_sample_rate or table.usual_sample_rate:
+    if stated and table.sample_rate and abs(table.sample_rate / stated - 1) > RATE_TOLERANCE:
+        raise _contradiction(stated, table.sample_rate, "the file's header")
+    rate = stated or table.sample_rate
+    if timeline and rate and not timeline.agrees_with(rate):
+        raise _contradiction(rate, timeline.sample_rate, "the time column")
+    if timeline and not rate:
+        return _rate_from_times(timeline)
+    if rate := rate or recording.usual_sample_rate or table.usual_sample_rate:
         return float(rate)
-    cause = (
-        "the time column is too coarse to give the sample rate" if timeline else "the sample rate is unknown"
-    )
-    raise InputError(f"{cause}; {how_to_give('sample_rate')}")
+    raise InputError(f"the sample rate is unknown; {how_to_give('sample_rate')}")
 
 
-def _check_agreement(stated: float, found: float, where: str, uncertainty: float) -> None:
-    if abs(found / stated - 1) > _RATE_TOLERANCE + 2 * uncertainty:
-        raise InputError(f"the sample rate is given as {stated:g} Hz, but {where} says {found:g} Hz")
+def _rate_from_times(timeline: Timeline) -> float:
+    if timeline.uncertainty > RATE_TOLERANCE:
+        raise InputError(f"the time column is too coarse to tell the rate; {how_to_give('sample_rate')}")
+    if not timeline.has_unit and timeline.sample_rate < LOWEST_RATE_HZ:
+        raise InputError(
+            f"the time column advances by {1 / timeline.sample_rate:g} a sample, too much for seconds; "
+            f"name its unit, as in time_ms, or {how_to_give('sample_rate')}"
+        )
+    return timeline.sample_rate
+
+
+def _contradiction(stated: float, found: float, where: str) -> InputError:
+    return InputError(f"the sample rate is given as {stated:g} Hz, but {where} says {found:g} Hz")

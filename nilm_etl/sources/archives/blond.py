@@ -1,4 +1,4 @@
-"""BLOND: HDF5 files of a building's three-phase mains (`clear`) and of its six-socket strips (`medal-<n>`)."""
+"""BLOND: HDF5 files of three-phase mains (`clear`) and of six-socket strips (`medal-<n>`)."""
 
 import re
 from collections.abc import Iterator

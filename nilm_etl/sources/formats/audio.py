@@ -13,6 +13,8 @@ from nilm_etl.sources.files import File
 from nilm_etl.sources.formats.table import Table
 from nilm_etl.sources.recording import Recording
 
+_UNKNOWN_LENGTH = 2**63 - 1
+
 
 class _Sound(soundfile.SoundFile):
     _position = 0
@@ -36,6 +38,10 @@ class AudioTable(Table):
         self._sounds = [_open(file, resources) for file in (recording.file, recording.companion) if file]
         if len({(sound.frames, sound.samplerate) for sound in self._sounds}) > 1:
             raise InputError("the voltage and current files differ in length or in sample rate")
+        if self._sounds[0].frames == _UNKNOWN_LENGTH:
+            raise InputError(
+                "the header gives no length, as when recording was cut off; encode the file again"
+            )
         self.row_count, self.sample_rate = self._sounds[0].frames, float(self._sounds[0].samplerate)
         self.columns = tuple(
             Column("", factor=1.0 if sound.subtype in ("FLOAT", "DOUBLE") else None)

@@ -12,7 +12,7 @@ from nilm_etl.sources.columns import Column, Selection
 from nilm_etl.sources.options import SourceOptions
 
 _RATE_NAMES = ("sample_rate", "samplerate", "sampling_rate", "sampling_frequency", "fs", "frequency")
-_LOWEST_RATE_HZ = 500  # a lower `frequency` is that of the mains
+LOWEST_RATE_HZ = 500  # no waveform is sampled more slowly, so a lower `frequency` is that of the mains
 
 
 class Table(ABC):
@@ -59,6 +59,6 @@ def rate_among(attributes: Mapping[str, Any]) -> float | None:
             rate = float(np.asarray(attributes[name]).item())
         except (ValueError, TypeError):
             continue
-        if rate >= _LOWEST_RATE_HZ:
+        if rate >= LOWEST_RATE_HZ:
             return rate
     return None

@@ -5,8 +5,11 @@ ragged, with clock times, or with a decimal comma between commas.
 """
 
 import numpy as np
+from numba import njit
 
-from nilm_etl.jit import exact_kernel
+from nilm_etl.jit import exact_kernel, inline_kernel
+
+scanning_kernel = njit(nogil=True, cache=True, error_model="numpy", _nrt=False)
 
 # What a field is for, beside the number of its row in the output.
 UNUSED, TIME = -1, -2
@@ -14,15 +17,14 @@ UNUSED, TIME = -1, -2
 _EMPTY, _NUMBER, _TEXT = 0, 1, 2
 NO_LINE = -1
 
-_LF, _CR, _TAB, _SPACE, _QUOTE, _HASH = b'\n\r\t "#'
+_LF, _CR, _SPACE, _QUOTE, _HASH = b'\n\r "#'
 _PLUS, _COMMA, _MINUS, _POINT, _ZERO, _COLON, _E = b"+,-.0:e"
 _POWERS_OF_TEN = 10.0 ** np.arange(309)
-_EXACT_DIGITS = 18
+_FULL = 10**17  # more digits than a float holds
 _LOWER_CASE = 0x20
-_ONE = np.uint64(1)  # unsigned positions spare the check for a negative index
 
 MISSING_WORDS = ("nan", "-nan", "+nan", "na", "n/a", "#n/a", "null", "none", "inf", "-inf", "+inf", "-", "?")
-_MISSING_CODES = np.array([int.from_bytes(word.encode()) for word in MISSING_WORDS])
+_MISSING_CODES = tuple(int.from_bytes(word.encode()) for word in MISSING_WORDS)
 
 # People leave a few rows of bare delimiters as spacing; pandas writes a dropout as many.
 _SPACING_ROWS = 3
@@ -36,7 +38,7 @@ def count_line_ends(text: np.ndarray) -> int:
     return count
 
 
-@exact_kernel
+@scanning_kernel
 def parse_rows(
     text: np.ndarray,
     uses: np.ndarray,
@@ -52,15 +54,16 @@ def parse_rows(
     Returns the count of rows, the position of the first line that is no row of samples (or NO_LINE), and
     whether samples follow that line. If none do, it began a footer.
     """
-    position, end = np.uint64(0), np.uint64(len(text))
-    row, bare_rows, odd_line = 0, 0, NO_LINE
+    position, row, bare_rows, odd_line = 0, 0, 0, NO_LINE
     has_time = len(times) > 0
-    while position < end:
+    while position < len(text):
         line = position
-        if _ends_line(text[position]):
-            position += _ONE
+        if _ends_line(_at(text, position)):
+            position += 1
             continue
         field, wanted, numbers, others, texts = 0, 0, 0, 0, 0
+        if has_time:
+            times[row] = np.nan
         while True:
             use = uses[field] if field < len(uses) else UNUSED
             if field == clock_field:
@@ -78,15 +81,15 @@ def parse_rows(
             elif held != _EMPTY:
                 others += 1
                 texts += field >= len(uses)
-            if text[position] != delimiter:
+            if _at(text, position) != delimiter:
                 break
-            position += _ONE
+            position += 1
             field += 1
-        position += _ONE
-        if text[line] == _HASH and (texts or not numbers):
+        position += 1
+        if _at(text, line) == _HASH and (texts or not numbers):
             continue
         if texts or (wanted < len(signals) and (numbers or (others and not has_time))):
-            odd_line = np.int64(line) if odd_line == NO_LINE else odd_line
+            odd_line = line if odd_line == NO_LINE else odd_line
         elif numbers or (others and not has_time):
             if odd_line != NO_LINE:
                 return row, odd_line, True
@@ -102,7 +105,7 @@ def parse_rows(
     return row, odd_line, False
 
 
-@exact_kernel
+@scanning_kernel
 def _insert_dropout(signals: np.ndarray, row: int, count: int) -> int:
     """Put missing samples before this row, and return its new place."""
     if count <= _SPACING_ROWS:
@@ -114,127 +117,127 @@ def _insert_dropout(signals: np.ndarray, row: int, count: int) -> int:
     return row + count
 
 
-@exact_kernel
-def _ends_line(byte: int) -> bool:
-    return (byte == _LF) | (byte == _CR)
+@inline_kernel
+def _field(text: np.ndarray, start: int, delimiter: int) -> tuple[float, int, int]:
+    """A field's value, what it held and where it ends. A bare number takes the short way."""
+    while _at(text, start) == _SPACE:
+        start += 1
+    value, end = _number(text, start, _POINT if delimiter == _COMMA else _COMMA)
+    if end > start and (_at(text, end) == delimiter) | _ends_line(_at(text, end)):
+        return value, _NUMBER, end
+    return _other_field(text, start, delimiter)
 
 
-@exact_kernel
-def _field(text: np.ndarray, start: np.uint64, delimiter: int) -> tuple[float, int, np.uint64]:
-    """A field's value, what it held and where it ends. Plain decimals take the short way."""
-    negative = text[start] == _MINUS
-    first = start + np.uint64(negative)
-    digits, position = _digits(text, first, np.uint64(0))
-    count, decimals = position - first, np.uint64(0)
-    if text[position] == _POINT:
-        fraction = position + _ONE
-        digits, position = _digits(text, fraction, digits)
-        decimals = position - fraction
-    is_over = (text[position] == delimiter) | _ends_line(text[position])
-    if is_over and count + decimals - _ONE < np.uint64(_EXACT_DIGITS):
-        value = np.int64(digits) / _POWERS_OF_TEN[decimals]
-        return -value if negative else value, _NUMBER, position
-    return _any_field(text, start, delimiter)
-
-
-@exact_kernel
-def _digits(text: np.ndarray, position: np.uint64, value: np.uint64) -> tuple[np.uint64, np.uint64]:
-    while _ZERO <= text[position] < _COLON:
-        value = value * np.uint64(10) + np.uint64(text[position] - _ZERO)
-        position += _ONE
-    return value, position
-
-
-@exact_kernel
-def _any_field(text: np.ndarray, start: np.uint64, delimiter: int) -> tuple[float, int, np.uint64]:
-    first, last, end = _bounds(text, np.int64(start), delimiter)
+@scanning_kernel
+def _other_field(text: np.ndarray, start: int, delimiter: int) -> tuple[float, int, int]:
+    first, last, end = _bounds(text, start, delimiter)
     if first == last:
-        return np.nan, _EMPTY, np.uint64(end)
-    value, position = _number(text, first, last)
+        return np.nan, _EMPTY, end
+    value, position = _number(text, first, _COMMA)
     if position == last:
-        return value, _NUMBER, np.uint64(end)
-    return np.nan, _NUMBER if _means_missing(text, first, last) else _TEXT, np.uint64(end)
+        return value, _NUMBER, end
+    return np.nan, _NUMBER if _means_missing(text, first, last) else _TEXT, end
 
 
-@exact_kernel
+@scanning_kernel
 def _bounds(text: np.ndarray, first: int, delimiter: int) -> tuple[int, int, int]:
     """Where a field's content starts and stops, inside spaces and quotes, and where the field ends."""
-    while text[first] == _SPACE or (text[first] == _TAB and delimiter != _TAB):
+    while _at(text, first) == _SPACE:
         first += 1
     end, is_quoted = first, False
-    while not _ends_line(text[end]) and (is_quoted or text[end] != delimiter):
-        is_quoted ^= text[end] == _QUOTE
+    while not _ends_line(_at(text, end)) and (is_quoted or _at(text, end) != delimiter):
+        is_quoted ^= _at(text, end) == _QUOTE
         end += 1
     last = end
-    while first < last and (text[last - 1] <= _SPACE or text[last - 1] == _QUOTE):
+    while first < last and _is_padding(_at(text, last - 1)):
         last -= 1
-    while first < last and (text[first] == _SPACE or text[first] == _QUOTE):
+    while first < last and _is_padding(_at(text, first)):
         first += 1
     return first, last, end
 
 
-@exact_kernel
-def _number(text: np.ndarray, first: int, last: int) -> tuple[float, int]:
-    """The number at `first`, with either decimal mark, and where it ends; -1 when there is none."""
-    position = first + (text[first] == _MINUS or text[first] == _PLUS)
-    digits, count, exponent, has_mark = 0, 0, 0, False
-    while position < last:
-        digit = np.int64(text[position]) - _ZERO
-        if 0 <= digit <= 9:
-            count += 1
-            if digits < 10 ** (_EXACT_DIGITS - 1):
-                digits = digits * 10 + digit
-                exponent -= has_mark
-            else:
-                exponent += not has_mark
-        elif not has_mark and (text[position] == _POINT or text[position] == _COMMA):
-            has_mark = True
-        else:
-            break
+@inline_kernel
+def _number(text: np.ndarray, start: int, other_mark: int) -> tuple[float, int]:
+    """The number at `start` and where it ends, which is at `start` when there is none."""
+    first = start + _is_sign(_at(text, start))
+    digits, exponent, position = _digits(text, first, 0)
+    if (_at(text, position) == _POINT) | (_at(text, position) == other_mark):
+        fraction, first = position + 1, first + 1
+        digits, dropped, position = _digits(text, fraction, digits)
+        exponent -= position - fraction - dropped
+    if position == first:
+        return np.nan, start
+    if _at(text, position) | _LOWER_CASE == _E:
+        power_start = position + 1 + _is_sign(_at(text, position + 1))
+        power, _, power_end = _digits(text, power_start, 0)
+        if power_end > power_start:
+            exponent += -power if _at(text, position + 1) == _MINUS else power
+            position = power_end
+    power_of_ten = _POWERS_OF_TEN[np.uint64(min(abs(exponent), len(_POWERS_OF_TEN) - 1))]
+    value = digits * power_of_ten if exponent > 0 else digits / power_of_ten
+    return -value if _at(text, start) == _MINUS else value, position
+
+
+@inline_kernel
+def _digits(text: np.ndarray, position: int, value: int) -> tuple[int, int, int]:
+    """Append digits to `value`. Returns it, how many did not fit, and where they end."""
+    while _ZERO <= _at(text, position) < _COLON:
+        if value >= _FULL:
+            kept = position
+            while _ZERO <= _at(text, position) < _COLON:
+                position += 1
+            return value, position - kept, position
+        value = value * 10 + (_at(text, position) - _ZERO)
         position += 1
-    if count and position + 1 < last and text[position] | _LOWER_CASE == _E:
-        sign = text[position + 1]
-        power_start = np.uint64(position + 1 + (sign == _MINUS or sign == _PLUS))
-        power, power_end = _digits(text, power_start, np.uint64(0))
-        if power_start < power_end <= power_start + np.uint64(4):
-            exponent += -np.int64(power) if sign == _MINUS else np.int64(power)
-            position = np.int64(power_end)
-    power_of_ten = _POWERS_OF_TEN[min(abs(exponent), len(_POWERS_OF_TEN) - 1)]
-    value = digits / power_of_ten if exponent < 0 else digits * power_of_ten
-    return -value if text[first] == _MINUS else value, position if count else -1
+    return value, 0, position
 
 
-@exact_kernel
+@inline_kernel
 def _means_missing(text: np.ndarray, first: int, last: int) -> bool:
     code = 0
     for position in range(first, min(last, first + 7)):
-        code = code << 8 | text[position] | _LOWER_CASE
-    found = False
-    for known in _MISSING_CODES:
-        found |= code == known
-    return found
+        code = code << 8 | _at(text, position) | _LOWER_CASE
+    return code in _MISSING_CODES
 
 
-@exact_kernel
-def _clock(
-    text: np.ndarray, start: np.uint64, delimiter: int, has_comma: bool
-) -> tuple[float, int, np.uint64]:
+@scanning_kernel
+def _clock(text: np.ndarray, start: int, delimiter: int, has_comma: bool) -> tuple[float, int, int]:
     """The seconds in `hh:mm:ss.fff`, whatever date or zone stands around it."""
-    first, last, end = _bounds(text, np.int64(start), delimiter)
-    if has_comma and text[end] == _COMMA:
+    first, last, end = _bounds(text, start, delimiter)
+    if has_comma and _at(text, end) == _COMMA:
         _, last, end = _bounds(text, end + 1, delimiter)
     colon = first
-    while colon < last and text[colon] != _COLON:
+    while colon < last and _at(text, colon) != _COLON:
         colon += 1
     position = colon
-    while position > max(first, colon - 2) and _ZERO <= text[position - 1] < _COLON:
+    while position > max(first, colon - 2) and _ZERO <= _at(text, position - 1) < _COLON:
         position -= 1
     if colon >= last or position == colon:
-        return np.nan, _EMPTY if first >= last else _TEXT, np.uint64(end)
-    seconds = 0.0
+        return np.nan, _EMPTY if first >= last else _TEXT, end
+    seconds, mark = 0.0, _COMMA if has_comma or delimiter != _COMMA or _at(text, start) == _QUOTE else _POINT
     while True:
-        part, position = _number(text, position, last)
+        part, position = _number(text, position, mark)
         seconds = seconds * 60 + part
-        if position < 0 or position >= last or text[position] != _COLON:
-            return seconds, _TEXT if position < 0 else _NUMBER, np.uint64(end)
+        if _at(text, position) != _COLON:
+            return seconds, _NUMBER, end
         position += 1
+
+
+@inline_kernel
+def _at(text: np.ndarray, position: int) -> int:
+    return np.int64(text[np.uint64(position)])  # unsigned, which spares the check for a negative index
+
+
+@inline_kernel
+def _ends_line(byte: int) -> bool:
+    return (byte == _LF) | (byte == _CR)
+
+
+@inline_kernel
+def _is_sign(byte: int) -> bool:
+    return (byte == _MINUS) | (byte == _PLUS)
+
+
+@inline_kernel
+def _is_padding(byte: int) -> bool:
+    return (byte <= _SPACE) | (byte == _QUOTE)
