@@ -134,7 +134,7 @@ def _words_and_unit(column: Column) -> tuple[list[str], str]:
     if bracketed and is_unit(bracketed[1]):
         name, unit = bracketed.string[: bracketed.start()], _folded(bracketed[1])
     spaced = re.sub(r"(?<=[a-z]{2})(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})", " ", name)
-    words = re.findall(r"\d+|[^\W\d_]+", _folded(spaced))
+    words = re.findall(r"ai\d+|\d+|[^\W\d_]+", _folded(spaced))  # ai0 is an analog input, not a current
     # In `current_A` the letter may be a phase, and is kept as one; in `current_1_A` it is the unit.
     if not unit and words and words[-1] in _UNITS:
         unit = words[-1]

@@ -2,6 +2,7 @@
 
 import errno
 import io
+import os
 import re
 import shutil
 import tempfile
@@ -35,8 +36,13 @@ def without_credentials(text: str) -> str:
     """Drop the user, password and query string from every URL in the text."""
     if "://" not in text:
         return text
-    text = re.sub(r"(?<=://)(?:[^/\s]*|[^/\s:@]*:(?!\d+/)[^@\s]*)@", "", text)
+    text = re.sub(r"(?<=://)(?:[^/\s]*|[^/\s:@]*:(?!:|\d{2,5}/)[^@\s]*)@", "", text)
     return re.sub(r"(://[^\s?]*)\?\S*?(?=::|['\"\s]|$)", r"\1", text)
+
+
+def as_text(path: str) -> str:
+    """A file's name may hold bytes that are no text, which Parquet could not store."""
+    return os.fsencode(path).decode(errors="backslashreplace")
 
 
 @dataclass(frozen=True, slots=True)
@@ -81,7 +87,7 @@ class LocalFile(File):
 
     @property
     def origin(self) -> str:
-        return self.location
+        return as_text(self.location)
 
     def open(self) -> AbstractContextManager[IO[bytes]]:
         return open(self.location, "rb")
@@ -220,6 +226,8 @@ def open_zip(file: File) -> Iterator[zipfile.ZipFile]:
     try:
         yield _held_zip(file)
     except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
+        if isinstance(error.__context__, OSError) and is_failure_of_machine(error.__context__):
+            raise error.__context__ from None  # zipfile takes a failed read for a bad zip
         raise InputError(f"{file.origin} cannot be unzipped: {error}") from None
 
 

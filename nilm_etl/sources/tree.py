@@ -2,9 +2,11 @@
 
 import os
 import posixpath
+import re
 import stat
 import zipfile
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 from nilm_etl.errors import InputError
@@ -15,6 +17,7 @@ from nilm_etl.sources.files import (
     RemoteFile,
     UnusableFile,
     ZippedFile,
+    as_text,
     open_zip,
     storage_errors,
     without_credentials,
@@ -24,6 +27,7 @@ Tree = dict[str, File]
 
 MANIFEST_NAME = "manifest.csv"
 _LAKE_MARKER = "lake.json"  # a lake may be kept inside its source
+_UTF8_FLAG = 0x800
 _HIDDEN = (".", "~$", "__MACOSX")
 _VERSION_KEYS = ("ETag", "etag", "md5Hash", "CRC", "mtime", "LastModified", "last_modified", "created")
 
@@ -89,7 +93,7 @@ def _scan(folder: str, prefix: str, above: frozenset[str]) -> Iterator[File]:
 
 
 def _local_file(path: str, location: str, status: os.stat_result) -> File:
-    return LocalFile(path, status.st_size, str(status.st_mtime_ns), location)
+    return LocalFile(as_text(path), status.st_size, str(status.st_mtime_ns), location)
 
 
 def _remote_files(source: str) -> tuple[list[File], bool]:
@@ -103,6 +107,8 @@ def _remote_files(source: str) -> tuple[list[File], bool]:
         raise InputError(f"cannot use {origin}: {without_credentials(str(error))}") from None
     if isinstance(filesystem, LocalFileSystem):
         return _local_files(location)
+    if "://" not in location and re.match(r"[^/]*:[^@]*@", location):
+        raise InputError(f"{origin} takes its keys from the environment or fsspec's settings, not the URL")
     filesystem.invalidate_cache()  # a long-lived process must see tonight's files
     try:
         with storage_errors(origin):
@@ -162,7 +168,11 @@ def _members(file: File, prefix: str, depth: int = 1, expansion: float = 1.0) ->
 
 def _member_path(entry: zipfile.ZipInfo) -> str:
     """Members are never written out under their names, so `..` and `/` only need tidying."""
-    return posixpath.normpath("/" + entry.filename.replace("\\", "/")).lstrip("/")
+    name = entry.filename
+    if not entry.flag_bits & _UTF8_FLAG:  # macOS writes UTF-8 without saying so
+        with suppress(UnicodeError):
+            name = name.encode("cp437").decode()
+    return posixpath.normpath("/" + name.replace("\\", "/")).lstrip("/")
 
 
 def _checked_expansion(file: File, entries: list[zipfile.ZipInfo], so_far: float) -> float:

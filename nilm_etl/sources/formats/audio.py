@@ -57,5 +57,5 @@ class AudioTable(Table):
 def _open(file: File, resources: ExitStack) -> _Sound:
     stream = resources.enter_context(file.open())
     # By its name, libsndfile reads a file without calling back into Python.
-    is_on_disk = isinstance(getattr(stream, "raw", None), io.FileIO) and isinstance(stream.name, str)
-    return resources.enter_context(_Sound(stream.name if is_on_disk else stream))
+    is_on_disk = isinstance(getattr(stream, "raw", None), io.FileIO) and stream.name == file.origin
+    return resources.enter_context(_Sound(file.origin if is_on_disk else stream))

@@ -79,8 +79,9 @@ class TextTable(Table):
         layout = None
         for size in _HEAD_BYTES:
             head = self._lines_at(0, size).tobytes()
-            layout = find_layout(head)
-            if size >= self._file.size or (layout and layout.data_offset < len(head) // 4):
+            is_last_look = size >= min(self._file.size, _HEAD_BYTES[-1])
+            layout = find_layout(head, least_numbers=1 if is_last_look else 2)
+            if is_last_look or (layout and layout.data_offset < len(head) // 4):
                 break
         if layout is None:
             raise InputError(f"the file holds no rows of numbers; it starts with {_first_line(head)!r}")
@@ -125,21 +126,14 @@ class TextTable(Table):
         return self._blocks[number]
 
     def _parse(self, offset: int) -> _Block:
-        text, layout = self._lines_at(offset, BLOCK_BYTES), self._layout
+        text = self._lines_at(offset, BLOCK_BYTES)
         if not len(text):
             self._refuse_line(offset)
         capacity, end = text_rows.count_line_ends(text) + 1, offset + len(text)
         signals = np.empty((len(self.selection.signals), capacity), np.float32)
         times = np.empty(0 if self.selection.time is None else capacity)
         rows, odd_line, samples_follow = text_rows.parse_rows(
-            text,
-            self._uses,
-            ord(layout.delimiter),
-            layout.clock_field,
-            layout.clock_has_comma,
-            end >= self._file.size,
-            signals,
-            times,
+            text, self._uses, self._layout.dialect, end >= self._file.size, signals, times
         )
         if samples_follow:
             self._refuse_line(offset + odd_line)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from nilm_etl.errors import InputError
 from nilm_etl.sources.columns import Column, is_unit, role_of
-from nilm_etl.sources.formats.text_rows import MISSING_WORDS
+from nilm_etl.sources.formats.text_rows import MISSING_WORDS, Dialect
 
 _DELIMITERS = ";\t|, "
 _NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?", re.IGNORECASE)
@@ -17,16 +17,14 @@ _MAYBE_THOUSANDS = re.compile(r"-?[1-9]\d{0,2}[.,]\d{3}")
 
 @dataclass(frozen=True)
 class Layout:
-    delimiter: str
+    dialect: Dialect
     data_offset: int
     columns: tuple[Column, ...]
-    clock_field: int  # or -1
-    clock_has_comma: bool  # its decimal comma looks like a delimiter, which adds a field to each row
     first_moment: str | None  # the first row's date and time, where it has both
 
 
-def find_layout(head: bytes) -> Layout | None:
-    """None when these lines hold no row of numbers."""
+def find_layout(head: bytes, least_numbers: int) -> Layout | None:
+    """None when these lines are not mostly rows of that many numbers."""
     if b"\0" in head:
         raise InputError('the file is not UTF-8 text; save it as "CSV UTF-8"')
     lines = head.splitlines(keepends=True)
@@ -38,7 +36,7 @@ def find_layout(head: bytes) -> Layout | None:
     typical, delimiter = max(splits, key=lambda split: _likeness_to_samples(split[0]), default=([], ","))
     numeric = [index for index, cell in enumerate(typical) if _is_value(cell)]
     above: list[str] = []
-    for number, line in enumerate(lines if numeric else []):
+    for number, line in enumerate(lines if len(numeric) >= least_numbers else []):
         cells = _split(_decoded(line), delimiter)
         if _is_sample_row(cells, numeric) and not (number == 0 and _is_counting(cells)):
             _check_decimal_marks(lines[number:], delimiter, numeric)
@@ -117,7 +115,7 @@ def _layout(delimiter: str, offset: int, above: list[str], first: list[str], typ
     width = max(width, len(names))
     names, units = (row + [""] * (width - len(row)) for row in (names, units))
     columns = tuple(Column(names[index], units[index], is_clock=index == clock) for index in range(width))
-    return Layout(delimiter, offset, columns, clock, has_comma, _moment(first, clock))
+    return Layout(Dialect(ord(delimiter), clock, has_comma), offset, columns, _moment(first, clock))
 
 
 def _is_split_clock(cells: list[str], clock: int, names: list[str]) -> bool:

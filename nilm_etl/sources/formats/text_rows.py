@@ -4,6 +4,8 @@ Parsing is most of what ingesting CSV costs, and instruments write rows that tab
 ragged, with clock times, or with a decimal comma between commas.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 from numba import njit
 
@@ -12,9 +14,11 @@ from nilm_etl.jit import exact_kernel, inline_kernel
 scanning_kernel = njit(nogil=True, cache=True, error_model="numpy", _nrt=False)
 
 # What a field is for, beside the number of its row in the output.
-UNUSED, TIME = -1, -2
+UNUSED, TIME, _SURPLUS = -1, -2, -3
 # What a field held.
 _EMPTY, _NUMBER, _TEXT = 0, 1, 2
+# What a line is: a row, only delimiters, nothing of use, or something else such as a footer.
+_SAMPLES, _BARE, _BLANK, _ODD = 0, 1, 2, 3
 NO_LINE = -1
 
 _LF, _CR, _SPACE, _QUOTE, _HASH = b'\n\r "#'
@@ -30,6 +34,12 @@ _MISSING_CODES = tuple(int.from_bytes(word.encode()) for word in MISSING_WORDS)
 _SPACING_ROWS = 3
 
 
+class Dialect(NamedTuple):
+    delimiter: int
+    clock_field: int  # or -1
+    clock_has_comma: bool  # its decimal comma looks like a delimiter, which adds a field to each row
+
+
 @exact_kernel
 def count_line_ends(text: np.ndarray) -> int:
     count = 0
@@ -42,9 +52,7 @@ def count_line_ends(text: np.ndarray) -> int:
 def parse_rows(
     text: np.ndarray,
     uses: np.ndarray,
-    delimiter: int,
-    clock_field: int,
-    clock_has_comma: bool,
+    dialect: Dialect,
     is_last_block: bool,
     signals: np.ndarray,
     times: np.ndarray,
@@ -55,57 +63,67 @@ def parse_rows(
     whether samples follow that line. If none do, it began a footer.
     """
     position, row, bare_rows, odd_line = 0, 0, 0, NO_LINE
-    has_time = len(times) > 0
     while position < len(text):
-        line = position
         if _ends_line(_at(text, position)):
             position += 1
             continue
-        field, wanted, numbers, others, texts = 0, 0, 0, 0, 0
-        if has_time:
-            times[row] = np.nan
-        while True:
-            use = uses[field] if field < len(uses) else UNUSED
-            if field == clock_field:
-                value, held, position = _clock(text, position, delimiter, clock_has_comma)
-            else:
-                value, held, position = _field(text, position, delimiter)
-            if use >= 0:
-                signals[use, row] = value
-                wanted += 1
-                numbers += held == _NUMBER
-                texts += held == _TEXT
-            elif use == TIME:
-                times[row] = value
-                texts += held == _TEXT
-            elif held != _EMPTY:
-                others += 1
-                texts += field >= len(uses)
-            if _at(text, position) != delimiter:
-                break
-            position += 1
-            field += 1
-        position += 1
-        if _at(text, line) == _HASH and (texts or not numbers):
-            continue
-        if texts or (wanted < len(signals) and (numbers or (others and not has_time))):
-            odd_line = line if odd_line == NO_LINE else odd_line
-        elif numbers or (others and not has_time):
+        kind, end = _line(text, position, uses, dialect, signals, times, row)
+        if kind == _SAMPLES:
             if odd_line != NO_LINE:
                 return row, odd_line, True
-            if bare_rows:
-                row = _insert_dropout(signals, row, bare_rows) + 1
-                bare_rows = 0
-            else:
-                row += 1
-        elif not has_time and wanted == len(signals):  # with times, a dropout shows as a gap
+            row, bare_rows = _insert_dropout(signals, row, bare_rows) + 1, 0
+        elif kind == _BARE:
             bare_rows += 1
-    if not is_last_block:
-        row = _insert_dropout(signals, row, bare_rows)
-    return row, odd_line, False
+        elif kind == _ODD and odd_line == NO_LINE and _at(text, position) != _HASH:
+            odd_line = position
+        position = end + 1
+    return row if is_last_block else _insert_dropout(signals, row, bare_rows), odd_line, False
 
 
-@scanning_kernel
+@inline_kernel
+def _line(
+    text: np.ndarray,
+    position: int,
+    uses: np.ndarray,
+    dialect: Dialect,
+    signals: np.ndarray,
+    times: np.ndarray,
+    row: int,
+) -> tuple[int, int]:
+    """Put a line's fields in this row. Returns the kind of line and where it ends."""
+    field, wanted, numbers, others, texts = 0, 0, 0, 0, 0
+    if len(times):
+        times[row] = np.nan
+    while True:
+        use = uses[field] if field < len(uses) else _SURPLUS
+        if field == dialect.clock_field:
+            value, held, position = _clock(text, position, dialect.delimiter, dialect.clock_has_comma)
+        else:
+            value, held, position = _field(text, position, dialect.delimiter)
+        if use >= 0:
+            signals[use, row] = value
+            wanted += 1
+            numbers += held == _NUMBER
+        elif use == TIME:
+            times[row] = value
+        else:
+            others += held != _EMPTY
+        texts += held != _EMPTY if use == _SURPLUS else held == _TEXT and use != UNUSED
+        if _at(text, position) != dialect.delimiter:
+            return _kind(wanted == len(signals), numbers, others, texts, len(times) > 0), position
+        position, field = position + 1, field + 1
+
+
+@inline_kernel
+def _kind(is_complete: bool, numbers: int, others: int, texts: int, has_time: bool) -> int:
+    if texts:
+        return _ODD
+    if numbers or (others and not has_time):
+        return _SAMPLES if is_complete else _ODD
+    return _BARE if is_complete and not has_time else _BLANK  # with times, a dropout shows as a gap
+
+
+@inline_kernel
 def _insert_dropout(signals: np.ndarray, row: int, count: int) -> int:
     """Put missing samples before this row, and return its new place."""
     if count <= _SPACING_ROWS:
