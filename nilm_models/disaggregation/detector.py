@@ -11,13 +11,13 @@ from nilm_etl.jit import exact_kernel
 WINDOW = 12
 LONGEST_TRANSIENT = 250
 _REMEMBERED_WINDOWS = 40
-HISTORY = (_REMEMBERED_WINDOWS + 2) * WINDOW
+HISTORY = (_REMEMBERED_WINDOWS + 3) * WINDOW
 
 # The columns of a step. Each is a cycle's index, except SETTLED.
 BEFORE_START, BEFORE_STOP, ONSET, AFTER_START, AFTER_STOP, SETTLED = range(6)
 
 _SETTLED_SHARE = 0.02  # of the step, from one window to the next
-_ABOVE_RESTLESSNESS = 7.0
+_ABOVE_RESTLESSNESS = 9.0
 _WAIT = -1
 
 
@@ -57,18 +57,32 @@ def _breaks_trend(power: np.ndarray, cycle: int, least: float) -> bool:
 
 @exact_kernel
 def _restlessness(power: np.ndarray, switching: np.ndarray, cycle: int) -> float:
-    """The median shift of the last ten seconds or so, leaving out switchings."""
+    """How far a window usually lies from the line through its neighbours, over the last ten seconds or so.
+
+    The median leaves out switchings, and a steady ramp does not count.
+    """
     ordered, count = np.zeros(_REMEMBERED_WINDOWS), 0
-    for past in range(cycle - WINDOW, max(cycle - HISTORY + WINDOW, WINDOW - 1), -WINDOW):
-        if switching[past - WINDOW : past + WINDOW].any():
+    for stop in range(cycle, max(cycle - _REMEMBERED_WINDOWS * WINDOW, 3 * WINDOW - 1), -WINDOW):
+        start = stop - 3 * WINDOW
+        if switching[start:stop].any():
             continue
-        shift, place = _shift(power, past), count
-        while place and ordered[place - 1] > shift:
+        middle = _mean(power, start + WINDOW, stop - WINDOW)
+        bend, place = 1.5 * abs(middle - _mean(power, start, stop)), count
+        while place and ordered[place - 1] > bend:
             ordered[place] = ordered[place - 1]
             place -= 1
-        ordered[place] = shift
+        ordered[place] = bend
         count += 1
     return ordered[max(count - 1, 0) // 2]
+
+
+@exact_kernel
+def _trend(power: np.ndarray, switching: np.ndarray, cycle: int) -> float:
+    """How far the power was already moving from one window to the next: just now, or over a second."""
+    start, trend = cycle - 4 * WINDOW, _shift(power, cycle - WINDOW)
+    if start < 0 or switching[start:cycle].any():
+        return trend
+    return max(trend, abs(_mean(power, cycle - WINDOW, cycle) - _mean(power, start, start + WINDOW)) / 3)
 
 
 @exact_kernel
@@ -91,11 +105,19 @@ def _is_settled(power: np.ndarray, start: int, half: int, level: complex, least:
 
 
 @exact_kernel
+def _can_be_cut(power: np.ndarray, onset: int, start: int, level: complex, tolerance: float) -> bool:
+    """Whether the window from `start` is late and calm enough to stand for an unsettled state."""
+    size = abs(_mean(power, start, start + WINDOW) - level)
+    is_late = start >= _first_departure(power, level, onset, start, 0.3 * size) + 2 * WINDOW
+    return is_late and _scatter(power, start, start + WINDOW) <= 2 * tolerance + 0.2 * size
+
+
+@exact_kernel
 def _after_window(
-    power: np.ndarray, onset: int, level: complex, least_step: float, restlessness: float, final: bool
+    power: np.ndarray, onset: int, level: complex, least_step: float, drift: float, final: bool
 ) -> tuple[int, int, bool]:
     """The cycles that show the new state, and whether it had settled by then."""
-    tolerance = max(least_step / 4, 2 * restlessness)
+    tolerance = max(least_step / 4, drift)
     for start in range(onset + 2, onset + LONGEST_TRANSIENT):
         if start + 2 * WINDOW > power.size:
             if not final:
@@ -109,8 +131,9 @@ def _after_window(
             )
         if _is_settled(power, start, WINDOW, level, tolerance):
             return start, start + 2 * WINDOW, True
-        if start >= onset + 2 * WINDOW and _breaks_trend(power, start + WINDOW, least_step + 2 * tolerance):
-            return start, start + WINDOW, False  # the next switching is coming
+        next_is_coming = _breaks_trend(power, start + WINDOW, least_step + 2 * tolerance)
+        if next_is_coming and _can_be_cut(power, onset, start, level, tolerance):
+            return start, start + WINDOW, False
     return start, start + 2 * WINDOW, False
 
 
@@ -132,8 +155,33 @@ def _is_switching(power: np.ndarray, step: np.ndarray, steepest: float, least: f
     if step[AFTER_STOP] - step[AFTER_START] < WINDOW:
         # The recording ends within the transient, which is then all the evidence that there is.
         size = max(size, abs(_mean(power, step[ONSET], step[AFTER_STOP]) - level))
-    is_ramp = not step[SETTLED] and steepest < size / 2
+    is_ramp = steepest < 0.8 * least or (not step[SETTLED] and steepest < size / 2)
     return size >= least and not is_ramp
+
+
+@exact_kernel
+def _steepest(power: np.ndarray, first: int, last: int) -> float:
+    steepest = 0.0
+    for cycle in range(first, last + 1):
+        steepest = max(steepest, _shift(power, cycle))
+    return steepest
+
+
+@exact_kernel
+def _locate(
+    power: np.ndarray, cursor: int, least_step: float, drift: float, final: bool, step: np.ndarray
+) -> bool:
+    """Fill in the step that begins soon after `cursor`. False if that needs more cycles."""
+    level, last = _mean(power, cursor - WINDOW, cursor), min(cursor + 2 * WINDOW, power.size - 3)
+    onset = _first_departure(power, level, cursor, last, 0.4 * _steepest(power, cursor, cursor + WINDOW))
+    start, stop, settled = _after_window(power, onset, level, least_step, drift, final)
+    if start == _WAIT:
+        return False
+    step[BEFORE_STOP] = max(onset - 1, cursor)
+    step[BEFORE_START] = step[BEFORE_STOP] - min(WINDOW, step[BEFORE_STOP] // 2 * 2)
+    step[ONSET] = _first_departure(power, level, onset, start, 0.3 * abs(_mean(power, start, stop) - level))
+    step[AFTER_START], step[AFTER_STOP], step[SETTLED] = start, stop, settled
+    return True
 
 
 @exact_kernel
@@ -149,29 +197,17 @@ def find_steps(
         if not _breaks_trend(power, cursor, least_step / 2):
             cursor += 1
             continue
-        restlessness, steepest = _restlessness(power, switching, cursor), 0.0
-        for cycle in range(cursor, cursor + WINDOW + 1):
-            steepest = max(steepest, _shift(power, cycle))
-        if steepest < _ABOVE_RESTLESSNESS / 2 * restlessness:
+        restlessness, trend = _restlessness(power, switching, cursor), _trend(power, switching, cursor)
+        least = max(least_step, _ABOVE_RESTLESSNESS * restlessness) + 2 * trend
+        if _steepest(power, cursor, cursor + WINDOW) < least / 2:
             cursor += 1
             continue
-        level = _mean(power, cursor - WINDOW, cursor)
-        onset = _first_departure(
-            power, level, cursor, min(cursor + 2 * WINDOW, power.size - 3), 0.4 * steepest
-        )
-        start, stop, settled = _after_window(power, onset, level, least_step, restlessness, final)
-        if start == _WAIT:
-            break
         step = steps[count]
-        step[BEFORE_STOP] = max(onset - 1, cursor)
-        step[BEFORE_START] = step[BEFORE_STOP] - min(WINDOW, step[BEFORE_STOP] // 2 * 2)
-        step[ONSET] = _first_departure(
-            power, level, onset, start, 0.3 * abs(_mean(power, start, stop) - level)
-        )
-        step[AFTER_START], step[AFTER_STOP], step[SETTLED] = start, stop, settled
-        least = max(_least_credible(power, volts, step, least_step), _ABOVE_RESTLESSNESS * restlessness)
-        if _is_switching(power, step, max(steepest, _shift(power, step[ONSET])), least):
-            switching[onset:start] = True
+        if not _locate(power, cursor, least_step, 3 * restlessness + trend, final, step):
+            break
+        steepest = _steepest(power, cursor, step[AFTER_START])
+        if _is_switching(power, step, steepest, max(least, _least_credible(power, volts, step, least_step))):
+            switching[step[BEFORE_STOP] : step[AFTER_START]] = True
             count += 1
-        cursor = start + WINDOW
+        cursor = step[AFTER_START] + WINDOW
     return steps[:count], cursor

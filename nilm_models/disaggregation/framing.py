@@ -58,10 +58,10 @@ class Framer:
                     volts, amps, self._rate, mains_frequency=self._frequency, kind=self._kind
                 )
             except InputError:
-                self._skipped += length
-                if self._skipped >= SURVEY_SECONDS * self._rate or (final and self._count < 1.2 * length):
+                self._skipped += volts.size
+                self._chunks, self._count = [self._chunks[0][:, volts.size :]], self._count - volts.size
+                if self._skipped >= SURVEY_SECONDS * self._rate or (final and self._count < length / 5):
                     raise
-                self._chunks, self._count = [self._chunks[0][:, length:]], self._count - length
         return self._supply
 
     def _frame(self, supply: Supply, final: bool) -> Block:

@@ -9,6 +9,8 @@ ALWAYS_ON = "always_on"
 UNKNOWN = "unknown"
 GENERATION = "generation"
 
+MIN_STEP_W = 20.0  # by default; non-active power counts too
+
 
 @dataclass(frozen=True)
 class Event:
@@ -31,6 +33,8 @@ class Event:
     steepest_change_w_per_s: float
     settled: bool  # false when time ran out, or the next switching came first
     frequency_hz: float
+    mains_after_w: float  # the channel's whole power in the new state
+    unix_s: float  # on the clock of runs and energy, which starts in 1970 when there is no start time
     wave: np.ndarray = field(repr=False, compare=False)  # the appliance's own cycle, as the model saw it
 
 

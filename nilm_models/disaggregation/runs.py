@@ -199,7 +199,7 @@ class RunTracker:
         return min(fitting, key=cost, default=())
 
     def _turned_down(self, step: Step, name: Name) -> _OpenRun | None:
-        """The run that has gone to a lower state: a namesake, or any if the background cannot have held it."""
+        """The run that has gone to a lower state: a namesake, or any if the background is too small."""
         larger = [run for run in self._open if run.power_w > step.power_w]
         namesakes = [run for run in larger if name.trusted and run.name.predicted == name.predicted]
         overdrawn = step.mains_after_w - self._open_w() < -0.1 * step.power_w
@@ -212,7 +212,7 @@ class RunTracker:
         return max(namesakes or larger, key=fit, default=None)
 
     def _backdate(self, step: Step, name: Name, power_w: float) -> None:
-        """Something goes off that was not seen to come on. It has run for as long as there was room for it."""
+        """Something goes off that was not seen to come on. It ran for as long as there was room for it."""
         first = int(max(self._recorded_from_s, step.time_s - LONGEST_RUN_S))
         background = self.ledger.unbooked_w(first, int(step.time_s))
         middles_s = first + 0.5 + np.arange(len(background))

@@ -78,6 +78,18 @@ class StepFinder:
         waves = np.concatenate([frame.waves(rows) for frame, rows in parts if len(rows)])
         return waves.astype(float), np.concatenate([frame.frequency_hz[rows] for frame, rows in parts])
 
+    def _ramp_w(self, cycles: np.ndarray) -> float:
+        """What a ramp that runs on through the step, as under a passing cloud, has added to it."""
+        before_start, before_stop, _, after_start, after_stop = (cycles[:5] - self._first).tolist()
+        if before_start < WINDOW or after_stop - after_start < 2 * WINDOW:
+            return 0.0
+        means = [
+            self._power[start : start + WINDOW].mean().real
+            for start in (before_start - WINDOW, before_start, after_start, after_start + WINDOW)
+        ]
+        slope = np.median([means[1] - means[0], means[3] - means[2], 0]) / WINDOW
+        return float(slope * (after_start + after_stop - before_start - before_stop) / 2)
+
     def _measure(self, cycles: np.ndarray) -> Step:
         waves, frequencies = self._waves(cycles[0], cycles[4])
         _, before_stop, onset, after_start, after_stop = (cycles[:5] - cycles[0]).tolist()
@@ -86,7 +98,8 @@ class StepFinder:
         before, after = slice(0, before_stop), slice(after_start, after_stop)
         on = _is_on(power[before].mean(), power[after].mean())
         running, idle = (after, before) if on else (before, after)
-        wave, frequency_hz = _difference(waves[running], waves[idle]), float(frequencies[running].mean())
+        wave = _difference(waves[running], waves[idle], self._ramp_w(cycles) * (1 if on else -1))
+        frequency_hz = float(frequencies[running].mean())
 
         own_power, own_amps = _less_base(power, idle), _less_base(waves[:, 1], idle)
         own_rms = np.sqrt(np.mean(own_amps**2, axis=1))
@@ -120,12 +133,12 @@ def _is_on(before: complex, after: complex) -> bool:
     return bool(change.imag > 0)
 
 
-def _difference(running: np.ndarray, idle: np.ndarray) -> np.ndarray:
+def _difference(running: np.ndarray, idle: np.ndarray, ramp_w: float) -> np.ndarray:
     """The appliance's own wave. It lowers the voltage, and with that the current of the other loads."""
     (volts, amps), (idle_volts, idle_amps) = running.mean(axis=0), idle.mean(axis=0)
     exporting = idle_volts @ idle_amps < 0  # an inverter does not follow the voltage as a load does
     sag = 1.0 if exporting else np.sqrt((volts @ volts) / (idle_volts @ idle_volts))
-    return np.stack([volts, amps - sag * idle_amps])
+    return np.stack([volts, amps - sag * idle_amps - ramp_w * volts / np.mean(volts**2)])
 
 
 def _less_base(series: np.ndarray, base: slice) -> np.ndarray:

@@ -16,7 +16,7 @@ from nilm_etl.signal import FEATURE_NAMES, describe
 from nilm_models.disaggregation.channel import Channel, Named
 from nilm_models.disaggregation.framing import Framer
 from nilm_models.disaggregation.ledger import DAY_S, Ledger
-from nilm_models.disaggregation.results import Energy, Event, Run
+from nilm_models.disaggregation.results import MIN_STEP_W, Energy, Event, Run
 from nilm_models.disaggregation.runs import LONGEST_RUN_S
 
 if TYPE_CHECKING:
@@ -55,7 +55,7 @@ class Disaggregator:
         channels: Sequence[str] | None = None,
         kind: str = "mains",
         interval_s: int = 60,
-        min_step_w: float = 20.0,
+        min_step_w: float = MIN_STEP_W,
         observe_power: Callable[[str, np.ndarray, np.ndarray], None] | None = None,
     ) -> None:
         if isinstance(model, str | Path):
@@ -230,6 +230,8 @@ class Disaggregator:
             steepest_change_w_per_s=step.steepest_change_w_per_s,
             settled=step.settled,
             frequency_hz=step.frequency_hz,
+            mains_after_w=step.mains_after_w,
+            unix_s=self._origin.timestamp() + step.time_s,
             wave=step.wave,
         )
 

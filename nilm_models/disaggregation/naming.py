@@ -1,0 +1,113 @@
+"""The table in which a user names unknown events. Each row holds its wave, so the file stands alone."""
+
+import base64
+import csv
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+
+from nilm_etl.errors import InputError
+from nilm_etl.signal import POINTS
+from nilm_models.disaggregation.results import Event
+from nilm_models.disaggregation.runs import distance
+
+TABLE_NAME = "unknown-events.csv"
+
+_COLUMNS = (
+    *("label", "group", "site", "time", "switch", "delta_power_w", "best_guess"),
+    *("recording", "channel", "offset_s", "wave"),
+)
+_WAVE_FORMAT = "w1:"
+# Half precision reaches 65,504, so volts are stored in hundreds and a medium-voltage supply fits.
+_UNITS = np.array([[100], [1]], np.float32)
+_SAME_GROUP = 0.15
+_MOST_GROUPS = 500  # for a site; this bounds the comparisons
+
+
+@contextmanager
+def naming_table(path: Path) -> Iterator[Callable[[list[Event]], None]]:
+    """Yield a function that appends one site's unknown events, with look-alikes together."""
+    with path.open("w", newline="", encoding="utf-8-sig") as file:  # the mark tells Excel that it is UTF-8
+        table, groups = csv.writer(file), 0
+        table.writerow(_COLUMNS)
+
+        def append(events: list[Event]) -> None:
+            nonlocal groups
+            for group in _grouped([event for event in events if event.unknown]):
+                groups += 1
+                table.writerows(_row(event, groups) for event in group)
+
+        yield append
+
+
+def is_untouched(content: bytes) -> bool:
+    """Whether a table has the header that it was exported with, and no labels."""
+    header, *rows = content.splitlines() or [b""]
+    return header == ",".join(_COLUMNS).encode("utf-8-sig") and all(row.startswith(b",") for row in rows)
+
+
+def decode_wave(text: str) -> tuple[np.ndarray, float]:
+    """The wave and the frequency in a cell of the column `wave`."""
+    try:
+        packed = base64.urlsafe_b64decode(text.removeprefix(_WAVE_FORMAT))
+        values = np.frombuffer(packed[:-4], "<f2", 2 * POINTS + 1).astype(np.float32)
+        if packed[-4:] == _checksum(packed[:-4]):
+            return values[1:].reshape(2, POINTS) * _UNITS, float(values[0])
+    except ValueError:
+        pass
+    raise InputError("the cell `wave` has been changed or cut; copy it again from the exported table")
+
+
+def _encode_wave(event: Event) -> str:
+    packed = np.append(event.frequency_hz, event.wave / _UNITS).astype("<f2").tobytes()
+    return _WAVE_FORMAT + base64.urlsafe_b64encode(packed + _checksum(packed)).decode()
+
+
+def _checksum(packed: bytes) -> bytes:
+    return zlib.crc32(packed).to_bytes(4, "little")
+
+
+def _grouped(events: list[Event]) -> list[list[Event]]:
+    """Events with about the same current, the commonest first."""
+    groups: list[list[Event]] = []
+    for event in events:
+        alike = (
+            group
+            for group in groups[:_MOST_GROUPS]
+            if distance(group[0].wave[1], event.wave[1]) <= _SAME_GROUP
+        )
+        if (group := next(alike, None)) is not None:
+            group.append(event)
+        else:
+            groups.append([event])
+    return sorted(groups, key=len, reverse=True)
+
+
+def _row(event: Event, group: int) -> list[object]:
+    time = event.time.isoformat(timespec="milliseconds") if event.time else ""
+    site, guess, recording, channel = map(
+        _as_text, (event.site, event.predicted, event.recording, event.channel)
+    )
+    power_w, offset_s = round(event.delta_power_w), f"{event.offset_s:.2f}"
+    return [
+        "",
+        group,
+        site,
+        time,
+        event.switch,
+        power_w,
+        guess,
+        recording,
+        channel,
+        offset_s,
+        _encode_wave(event),
+    ]
+
+
+def _as_text(text: str | None) -> str:
+    """A spreadsheet runs a cell that starts like a formula, and may split cells at semicolons or tabs."""
+    text = " ".join((text or "").replace(";", " ").split())
+    return "'" + text if text.startswith(("=", "+", "-", "@")) else text
