@@ -64,6 +64,8 @@ def _wait_until_ready(server: Server, log: IO[bytes], seconds: float = 400) -> N
     deadline = time.monotonic() + seconds
     with httpx.Client(trust_env=False, timeout=5) as client:
         while server.process.poll() is None and time.monotonic() < deadline:
+            if "Traceback" in Path(log.name).read_text():  # BentoML would restart a failing worker for ever
+                break
             try:
                 if client.get(f"{server.url}/readyz").is_success:
                     return

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import bentoml
 from bentoml._internal import configuration
-from bentoml.bentos import BentoBuildConfig
+from bentoml._internal.bento.build_config import BentoBuildConfig, BentoEnvSchema
 from bentoml.exceptions import NotFound
 
 # These reach only the Dockerfile. A container must listen on all its addresses, so it needs a key to start.
@@ -23,7 +23,7 @@ def build(version: str, file: str) -> str:
     config = BentoBuildConfig(
         service="service:service",
         labels={"model_version": version},
-        envs=[{"name": name, "value": value} for name, value in _CONTAINER_ENVIRONMENT.items()],
+        envs=[BentoEnvSchema(name, value) for name, value in _CONTAINER_ENVIRONMENT.items()],
         python={"requirements_txt": "requirements.txt", "lock_packages": False},
     )
     bento = bentoml.Bento.create(config, version=version)

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -32,7 +32,8 @@ CYCLE_COLUMNS: dict[str, Kind] = {
     "stretch_start_s": "numbers",
     "cycle": "lists of numbers",
 }
-_NOT_KNOWN_HERE = ["label", "site", "kind", "source", "recording_key"]
+# What a score's row says of where it came from, which only the request's own table knows.
+_ORIGIN: dict[str, Any] = dict.fromkeys(name for name in Subject._fields if name not in Signature._fields)
 # Scored, and its row dropped, when every item is bad: the table still needs its columns.
 _BLANK = Signature(np.zeros((2, POINTS), np.float32), 50.0)
 
@@ -86,9 +87,9 @@ def score_items(scorer: Scorer, items: Sequence[Item]) -> pa.Table:
     outcomes = [_attempt(item) for item in items]
     good = [outcome for outcome in outcomes if isinstance(outcome, Signature)]
     subjects = [
-        Subject("", "", None, None, "", "", "", each.wave, each.frequency_hz) for each in good or [_BLANK]
+        Subject(**_ORIGIN, wave=each.wave, frequency_hz=each.frequency_hz) for each in good or [_BLANK]
     ]
-    scores = pa.concat_tables(scorer.score(subjects)).drop_columns(_NOT_KNOWN_HERE)
+    scores = pa.concat_tables(scorer.score(subjects)).drop_columns(list(_ORIGIN))
     failed = np.array([isinstance(outcome, str) for outcome in outcomes])
     scores = scores.take(pa.array(np.cumsum(~failed) - 1, mask=failed))
     told_here = {
@@ -97,7 +98,7 @@ def score_items(scorer: Scorer, items: Sequence[Item]) -> pa.Table:
         "error": [outcome if isinstance(outcome, str) else None for outcome in outcomes],
     }
     columns = {name: pa.array(values, pa.string()) for name, values in told_here.items()}
-    return pa.table(dict(zip(scores.column_names, scores.columns, strict=True)) | columns)
+    return pa.table(columns | dict(zip(scores.column_names, scores.columns, strict=True)))
 
 
 def _attempt(item: Item) -> Signature | str:

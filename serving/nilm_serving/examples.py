@@ -15,6 +15,7 @@ from nilm_serving.decoding.captures import BINARY, JSON
 from nilm_serving.decoding.tables import ARROW_FILE, ARROW_STREAM, PARQUET, write_table
 
 SAMPLE_RATE = 6400
+MAINS_SAMPLE_RATE = 2000  # keeps the example short enough to stand in the OpenAPI description
 APPLIANCES = {label.lower().replace(" ", "-"): label for label in simulation.APPLIANCES}
 TABLE_ENDINGS = {PARQUET: "parquet", ARROW_STREAM: "arrows", ARROW_FILE: "arrow"}
 
@@ -27,19 +28,19 @@ class Example(NamedTuple):
 
 
 def examples_for(model: Model) -> dict[str, Example]:
-    """On a supply that the model knows: on any other, every answer would be unknown."""
+    """By the name under `/examples/`. They use a supply that the model knows, or it would trust none."""
     supply = model.description.decider.supplies[0]
-    return all_examples(round((supply.lowest_v + supply.highest_v) / 2), supply.frequency_hz)
+    return _examples(round((supply.lowest_v + supply.highest_v) / 2), supply.frequency_hz)
 
 
 @cache
-def all_examples(volts: float = 230, hertz: float = 50) -> dict[str, Example]:
-    """By the name under `/examples/`."""
-    grid: dict[str, Any] = {"sample_rate": SAMPLE_RATE, "mains_voltage": volts, "mains_frequency": hertz}
+def _examples(volts: float, hertz: float) -> dict[str, Example]:
+    grid: dict[str, Any] = {"mains_voltage": volts, "mains_frequency": hertz}
     captures = {
-        name: simulation.capture(label, site=_SITE, seconds=0.2, **grid) for name, label in APPLIANCES.items()
+        name: simulation.capture(label, site=_SITE, seconds=0.2, sample_rate=SAMPLE_RATE, **grid)
+        for name, label in APPLIANCES.items()
     }
-    mains = simulation.mains_capture(4, uses=[("Kettle", 1.3, 2.7)], **grid)
+    mains = simulation.mains_capture(4, uses=[("Kettle", 1.3, 2.7)], sample_rate=MAINS_SAMPLE_RATE, **grid)
     tables = {"captures": _capture_table(captures), "cycles": _cycle_table(captures)}
     return {
         **{name: _as_json(capture) for name, capture in {**captures, "mains": mains}.items()},

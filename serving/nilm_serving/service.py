@@ -14,7 +14,7 @@ from nilm_etl.errors import InputError
 from nilm_serving.settings import LOOPBACK, Settings, read_settings
 
 NAME = "nilm"
-_LATENCY_BUCKETS_S = [0.001, 0.002, 0.004, 0.008, 0.016, 0.032, 0.064, 0.125, 0.25, 0.5, 1, 2, 4, 8, 16]
+_LATENCY_BUCKETS_S = [0.001, 0.002, 0.004, 0.008, 0.016, 0.032, 0.064, 0.125, 0.25, 0.5, 1.0, 2.0, 4.0, 16.0]
 _FROM_BENTOML = ("/metrics", "/schema.json")
 _SWAGGER_UI = ("/static_content/swagger-ui.css", "/static_content/swagger-ui-bundle.js")
 
@@ -46,7 +46,7 @@ class GatedService(bentoml.Service):
     def openapi_spec(self) -> dict[str, Any]:
         from nilm_serving.api.openapi import describe_api
 
-        return describe_api()
+        return describe_api(examples={})  # making them would compile the kernels during a build
 
     def schema(self) -> dict[str, Any]:
         """Lets BentoML's own clients call the JSON endpoints as methods."""

@@ -136,7 +136,7 @@ def test_bulk_answers_each_good_item_and_explains_each_bad_one(service, captures
         "voltage is empty": {"voltage": None},
         "sample_rate is empty": {"sample_rate": None},
         "of one length": {"current": [1.0]},
-        "must be finite": {"current": [1e15 * amps for amps in first["current"]]},
+        "dropouts": {"current": [1e15 * amps for amps in first["current"]]},
     }
     rows = [
         captures[0],

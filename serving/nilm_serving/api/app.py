@@ -138,15 +138,15 @@ def _wanted_type(accept: str) -> str | None:
 
 
 def _fixed_content(model: Model) -> dict[str, tuple[str, bytes]]:
-    page = resources.files("nilm_serving") / "page"
+    page, examples = resources.files("nilm_serving") / "page", examples_for(model)
     return {
         **{
             path: (media_type, (page / name).read_bytes()) for path, (name, media_type) in _PAGE_FILES.items()
         },
-        **dict.fromkeys(_DESCRIPTION_PATHS, (JSON, orjson.dumps(describe_api()))),
+        **dict.fromkeys(_DESCRIPTION_PATHS, (JSON, orjson.dumps(describe_api(examples)))),
         "/model": (JSON, orjson.dumps(model.card)),
         "/examples": (JSON, orjson.dumps({"examples": list(APPLIANCES)})),
-        **{f"/examples/{name}": example for name, example in examples_for(model).items()},
+        **{f"/examples/{name}": example for name, example in examples.items()},
     }
 
 

@@ -14,7 +14,7 @@ from nilm_serving.api import schemas
 from nilm_serving.decoding.captures import BINARY, JSON, read_capture
 from nilm_serving.decoding.recordings import read_recording
 from nilm_serving.decoding.tables import TABLE_TYPES
-from nilm_serving.examples import SAMPLE_RATE, TABLE_ENDINGS
+from nilm_serving.examples import MAINS_SAMPLE_RATE, SAMPLE_RATE, TABLE_ENDINGS
 from nilm_serving.mains import events_and_energy
 
 
@@ -118,7 +118,7 @@ ENDPOINTS = (
         "Find events and energy in a stretch of mains",
         f"One channel of a building's mains. Nothing is remembered between calls. {_BINARY_FORM}",
         _mains,
-        {JSON: Sample("mains"), BINARY: Sample("mains.f32", {"sample_rate": SAMPLE_RATE})},
+        {JSON: Sample("mains"), BINARY: Sample("mains.f32", {"sample_rate": MAINS_SAMPLE_RATE})},
         schemas.Disaggregation,
         schemas.CaptureQuery,
     ),

@@ -1,6 +1,8 @@
 """The OpenAPI description, written from the endpoints' own declarations."""
 
+from collections.abc import Mapping
 from typing import Any
+from urllib.parse import urlencode
 
 import orjson
 from pydantic import BaseModel
@@ -9,9 +11,9 @@ from pydantic.json_schema import models_json_schema
 from nilm_serving import limits
 from nilm_serving.api import schemas
 from nilm_serving.api.endpoints import ENDPOINTS, Endpoint, Sample
-from nilm_serving.decoding.captures import JSON
+from nilm_serving.decoding.captures import BINARY, JSON
 from nilm_serving.decoding.tables import TABLE_TYPES
-from nilm_serving.examples import all_examples
+from nilm_serving.examples import Example
 
 Json = dict[str, Any]
 
@@ -37,7 +39,8 @@ _BODY_ERRORS = {
 }
 
 
-def describe_api() -> Json:
+def describe_api(examples: Mapping[str, Example]) -> Json:
+    """An example that is not among `examples` is linked to, and not written out."""
     models = [schemas.Capture, schemas.Card, schemas.Examples, schemas.Error]
     _, definitions = models_json_schema(
         [(model, "validation") for model in (*models, *(endpoint.gives for endpoint in ENDPOINTS))],
@@ -47,8 +50,8 @@ def describe_api() -> Json:
         "openapi": "3.1.0",
         "info": {"title": "NILM service", "version": _API_VERSION, "description": _INTRODUCTION},
         "paths": {
-            **{endpoint.path: {"post": _operation(endpoint)} for endpoint in ENDPOINTS},
-            **{path: {"get": operation} for path, operation in _readings().items()},
+            **{endpoint.path: {"post": _operation(endpoint, examples)} for endpoint in ENDPOINTS},
+            **{path: {"get": operation} for path, operation in _readings(examples).items()},
         },
         "components": {
             "schemas": definitions["$defs"],
@@ -81,7 +84,7 @@ def _name(endpoint: Endpoint) -> str:
     return endpoint.path[1:].replace("/", "_")
 
 
-def _operation(endpoint: Endpoint) -> Json:
+def _operation(endpoint: Endpoint, examples: Mapping[str, Example]) -> Json:
     gives = _json_of(endpoint.gives)
     if endpoint.gives is schemas.Items:
         gives |= dict.fromkeys(TABLE_TYPES, _BYTES)
@@ -92,7 +95,9 @@ def _operation(endpoint: Endpoint) -> Json:
         "parameters": _parameters(endpoint),
         "requestBody": {
             "required": True,
-            "content": {media_type: _body(media_type, each) for media_type, each in endpoint.takes.items()},
+            "content": {
+                media_type: _body(media_type, each, examples) for media_type, each in endpoint.takes.items()
+            },
         },
         "responses": _responses(gives, _ACCESS_ERRORS | _BODY_ERRORS),
     }
@@ -115,28 +120,27 @@ def _parameters(endpoint: Endpoint) -> list[Json]:
     ]
 
 
-def _body(media_type: str, sample: Sample) -> Json:
-    if media_type == JSON:
-        example = {"value": orjson.loads(all_examples()[sample.example].body)}
-        return {**_json_of(schemas.Capture)[JSON], "examples": {sample.example: example}}
+def _body(media_type: str, sample: Sample, examples: Mapping[str, Example]) -> Json:
     example = {"externalValue": f"examples/{sample.example}"}
+    if media_type == JSON and sample.example in examples:
+        example = {"value": orjson.loads(examples[sample.example].body)}
     if sample.query:
-        example["summary"] = "Send with ?" + "&".join(
-            f"{name}={value}" for name, value in sample.query.items()
-        )
-    return {**_BYTES, "examples": {sample.example: example}}
+        example["summary"] = f"Send with ?{urlencode(sample.query)}"
+    schema = _json_of(schemas.Capture)[JSON] if media_type == JSON else _BYTES
+    return {**schema, "examples": {sample.example: example}}
 
 
-def _readings() -> dict[str, Json]:
+def _readings(examples: Mapping[str, Example]) -> dict[str, Json]:
     text = {"text/plain": {"schema": {"type": "string"}}}
-    examples = {example.media_type: _BYTES for example in all_examples().values()} | _json_of(schemas.Capture)
-    name = {"name": "name", "in": "path", "required": True, "schema": {"enum": list(all_examples())}}
+    bodies = dict.fromkeys((*TABLE_TYPES, BINARY, "text/csv"), _BYTES) | _json_of(schemas.Capture)
+    names = {"type": "string", **({"enum": list(examples)} if examples else {})}
+    name = {"name": "name", "in": "path", "required": True, "schema": names}
     return {
         "/model": _reading("model", "The model's card", _json_of(schemas.Card)),
         "/examples": _reading("examples", "The simulated appliances", _json_of(schemas.Examples)),
         "/examples/{name}": {
             **_reading(
-                "example", "A simulated body for one of the endpoints", examples, {404: "No such name."}
+                "example", "A simulated body for one of the endpoints", bodies, {404: "No such name."}
             ),
             "parameters": [name],
         },
