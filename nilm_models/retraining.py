@@ -40,7 +40,7 @@ def retrain(
     held_out_share: float = 0.2,
     compute: Compute | None = None,
 ) -> Retraining:
-    """Train without a fixed share of the sites, and promote unless macro-F1 there is below the current model's."""
+    """Train without a share of the sites, and promote unless macro-F1 there is below the current model's."""
     index = read_registry(registry)
     current = resolve_model(registry) if index.current else None
     held_out, names = _held_out(lake, held_out_share)

@@ -3,7 +3,8 @@
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
+from uuid import UUID
 
 from prefect.client.orchestration import get_client
 from prefect.client.schemas.actions import WorkPoolCreate
@@ -57,7 +58,7 @@ def _ensure_pool(name: str) -> None:
 
 
 def _register(flow: Any, job: Job, settings: Settings) -> None:
-    RunnerDeployment.from_flow(
+    deployment = RunnerDeployment.from_flow(
         flow,
         name=settings.name,
         schedule=Cron(job.cron, timezone=settings.timezone),
@@ -68,7 +69,9 @@ def _register(flow: Any, job: Job, settings: Settings) -> None:
         ),
         work_pool_name=settings.work_pool,
         entrypoint_type=EntrypointType.MODULE_PATH,
-    ).apply()
+    )
+    with get_client(sync_client=True) as client:
+        client.resume_deployment(cast(UUID, deployment.apply()))
 
 
 def _withdraw(name: str) -> None:

@@ -91,7 +91,7 @@ def _silent_console() -> Iterator[None]:
     """Errors reach the caller as exceptions; Prefect would print each of them again, with a traceback."""
 
     def ours(record: logging.LogRecord) -> bool:
-        return not record.name.startswith("prefect")
+        return not record.name.startswith(("prefect", "distributed"))
 
     consoles = [handler for handler in logging.getLogger().handlers if handler.name == "console"]
     for console in consoles:

@@ -74,7 +74,7 @@ def analyse_block(
     keep: tuple[int, int] | None = None,
     cycles: CycleCount = WINDOW,
 ) -> Cycles:
-    """The rows of `analyse` whose cycles start within `keep`, counted like `first_sample` from the recording's start."""
+    """The rows of `analyse` whose cycles start within `keep`. Samples count from the recording's start."""
     frame = frame_cycles(voltage, current, supply, first_sample=first_sample)
     steady, place = find_stretches(frame.starts, frame.stops, frame.levels, frame.flags, _per_stretch(cycles))
     chosen = np.ones(len(frame), bool) if cycles == "all" else place >= 0

@@ -55,7 +55,7 @@ def _block_means(voltage: np.ndarray, size: int) -> np.ndarray:
 
 @kernel
 def _design(count: int, angle_step: float, weights: np.ndarray) -> np.ndarray:
-    """Columns: a constant, cosine and sine of each order, and the fitted wave's derivative by `angle_step`."""
+    """Columns: a constant, each order's cosine and sine, and the fit's derivative by `angle_step`."""
     design = np.zeros((count, _TERMS + 1))
     for index in range(count):
         time = index - (count - 1) / 2

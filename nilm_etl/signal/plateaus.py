@@ -21,7 +21,7 @@ def _resolution(signal: np.ndarray) -> float:
 
 @kernel
 def _has_sharp_shoulders(signal: np.ndarray, start: int, stop: int, mean: float) -> bool:
-    """A round peak that coarse steps have flattened falls little within half its width; a cut one falls far."""
+    """A round peak flattened by coarse steps falls little within half its width; a cut one falls far."""
     reach = (stop - start) // 2
     outward = 1.0 if signal[start] > mean else -1.0
     before = outward * (signal[start] - signal[(start - 1 - reach) % signal.size])

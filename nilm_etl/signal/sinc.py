@@ -34,7 +34,7 @@ def interpolation_table(decimation: float) -> np.ndarray:
 
 @cache
 def edge_table() -> np.ndarray:
-    """Weights that turn a sum of samples up to a position's whole part into the integral up to the position."""
+    """Weights that turn the sum of samples up to a position into the integral up to it."""
     grid = np.linspace(-_EDGE_HALF, _EDGE_HALF, 2 * _EDGE_HALF * _FRACTIONS + 1)
     pulse = _windowed_sinc(grid, _EDGE_HALF, _KAISER_BETA)
     step = (np.cumsum(pulse) - pulse / 2) / pulse.sum()

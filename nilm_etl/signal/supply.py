@@ -44,7 +44,7 @@ def as_samples(voltage: ArrayLike, current: ArrayLike) -> tuple[np.ndarray, np.n
         raise InputError(f"voltage and current must be sequences of numbers: {error}") from error
     if volts.ndim != 1 or volts.shape != amps.shape:
         raise InputError(
-            f"voltage and current must be flat and of one length, but have shapes {volts.shape} and {amps.shape}"
+            f"voltage and current must be flat and of one length, not {volts.shape} and {amps.shape}"
         )
     return volts, amps
 
@@ -57,7 +57,7 @@ def survey(
     mains_frequency: float | None = None,
     kind: str = "appliance",
 ) -> Supply:
-    """Measure the supply from the first mains found within `SURVEY_SECONDS`, or raise the reason there is none."""
+    """Measure the supply from the first mains within `SURVEY_SECONDS`, or say why there is none."""
     volts, amps = as_samples(voltage, current)
     _check_settings(sample_rate, mains_frequency, kind)
     probe = int(_PROBE_SECONDS * sample_rate)

@@ -1,0 +1,47 @@
+"""The container, Compose and Kubernetes files, as far as they can be checked with no cluster."""
+
+import re
+import shlex
+from pathlib import Path
+
+import kubernetes_validate
+import pytest
+import typer
+import yaml
+
+from nilm_flows.cli import app
+
+INFRA = Path(__file__).parents[2] / "infra"
+SERVICES = yaml.safe_load((INFRA / "compose.yaml").read_text())["services"]
+RESOURCES = [
+    resource
+    for name in yaml.safe_load((INFRA / "kustomization.yaml").read_text())["resources"]
+    for resource in yaml.safe_load_all((INFRA / name).read_text())
+]
+
+
+@pytest.mark.parametrize("resource", RESOURCES, ids=lambda it: f"{it['kind']}/{it['metadata']['name']}")
+def test_manifests_match_the_kubernetes_schema(resource):
+    assert kubernetes_validate.validate(resource, "1.33", strict=True)
+
+
+def test_every_nilm_command_in_them_parses():
+    pods = [it["spec"]["template"]["spec"] for it in RESOURCES if it["kind"] == "Deployment"]
+    containers = [*SERVICES.values(), *(container for pod in pods for container in pod["containers"])]
+    text = "\n".join(" ".join(container.get("command", [])) for container in containers)
+    commands = re.findall(r"\bnilm (\w+) ([^&\n]*)", text)
+    assert sorted(name for name, _ in commands) == ["deploy", "deploy", "serve", "serve"]
+    for name, arguments in commands:
+        typer.main.get_command(app).commands[name].make_context(name, shlex.split(arguments))
+
+
+def test_compose_publishes_ports_on_loopback_only():
+    ports = [port for service in SERVICES.values() for port in service.get("ports", [])]
+    assert ports and all(port.startswith("127.0.0.1:") for port in ports)
+
+
+def test_the_container_copies_only_what_exists_and_is_not_ignored():
+    copied = re.findall(r"^COPY (.+) \S+$", (INFRA / "Containerfile").read_text(), re.M)
+    allowed = (INFRA.parent / ".dockerignore").read_text().split()
+    for name in " ".join(copied).split():
+        assert (INFRA.parent / name).exists() and f"!{name}" in allowed

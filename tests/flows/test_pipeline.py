@@ -1,0 +1,48 @@
+"""`nilm demo` and `nilm run`, through Prefect's embedded server."""
+
+import json
+import re
+
+import pandas as pd
+import pytest
+
+CHATTER = re.compile(r"Warning|WARNING|INFO|ERROR|distributed\.|prefect\.")
+
+
+def test_the_demo_runs_every_step_quietly_and_says_that_its_data_is_simulated(nilm, tmp_path):
+    done = nilm("demo", cwd=tmp_path)
+    out = tmp_path / "nilm-demo"
+    assert "simulated" in done.stdout and "[8/8]" in done.stderr
+    assert not CHATTER.search(done.stdout + done.stderr), done.stderr
+    reports = re.findall(r"\S+report\.html", done.stdout)
+    assert len(reports) == 3 and all((tmp_path / report).stat().st_size > 10_000 for report in reports)
+    metrics = json.loads((out / "metrics.json").read_text())
+    assert metrics["protocol"] == "site" and metrics["macro_f1"] > 0.9
+    members = {path.stem for path in (out / "model").glob("*.onnx")}
+    assert {"lightgbm", "xgboost", "swin"} < members
+    events = pd.read_parquet(out / "disaggregation" / "events.parquet")
+    truth = pd.read_csv(out / "simulated" / "mains" / "truth" / "events.csv")
+    assert len(events) == len(truth)
+    assert (events.predicted == truth.label).mean() >= 0.8
+    assert len(list(out.glob("*.bento"))) == 1
+
+
+def test_run_on_real_recordings_sets_a_bad_one_aside_and_finishes(nilm, shared_data, tmp_path):
+    real, source = shared_data / "waveforms" / "household-flac", tmp_path / "archive"
+    manifest = pd.read_csv(real / "manifest.csv").groupby("label").head(6)
+    for path in manifest.path:
+        (source / path).parent.mkdir(parents=True, exist_ok=True)
+        (source / path).write_bytes((real / path).read_bytes())
+    manifest.to_csv(source / "manifest.csv", index=False)
+    (source / manifest.path.iloc[0]).write_bytes(b"not audio")
+    done = nilm("run", source, "--out", tmp_path / "out", "--recipe", "quick", "--folds", 3, status=3)
+    assert manifest.path.iloc[0] in done.stderr
+    metrics = json.loads((tmp_path / "out" / "metrics.json").read_text())
+    assert metrics["protocol"] == "recording" and metrics["recordings"] == 71 and metrics["accuracy"] > 0.9
+
+
+@pytest.mark.parametrize(("arguments", "cause"), [((), "archive"), (("--recipe", "best"), "'best'")])
+def test_a_wrong_run_is_refused_before_a_server_starts(nilm, tmp_path, arguments, cause):
+    (tmp_path / "archive").mkdir()
+    done = nilm("run", tmp_path / "archive", "--out", tmp_path / "out", *arguments, status=2)
+    assert cause in done.stderr and "Starting" not in done.stderr

@@ -1,0 +1,64 @@
+import re
+from pathlib import Path
+
+import pytest
+
+from nilm_etl import InputError
+from nilm_flows.settings import read_settings
+
+ROOT = Path(__file__).parents[2]
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(text):
+        (tmp_path / "nilm.toml").write_bytes(text.encode())
+        return read_settings(tmp_path / "nilm.toml")
+
+    return read
+
+
+def test_paths_are_taken_from_the_files_folder_and_urls_stay(read, tmp_path):
+    settings = read('\ufeffsource = "s3://bucket/archive"\r\n')
+    assert settings.source == "s3://bucket/archive"
+    assert (settings.lake, settings.nightly.scores) == (
+        str(tmp_path / "lake"),
+        str(tmp_path / "scores.parquet"),
+    )
+
+
+def test_the_environment_overrides_single_settings(read, monkeypatch):
+    monkeypatch.setenv("NILM_NIGHTLY__CRON", "30 1 * * *")
+    monkeypatch.setenv("NILM_WORKERS", "3")
+    monkeypatch.setenv("NILM_API_KEY", "belongs to the service")
+    settings = read('source = "a"\nworkers = 1\n[nightly]\ncron = "0 5 * * *"\ntimeout_hours = 2')
+    assert (settings.workers, settings.nightly.cron, settings.nightly.timeout_hours) == (3, "30 1 * * *", 2)
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("", "source: Field required"),
+        ("source = C:\\data", "not TOML"),
+        ('source = "a"\nlakes = "b"', "lakes"),
+        ('source = "a"\ntimezone = "Mars/Base"', "timezone"),
+        ('source = "a"\nregistry = "s3://models"', "folder"),
+        ('source = "a"\n[nightly]\ncron = "at two"', "nightly.cron"),
+        ('source = "a"\n[weekly]\nrecipe = "best"', "weekly.recipe"),
+        ('source = "a"\n[source_options]\nsample_rate = -1', "sample_rate"),
+        ('source = "a"\n[source_options]\nsamplerate = 2000', "samplerate"),
+        ('source = "a"\n[patterns]\nfiles = ["a"]\nout = "b"\noptions = {perod = "week"}', "perod"),
+        ('source = "sftp://user:hunter2@127.0.0.1/a"', "credentials"),
+        ('source = "zip://::https://127.0.0.1/a.zip?token=hunter2"', "credentials"),
+    ],
+)
+def test_a_wrong_setting_is_named_and_no_secret_is_shown(read, text, cause):
+    with pytest.raises(InputError, match=cause) as error:
+        read(text)
+    assert "hunter2" not in str(error.value)
+
+
+def test_the_settings_in_the_docs_and_in_infra_are_valid(read):
+    examples = re.findall(r"```toml\n(.*?)```", (ROOT / "docs" / "operations.md").read_text(), re.S)
+    assert read("\n".join(examples)).patterns.options == {"period": "week"}
+    assert read_settings(ROOT / "infra" / "nilm.toml").lake == "s3://nilm/lake"
