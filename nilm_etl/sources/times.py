@@ -45,9 +45,10 @@ def _parse_local_spelling(text: str) -> datetime:
         return seconds
 
     day_may_lead = not re.match(r"\d{4}", text) and not re.search(r"(?i)[a-z]{3}\W+\d", text)
+    day_leads = bool(re.match(r"\d\d?\.\d\d?\.", text))  # points are used only where the day comes first
     try:
         # Two readings with different defaults agree only if the text settles year, month and day.
-        one = parser.parse(text, default=datetime(2000, 1, 1), tzinfos=offset)
+        one = parser.parse(text, default=datetime(2000, 1, 1), tzinfos=offset, dayfirst=day_leads)
         other = parser.parse(text, default=datetime(2004, 3, 2), tzinfos=offset, dayfirst=day_may_lead)
     except (ValueError, OverflowError):
         raise InputError(f"{text!r} is not a date and time; {_ISO_EXAMPLE}") from None

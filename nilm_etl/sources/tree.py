@@ -54,6 +54,15 @@ def walk(source: str) -> Tree:
     return {file.path: file for file in sorted(files, key=lambda file: file.path)}
 
 
+def single_file(source: str | os.PathLike[str]) -> File:
+    """A path or URL that must name one file."""
+    source = os.fspath(source)
+    files, is_folder = _remote_files(source) if "://" in source else _local_files(source)
+    if is_folder:
+        raise InputError(f"{without_credentials(source)} is a folder or a manifest, where a file is needed")
+    return files[0]
+
+
 def _local_files(source: str) -> tuple[list[File], bool]:
     location = source_location(source)
     if not os.path.exists(os.path.expanduser(source)):

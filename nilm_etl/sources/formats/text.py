@@ -20,6 +20,7 @@ from nilm_etl.sources.recording import Recording
 
 BLOCK_BYTES = 4 * limits.MB
 _BLOCKS_KEPT = 16  # so that a file of ordinary length is parsed once
+_FOOTER_BYTES = 1 << 11
 _HEAD_BYTES = (1 << 11, 1 << 15, 1 << 19)
 
 
@@ -135,10 +136,14 @@ class TextTable(Table):
         rows, odd_line, samples_follow = text_rows.parse_rows(
             text, self._uses, self._layout.dialect, end >= self._file.size, signals, times
         )
-        if samples_follow:
-            self._refuse_line(offset + odd_line)
         footer = None if odd_line == text_rows.NO_LINE else offset + odd_line
+        if footer is not None and (samples_follow or not self._may_start_footer(footer)):
+            self._refuse_line(footer)
         return _Block(signals[:, :rows], times[:rows], end, footer)
+
+    def _may_start_footer(self, offset: int) -> bool:
+        """A longer rest is likely to be samples in a form that was not understood."""
+        return self._file.size - offset <= min(_FOOTER_BYTES, offset - self._layout.data_offset)
 
     def _refuse_line(self, offset: int) -> NoReturn:
         self._stream.seek(0)

@@ -36,13 +36,16 @@ def find_layout(head: bytes, least_numbers: int) -> Layout | None:
     typical, delimiter = max(splits, key=lambda split: _likeness_to_samples(split[0]), default=([], ","))
     numeric = [index for index, cell in enumerate(typical) if _is_value(cell)]
     above: list[str] = []
+    is_below_header = False
     for number, line in enumerate(lines if len(numeric) >= least_numbers else []):
         cells = _split(_decoded(line), delimiter)
-        if _is_sample_row(cells, numeric) and not (number == 0 and _is_counting(cells)):
+        is_row = _has_number(cells, numeric) if is_below_header else _is_sample_row(cells, numeric)
+        if is_row and not (number == 0 and _is_counting(cells)):
             _check_decimal_marks(lines[number:], delimiter, numeric)
             offset = sum(map(len, lines[:number])) or (3 if head.startswith(b"\xef\xbb\xbf") else 0)
             return _layout(delimiter, offset, above, cells, typical)
         above.append(_decoded(line))
+        is_below_header = len(cells) > numeric[-1] and _names_signals(cells)
     return None
 
 
@@ -70,6 +73,15 @@ def _is_sample_row(cells: list[str], numeric: list[int]) -> bool:
     if len(cells) <= numeric[-1] or not all(map(_is_value, held)) or set(held) == {"-"}:
         return False
     return len(held) >= min(len(numeric), 2) or bool(held and _NUMBER.fullmatch(held[0]) and "." in held[0])
+
+
+def _has_number(cells: list[str], numeric: list[int]) -> bool:
+    """Right below the header, a row with one bad cell is no title."""
+    return any(_NUMBER.fullmatch(cells[index]) for index in numeric if index < len(cells))
+
+
+def _names_signals(cells: list[str]) -> bool:
+    return {"voltage", "current"} <= {role_of(Column(name)) for name in cells}
 
 
 def _is_counting(cells: list[str]) -> bool:
@@ -126,7 +138,7 @@ def _is_split_clock(cells: list[str], clock: int, names: list[str]) -> bool:
 def _moment(cells: list[str], clock: int) -> str | None:
     if clock < 0:
         return None
-    if _DATE.search(cells[clock]):
+    if _DATE.search(cells[clock]) or re.search(r"\b\d{4}\b.* \d+:", cells[clock]):
         return cells[clock]
     return next((f"{cell} {cells[clock]}" for cell in cells if _DATE.fullmatch(cell)), None)
 
@@ -137,7 +149,7 @@ def _header(above: list[str], delimiter: str) -> tuple[list[str], list[str]]:
     wide = [row for row in rows if sum(map(bool, row)) >= 2] or rows[-1:]
     units = wide.pop() if len(wide) > 1 and _is_unit_row(wide[-1]) and len(wide[-2]) >= len(wide[-1]) else []
     for row in reversed(wide):
-        if {"voltage", "current"} <= {role_of(Column(name)) for name in row}:
+        if _names_signals(row):
             return row, units
     return wide[-1] if wide else [], units
 

@@ -21,7 +21,7 @@ _EMPTY, _NUMBER, _TEXT = 0, 1, 2
 _SAMPLES, _BARE, _BLANK, _ODD = 0, 1, 2, 3
 NO_LINE = -1
 
-_LF, _CR, _SPACE, _QUOTE, _HASH = b'\n\r "#'
+_LF, _CR, _SPACE, _QUOTE, _HASH, _EXCLAMATION = b'\n\r "#!'
 _PLUS, _COMMA, _MINUS, _POINT, _ZERO, _COLON, _E = b"+,-.0:e"
 _POWERS_OF_TEN = 10.0 ** np.arange(309)
 _FULL = 10**17  # more digits than a float holds
@@ -215,7 +215,8 @@ def _means_missing(text: np.ndarray, first: int, last: int) -> bool:
     code = 0
     for position in range(first, min(last, first + 7)):
         code = code << 8 | _at(text, position) | _LOWER_CASE
-    return code in _MISSING_CODES
+    is_spreadsheet_error = _at(text, first) == _HASH and _at(text, last - 1) == _EXCLAMATION
+    return is_spreadsheet_error or code in _MISSING_CODES
 
 
 @scanning_kernel
@@ -243,7 +244,8 @@ def _clock(text: np.ndarray, start: int, delimiter: int, has_comma: bool) -> tup
 
 @inline_kernel
 def _at(text: np.ndarray, position: int) -> int:
-    return np.int64(text[np.uint64(position)])  # unsigned, which spares the check for a negative index
+    """An unsigned position spares the check for a negative index."""
+    return np.int64(text[np.uint64(position)])  # type: ignore[return-value]
 
 
 @inline_kernel

@@ -84,6 +84,9 @@ def test_numbers_parse_as_python_parses_them(values, spelling):
         (lambda csv: csv(row="{v};{i}").replace(".", ",").replace(";", ","), "decimal commas"),
         (lambda csv: csv() + csv(), "line 1,002 is not a row of numbers.*voltage,current"),
         (lambda csv: csv() + "1.5,2.5,3.5\n1,2\n", "line 1,002"),
+        (lambda csv: csv("voltage,current\nabout 9,1"), "line 2 .*about 9"),
+        (lambda csv: csv() + csv("", "{v},{i},7"), "line 1,002"),
+        (lambda csv: csv(row="{v} V,{i}"), "line 2 "),
         (lambda csv: csv() + "1.5\n1,2\n", "line 1,002"),
         (lambda csv: "voltage;current\n" + "1,234;5\n987;6\n" * 9, "thousands or decimals"),
         (lambda csv: csv("voltage,current (mV)"), "is in volts.*--current-scale"),
@@ -94,7 +97,7 @@ def test_an_unusable_file_is_named_with_its_cause(make, cause, save, csv_text, r
     assert re.match(f"kettle.csv: .*{cause}", refusal(save(make(csv_text)), sample_rate=2000))
 
 
-@pytest.mark.parametrize("missing", ["", "NaN", "#N/A"])
+@pytest.mark.parametrize("missing", ["", "NaN", "#N/A", "#DIV/0!"])
 def test_a_dropout_keeps_its_place(missing, tmp_path, signal, load):
     frame = pd.DataFrame({"voltage": signal[0], "current": signal[1]})
     frame[300:340] = np.nan
@@ -138,6 +141,8 @@ def test_a_time_column_gives_the_rate(name, cell, save, csv_text, load, assert_s
         (lambda times: times, {}),
         (lambda times: times.tz_convert("Asia/Kolkata"), {}),
         (lambda times: times.tz_convert("Europe/Berlin").tz_localize(None), {"timezone": "Europe/Berlin"}),
+        (lambda times: times.strftime("%d %b %Y %H:%M:%S.%f"), {}),
+        (lambda times: times.strftime("%d.%m.%Y %H:%M:%S,%f"), {}),
         (lambda times: times.as_unit("us").asi8, {}),
     ],
 )
