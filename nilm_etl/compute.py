@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from functools import partial
 from importlib.machinery import ModuleSpec
 from typing import Any, TypeVar
+from uuid import uuid4
 
 from nilm_etl.progress import track
 
@@ -103,16 +104,23 @@ class Session:
 def _gather(client: Any, function: Callable[[Task], Result], tasks: Sequence[Task]) -> Iterator[Result]:
     from distributed import KilledWorker
 
-    # A task, unlike scattered data, is computed again if the worker that holds it dies.
-    shared = client.submit(partial(_identity, function), key=f"function-{os.urandom(8).hex()}")
-    # Partials keep Dask from searching the tasks for graphs of its own.
-    wrapped = [partial(_identity, task) for task in tasks]
-    futures = deque(client.map(_run, wrapped, function=shared, key=f"nilm-{os.urandom(8).hex()}", pure=False))
+    name, shared = f"nilm-{uuid4().hex}", function
+    if len(tasks) > 2 * sum(client.nthreads().values()):
+        # With fewer, Dask would queue them all on the worker that holds the function.
+        # A task's result, unlike scattered data, is computed again if that worker dies.
+        shared = client.submit(partial(_identity, function), key=f"function-{name}")
+    futures = deque(
+        # The partial keeps Dask from searching the task for a graph of its own.
+        client.submit(_run, partial(_identity, task), shared, key=(name, index), priority=-index)
+        for index, task in enumerate(tasks)
+    )
     try:
         while futures:
             yield futures.popleft().result()
     except KilledWorker as error:
-        raise OSError("one task killed every worker that ran it; the usual cause is lack of memory") from error
+        raise OSError(
+            "one task killed every worker that ran it; the usual cause is lack of memory"
+        ) from error
 
 
 def _identity(value: Any) -> Any:

@@ -58,6 +58,8 @@ def analyse_share(share: Share, cycles: CycleCount) -> Iterator[Block | Failure]
 def walk(waveform: Waveforms, kind: str, cycles: CycleCount, span: tuple[int, int]) -> Iterator[Block]:
     """The rows of `analyse` whose cycles start within `span`, in bounded memory."""
     window = SlidingWindow(waveform)
+    if waveform.sample_count * len(waveform.channels) <= BLOCK_SAMPLES:
+        window.read(0, waveform.sample_count)  # in one piece, which saves joining the head to the rest
     supplies = survey_channels(window, kind)
     margin = max(margin_samples(supply, cycles) for supply in supplies)
     step = max(BLOCK_SAMPLES // len(supplies), 2 * margin)

@@ -14,7 +14,7 @@ from nilm_etl.errors import InputError
 from nilm_etl.lake import ledger, moves, plan
 from nilm_etl.lake.blocks import NO_CYCLES, RETRY_PAUSES_S, Failure
 from nilm_etl.lake.extraction import Outcome, extract
-from nilm_etl.lake.identity import digest, recording_key, recordings_outside, source_name
+from nilm_etl.lake.identity import digest, recording_key
 from nilm_etl.lake.ledger import FORMAT_VERSION, Entry, Settings
 from nilm_etl.lake.problems import Problem, list_problems, nothing_usable
 from nilm_etl.lake.storage import Location, Storage
@@ -23,7 +23,7 @@ from nilm_etl.progress import log
 from nilm_etl.signal.columns import FEATURE_VERSION
 from nilm_etl.signal.cycles import MOST_CYCLES, CycleCount
 from nilm_etl.signal.steadiness import WINDOW
-from nilm_etl.sources import Recording, SourceOptions
+from nilm_etl.sources import Recording, SourceOptions, list_recordings, source_location
 
 
 @dataclass
@@ -73,11 +73,11 @@ def ingest(
     if cycles not in (None, "all", *range(1, MOST_CYCLES + 1)):
         raise InputError(f"cycles must be 'all' or a number from 1 to {MOST_CYCLES}, not {cycles!r}")
     storage = Storage.at(lake)
-    recordings = recordings_outside(source, options, str(storage))
+    recordings = list_recordings(source, options)
     first = list(islice(recordings, 1))  # a source that cannot be listed leaves no empty lake behind
     wanted = Settings(FORMAT_VERSION, FEATURE_VERSION, cycles or WINDOW)
     with write_lake(storage, compute or Compute(), wanted) as writer:
-        run = _Run(writer, source_name(source), _settled_cycles(writer, cycles))
+        run = _Run(writer, source_location(source), _settled_cycles(writer, cycles))
         return run.ingest(chain(first, recordings))
 
 

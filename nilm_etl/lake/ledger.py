@@ -1,4 +1,4 @@
-"""The ledger says which parts make up the lake, and whose rows they hold. Writing its next version commits."""
+"""Which parts make up the lake, and whose rows they hold. Writing the ledger's next version commits."""
 
 import json
 import re

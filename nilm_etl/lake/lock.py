@@ -72,7 +72,8 @@ def _outwait_holder(storage: Storage) -> None:
         if current != seen:
             seen, since = current, time.monotonic()
         if time.monotonic() - since > LEASE_SECONDS or _has_died_here(current):
-            return storage.remove(LOCK)
+            storage.remove(LOCK)
+            return
         time.sleep(HEARTBEAT_SECONDS / 4)
 
 

@@ -2,13 +2,15 @@
 
 import zlib
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
+from uuid import uuid4
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from nilm_etl.errors import InputError
+from nilm_etl.lake.arrays import LAYOUTS, GroupWriter
 from nilm_etl.lake.columns import TEXT_COLUMNS
 from nilm_etl.lake.storage import Storage
 from nilm_etl.signal.columns import FEATURE_NAMES, POINTS
@@ -16,9 +18,6 @@ from nilm_etl.signal.columns import FEATURE_NAMES, POINTS
 MOST_ROWS = 2**17
 CHUNK_ROWS = 2**12
 _ROW_GROUP_ROWS = 2**15
-
-# No wave or image holds these, so a lost chunk cannot pass for a blank one.
-_UNWRITTEN = {"cycles": np.float32(np.finfo(np.float32).min), "images": np.uint8(255)}
 
 
 class Part(NamedTuple):
@@ -45,71 +44,34 @@ class PartWriter:
     """Streams waves and their images to Zarr a chunk at a time; `close` stages the matching features."""
 
     def __init__(self, storage: Storage, name: str, folder: str) -> None:
-        self.name, self.rows = name, 0
+        # Dask runs a task again when its worker is lost, and the second try must not meet the first.
+        self.name, self.rows = f"{name}-{uuid4().hex[:6]}", 0
         self._storage, self._folder = storage, folder
         self._buffer = np.empty((CHUNK_ROWS, 2, POINTS), np.float32)
-        self._stored = 0
-        self._arrays: dict[str, Any] = {}
+        self._group = GroupWriter(storage, arrays(self.name))
 
     def add(self, waves: np.ndarray) -> None:
         while len(waves):
-            held = self.rows - self._stored
+            held = self.rows - self._group.rows
             taken, waves = waves[: CHUNK_ROWS - held], waves[CHUNK_ROWS - held :]
             self._buffer[held : held + len(taken)] = taken
             self.rows += len(taken)
-            if self.rows - self._stored == CHUNK_ROWS:
-                self._store_chunk(MOST_ROWS)
+            if held + len(taken) == CHUNK_ROWS:
+                self._flush()
 
     def close(self, features: pa.Table) -> Part:
-        if self.rows > self._stored:
-            self._store_chunk(self.rows)
-        for array in self._arrays.values():
-            if array.shape[0] != self.rows:
-                _shorten(array, self.rows)
+        if self.rows > self._group.rows:
+            self._flush()
+        self._group.close()
         content = _encode(features)
-        self._storage.write(staged(self.name), content)
+        self._storage.put(staged(self.name), content)
         return Part(self.name, self._folder, self.rows, zlib.crc32(content))
 
-    def _store_chunk(self, capacity: int) -> None:
+    def _flush(self) -> None:
         from nilm_etl.signal.images import draw
 
-        waves = self._buffer[: self.rows - self._stored]
-        chunks = {"cycles": waves, "images": draw(waves)}
-        self._arrays = self._arrays or _create_arrays(
-            self._storage.url_of(arrays(self.name)), chunks, capacity
-        )
-        for name, chunk in chunks.items():
-            self._arrays[name][self._stored : self.rows] = chunk
-        self._stored = self.rows
-
-
-def _create_arrays(url: str, first_chunks: dict[str, np.ndarray], capacity: int) -> dict[str, Any]:
-    import zarr
-    from zarr.codecs import BloscCodec, Crc32cCodec
-
-    group = zarr.create_group(url)
-    axes = {"cycles": ("row", "signal", "point"), "images": ("row", "current", "voltage")}
-    return {
-        name: group.create_array(
-            name,
-            shape=(capacity, *chunk.shape[1:]),
-            chunks=chunk.shape,
-            dtype=chunk.dtype,
-            fill_value=_UNWRITTEN[name],
-            # As small as Zstandard makes waves, at half the cost.
-            compressors=[BloscCodec(cname="lz4", clevel=5, shuffle="bitshuffle"), Crc32cCodec()],
-            dimension_names=axes[name],
-            config={"write_empty_chunks": True},
-        )
-        for name, chunk in first_chunks.items()
-    }
-
-
-def _shorten(array: Any, rows: int) -> None:
-    """Chunks past the end were never written, so there are none to delete."""
-    from zarr.core.sync import sync
-
-    sync(array.async_array.resize((rows, *array.shape[1:]), delete_outside_chunks=False))
+        waves = self._buffer[: self.rows - self._group.rows]
+        self._group.append(cycles=waves, images=draw(waves))
 
 
 def _encode(features: pa.Table) -> bytes:
@@ -155,7 +117,7 @@ def read_array(storage: Storage, part: Part, name: str, rows: slice | np.ndarray
         raise _missing(storage, path) from error
     except (ValueError, RuntimeError) as error:
         raise _damaged(storage, path) from error
-    if (values[:, 0, 0] == _UNWRITTEN[name]).any():
+    if (values[:, 0, 0] == LAYOUTS[name].unwritten).any():
         raise _missing(storage, f"a chunk of {path}")
     return values
 

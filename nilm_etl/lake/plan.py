@@ -6,20 +6,22 @@ from math import ceil
 from nilm_etl.lake.blocks import Share
 from nilm_etl.sources import Recording
 
-_MB = 2**20
-# Work is counted in bytes of source. Opening and surveying a recording costs about as much as decoding this.
-_OPENING = 64 * 2**10
-_BRIEF = 64 * _MB
-_FIRST_ROUND = 512 * _MB
-_ROUND_PER_WORKER = 1024 * _MB
-_SMALLEST_TASK, _LARGEST_TASK = 4 * _MB, 128 * _MB
-_SMALLEST_SHARE = 16 * _MB
+# Work is counted in samples, of which a core gets through some 50 million a second.
+_MILLION = 10**6
+_OPENING = 50_000  # what it costs to open and survey a recording
+_BRIEF = 100 * _MILLION
+_FIRST_ROUND, _ROUND_PER_WORKER = 1000 * _MILLION, 2000 * _MILLION
+_MOST_IN_ROUND = 50_000  # recordings
+_SMALLEST_TASK, _LARGEST_TASK = _MILLION, 128 * _MILLION
+_SMALLEST_SHARE = 16 * _MILLION
 _MOST_SHARES = 64
-_TAPER = 8
+_TAPER = 5
+_BYTES_PER_SAMPLE = {".flac": 1, ".csv": 12, ".tsv": 12, ".txt": 12}
 
 
 def cost(recording: Recording) -> int:
-    return recording.size_bytes + _OPENING
+    """A guess from the file's size, since listing opens nothing."""
+    return recording.size_bytes // _BYTES_PER_SAMPLE.get(recording.file.suffix, 4) + _OPENING
 
 
 def is_brief(recordings: Sequence[Recording]) -> bool:
@@ -32,7 +34,7 @@ def rounds(recordings: Iterable[Recording], slots: Callable[[], int]) -> Iterato
     for recording in recordings:
         batch.append(recording)
         filled += cost(recording)
-        if filled >= limit:
+        if filled >= limit or len(batch) == _MOST_IN_ROUND:
             yield batch
             batch, filled, limit = [], 0, min(2 * limit, slots() * _ROUND_PER_WORKER)
     if batch:

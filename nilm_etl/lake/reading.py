@@ -61,7 +61,7 @@ class Lake:
         return self._array("cycles", (2, POINTS), np.float32)
 
     def recordings(self) -> "pd.DataFrame":
-        """A row for each recording that the lake has seen: where it came from, when, and with what options."""
+        """A row for each recording seen: where it came from, when, and with what options."""
         return self._entries.to_pandas()
 
     def rejected(self) -> "pd.DataFrame":

@@ -68,12 +68,17 @@ class Storage:
     def read(self, name: str) -> bytes:
         return self.filesystem.cat_file(self.path(name))
 
+    def put(self, name: str, content: bytes) -> None:
+        """For files that nobody reads yet: on a disk, a kill may leave this one partial."""
+        self._make_parent(name)
+        self.filesystem.pipe_file(self.path(name), content)
+
     def write(self, name: str, content: bytes) -> None:
         if self.is_local:
             with self.writing(name) as file:
                 file.write(content)
         else:
-            self.filesystem.pipe_file(self.path(name), content)
+            self.put(name, content)
 
     def create(self, name: str, content: bytes) -> None:
         """Write, or raise FileExistsError. On a disk only the holder of the lake's lock may rely on that."""

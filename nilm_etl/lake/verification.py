@@ -41,10 +41,9 @@ class Verification:
         if self.problems:
             fix = "`nilm verify --repair` and then `nilm ingest` mend the lake's own files"
             return f"{self.lake} is not whole:\n{list_problems(self.problems)}\n{fix}"
-        whole = f"{self.lake} is whole: {self.recordings:,} recordings, {self.cycles:,} cycles, {self.files:,} files"
-        if self.dropped:
-            return f"{whole}\n{self.dropped:,} recordings in damaged files were dropped: ingest their source again"
-        return whole
+        counts = f"{self.recordings:,} recordings, {self.cycles:,} cycles, {self.files:,} files"
+        dropped = f"\n{self.dropped:,} recordings in damaged files were dropped: ingest their source again"
+        return f"{self.lake} is whole: {counts}{dropped if self.dropped else ''}"
 
 
 def verify(lake: Location, *, repair: bool = False, compute: Compute | None = None) -> Verification:

@@ -22,7 +22,7 @@ from nilm_etl.lake.lock import exclusive
 from nilm_etl.lake.storage import Storage
 from nilm_etl.progress import log
 
-_PART_NAME = re.compile(r"\d{6,}-\d{4,}-[0-9a-f]{8}(-\d+)?")
+_PART_NAME = re.compile(r"\d{6,}-\d{4,}-[0-9a-f]{8}(-\d+)?-[0-9a-f]{6}")
 _OWN_NAMES = {"features", "arrays", "staged", "ledger", "recordings.parquet", "rejected.parquet"}
 
 
@@ -41,19 +41,18 @@ class LakeWriter:
         return f"{self.ledger.version + 1:06d}-{next(self._numbers):04d}-{self._run}"
 
     def commit(self) -> None:
-        written = set(self.ledger.parts) - self._committed
-        groups = compaction.plan(self.ledger, written)
+        groups = compaction.plan(self.ledger, self.ledger.parts.keys() - self._committed)
         tasks = [(self.new_name(), group) for group in groups]
         merged = self.session.map(partial(compaction.rewrite, self.storage), tasks, "Merging", brief=True)
         for part, group in zip(merged, groups, strict=True):
             compaction.replace(self.ledger, group, part)
         table = self.ledger.table()
         ledger.commit(self.storage, self.ledger, table)
-        self._committed = set(self.ledger.parts)
+        self._committed.update(self.ledger.parts)
         self._publish_features()
         self._publish_tables(table)
         # Parts that were published stay until the next run, for readers that have the lake open.
-        _delete(self.storage, written - self._committed)
+        _delete_uncommitted(self.storage, self._run, self._committed)
 
     def recover(self) -> None:
         """Finish the last commit, and delete what the ledger does not name."""
@@ -110,12 +109,11 @@ def write_lake(storage: Storage, compute: Compute, settings: Settings | None = N
                 yield writer
         except (OSError, KeyboardInterrupt):
             if storage.is_local:  # on an object store, a commit that seemed to fail may yet arrive
-                _give_space_back(storage, run)
+                _delete_uncommitted(storage, run, {part.name for part in ledger.read_latest(storage)[1]})
             raise
 
 
-def _give_space_back(storage: Storage, run: str) -> None:
-    committed = {part.name for part in ledger.read_latest(storage)[1]}
+def _delete_uncommitted(storage: Storage, run: str, committed: set[str]) -> None:
     _delete(storage, (name for name in stored_names(storage) - committed if run in name))
 
 
@@ -147,7 +145,7 @@ def _delete(storage: Storage, names: Iterable[str]) -> None:
 
 
 def _delete_drafts(storage: Storage) -> None:
-    for folder in ("", "ledger/", "staged/"):
+    for folder in ("", "ledger/"):
         for name in storage.children(folder):
             if name.startswith(".") and name.endswith(".draft"):
                 storage.remove(folder + name)

@@ -12,12 +12,12 @@ from nilm_etl.compute import Compute, Session
 from nilm_etl.errors import InputError
 from nilm_etl.lake import plan
 from nilm_etl.lake.blocks import NO_CYCLES, RETRY_PAUSES_S, Failure, Share, analyse_share
-from nilm_etl.lake.identity import recording_key, recordings_outside, source_name
+from nilm_etl.lake.identity import recording_key, recordings_outside
 from nilm_etl.lake.problems import Problem, nothing_usable
 from nilm_etl.lake.storage import Location
 from nilm_etl.signal import signature
 from nilm_etl.signal.steadiness import WINDOW
-from nilm_etl.sources import Recording, SourceOptions
+from nilm_etl.sources import Recording, SourceOptions, source_location
 from nilm_models.scoring.output import Output, ScoreSummary
 from nilm_models.scoring.scorer import Scorer, Subject, sift
 
@@ -34,8 +34,8 @@ def score(
 
     Recordings that cannot be used are listed in the summary. Raises InputError if none can be.
     """
-    location, output = source_name(source), Output(out)
-    if location == source_name(out):
+    location, output = source_location(source), Output(out)
+    if location == source_location(out):
         raise InputError(f"the scores would overwrite their source, {location}: choose another --out")
     work = partial(_score_task, Scorer.of(model), location)
     with (compute or Compute()).session() as session:

@@ -1,0 +1,121 @@
+"""Source and lake on an S3 server, with a real scheduler and two worker processes, all on loopback."""
+
+import json
+import socket
+import subprocess
+import sys
+from contextlib import ExitStack
+
+import fsspec
+import pytest
+
+from nilm_etl.compute import Compute
+from nilm_etl.lake import ingest, lock, open_lake
+from nilm_etl.lake.storage import Storage
+from nilm_etl.lake.writing import write_lake
+from tests.etl.lake.support import NILM, assert_holds, free_port, start, wait_for
+
+SECRET = "dummy-secret-4f1c"
+
+
+def listening(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+def background(resources, log, *arguments):
+    process = subprocess.Popen([sys.executable, "-m", *map(str, arguments)], stdout=log, stderr=log)
+    resources.callback(process.wait)
+    resources.callback(process.kill)
+
+
+@pytest.fixture(scope="module")
+def log(tmp_path_factory):
+    with open(tmp_path_factory.mktemp("servers") / "log", "a+") as file:
+        yield file
+
+
+@pytest.fixture(scope="module")
+def s3(log):
+    port = free_port()
+    with ExitStack() as resources, pytest.MonkeyPatch.context() as patch:
+        patch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{port}")
+        patch.setenv("AWS_ACCESS_KEY_ID", "dummy")
+        patch.setenv("AWS_SECRET_ACCESS_KEY", SECRET)
+        patch.setenv("AWS_DEFAULT_REGION", "us-east-1")
+        background(resources, log, "moto.server", "-H", "127.0.0.1", "-p", port)
+        wait_for(lambda: listening(port))
+        forget_connections = fsspec.get_filesystem_class("s3").clear_instance_cache
+        forget_connections()
+        resources.callback(forget_connections)
+        filesystem = fsspec.filesystem("s3", use_listings_cache=False)
+        filesystem.mkdir("data")
+        yield filesystem
+
+
+@pytest.fixture(scope="module")
+def scheduler(s3, log):
+    port = free_port()
+    address, local = f"tcp://127.0.0.1:{port}", ["--host", "127.0.0.1", "--dashboard-address", "127.0.0.1:0"]
+    with ExitStack() as resources:
+        background(resources, log, "dask", "scheduler", "--port", port, *local)
+        for _ in range(2):
+            background(resources, log, "dask", "worker", address, "--no-nanny", "--nthreads", 1, *local)
+        wait_for(lambda: listening(port))
+        yield address
+
+
+def test_ingest_and_verify_on_a_cluster_after_a_kill(nilm, large, s3, scheduler, log):
+    source, expected = large
+    s3.put(str(source), "data/archive", recursive=True)
+    where = ["--lake", "s3://data/lake", "--scheduler", scheduler]
+    killed = start(NILM, "ingest", "s3://data/archive", "--cycles", "all", *where)
+    wait_for(lambda: s3.find("data/lake/staged"), killed)
+    killed.kill()
+    killed.communicate()
+    assert s3.exists("data/lake/.lock")
+
+    done = nilm("ingest", "s3://data/archive", "--cycles", "all", *where)
+    assert "24 added" in done.stdout
+    assert "is whole: 24 recordings" in nilm("verify", *where).stdout
+    assert_holds("s3://data/lake", expected)
+    assert (
+        ingest("s3://data/archive/", "s3://data/lake/", compute=Compute(scheduler=scheduler)).unchanged == 24
+    )
+    assert set(open_lake("s3://data/lake").recordings()["source"]) == {"s3://data/archive"}
+    log.seek(0)
+    assert (
+        SECRET
+        not in done.stdout + done.stderr + log.read() + open_lake("s3://data/lake").recordings().to_csv()
+    )
+
+
+def test_a_changed_recording_is_replaced_on_s3(archive, s3):
+    ingest(archive.add("a.wav", 1).add("b.wav", 2).folder, "s3://data/changed")
+    assert ingest(archive.add("a.wav", 4).folder, "s3://data/changed").changed == 1
+    assert len(s3.glob("data/changed/features/**/*.parquet")) == 1
+    currents = open_lake("s3://data/changed").features().compute().groupby("recording")["i_rms"].mean()
+    assert currents.tolist() == pytest.approx([4, 2], rel=0.01)
+
+
+def test_a_second_run_waits_for_a_live_lease(archive, s3):
+    ingest(archive.add("a.wav").folder, "s3://data/busy")
+    with lock.exclusive(Storage.at("s3://data/busy")):
+        waiting = start(NILM, "ingest", archive.add("b.wav").folder, "--lake", "s3://data/busy")
+        assert "Waiting for another run" in waiting.stdout.readline()
+        wait_for(lambda: "beat" in json.loads(s3.cat("data/busy/.lock")))
+        assert len(open_lake("s3://data/busy")) == 10
+    assert "1 added" in waiting.communicate()[0]
+
+
+def test_a_silent_lease_expires_and_its_holder_cannot_commit(archive, s3, monkeypatch):
+    ingest(archive.add("a.wav").folder, "s3://data/stalled")
+    with monkeypatch.context() as patch:
+        patch.setattr(lock, "_beat", lambda *_: None)
+        patch.setattr(lock, "LEASE_SECONDS", 0.1)
+        with write_lake(Storage.at("s3://data/stalled"), Compute()) as stalled:
+            for name in ("b.wav", "c.wav"):
+                ingest(archive.add(name).folder, "s3://data/stalled")
+            with pytest.raises(OSError, match="taken over"):
+                stalled.commit()
+    assert len(open_lake("s3://data/stalled").features().compute()) == 30

@@ -1,0 +1,256 @@
+import json
+import shutil
+
+import numpy as np
+import pandas as pd
+import pytest
+import soundfile
+
+from nilm_etl.errors import InputError
+from nilm_etl.lake import blocks, compaction, extraction, ingest, open_lake, plan, verify
+from nilm_etl.signal import FEATURE_NAMES, analyse, draw
+from nilm_etl.sources import SourceOptions
+from tests.etl.lake.support import RATE, Archive, assert_holds, contents, query, samples
+
+CURRENTS = "select recording, count(*), round(avg(i_rms), 1) from cycles group by all order by all"
+
+
+def analysed(path, **options):
+    volts, amps = (soundfile.read(path, dtype="float32")[0] * np.float32([400, 40])).T
+    return analyse(volts, amps, RATE, **options)
+
+
+def stamps(lake):
+    return {
+        path: path.stat().st_mtime_ns for path in lake.rglob("*") if path.is_file() and path.name != ".lock"
+    }
+
+
+def test_rows_images_and_waves_are_the_signal_paths(archive, lake):
+    archive.add("a.wav", [2, 5], seconds=2, label="Fan", site="7", start_time="2024-03-31T23:00:00-02:00")
+    summary = ingest(archive.folder, lake)
+    features, images, waves = contents(lake)
+    expected = analysed(archive.folder / "a.wav")
+    assert (summary.added, summary.cycles) == (1, 20)
+    np.testing.assert_array_equal(features[list(FEATURE_NAMES)], expected.features)
+    np.testing.assert_array_equal(waves, expected.waves)
+    np.testing.assert_array_equal(images, draw(expected.waves))
+    assert features.loc[0, ["recording", "label", "site", "kind"]].tolist() == [
+        "a.wav",
+        "Fan",
+        "7",
+        "appliance",
+    ]
+    elapsed = (features["time"] - pd.Timestamp("2024-04-01T01:00Z")).dt.total_seconds()
+    np.testing.assert_allclose(elapsed, expected.offset_s, atol=1e-6)
+    assert list(lake.glob("features/appliance/month=2024-04/*.parquet"))
+
+
+@pytest.mark.parametrize("cycles", [10, "all"])
+def test_a_recording_divided_among_tasks_blocks_and_files_gives_the_same(archive, lake, monkeypatch, cycles):
+    archive.add("long.wav", np.random.default_rng(0).uniform(1, 9, 170), seconds=90).add("short.wav")
+    monkeypatch.setattr(blocks, "BLOCK_SAMPLES", 1)
+    monkeypatch.setattr(compaction, "SMALL_ROWS", 1)
+    monkeypatch.setattr(extraction, "MOST_ROWS", 600)
+    monkeypatch.setattr(plan, "_SMALLEST_SHARE", 1)
+    monkeypatch.setattr(plan, "_SMALLEST_TASK", 1)
+    ingest(archive.folder, lake, cycles=cycles)
+    features, _, waves = contents(lake)
+    expected = analysed(archive.folder / "long.wav", cycles=cycles)
+    assert len(open_lake(lake).parts) >= 5
+    np.testing.assert_array_equal(waves[features["recording"] == "long.wav"], expected.waves)
+    [batch] = [batch for batch in open_lake(lake).stretches() if "long.wav" in batch.recording]
+    assert len(batch) == len(np.unique(expected.stretch_start_s[~np.isnan(expected.stretch_start_s)])) > 100
+    assert any(np.array_equal(wave, expected.signature()[0]) for wave in batch.waves)
+
+
+def test_a_second_run_writes_nothing(archive, lake):
+    ingest(archive.add("a.wav").add_broken("b.wav").folder, lake)
+    before = stamps(lake)
+    summary = ingest(archive.folder, lake)
+    assert (summary.added, summary.unchanged, summary.set_aside) == (0, 1, [])
+    assert [problem.recording for problem in summary.set_aside_earlier] == ["b.wav"]
+    assert stamps(lake) == before
+
+
+def test_changes_leave_the_lake_of_a_clean_run(archive, lake, tmp_path):
+    for name in "abcd":
+        archive.add(f"{name}.wav", label="Fan")
+    ingest(archive.add_broken("e.wav").folder, lake)
+    archive.add("a.wav", 3).add_broken("b.wav").add("e.wav", 5).add("f.wav", 6)
+    summary = ingest(archive.folder, lake)
+    assert (summary.added, summary.changed, summary.unchanged, len(summary.set_aside)) == (2, 1, 2, 1)
+    ingest(archive.folder, tmp_path / "clean")
+    assert_holds(lake, contents(tmp_path / "clean"))
+    assert open_lake(lake).rejected()["recording"].tolist() == ["b.wav"]
+
+
+def test_rows_outlive_their_file_and_a_rejection_does_not(archive, lake):
+    ingest(archive.add("a.wav").add("b.wav", 2).add_broken("c.wav").folder, lake)
+    archive.remove("a.wav")
+    archive.remove("c.wav")
+    ingest(archive.folder, lake)
+    assert query(lake, CURRENTS) == [("a.wav", 10, 1), ("b.wav", 10, 2)]
+    assert pd.read_parquet(lake / "rejected.parquet").empty
+
+
+def test_two_sources_with_one_name_stay_apart(archive, lake, tmp_path):
+    other = Archive(tmp_path / "other").add("a/01.wav", 4)
+    for folder in (archive.add("a/01.wav", 2).folder, other.folder, archive.folder):
+        ingest(folder, lake)
+    rows = query(lake, "select source, count(*), round(avg(i_rms), 1) from cycles group by all order by all")
+    assert rows == [(str(archive.folder), 10, 2), (str(other.folder), 10, 4)]
+    assert len({key for batch in open_lake(lake).stretches() for key in batch.recording_key}) == 2
+
+
+def test_a_source_spelled_another_way_is_not_read_again(archive, lake, tmp_path, monkeypatch):
+    ingest(archive.add("a.wav").folder, lake)
+    (tmp_path / "link").symlink_to(archive.folder)
+    monkeypatch.chdir(tmp_path)
+    for spelling in ("archive/", "./lake/../archive", "link", archive.folder.as_uri()):
+        assert ingest(spelling, "lake").unchanged == 1
+
+
+def test_a_moved_source_takes_its_rows_along(archive, lake, tmp_path):
+    ingest(archive.add("a.wav", 1).add("b.wav", 2).add("c.wav", 3).folder, lake)
+    archive.folder = archive.folder.rename(tmp_path / "moved")
+    assert ingest(archive.add("c.wav", 4).folder, lake).moved == 2
+    assert query(lake, CURRENTS) == [("a.wav", 10, 1), ("b.wav", 10, 2), ("c.wav", 10, 4)]
+    assert query(lake, "select distinct source from cycles") == [(str(archive.folder),)]
+
+
+def test_a_copy_adds_rows_only_once_it_differs(archive, lake, tmp_path):
+    ingest(archive.add("a.wav", 1).folder, lake)
+    copy = Archive(shutil.copytree(archive.folder, tmp_path / "copy"))
+    ingest(copy.folder, lake)
+    assert ingest(archive.folder, lake).unchanged == ingest(copy.folder, lake).unchanged == 1
+    assert query(lake, CURRENTS) == [("a.wav", 10, 1)]
+    ingest(copy.add("a.wav", 3).folder, lake)
+    ingest(archive.folder, lake)
+    assert query(lake, CURRENTS) == [("a.wav", 20, 2)]
+
+
+def test_many_small_runs_leave_few_files(archive, lake):
+    for number in range(13):
+        ingest(archive.add(f"{number}.wav", 1 + number, site=f"s{number}").folder, lake)
+        assert len(list(lake.glob("features/**/*.parquet"))) <= compaction.MOST_SMALL_FILES
+    assert query(lake, "select count(*), count(distinct (recording, offset_s)) from cycles") == [(130, 130)]
+    ingest(archive.folder, lake)
+    assert len(list(lake.glob("arrays/*"))) == len(open_lake(lake).parts)
+
+
+def test_settings_are_never_mixed(archive, lake):
+    ingest(archive.add("a.wav").folder, lake, cycles=3)
+    with pytest.raises(InputError, match="made with --cycles 3"):
+        ingest(archive.add("b.wav").folder, lake, cycles="all")
+    assert ingest(archive.folder, lake).cycles == 3
+    settings = json.loads((lake / "lake.json").read_text())
+    (lake / "lake.json").write_text(json.dumps(settings | {"feature_version": 0}))
+    with pytest.raises(InputError, match="features of version 0"):
+        ingest(archive.folder, lake)
+    with pytest.raises(InputError, match="features of version 0"):
+        open_lake(lake).stretches()
+    (lake / "lake.json").write_text(json.dumps(settings | {"format_version": 99}))
+    with pytest.raises(InputError, match="format 99"):
+        open_lake(lake)
+
+
+def test_other_options_replace_the_rows_and_are_recorded(tmp_path, lake):
+    path = tmp_path / "a.csv"
+    np.savetxt(path, np.column_stack(samples(2, 0.5)), delimiter=",", header="voltage,current", comments="")
+    ingest(path, lake, options=SourceOptions(sample_rate=RATE))
+    assert ingest(path, lake, options=SourceOptions(sample_rate=RATE, current_scale=2)).changed == 1
+    assert query(lake, CURRENTS) == [("a.csv", 10, 4)]
+    joined = (
+        f"select distinct origin, options from cycles join '{lake}/recordings.parquet' using (recording_key)"
+    )
+    [(origin, options)] = query(lake, joined)
+    assert (origin, json.loads(options)) == (
+        str(path),
+        {"sample_rate": RATE, "current_scale": 2, "kind": "appliance"},
+    )
+
+
+def test_a_failed_read_is_retried_and_never_blamed_on_the_recording(archive, lake, monkeypatch):
+    failures, real = [OSError("connection reset")], blocks.open_recording
+
+    def flaky(recording):
+        if failures and recording.id == "b.wav":
+            raise failures.pop()
+        return real(recording)
+
+    monkeypatch.setattr(blocks, "open_recording", flaky)
+    assert ingest(archive.add("a.wav").add("b.wav", 2).folder, lake).added == 2
+    failures += [OSError("connection reset")] * 3
+    [problem] = ingest(archive.add("b.wav", 5).folder, lake).set_aside
+    assert "will be tried again" in problem.reason
+    assert query(lake, CURRENTS) == [("a.wav", 10, 1), ("b.wav", 10, 2)]
+    assert ingest(archive.folder, lake).changed == 1
+    assert query(lake, CURRENTS) == [("a.wav", 10, 1), ("b.wav", 10, 5)]
+    assert open_lake(lake).rejected().empty
+
+
+def test_a_recording_that_fails_half_way_leaves_no_rows(archive, lake, monkeypatch):
+    real = blocks.analyse_block
+
+    def failing(*arguments, keep, **options):
+        if keep[0] > 0:
+            raise InputError("cut short")
+        return real(*arguments, keep=keep, **options)
+
+    monkeypatch.setattr(blocks, "BLOCK_SAMPLES", 1)
+    monkeypatch.setattr(blocks, "analyse_block", failing)
+    ingest(archive.add("long.wav", seconds=30).add("short.wav").folder, lake)
+    assert query(lake, CURRENTS) == [("short.wav", 10, 1)]
+    assert verify(lake)
+
+
+def test_a_lake_inside_its_source_is_not_ingested(tmp_path):
+    np.savetxt(
+        tmp_path / "a.csv",
+        np.column_stack(samples(2, 1)),
+        delimiter=",",
+        header="voltage,current",
+        comments="",
+    )
+    for _ in range(2):
+        summary = ingest(tmp_path, tmp_path / "lake", options=SourceOptions(sample_rate=RATE))
+    assert (summary.unchanged, summary.added, summary.set_aside) == (1, 0, [])
+
+
+def test_a_folder_of_other_data_is_left_alone(archive, lake):
+    (lake / "features").mkdir(parents=True)
+    with pytest.raises(InputError, match="not a lake"):
+        ingest(archive.add("a.wav").folder, lake)
+    assert [path.name for path in lake.iterdir()] == ["features"]
+
+
+def test_exit_statuses(nilm, archive, lake, tmp_path):
+    (tmp_path / "empty").mkdir()
+    assert "empty" in nilm("ingest", tmp_path / "empty", "--lake", lake, status=2).stderr
+    assert not lake.exists()
+    refused = nilm("ingest", archive.add_broken("dead.wav").folder, "--lake", lake, status=2)
+    assert "dead.wav" in refused.stderr and "no mains" in refused.stderr
+    with pytest.raises(InputError, match="no mains"):
+        ingest(archive.folder, lake)
+    archive.add("good.wav").add_broken("also dead.wav")
+    partly = nilm("ingest", archive.folder, "--lake", lake, "--cycles", "all", status=3)
+    assert "also dead.wav" in partly.stdout and partly.stderr == ""
+    assert (
+        pd.read_parquet(lake / "rejected.parquet")["reason"].str.contains("no mains").tolist() == [True] * 2
+    )
+    assert "is whole: 1 recordings" in nilm("verify", "--lake", lake).stdout
+
+
+@pytest.mark.parametrize("cycles", [0, -1, 1001, "some", 2.5])
+def test_impossible_cycles_are_refused_before_any_work(archive, lake, cycles):
+    with pytest.raises(InputError, match="cycles must be"):
+        ingest(archive.add("a.wav").folder, lake, cycles=cycles)
+    assert not lake.exists()
+
+
+@pytest.mark.parametrize(("folder", "count"), [("plaid-cycles", 1456), ("household-flac", 480)])
+def test_real_archives(shared_data, lake, folder, count):
+    assert ingest(shared_data / "waveforms" / folder, lake).added == count
+    assert verify(lake).recordings == count
+    assert len({key for batch in open_lake(lake).stretches() for key in batch.recording_key}) == count

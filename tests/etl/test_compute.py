@@ -1,0 +1,33 @@
+import os
+import subprocess
+import sys
+
+import pytest
+
+from nilm_etl.compute import Compute
+
+UNGUARDED = """
+import os
+from nilm_etl.compute import Compute
+
+print("started")
+results = list(Compute(workers=2).map(lambda task: (task, os.getpid()), [3, 1, 1, (len, "x")], "Testing"))
+tasks, workers = zip(*results)
+print(list(tasks[:3]), tasks[3] == (len, "x"), os.getpid() in workers)
+"""
+
+
+def test_a_script_needs_no_main_guard_and_hears_no_chatter(tmp_path):
+    (tmp_path / "script.py").write_text(UNGUARDED)
+    done = subprocess.run([sys.executable, tmp_path / "script.py"], capture_output=True, text=True)
+    assert (done.stdout, done.stderr) == ("started\n[3, 1, 1] True False\n", "")
+
+
+def test_brief_work_starts_no_cluster():
+    with Compute().session() as session:
+        assert set(session.map(lambda _: os.getpid(), range(5), "Testing", brief=True)) == {os.getpid()}
+
+
+def test_a_task_that_kills_its_workers_is_reported():
+    with pytest.raises(OSError, match="killed every worker"):
+        list(Compute(workers=1).map(os._exit, [1, 1], "Testing"))

@@ -1,0 +1,114 @@
+import os
+import shutil
+import subprocess
+import sys
+
+import fsspec
+import numpy as np
+import pandas as pd
+import pytest
+
+from nilm_etl.compute import Compute
+from nilm_etl.errors import InputError
+from nilm_etl.lake import ingest
+from nilm_etl.signal import analyse
+from nilm_etl.simulation import simulate
+from nilm_etl.sources import list_recordings, open_recording
+from nilm_models.model import load_model
+from nilm_models.scoring import score, score_lake
+from nilm_models.training import train
+from tests.etl.lake.support import RATE, Archive, samples
+
+APPLIANCES = ["Kettle", "Laptop", "Fridge"]
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("scoring")
+    simulate(folder / "archive", sites=6, appliances=APPLIANCES)
+    ingest(folder / "archive", folder / "lake")
+    train(folder / "lake", folder / "model", recipe="quick")
+    score(folder / "archive", folder / "model", folder / "scores.parquet")
+    return folder
+
+
+def read(path):
+    return pd.read_parquet(path).sort_values("recording", ignore_index=True)
+
+
+def test_scores_are_the_models_answers_for_each_signature(folder):
+    model, scores = load_model(folder / "model"), read(folder / "scores.parquet").set_index("recording")
+    assert len(scores) == 36
+    for recording in list_recordings(folder / "archive"):
+        with open_recording(recording) as waveform:
+            voltage, current = waveform.read(0, waveform.sample_count)
+        wave, frequency_hz = analyse(voltage[0], current[0], waveform.sample_rate).signature()
+        found, row = model.identify(wave[None], np.array([frequency_hz])), scores.loc[recording.id]
+        assert (row["label"], row["site"]) == (recording.label, recording.site)
+        assert (row["predicted"], row["unknown"]) == (found.predicted[0], found.unknown[0])
+        probabilities = [row[f"probability_{name}"] for name in model.classes]
+        assert probabilities == pytest.approx(found.probabilities[0], abs=1e-6)
+        weights = [row[f"{name}_weight"] for name in model.member_names]
+        assert weights == pytest.approx(found.weights[0], abs=1e-6)
+        votes = [row[f"{name}_vote"] for name in model.member_names]
+        assert votes == [model.classes[index] for index in found.member_probabilities[0].argmax(axis=1)]
+
+
+@pytest.mark.parametrize("cycles", [10, "all"])
+def test_a_lake_scores_as_its_source_does(folder, tmp_path, cycles):
+    ingest(folder / "archive", tmp_path / "lake", cycles=cycles)
+    score_lake(tmp_path / "lake", folder / "model", "memory://scores/lake.parquet")
+    pd.testing.assert_frame_equal(
+        read("memory://scores/lake.parquet"), read(folder / "scores.parquet"), atol=1e-6
+    )
+    fsspec.filesystem("memory").rm("/scores", recursive=True)
+
+
+def test_workers_give_the_same_rows(folder, tmp_path, monkeypatch):
+    monkeypatch.setattr("nilm_models.scoring.lakes._TASK_RECORDINGS", 10)
+    score_lake(folder / "lake", folder / "model", tmp_path / "out.parquet", compute=Compute(workers=2))
+    pd.testing.assert_frame_equal(read(tmp_path / "out.parquet"), read(folder / "scores.parquet"), atol=1e-6)
+
+
+def test_scoring_a_lake_again_runs_the_model_only_on_what_is_new(folder, tmp_path):
+    archive, lake, out = Archive(tmp_path / "archive"), tmp_path / "lake", tmp_path / "out.parquet"
+    ingest(archive.add("a.wav", 1).add("b.wav", 2).add("c.wav", 3).folder, lake)
+    assert score_lake(lake, folder / "model", out).reused == 0
+    ingest(archive.add("b.wav", 9).add_broken("c.wav").add("d.wav", 0.1).folder, lake)
+    summary = score_lake(lake, folder / "model", out)
+    assert (summary.scored, summary.reused) == (3, 1)
+    score(archive.folder, folder / "model", tmp_path / "fresh.parquet")
+    pd.testing.assert_frame_equal(read(out), read(tmp_path / "fresh.parquet"), atol=1e-6)
+    assert score_lake(lake, folder / "model", out).reused == 3
+    ingest(archive.folder, tmp_path / "other", cycles=2)
+    assert score_lake(tmp_path / "other", folder / "model", out).reused == 0
+
+
+def test_exit_statuses(nilm, folder, tmp_path):
+    archive, out = Archive(tmp_path / "archive").add_broken("dead.wav"), tmp_path / "out.parquet"
+    where = ["--model", folder / "model", "--out", out]
+    assert "dead.wav" in nilm("score", archive.folder, *where, status=2).stderr
+    assert "SOURCE or --lake" in nilm("score", *where, status=2).stderr
+    assert os.listdir(tmp_path) == ["archive"]
+    assert "dead.wav" in nilm("score", archive.add("good.wav").folder, *where, status=3).stdout
+    assert read(out)["label"].isna().tolist() == [True]
+    assert "36 scored" in nilm("score", "--lake", folder / "lake", *where).stdout
+
+
+def test_scores_overwrite_neither_their_source_nor_the_lake(folder, tmp_path):
+    table = shutil.copy(folder / "scores.parquet", tmp_path / "captures.parquet")
+    with pytest.raises(InputError, match="overwrite"):
+        score(table, folder / "model", table)
+    with pytest.raises(InputError, match="read as features"):
+        score_lake(folder / "lake", folder / "model", folder / "lake" / "features" / "scores.parquet")
+    with pytest.raises(InputError, match="is a folder"):
+        score_lake(folder / "lake", folder / "model", tmp_path)
+
+
+def test_one_small_file_loads_no_heavy_library(folder, tmp_path):
+    table = np.column_stack([np.arange(RATE) / RATE, *samples(2, 1)])
+    np.savetxt(tmp_path / "a.csv", table, delimiter=",", header="time,voltage,current", comments="")
+    script = "import sys; from nilm_models.scoring import score; score(*sys.argv[1:]); print(*sys.modules)"
+    arguments = [tmp_path / "a.csv", folder / "model", tmp_path / "out.parquet"]
+    loaded = subprocess.check_output([sys.executable, "-c", script, *arguments], text=True).split()
+    assert not {"dask", "distributed", "zarr", "torch", "sklearn", "prefect"} & set(loaded)
