@@ -93,7 +93,7 @@ LEARNERS: dict[str, Callable[[int], BaseEstimator]] = {
     "xgboost": _xgboost,
     "lightgbm": _lightgbm,
     "extra_trees": lambda seed: ExtraTreesClassifier(
-        80, min_samples_leaf=3, max_features=0.35, random_state=seed
+        80, min_samples_leaf=2, max_features=0.35, random_state=seed
     ),
 }
 

@@ -11,7 +11,7 @@ from nilm_models.ensemble.folds import balanced_weights
 _REFERENCES_PER_CLASS = 300
 _ROWS_AT_ONCE = 256
 # Shares of held-out known rows that each limit may turn away.
-_TOO_FAR, _TOO_DOUBTFUL = 0.05, 0.07
+_TOO_FAR, _TOO_DOUBTFUL = 0.06, 0.06
 # An answer more likely right than wrong is never turned away for doubt alone.
 _LEAST_DOUBT_LIMIT = 0.5
 

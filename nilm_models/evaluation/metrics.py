@@ -99,7 +99,7 @@ def _detail(outcomes: Outcomes, unit: Protocol, seed: int) -> dict[str, Any]:
 
 
 def _members(outcomes: Outcomes) -> dict[str, dict[str, Any]]:
-    """Every candidate on the held-out recordings, with its diversity as selection saw it in the inner folds."""
+    """Every candidate on the held-out recordings, with its diversity in the inner folds."""
     folds = outcomes.ensembles
     diversities = [fold.held.diversity(tuple(range(len(fold.candidates)))) for fold in folds]
     return {

@@ -7,7 +7,7 @@ from pydantic import BaseModel
 
 from nilm_models.ensemble.fusion import Vote
 from nilm_models.ensemble.novelty import Novelty
-from nilm_models.model.inputs import SHAPE_FEATURES, Harmonics
+from nilm_models.model.inputs import Harmonics
 
 # Below this a clamp shows little but pickup and its own noise.
 OFF_BELOW_VA = 2.0
@@ -15,7 +15,6 @@ OFF_BELOW_VA = 2.0
 _LEAST_FUNDAMENTAL_SHARE = 0.15
 # Sags and swells of a working supply stay within this of the voltages seen in training.
 _VOLTAGE_MARGIN = 0.15
-_SHAPE_SCALES = np.array([2.0 if name == "log_va" else 1.0 for name in SHAPE_FEATURES])
 
 REASONS = (
     "the load is off, or too small to measure",
@@ -67,7 +66,7 @@ class Decider(BaseModel, frozen=True):
         self, waves: np.ndarray, frequency_hz: np.ndarray, harmonics: Harmonics, members: np.ndarray
     ) -> Identification:
         fused = self.vote.fuse(members)
-        distance, doubt = self.novelty.measure(shape_points(harmonics), fused.probabilities)
+        distance, doubt = self.novelty.measure(harmonics.places(), fused.probabilities)
         usual = np.any([supply.covers(harmonics.volts, frequency_hz) for supply in self.supplies], axis=0)
         faults = np.array([is_off(waves, harmonics), ~usual, distance > 1, doubt > 1])
         unknown = faults.any(axis=0)
@@ -91,11 +90,6 @@ def is_off(waves: np.ndarray, harmonics: Harmonics) -> np.ndarray:
     fundamental = np.abs(harmonics.current[:, 1])
     whole = np.sqrt(np.square(waves[:, 1], dtype=np.float64).mean(axis=1))
     return (fundamental * harmonics.volts < OFF_BELOW_VA) | (fundamental < _LEAST_FUNDAMENTAL_SHARE * whole)
-
-
-def shape_points(harmonics: Harmonics) -> np.ndarray:
-    """Where each load lies in the space in which novelty is measured."""
-    return harmonics.features(SHAPE_FEATURES) * _SHAPE_SCALES
 
 
 def find_supplies(volts: np.ndarray, frequency_hz: np.ndarray) -> list[Supply]:

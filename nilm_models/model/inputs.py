@@ -21,15 +21,25 @@ _PAPER_PLAIN = (
     *(f"i_h{order}_rms" for order in _PAPER_ORDERS),
 )
 _PAPER_PHASES = tuple(f"i_h{order}_phase" for order in _PAPER_ORDERS)
-PAPER_FEATURES = (*_PAPER_PLAIN, *(f"{part}_{name}" for part in ("cos", "sin") for name in _PAPER_PHASES))
+_PAPER = (*_PAPER_PLAIN, *(f"{part}_{name}" for part in ("cos", "sin") for name in _PAPER_PHASES))
 
-# "Own" harmonics are the current's, less what a resistor would draw from the supply's distortion.
-SHAPE_FEATURES = (
-    *("log_va", "displacement", "log_own_distortion"),
-    *(f"own_h{order}_{part}" for part in ("real", "imag") for order in (3, 5, 7)),
-    *(f"log_own_h{order}" for order in (2, 3, 5, 7)),
+# "Own" harmonics are the current's, less what a resistor would draw from the supply's distortion. "Turned"
+# ones are the same, with phases referred to the current's fundamental and not the voltage's.
+_SIZE = ("log_va", "displacement", "log_own_distortion")
+_OWN, _TURNED = (
+    tuple(f"{name}_h{order}_{part}" for part in ("real", "imag") for order in (3, 5, 7))
+    for name in ("own", "turned")
 )
-LOAD_FEATURES = (*SHAPE_FEATURES, "log_high_even_a", "log_high_odd_a", "root_va", "va")
+_LEVELS = tuple(f"log_own_h{order}" for order in (2, 3, 5, 7))
+_HIGH = ("log_high_even_a", "log_high_odd_a")
+_OURS = (*_SIZE, *_OWN, *_LEVELS, *_HIGH, "root_va", "va", *_TURNED)
+
+FEATURE_SETS = {
+    "paper": _PAPER,
+    "load": (*_SIZE, *_OWN, *_LEVELS, *_HIGH, "root_va", "va"),
+    "shape": (*_SIZE, *_OWN, *_LEVELS),
+    "turned": (*_SIZE, *_TURNED, "log_own_h2", *_HIGH),
+}
 
 _TINY = 1e-9
 
@@ -76,11 +86,27 @@ class Harmonics:
         return (np.fft.irfft(spectra, POINTS) * (POINTS / np.sqrt(2))).astype(np.float32)
 
     def features(self, names: Sequence[str]) -> np.ndarray:
-        """The named columns, all of LOAD_FEATURES or all of PAPER_FEATURES."""
-        known, table = (
-            (LOAD_FEATURES, self._load) if names[0] in LOAD_FEATURES else (PAPER_FEATURES, self._paper)
+        """The named columns, all from one of FEATURE_SETS."""
+        known, table = (_OURS, self._ours) if names[0] in _OURS else (_PAPER, self._paper)
+        return table.take([known.index(name) for name in names], axis=1)
+
+    def places(self) -> np.ndarray:
+        """Where each load lies in the space in which novelty is measured.
+
+        It is coarser than the features, so that the percent or two that a socket adds does not look new.
+        """
+        own = self.own_current / self.amps[:, None]
+        odd = own[:, 3:8:2]
+        shape = np.column_stack(
+            [
+                np.angle(self.current[:, 1]) / 2,
+                odd.real,
+                odd.imag,
+                np.abs(own[:, (2, 3, 5, 7)]),
+                _norm(own[:, 2:]),
+            ]
         )
-        return table if tuple(names) == known else table.take([known.index(name) for name in names], axis=1)
+        return np.column_stack([2 * np.log(self.amps * self.volts), np.arcsinh(shape / 0.02)])
 
     def images(self, size: int) -> np.ndarray:
         from nilm_etl.signal.images import draw
@@ -88,13 +114,15 @@ class Harmonics:
         return draw(self.waves, size)
 
     @cached_property
-    def _load(self) -> np.ndarray:
+    def _ours(self) -> np.ndarray:
         """Logs and asinh spread the small differences between near-resistive loads as wide as the large."""
         own, va = self.own_current / self.amps[:, None], self.amps * self.volts
-        odd = own[:, 3:8:2]
+        odd, displacement = own[:, 3:8:2], np.angle(self.current[:, 1:2])
+        # An eighth of a turn more gives trees, which cut along axes, cuts that the own harmonics do not.
+        turned = odd * np.exp(1j * (np.pi / 4 - displacement * ORDERS[3:8:2]))
         columns = [
             np.log(va + 1e-3),
-            np.arcsinh(np.angle(self.current[:, 1]) / 0.02),
+            np.arcsinh(displacement / 0.02),
             np.log(_norm(own[:, 2:]) + 1e-3),
             np.arcsinh(odd.real / 0.01),
             np.arcsinh(odd.imag / 0.01),
@@ -104,6 +132,8 @@ class Harmonics:
             np.log(_norm(self.own_current[:, 9::2]) + 1e-4),
             np.sqrt(va),
             va,
+            np.arcsinh(turned.real / 0.01),
+            np.arcsinh(turned.imag / 0.01),
         ]
         return np.column_stack(columns).astype(np.float32)
 

@@ -21,6 +21,7 @@ def write_report(path: Path, metrics: dict[str, Any], outcomes: Outcomes) -> Non
         path,
         "evaluation.html",
         metrics=metrics,
+        features=list({name: None for row in metrics["members"].values() for name in row["features"]}),
         confusion=_confusion(metrics),
         members=_members(metrics),
         calibration=_calibration(metrics),

@@ -10,10 +10,10 @@ from nilm_models.model.inputs import ORDERS, Harmonics
 
 @dataclass(frozen=True)
 class Augmentation:
-    draws: int = 6000  # rows added to the recorded ones, evenly across types and groups
+    draws: int = 8000  # rows added to the recorded ones, evenly across types and groups
     vary: bool = True  # in size, phase and distortion, as between units of one make
     blend: bool = True  # towards a similar appliance of the same type elsewhere
-    rough_share: float = 0.15  # of the draws get another socket's voltage, and the noise of a busy mains
+    rough_share: float = 0.08  # of the draws get another socket's voltage, and the noise of a busy mains
 
 
 def augment(
@@ -28,7 +28,7 @@ def augment(
         drawn = _blend(drawn, truth[rows], groups[rows], random)
     if how.vary:
         drawn = _vary(drawn, random)
-    drawn = _roughen(drawn, how.rough_share, random)
+    drawn = roughen(drawn, how.rough_share, random)
     voltage, current = (
         np.vstack([harmonics.voltage, drawn.voltage]),
         np.vstack([harmonics.current, drawn.current]),
@@ -37,7 +37,7 @@ def augment(
 
 
 def _blend(drawn: Harmonics, truth: np.ndarray, groups: np.ndarray, random: np.random.Generator) -> Harmonics:
-    """Move each row up to halfway to the nearest of four others of its type: a type may have several modes."""
+    """Move each row up to halfway to the nearest of four others of its type, which may have many modes."""
     shapes, sizes = drawn.current / drawn.amps[:, None], np.log(drawn.amps)
     others = np.empty((len(truth), 4), dtype=int)
     for label in np.unique(truth):
@@ -66,7 +66,8 @@ def _vary(drawn: Harmonics, random: np.random.Generator) -> Harmonics:
     return Harmonics(drawn.voltage * plug, current * plug)
 
 
-def _roughen(drawn: Harmonics, share: float, random: np.random.Generator) -> Harmonics:
+def roughen(drawn: Harmonics, share: float, random: np.random.Generator) -> Harmonics:
+    """Give a share of the rows another row's voltage, and a share noise."""
     count = len(drawn)
     swapped, noisy = random.random((2, count, 1)) < share
     sockets = drawn[random.permutation(count)]

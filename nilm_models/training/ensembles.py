@@ -12,14 +12,16 @@ from nilm_models.ensemble.novelty import Novelty
 from nilm_models.ensemble.selection import HeldOut, Selection, select_members
 from nilm_models.members.backbones import Backbone, find_backbone
 from nilm_models.model.card import MemberCard
-from nilm_models.model.decision import Decider, find_supplies, shape_points
+from nilm_models.model.decision import Decider, find_supplies
+from nilm_models.model.inputs import Harmonics
+from nilm_models.training.augmentation import roughen
 from nilm_models.training.examples import Examples, Protocol
 from nilm_models.training.fits import Fit, Result
 from nilm_models.training.recipes import Recipe
 from nilm_models.training.workshop import Workshop
 
-# In the space of `shape_points`, units of one kind of appliance commonly lie this far apart.
-_LEAST_DISTANCE_LIMIT = 3.0
+# In the space of `Harmonics.places`: a load of twice the power, or of a clearly different shape.
+_LEAST_DISTANCE_LIMIT = 1.5
 
 
 @dataclass(frozen=True)
@@ -108,7 +110,12 @@ def _candidates(recipe: Recipe, backbone: Backbone | None) -> list[MemberCard]:
     from nilm_models.ensemble.learners import learner_library
 
     members = [
-        MemberCard(name=name, kind="numeric", library=learner_library(name), features=recipe.features)
+        MemberCard(
+            name=name,
+            kind="numeric",
+            library=learner_library(name.partition("-")[0]),
+            features=recipe.features_of(name),
+        )
         for name in recipe.learners
     ]
     if backbone is None:
@@ -117,7 +124,7 @@ def _candidates(recipe: Recipe, backbone: Backbone | None) -> list[MemberCard]:
         name=backbone.member_name + ("_joined" if recipe.join_features else ""),
         kind="image",
         library="torch" if backbone.source == "cnn" else "transformers",
-        features=recipe.features if recipe.join_features else (),
+        features=recipe.features_of() if recipe.join_features else (),
         image_size=backbone.image_size,
     )
     return [*members, network]
@@ -200,11 +207,17 @@ def _assemble(
         types=syllabus.types,
         vote=vote,
         supplies=find_supplies(taught.volts, examples.frequency_hz[syllabus.rows]),
-        novelty=Novelty.fit(
-            shape_points(taught), syllabus.truth, syllabus.groups, confidence, _LEAST_DISTANCE_LIMIT
-        ),
+        novelty=_novelty(taught, syllabus, confidence),
     )
     return Ensemble(syllabus, candidates, held, selection, decider, [member[-1] for member in results])
+
+
+def _novelty(taught: Harmonics, syllabus: Syllabus, confidence: np.ndarray) -> Novelty:
+    places = [taught.places()]
+    if syllabus.protocol != "site":  # each load was seen at one socket, and is no stranger at another
+        places.append(roughen(taught, 1.0, np.random.default_rng(0)).places())
+    truth, groups = np.tile(syllabus.truth, len(places)), np.tile(syllabus.groups, len(places))
+    return Novelty.fit(np.vstack(places), truth, groups, confidence, _LEAST_DISTANCE_LIMIT)
 
 
 def _held_out(examples: Examples, syllabus: Syllabus, results: list[list[Result]]) -> HeldOut:

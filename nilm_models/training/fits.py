@@ -35,6 +35,10 @@ class Fit:
     asked: np.ndarray
     export: bool = False
 
+    @property
+    def learner(self) -> str:
+        return self.member.name.partition("-")[0]
+
     def key(self, data_digest: str, purpose: str) -> str:
         """Equal for fits that give equal results, so that a result can be kept and used again."""
         settings = (self.member, self.backbone, self.epochs, self.augmentation, self.seed, self.class_count)
@@ -68,7 +72,7 @@ def fit_numeric(harmonics: Harmonics, fit: Fit) -> Result:
     lessons, truth = fit.lessons(harmonics)
     table = lessons.features(fit.member.features)
     with threadpool_limits(1):
-        fitted, classes = fit_learner(make_learner(fit.member.name, fit.seed), table, truth)
+        fitted, classes = fit_learner(make_learner(fit.learner, fit.seed), table, truth)
         asked = harmonics[fit.asked].features(fit.member.features)
         probabilities = predict_all_classes(fitted, classes, asked, fit.class_count)
     if not fit.export:
@@ -86,7 +90,7 @@ def choose_features(harmonics: Harmonics, task: tuple[Fit, np.ndarray]) -> Resul
     fit, answers = task
     lessons, truth = fit.lessons(harmonics)
     table, held = (rows.features(fit.member.features) for rows in (lessons, harmonics[fit.asked]))
-    learner = make_learner(fit.member.name, fit.seed)
+    learner = make_learner(fit.learner, fit.seed)
     return {"columns": eliminate_features(learner, (table, truth), (held, answers), fit.seed)}
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from nilm_etl.errors import InputError
 from nilm_models.ensemble.fusion import WEIGHTINGS, Weighting
-from nilm_models.model.inputs import LOAD_FEATURES, PAPER_FEATURES
+from nilm_models.model.inputs import FEATURE_SETS
 from nilm_models.training.augmentation import Augmentation
 
 PAPER_LEARNERS = (
@@ -19,11 +19,12 @@ class Recipe:
     """The defaults are the default recipe. `dataclasses.replace` makes a variant of any other."""
 
     name: str = "default"
-    learners: tuple[str, ...] = ("extra_trees", "svm", "lightgbm", "xgboost")
-    features: tuple[str, ...] = LOAD_FEATURES
+    # A learner sees the recipe's `features`, unless it names another of FEATURE_SETS after a dash.
+    learners: tuple[str, ...] = ("extra_trees-shape", "extra_trees-turned", "knn", "lightgbm", "xgboost")
+    features: str = "load"
     backbone: str | None = "compact"
     join_features: bool = False  # to the image's embedding: fusion at the level of features
-    epochs: int = 3
+    epochs: int = 2
     augmentation: Augmentation | None = Augmentation()  # noqa: RUF009 (it is frozen)
     eliminate: bool = False  # features, recursively, for each learner
     select: bool = True
@@ -31,6 +32,12 @@ class Recipe:
     calibrate: bool = True
     weighting: Weighting = "entropy"
     inner_folds: int = 3
+
+    def features_of(self, learner: str = "") -> tuple[str, ...]:
+        name = learner.partition("-")[2] or self.features
+        if name not in FEATURE_SETS:
+            raise InputError(f"there is no feature set {name!r}: choose from {', '.join(FEATURE_SETS)}")
+        return FEATURE_SETS[name]
 
 
 RECIPES = {
@@ -40,7 +47,7 @@ RECIPES = {
         Recipe(
             "paper",
             learners=PAPER_LEARNERS,
-            features=PAPER_FEATURES,
+            features="paper",
             epochs=15,
             augmentation=None,
             eliminate=True,
@@ -49,7 +56,7 @@ RECIPES = {
         ),
         Recipe(
             "light",
-            learners=("extra_trees", "lightgbm", "xgboost"),
+            learners=("extra_trees-shape", "lightgbm", "xgboost"),
             augmentation=Augmentation(draws=1500),
             epochs=4,
             select=False,
@@ -57,7 +64,7 @@ RECIPES = {
         ),
         Recipe(
             "quick",
-            learners=("extra_trees", "svm", "knn"),
+            learners=("extra_trees-shape", "extra_trees-turned", "knn"),
             backbone=None,
             augmentation=Augmentation(draws=1500),
             select=False,

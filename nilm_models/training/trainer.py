@@ -139,7 +139,7 @@ def _evenly(rows: np.ndarray, count: int) -> np.ndarray:
 
 
 def _training_record(examples: Examples, recipe: Recipe, seed: int) -> dict[str, Any]:
-    settings = {name: value for name, value in asdict(recipe).items() if name not in ("name", "features")}
+    settings = {name: value for name, value in asdict(recipe).items() if name != "name"}
     return {
         "recipe": recipe.name,
         "settings": settings,

@@ -16,7 +16,7 @@ from nilm_models.training.examples import Examples
 from nilm_models.training.fits import Fit, Result, choose_features, fit_network, fit_numeric, time_network
 
 # As many numeric fits as this take less time than starting workers and their imports would save.
-_BRIEF_FITS = 20
+_BRIEF_FITS = 24
 # Each worker that imports torch holds half a gigabyte, and as much again of a GPU.
 _MOST_NETWORK_WORKERS = 8
 _EPOCHS_WORTH_AN_ESTIMATE = 500
@@ -61,7 +61,7 @@ class Workshop:
         timing = partial(time_network, self._harmonics)
         [(device, seconds)] = session.map(timing, [replace(fit, export=False)], "Timing", apart=True)
         log.info(
-            "The image member needs about %.0f minutes on the %s, for %d fits. If stopped, the same command resumes",
+            "The image member needs about %.0f min on the %s, for %d fits. If stopped, the command resumes",
             max(1, seconds * count / at_once / 60),
             "CPU" if device == "cpu" else "GPU",
             count,
