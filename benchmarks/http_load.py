@@ -84,11 +84,13 @@ class Load:
     latencies_s: list[float] = field(default_factory=list)
     statuses: Counter[int] = field(default_factory=Counter)
     seconds: float = 0.0
+    server_cpu_s: float = 0.0
 
     def add(self, other: "Load") -> None:
         self.latencies_s += other.latencies_s
         self.statuses += other.statuses
         self.seconds += other.seconds
+        self.server_cpu_s += other.server_cpu_s
 
     @property
     def per_second(self) -> float:
@@ -100,7 +102,7 @@ def send(
 ) -> Load:
     """Send `requests` in rotation, and stop after `count` of them or after `seconds`."""
     load, queue = Load(), islice(cycle(requests), count)
-    started = time.perf_counter()
+    cpu_before, started = server.cpu_seconds(), time.perf_counter()
 
     async def connection() -> None:
         reader, writer = await asyncio.open_connection(LOOPBACK, server.port)
@@ -119,6 +121,7 @@ def send(
 
     asyncio.run(all_connections())
     load.seconds = time.perf_counter() - started
+    load.server_cpu_s = server.cpu_seconds() - cpu_before
     return load
 
 

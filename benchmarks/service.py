@@ -78,13 +78,23 @@ def single_captures(service: Server, baseline: Server, cycles: int) -> float:
     limit_alone, limit_together = loads["BentoML, parsing only"]
     print_table(
         f"Service: one capture of {cycles} cycles, one worker",
-        ["", "Median ms", "× parsing", "p99 ms", f"A second, {CONNECTIONS} connections", "× parsing", "MB"],
+        [
+            "",
+            "Median ms",
+            "× parsing",
+            "p99 ms",
+            "CPU ms",
+            f"A second, {CONNECTIONS} at once",
+            "× parsing",
+            "MB",
+        ],
         [
             [
                 name,
                 milliseconds(alone, 50),
                 milliseconds(alone, 50) / milliseconds(limit_alone, 50),
                 milliseconds(alone, 99),
+                1000 * alone.server_cpu_s / len(alone.latencies_s),
                 together.per_second,
                 together.per_second / limit_together.per_second,
                 contenders[name][0].memory_mb(),

@@ -1,8 +1,9 @@
 """Run by `package` in the staged folder: builds the Bento, saves it, and prints where it is."""
 
 import contextlib
+import os
+import shutil
 import sys
-from pathlib import Path
 
 import bentoml
 from bentoml._internal import configuration
@@ -31,8 +32,9 @@ def build(version: str, file: str) -> str:
         bentoml.delete(bento.tag)
     bento.save()
     if file:
-        unfinished = bentoml.export_bento(bento.tag, f"{file}.unfinished.bento")
-        Path(unfinished).replace(file)
+        # BentoML reads its target as a URL, so it is not shown a user's path, which may hold # or %.
+        exported = bentoml.export_bento(bento.tag, os.path.abspath("exported.bento"))
+        os.replace(shutil.move(exported, f"{file}.unfinished"), file)
     return bentoml.get(bento.tag).path
 
 

@@ -48,7 +48,7 @@ def trained(tmp_path_factory):
 def bento(trained, tmp_path_factory):
     from nilm_serving import package
 
-    return package(trained.model, out=tmp_path_factory.mktemp("exported"))
+    return package(trained.model, out=tmp_path_factory.mktemp("exported") / "100% #1?")
 
 
 def hide_unpinned(requirements, folder):
