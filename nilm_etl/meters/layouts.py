@@ -153,7 +153,8 @@ def _series_column(rows: _Rows, meter: str | None) -> str | None:
         return next((name for name in candidates if words(name) in ("appliance", "circuit", "channel")), None)
     for name in sorted(candidates, key=lambda name: (not says(name, SERIES), rows.labels[name].nunique())):
         codes, distinct = pd.factorize(rows.labels[name])
-        if len(distinct) <= len(codes) / 2 and not _is_crowded(keys.assign(series=codes), rows.values):
+        repeats = says(name, SERIES) or len(distinct) <= len(codes) / 2
+        if repeats and not _is_crowded(keys.assign(series=codes), rows.values):
             return name
     raise InputError(
         f"many rows share a time, such as {keys['time'][keys.duplicated()].iloc[0]}, and differ in their "
@@ -164,7 +165,7 @@ def _series_column(rows: _Rows, meter: str | None) -> str | None:
 
 def _is_crowded(keys: pd.DataFrame, values: np.ndarray) -> bool:
     repeats = keys.duplicated()
-    if repeats.mean() < _CROWDED:
+    if repeats.mean() <= _CROWDED:
         return False
     copies = keys.assign(total=np.nansum(values, axis=1)).duplicated()
     return (repeats & ~copies).sum() >= _CROWDED * (~copies).sum()

@@ -131,6 +131,8 @@ def _derived(columns: dict[str, np.ndarray]) -> dict[str, str]:
     if table.shape[1] < 3 or len(table) < 3:
         return {}
     table = table[:: len(table) // _SAMPLE_ROWS + 1]
+    peaks = np.abs(table).max(axis=1)
+    table = table[peaks <= 10 * np.quantile(peaks, 0.95)]  # one glitch would outweigh all the rest
     products, sizes = table.T @ table, np.abs(table).mean(axis=0)
     parts: list[int] = []
     derived = {}
@@ -141,7 +143,7 @@ def _derived(columns: dict[str, np.ndarray]) -> dict[str, str]:
         if any(
             (signs != 0).sum() >= 2
             and np.abs(signs).max() == 1
-            and np.quantile(np.abs(table[:, index] - table[:, parts] @ signs), 0.9) <= tolerance
+            and np.abs(table[:, index] - table[:, parts] @ signs).mean() <= tolerance
             for signs in (fitted, np.ones(len(parts)))
         ):
             derived[list(columns)[index]] = "derived total"

@@ -132,7 +132,7 @@ def _close_days(clock: np.ndarray) -> np.ndarray:
     steps = np.diff(clock)
     if not (sizes := np.abs(steps[np.abs(steps) > np.timedelta64(0, "s")])).size:
         return clock
-    step = np.sort(sizes)[len(sizes) // 2]
+    step = np.sort(sizes)[(len(sizes) - 1) // 2]
     before, after = np.append(clock[:1], clock[:-1]) - clock, np.append(clock[1:], clock[-1:]) - clock
     beside_next_midnight = (np.abs(before - _DAY) == step) | (np.abs(after - _DAY) == step)
     closing = beside_next_midnight & (np.abs(before) != step) & (np.abs(after) != step)

@@ -33,7 +33,7 @@ def simulate_readings(
     first = pd.Timestamp(start)
     times = pd.date_range(first, first + pd.DateOffset(months=months), freq=f"{minutes}min", inclusive="left")
     month = np.asarray(12 * (times.year - first.year) + times.month - first.month + 1) * changes
-    hour = np.where(times.dayofweek < 5, times.hour, -1)
+    hour = np.where(times.day_of_week < 5, times.hour, -1)
     state = np.select(
         [(hour >= 11) & (hour < 14), (hour >= 8) & (hour < 18), (hour >= 19) & (month >= BIRTH_MONTH)],
         ["lunch", "working", "charging"],
@@ -53,7 +53,7 @@ def simulate_meter_export(
 ) -> Path:
     """Write those readings as a building's system exports them, with a title, the weather and a total."""
     table = simulate_readings(months=months, minutes=minutes, seed=seed).drop(columns="state")
-    season = -np.cos(2 * np.pi * (table["Time"].dt.dayofyear - 15) / 365)
+    season = -np.cos(2 * np.pi * (table["Time"].dt.day_of_year - 15) / 365)
     weather = np.random.default_rng(seed + 1).normal(11 + 9 * season, 3)
     table["Total (kW)"] = table[list(LOADS)].sum(axis=1).round(2)
     table["Outdoor temperature (C)"] = weather.round(1)

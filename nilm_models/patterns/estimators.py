@@ -132,7 +132,7 @@ class XMeans(_OnlineClusterer):
     ----------
     max_clusters : the cap on K
     criterion : "bic" keeps the K of highest BIC and "pham" that of lowest f(K); "both" keeps the
-        largest K, up to BIC's, whose f(K) is below 0.85
+        largest K, up to BIC's, whose f(K) is below 0.85 and within 0.4 of the lowest
     window, shared_scale : as for `Lamda`
     """
 

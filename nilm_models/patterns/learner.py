@@ -149,11 +149,12 @@ def _drifts(
     memory: Memory, seen: Range, new: Side, lineage: Lineage, centres: np.ndarray
 ) -> tuple[np.ndarray, list[Transition]]:
     anchors, drifts = centres.copy(), []
+    scaled_anchors = seen.scale(memory.anchors)
     for cluster, former in sorted(lineage.continues.items()):
         if cluster in lineage.merged_into.values() or former in lineage.split_from.values():
             continue  # its move is that merge or split
         anchor = memory.anchors[former]
-        if new.has_drifted(cluster, seen.scale(anchor)):
+        if new.has_drifted(cluster, scaled_anchors[former]):
             pattern = int(memory.ids[former])
             drifts.append(
                 Transition("drift", pattern, None, False, anchor.tolist(), centres[cluster].tolist())

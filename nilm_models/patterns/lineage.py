@@ -14,7 +14,7 @@ from nilm_models.patterns.methods.centres import Method, squared_distances, squa
 
 _INHERITED = 0.25  # a cluster is inherited when the other period has this much of its share there
 _LEAST_DRIFT = 0.05  # of a load's range
-_STANDARD_ERRORS = 4
+_STANDARD_ERRORS = 5
 _LEAST_PULL, _ALIGNED = 0.1, 0.8  # a share of the way, and a cosine
 _REACH = 1.25  # times the spread of all readings
 
@@ -34,12 +34,12 @@ class Side(NamedTuple):
 
     def has_drifted(self, cluster: int, anchor: np.ndarray) -> bool:
         """Whether the centre is further from `anchor` than its members scatter in that direction."""
-        shift = self.centres[cluster] - anchor
-        length, radius = math.sqrt(shift @ shift), self.radii[cluster]
+        length, radius = math.dist(self.centres[cluster].tolist(), anchor.tolist()), self.radii[cluster]
         if length < max(_LEAST_DRIFT, _STANDARD_ERRORS * radius / math.sqrt(self.counts[cluster])):
             return False
         if length > radius:
             return True
+        shift = self.centres[cluster] - anchor
         along = (shift.astype(np.float32) @ self.columns)[self.labels == cluster] - shift @ self.centres[
             cluster
         ]

@@ -26,7 +26,7 @@ class Range:
         known = max(self.high.max(), -self.low.min(), 0.0)
         if max(high.max(), -low.min()) > _GLITCH * known:
             sizes = np.abs(columns)
-            usual = max(known, np.quantile(sizes, 0.95, axis=1, method="lower").max())
+            usual = max(known, np.sort(sizes)[:, int(0.95 * (sizes.shape[1] - 1))].max())
             believed = sizes <= (_GLITCH * usual or np.inf)
             believed[~believed.any(axis=1)] = True
             low = columns.min(axis=1, where=believed, initial=np.inf)
@@ -39,7 +39,7 @@ class Range:
     @cached_property
     def span(self) -> np.ndarray:
         widths = self.high - self.low
-        return np.maximum(widths, _IDLE * widths.max() or 1.0)
+        return np.maximum(widths, max(_IDLE * widths.max(), 1e-12))
 
     def scale_columns(self, columns: np.ndarray) -> np.ndarray:
         """Readings as the methods take them: float32 in [0, 1], clipped to the range."""

@@ -30,13 +30,14 @@ _WIDENING = 1.05
 _INDISTINCT = 0.25  # spreads; classes this close merge whatever lies between them
 _LEAST_SPREAD = 0.11  # of a load's range, so that a quiet period is not cut up by its noise
 _CARRIED_READINGS = 10.0  # the weight of a class from the last batch: enough to hold, little enough to follow
+_CHANCE_READINGS = 10  # among few readings, classes lie further apart by chance
 _LEAST_MEMBERS = 5.0
 _FIRST_PASSES, _LAST_PASSES = 3, 20
 
 
 @dataclass(frozen=True)
 class LamdaMethod:
-    separation: float = 0.87
+    separation: float = 0.85
     overlap: float = 0.25
     min_share: float = 0.025
     max_clusters: int = 20
@@ -54,7 +55,8 @@ class LamdaMethod:
             np.ascontiguousarray(sample.T), centres[: self.max_clusters], self.max_clusters, spread
         )
         least = max(self.min_share * sample.shape[1], _LEAST_MEMBERS)
-        limits = _INDISTINCT * spread, self.separation * spread, float(self.overlap)
+        separate = self.separation * (1 + _CHANCE_READINGS / sample.shape[1]) * spread
+        limits = _INDISTINCT * spread, separate, float(self.overlap)
         return finish(columns, *_consolidate(sample, classes.astype(float), least, limits), opened)
 
     def label(self, columns: np.ndarray, centres: np.ndarray) -> np.ndarray:

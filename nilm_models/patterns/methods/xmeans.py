@@ -17,8 +17,9 @@ from nilm_models.patterns.methods.centres import (
 )
 
 _CONCENTRATED = 0.85  # Pham, Dimov and Nguyen's bound on f(K)
+_RIVAL = 0.4  # beside a much lower f(K), one just under the bound only halves clusters that are oblong
 _PASSES = 20
-_PATIENCE = 3  # splits tried past the best BIC: a grid of clusters gains nothing from its first split
+_PATIENCE = 7  # splits tried past the best BIC: a grid of clusters gains nothing from its first few
 _LEAST_MEMBERS = 3
 
 
@@ -92,7 +93,7 @@ class XMeansMethod:
         if self.criterion == "pham":
             return fits[scores.argmin()]
         # BIC alone climbs to the cap on real loads, and the least f(K) is nearly always at 2.
-        concentrated = np.flatnonzero(scores[: by_bic + 1] < _CONCENTRATED)
+        concentrated = np.flatnonzero(scores[: by_bic + 1] < min(_CONCENTRATED, scores.min() + _RIVAL))
         return fits[concentrated[-1] if len(concentrated) else min(by_bic, 1)]
 
 

@@ -1,0 +1,185 @@
+"""Pattern quality against k-means, river's DBSTREAM and pyclustering's X-means; then speed."""
+
+import warnings
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from river.cluster import DBSTREAM
+from sklearn.cluster import KMeans
+from sklearn.metrics import pairwise_distances, silhouette_score
+
+from benchmarks.harness import NILM, SHARED_DATA, print_table, scratch, time_call, time_command
+from nilm_etl.meters import choose_loads, read_meters
+from nilm_etl.simulation.meters import LOADS, simulate_meter_export, simulate_readings
+from nilm_models.patterns import Lamda, PublishedLamda, XMeans, track_patterns
+from nilm_models.patterns.series import by_reading, split_periods
+
+# The targets are set on the first two. The others check that the defaults carry over.
+MAIN_FILES = ("nrel-office-2011.csv", "charlottesville-circuits.csv")
+OTHER_FILES = ("retrofit-2-during.csv", "pge-export.csv", "uci-household-hourly.csv")
+RADII = (0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 1.0)
+COUNTED_SHARE = 0.02
+
+Months = list[np.ndarray]
+
+
+def read_months(path: Path) -> tuple[Months, Months]:
+    """Each month in real units, and scaled by the whole file's range. All methods are scored on the latter."""
+    (readings,) = read_meters(path).readings.values()
+    series = by_reading(readings, choose_loads(readings), "month")
+    scaled = (series.values - series.values.min(axis=0)) / np.maximum(np.ptp(series.values, axis=0), 1e-9)
+    months = split_periods(series.clock, "month").values()
+    return [series.values[rows] for rows in months], [scaled[rows] for rows in months]
+
+
+def ours(estimator: Callable, months: Months) -> Months:
+    model = estimator()
+    return [model.partial_fit(month).labels_ for month in months]
+
+
+def as_dicts(months: Months) -> list[list[dict[int, float]]]:
+    return [[dict(enumerate(row)) for row in month.tolist()] for month in months]
+
+
+def dbstream(months: list[list[dict[int, float]]], radius: float, *, label: bool = True) -> Months:
+    model, labels = DBSTREAM(clustering_threshold=radius), []
+    for month in months:
+        for row in month:
+            model.learn_one(row)
+        if label:
+            labels.append(np.array([model.predict_one(row) for row in month]))
+    return labels
+
+
+def kmeans(months: Months, counts: list[int]) -> Months:
+    return [KMeans(k, n_init=10, random_state=0).fit_predict(x) for x, k in zip(months, counts, strict=True)]
+
+
+def pyclustering_xmeans(months: Months, counts: list[int]) -> Iterator[np.ndarray]:
+    np.warnings = warnings  # pyclustering still calls it by the name that NumPy has dropped
+    from pyclustering.cluster.xmeans import xmeans
+
+    for month, count in zip(months, counts, strict=True):
+        labels = np.zeros(len(month), int)
+        for label, members in enumerate(xmeans(month, kmax=count, random_state=0).process().get_clusters()):
+            labels[members] = label
+        yield labels
+
+
+def counts_of(labels: Months) -> list[int]:
+    return [int((np.bincount(month) >= COUNTED_SHARE * len(month)).sum()) for month in labels]
+
+
+def quality(distances: Months, labels: Months) -> list[float]:
+    """Mean and fewest patterns, mean largest share, and mean silhouette, which is 0 for one cluster."""
+    scores = [
+        silhouette_score(month, own, metric="precomputed") if np.ptp(own) else 0.0
+        for month, own in zip(distances, labels, strict=True)
+    ]
+    largest = np.mean([np.bincount(own).max() / len(own) for own in labels])
+    return [float(np.mean(counts_of(labels))), min(counts_of(labels)), float(largest), float(np.mean(scores))]
+
+
+def quality_rows(name: str) -> Iterator[list]:
+    months, scaled = read_months(SHARED_DATA / "meters" / name)
+    distances = [pairwise_distances(month) for month in scaled]
+    default = ours(Lamda, months)
+    counts = counts_of(default)
+    runs = {"LAMDA (default)": default, "k-means, same numbers": kmeans(scaled, counts)}
+    if name in MAIN_FILES:
+        streams = {radius: dbstream(as_dicts(scaled), radius) for radius in RADII}
+        # Of the radii that give about as many patterns, the peer gets its best.
+        gaps = {radius: abs(np.mean(counts_of(run)) - np.mean(counts)) for radius, run in streams.items()}
+        alike = [radius for radius in RADII if gaps[radius] <= max(min(gaps.values()), 0.5)]
+        radius = max(alike, key=lambda radius: quality(distances, streams[radius])[-1])
+        runs[f"river DBSTREAM, radius {radius}"] = streams[radius]
+        runs["pyclustering X-means, capped at the same numbers"] = list(pyclustering_xmeans(scaled, counts))
+        runs["X-means"], runs["LAMDA as published"] = ours(XMeans, months), ours(PublishedLamda, months)
+    for method, labels in runs.items():
+        yield [name, method, *quality(distances, labels)]
+
+
+def learning_row(name: str, months: Months, scaled: Months) -> list:
+    rows, dicts = sum(map(len, months)), as_dicts(scaled)
+    seconds = [
+        time_call(partial(ours, Lamda, months), repeats=20).seconds,
+        time_call(partial(dbstream, dicts, 0.3, label=False), repeats=2).seconds,
+        time_call(partial(dbstream, dicts, 0.3), repeats=2).seconds,
+    ]
+    return [name, rows, *(rows / each for each in seconds), *(each / seconds[0] for each in seconds[1:])]
+
+
+def simulated_months(months: int, minutes: int) -> Months:
+    table = simulate_readings(months=months, minutes=minutes)
+    return [month[list(LOADS)].to_numpy() for _, month in table.groupby(table["Time"].dt.to_period("M"))]
+
+
+def growth_rows() -> Iterator[list]:
+    for name, sizes in {"more months": ((12, 60), (120, 60)), "denser months": ((12, 10), (12, 1))}.items():
+        inputs = [simulated_months(*size) for size in sizes]
+        small, large = (time_call(partial(ours, Lamda, months), repeats=10).seconds for months in inputs)
+        yield [
+            name,
+            sum(map(len, inputs[0])),
+            sum(map(len, inputs[1])),
+            1e3 * small,
+            1e3 * large,
+            large / small,
+        ]
+
+
+def whole_run_rows(folder: Path) -> Iterator[list]:
+    year = simulate_readings().drop(columns="state")
+    inputs = {
+        f"one meter, {n} months, CSV": simulate_meter_export(folder / f"{n}.csv", months=n) for n in (12, 120)
+    }
+    for meters in (100, 1000):
+        path = inputs[f"{meters} meters, 12 months, Parquet"] = folder / f"{meters}.parquet"
+        pd.concat(year.assign(meter=f"m{meter}") for meter in range(meters)).to_parquet(path, index=False)
+    track_patterns(folder / "12.csv", folder / "out")
+    for name, path in inputs.items():
+        decode = pd.read_parquet if path.suffix == ".parquet" else partial(pd.read_csv, skiprows=2)
+        command = time_command(NILM, "patterns", path, "--out", folder / "out")
+        python = time_call(partial(track_patterns, path, folder / "out"))
+        yield [
+            name,
+            command.seconds,
+            command.peak_mb,
+            python.seconds,
+            time_call(partial(decode, path)).seconds,
+        ]
+
+
+def main() -> None:
+    files = [name for name in (*MAIN_FILES, *OTHER_FILES) if (SHARED_DATA / "meters" / name).exists()]
+    print_table(
+        "Patterns: monthly means",
+        ["File", "Method", "Patterns", "Fewest", "Largest share", "Silhouette"],
+        [row for name in files for row in quality_rows(name)],
+    )
+    simulated = simulated_months(12, 60)
+    inputs = {name: read_months(SHARED_DATA / "meters" / name) for name in files if name in MAIN_FILES}
+    inputs["simulated"] = simulated, [month / np.vstack(simulated).max(axis=0) for month in simulated]
+    print_table(
+        "Patterns: rows a second, a month a call. LAMDA also scales, labels and follows the patterns",
+        ["Input", "Rows", "LAMDA", "DBSTREAM learns", "and labels", "Times learning", "Times both"],
+        [learning_row(name, *months) for name, months in inputs.items()],
+    )
+    print_table(
+        "Patterns: learning ten times the rows (simulated)",
+        ["Growth", "Rows", "Rows", "ms", "ms", "Ratio"],
+        list(growth_rows()),
+    )
+    with scratch() as folder:
+        print_table(
+            "Patterns: from file to report (simulated, hourly, five loads)",
+            ["Input", "Command, s", "Peak MB", "Python, s", "Decoding alone, s"],
+            list(whole_run_rows(folder)),
+        )
+
+
+if __name__ == "__main__":
+    main()

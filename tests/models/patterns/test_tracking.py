@@ -1,0 +1,173 @@
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.cluster import KMeans
+from sklearn.metrics import adjusted_rand_score, pairwise_distances, silhouette_score
+
+from nilm_etl.compute import Compute
+from nilm_etl.errors import InputError
+from nilm_etl.simulation.meters import BIRTH_MONTH, DRIFT_MONTH, LOADS, MERGE_MONTH, simulate_readings
+
+
+@pytest.mark.parametrize("method", ["lamda", "xmeans"])
+@pytest.mark.parametrize(("seed", "minutes"), [(0, 60), (1, 60), (2, 15)])
+def test_the_planted_birth_merge_and_drift(track, method, seed, minutes):
+    readings = simulate_readings(seed=seed, minutes=minutes)
+    tables, _ = track(readings, method=method)
+    assert tables["transitions"][["period", "kind", "load"]].to_numpy().tolist() == [
+        [f"2023-{BIRTH_MONTH:02d}", "emerge", "Car chargers (kW)"],
+        [f"2023-{MERGE_MONTH:02d}", "merge", "Kitchen (kW)"],
+        [f"2023-{DRIFT_MONTH:02d}", "drift", "Lighting (kW)"],
+    ]
+    assert adjusted_rand_score(readings["state"], tables["assignments"]["cluster"]) > 0.999
+
+
+@pytest.mark.parametrize(("period", "first", "count"), [("week", "2022-W52", 53), ("quarter", "2023-Q1", 4)])
+def test_weeks_and_quarters(track, office, period, first, count):
+    tables, summary = track(office, period=period)
+    assert (tables["assignments"]["period"][0], summary.periods) == (first, count)
+    # The first week is a Sunday alone, so working and lunch emerge in the second.
+    opening = ["emerge", "emerge"] if period == "week" else []
+    assert list(tables["transitions"]["kind"]) == [*opening, "emerge", "merge", "drift"]
+
+
+def test_nothing_changes_in_a_steady_building(track):
+    tables, summary = track(simulate_readings(changes=False))
+    assert tables["transitions"].empty
+    assert "No lasting step" in summary.findings[0]
+
+
+def test_the_tables_hold_the_readings_and_their_means(track, office):
+    tables, _ = track(office, compare=True)
+    rows = tables["assignments"]
+    assert list(rows) == ["meter", "time", "period", "cluster", *LOADS, "unusual"]
+    pd.testing.assert_frame_equal(rows[list(LOADS)], office[list(LOADS)])
+    assert list(rows["time"]) == list(office["Time"])
+    groups = rows.groupby(["period", "cluster"])
+    np.testing.assert_allclose(tables["centroids"][list(LOADS)], groups[list(LOADS)].mean(), atol=1e-9)
+    assert list(tables["centroids"]["size"]) == list(groups.size())
+    assert list(tables["quality"].groupby("method").size().items()) == [
+        ("lamda", 12),
+        ("lamda-published", 12),
+        ("xmeans", 12),
+    ]
+
+
+def test_later_months_do_not_alter_earlier_ones(track, office):
+    later = office["Time"] >= "2023-06-01"
+    changed = office.copy()
+    changed.loc[later, "Plugs (kW)"] *= 40
+    short, long = track(office[~later])[0], track(changed)[0]
+    for name in ("assignments", "centroids", "quality"):
+        pd.testing.assert_frame_equal(short[name], long[name][: len(short[name])])
+
+
+def test_a_step_is_dated_and_put_down_to_its_load(track):
+    readings = simulate_readings(months=30, changes=False)
+    readings["Ventilation (kW)"] += 9 + 8 * np.cos(2 * np.pi * readings["Time"].dt.day_of_year / 365)
+    readings.loc[readings["Time"] >= "2024-05-14", "Plugs (kW)"] += 8
+    tables, summary = track(readings)
+    assert (str(tables["meters"]["shift_date"][0]), tables["meters"]["shift_load"][0]) == (
+        "2024-05-14",
+        "Plugs (kW)",
+    )
+    assert "around 14 May 2024" in summary.findings[0]
+    assert "allowing for the season. Mostly: Plugs (kW) up 7.98 kW." in summary.findings[0]
+
+
+def test_a_glitch_is_unusual_and_nothing_more(track, office):
+    glitched = office.copy()
+    glitched.loc[2000, "Kitchen (kW)"] = 1e7
+    tables, summary = track(glitched)
+    assert tables["assignments"]["unusual"][2000]
+    assert tables["assignments"]["unusual"].mean() < 0.001
+    assert summary.transitions == {"emerge": 1, "merge": 1, "drift": 1}
+    assert tables["centroids"]["Kitchen (kW)"].max() < 30
+
+
+def test_a_dead_meter_does_not_cost_the_other_loads_their_rows(track, office):
+    gaps = office.copy()
+    gaps.loc[gaps["Time"].dt.month == 2, "Ventilation (kW)"] = np.nan
+    gaps.loc[5, "Plugs (kW)"] = np.nan
+    tables, summary = track(gaps)
+    assert summary.unused_rows == {"incomplete": 1}
+    assert tables["assignments"]["Ventilation (kW)"].isna().sum() == 28 * 24
+    assert "672" in summary.notes[0]
+
+
+def test_daily_profiles_tell_weekdays_from_weekends(track):
+    readings = simulate_readings(months=4, changes=False, minutes=15)
+    readings["Time"] = readings["Time"].dt.tz_localize("UTC")
+    tables, summary = track(readings[["Time", "Lighting (kW)"]], by="day", timezone="Europe/London")
+    days = tables["assignments"]
+    assert len(days) == 120
+    assert list(days)[4:6] == ["00:00", "00:30"]
+    assert (days["time"].dt.hour == 0).all()
+    assert summary.unused_rows == {"in an incomplete day": 4}
+    assert adjusted_rand_score(days["time"].dt.day_of_week[:59] < 5, days["cluster"][:59]) == 1
+
+
+def test_loads_may_be_named_like_the_tables_own_columns(track, office):
+    tables, _ = track(office[:200].rename(columns={"Plugs (kW)": "Cluster"}), columns=["cluster", LOADS[0]])
+    assert list(tables["assignments"]["Cluster (load)"]) == list(office["Plugs (kW)"][:200])
+
+
+@pytest.mark.parametrize("rows", [1, 2, 30])
+def test_very_few_rows(track, office, rows):
+    assert len(track(office[:rows], columns=list(LOADS), compare=True)[0]["assignments"]) == rows
+
+
+@pytest.mark.parametrize("option", [{"method": "kmeans"}, {"period": "year"}, {"by": "hour"}])
+def test_a_wrong_option_is_named(track, office, option):
+    with pytest.raises(InputError, match=f"--{next(iter(option))} is one of"):
+        track(office, **option)
+
+
+def test_many_meters_on_dask_workers(track, office, tmp_path):
+    meters = [
+        simulate_readings(months=5, changes=seed == 3, seed=seed).assign(meter=f"m{seed}")
+        for seed in range(5)
+    ]
+    meters.append(office[:50].assign(meter="dead", **dict.fromkeys(LOADS, np.nan)))
+    here, _ = track(pd.concat(meters))
+    there, summary = track(pd.concat(meters), state=tmp_path / "state", compute=Compute(workers=2))
+    for name, table in here.items():
+        pd.testing.assert_frame_equal(there[name], table)
+    assert summary.meters[0] == there["meters"]["meter"][0] == "m3"
+    assert list(summary.set_aside) == ["dead"]
+    assert len(list((tmp_path / "state" / "meters").iterdir())) == 6
+
+
+@pytest.mark.parametrize("name", ["nrel-office-2011.csv", "charlottesville-circuits.csv"])
+def test_real_patterns_are_as_good_as_k_means(track, shared_data, name):
+    tables, summary = track(shared_data / "meters" / name)
+    rows = tables["assignments"]
+    loads = rows[summary.columns]
+    counts, scores = [], []
+    for _, month in ((loads - loads.min()) / (loads.max() - loads.min())).groupby(rows["period"]):
+        labels, distances = rows["cluster"][month.index], pairwise_distances(month)
+        counts.append((labels.value_counts(normalize=True) >= 0.02).sum())
+        batch = KMeans(labels.nunique(), n_init=3, random_state=0).fit_predict(month)
+        scores.append([silhouette_score(distances, each, metric="precomputed") for each in (labels, batch)])
+    ours, k_means = np.mean(scores, axis=0)
+    assert min(counts) >= 2
+    assert np.mean(counts) >= 3
+    assert ours >= 0.95 * k_means
+
+
+def test_the_retrofit_is_found_and_dated(track, shared_data):
+    tables, summary = track(*sorted((shared_data / "meters").glob("retrofit-*.csv")))
+    meter = tables["meters"].iloc[0]
+    assert "2009-10" < str(meter["shift_date"]) < "2010-05"
+    assert -0.35 < meter["shift_share"] < -0.15
+    assert summary.findings[0].startswith("The load fell")
+    assert summary.findings[1] == "The median load was 30.9 kW in 2009, 20.5 kW in 2010 and 17.6 kW in 2011."
+
+
+def test_a_nem12_meter_that_only_exports_is_set_aside(track, shared_data):
+    _, summary = track(shared_data / "meters" / "nem12-multiple-meters.csv")
+    assert (summary.meters, summary.columns, list(summary.set_aside)) == (
+        ["NCDE001111"],
+        ["E1", "E2"],
+        ["NDDD001888"],
+    )
