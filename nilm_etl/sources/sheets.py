@@ -4,7 +4,8 @@ import csv
 import io
 import posixpath
 import re
-from collections.abc import Sequence
+import sys
+from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
 from typing import NamedTuple
 
@@ -30,16 +31,19 @@ def read_sheet(file: File, columns: Sequence[str], key: str) -> Sheet:
     header_line, delimiter, names = _find_header(text, columns, key, file.origin)
     places = {name: place for place, name in enumerate(names) if name in columns}
     reader = csv.reader(io.StringIO(text, newline=None), delimiter=delimiter, skipinitialspace=True)
-    rows: dict[tuple[tuple[str, str], ...], int] = {}
+    rows: dict[tuple[str, ...], int] = {}
     try:
         for cells in reader:
             if reader.line_num > header_line and not _is_comment(cells):
-                rows.setdefault(_filled_cells(cells, places, len(names)), reader.line_num)
+                rows.setdefault(_wanted_cells(cells, places.values(), len(names)), reader.line_num)
     except csv.Error as error:
         raise InputError(f"{file.origin}, line {reader.line_num}: {error}") from None
-    numbered = ((line, dict(cells)) for cells, line in rows.items() if cells)
+    numbered = (
+        (line, {name: it for name, it in zip(places, cells, strict=True) if it})
+        for cells, line in rows.items()
+    )
     # Files that were joined repeat the header.
-    entries = [(line, row) for line, row in numbered if row.get(key, "").lower() != key]
+    entries = [(line, row) for line, row in numbered if row and row.get(key, "").lower() != key]
     return Sheet(entries, "," if delimiter == ";" else ".")
 
 
@@ -65,13 +69,14 @@ def _is_comment(cells: list[str]) -> bool:
     return bool(cells) and cells[0].startswith("#") and not posixpath.splitext(cells[0])[1][1:].isalnum()
 
 
-def _filled_cells(cells: list[str], places: dict[str, int], width: int) -> tuple[tuple[str, str], ...]:
-    if any(cell.strip() for cell in cells[width:]):
+def _wanted_cells(cells: list[str], places: Iterable[int], width: int) -> tuple[str, ...]:
+    """Interned, since labels and settings repeat through many thousands of rows."""
+    if "".join(cells[width:]).strip():
         raise csv.Error("it has more fields than the header; put values that hold a comma in quotes")
-    named = [(name, cells[place].strip()) for name, place in places.items() if place < len(cells)]
-    if any("\n" in cell for _, cell in named):
+    wanted = tuple(sys.intern(cells[place].strip()) if place < len(cells) else "" for place in places)
+    if "\n" in "".join(wanted):
         raise csv.Error("a value runs over several lines; look for a quote that is not closed")
-    return tuple((name, cell) for name, cell in named if cell)
+    return wanted
 
 
 def _find_header(text: str, columns: Sequence[str], key: str, origin: str) -> tuple[int, str, list[str]]:

@@ -1,9 +1,11 @@
 """PLAID: `<id>.csv` of current, then voltage, with labels and houses in JSON. Ids differ between editions."""
 
 import json
+import posixpath
 import re
 from collections.abc import Iterator
 from functools import cache
+from itertools import chain
 from typing import Any
 
 from nilm_etl.sources.archives.matching import metadata_errors, named, nearest, take
@@ -30,11 +32,12 @@ _METADATA_NAMES = {
 }
 _SPELLINGS = {"Iron solder": "Soldering Iron"}
 
+Editions = dict[str, dict[str, list[File]]]  # the copies of each metadata file of each edition
 Entries = dict[int, tuple[dict[str, str], tuple[LabelledEvent, ...]]]
 
 
 def plaid_recordings(tree: Tree, options: SourceOptions) -> Iterator[Recording]:
-    editions: dict[str, dict[str, list[File]]] = {}
+    editions: Editions = {}
     for file, match in take(tree, _METADATA):
         editions.setdefault(match["edition"] or _EARLY, {}).setdefault(file.name, []).append(file)
     if not editions:
@@ -44,7 +47,7 @@ def plaid_recordings(tree: Tree, options: SourceOptions) -> Iterator[Recording]:
     )
     entries_of = cache(_read_entries)
     for file, match in named(tree, _SAMPLES):
-        if edition := _edition(file, list(editions)):
+        if edition := _edition(file, editions):
             metadata = filter(None, (nearest(copies, file) for copies in editions.get(edition, {}).values()))
             found = [entry for it in metadata if (entry := entries_of(it).get(int(match[1])))]
             if edition == "aggregated" and not found:  # as the publisher's 0.csv
@@ -62,9 +65,18 @@ def plaid_recordings(tree: Tree, options: SourceOptions) -> Iterator[Recording]:
             )
 
 
-def _edition(file: File, present: list[str]) -> str | None:
-    folder = file.origin.split("/")[-2].lower().removesuffix(".zip")
-    return _EDITIONS_BY_FOLDER.get(folder, present[0] if len(present) == 1 else None)
+def _edition(file: File, editions: Editions) -> str | None:
+    """By the publisher's name for the folder, or else by the one edition whose metadata lies beside it."""
+    folder = file.origin.replace("\\", "/").split("/")[-2].lower().removesuffix(".zip")
+    if folder in _EDITIONS_BY_FOLDER:
+        return _EDITIONS_BY_FOLDER[folder]
+    beside = {
+        edition
+        for edition, metadata in editions.items()
+        for copy in chain(*metadata.values())
+        if posixpath.dirname(copy.path) == posixpath.dirname(file.path)
+    }
+    return beside.pop() if len(beside) == 1 else None
 
 
 def _read_entries(file: File) -> Entries:

@@ -60,7 +60,9 @@ class TextTable(Table):
         if selection.time is not None:
             self._uses[selection.time] = text_rows.TIME
         self.start_time = self._layout.first_moment
-        self._index = _kept_index(self._file, selection, self._layout.data_offset)
+        offset = self._layout.data_offset
+        is_one_block = self._file.size <= BLOCK_BYTES
+        self._index = _Index(offset) if is_one_block else _kept_index(self._file, selection, offset)
 
     @property
     def row_count(self) -> int:  # type: ignore[override]

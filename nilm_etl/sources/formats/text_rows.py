@@ -11,6 +11,7 @@ from numba import njit
 
 from nilm_etl.jit import exact_kernel, inline_kernel
 
+# Nothing is allocated here, and without reference counts, handing the text to a helper is free.
 scanning_kernel = njit(nogil=True, cache=True, error_model="numpy", _nrt=False)
 
 # What a field is for, beside the number of its row in the output.

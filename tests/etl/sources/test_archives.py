@@ -91,6 +91,16 @@ def test_plaid_editions_side_by_side_keep_their_own_ids(place, tmp_path):
     )
 
 
+def test_numbered_files_elsewhere_are_not_taken_for_plaid(place, tmp_path):
+    place("meta1.json").write_text(json.dumps([{"id": "1", "meta": {"location": "lab", "type": "Heater"}}]))
+    for name in ("1.csv", "own/1.csv"):
+        place(name).touch()
+    assert [(it.id, it.label) for it in list_recordings(tmp_path)] == [
+        ("1.csv", "Heater"),
+        ("own/1.csv", None),
+    ]
+
+
 def test_plaid_metadata_of_another_shape_is_named(place, tmp_path, refusal):
     place("meta_2014.json").write_text('[{"id": "1"}]')
     place("CSV/1.csv").touch()
