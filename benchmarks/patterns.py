@@ -27,7 +27,7 @@ Months = list[np.ndarray]
 
 
 def read_months(path: Path) -> tuple[Months, Months]:
-    """Each month in real units, and scaled by the whole file's range. All methods are scored on the latter."""
+    """Each month in real units, and scaled by the whole file's range, on which all methods are scored."""
     (readings,) = read_meters(path).readings.values()
     series = by_reading(readings, choose_loads(readings), "month")
     scaled = (series.values - series.values.min(axis=0)) / np.maximum(np.ptp(series.values, axis=0), 1e-9)

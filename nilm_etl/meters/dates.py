@@ -37,6 +37,9 @@ class Stamps(NamedTuple):
     clock: np.ndarray  # datetime64[us] as written; NaT where there is none
     offset: np.ndarray | None  # timedelta64 ahead of UTC, where the file says
 
+    def take(self, rows: np.ndarray) -> "Stamps":
+        return Stamps(self.clock[rows], None if self.offset is None else self.offset[rows])
+
 
 def parse_stamps(column: pd.Series, date_order: str | None) -> Stamps:
     codes, texts = pd.factorize(column.fillna(""))

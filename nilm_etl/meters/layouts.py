@@ -52,10 +52,6 @@ class _Rows:
     values: np.ndarray
     labels: pd.DataFrame  # the columns that may name a row's meter, series or unit
 
-    def stamps_of(self, rows: np.ndarray) -> Stamps:
-        clock, offset = self.stamps
-        return Stamps(clock[rows], None if offset is None else offset[rows])
-
 
 def read_table(table: Table, options: MeterOptions) -> Contents:
     times = find_times(table.cells, options)
@@ -64,8 +60,7 @@ def read_table(table: Table, options: MeterOptions) -> Contents:
         raise InputError(f"column {times.columns[0]!r} holds no date that can be read")
     unused = table.unused + Counter({"without a time": int((~dated).sum())})
     cells = table.cells.drop(columns=times.columns)[dated]
-    stamps = Stamps(*(None if part is None else part[dated] for part in times.stamps))
-    rows = _split_columns(cells, stamps, times.zone, table.separator, options)
+    rows = _split_columns(cells, times.stamps.take(dated), times.zone, table.separator, options)
     rows = _unstack_days(rows)
     meter = _meter_column(rows.labels, options)
     series = _series_column(rows, meter)
@@ -122,7 +117,7 @@ def _unstack_days(rows: _Rows) -> _Rows:
             starts.argsort().argsort() if len(set(starts)) == len(slots) else np.arange(len(slots))
         )
     days = np.arange(len(clock)).repeat(len(slots))
-    stamps = rows.stamps_of(days)._replace(clock=(clock[:, None] + starts).ravel())
+    stamps = rows.stamps.take(days)._replace(clock=(clock[:, None] + starts).ravel())
     return _Rows(
         stamps, rows.zone, ("load",), rows.values[:, list(slots)].reshape(-1, 1), rows.labels.iloc[days]
     )
@@ -225,7 +220,7 @@ def _in_order(
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """One series' moments, clock times and values. Of rows for the same moment, the last full one stands."""
     values = rows.values[positions]
-    moments, clock = place(rows.stamps_of(positions), values, timezone)
+    moments, clock = place(rows.stamps.take(positions), values, timezone)
     existing = np.flatnonzero(~np.isnat(moments))
     order = existing[np.lexsort((-np.isnan(values[existing]).sum(axis=1), moments[existing]))]
     kept = order[np.append(moments[order][1:] != moments[order][:-1], True)[: len(order)]]

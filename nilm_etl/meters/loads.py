@@ -45,6 +45,8 @@ def choose_loads(readings: Readings, wanted: Sequence[str] | None = None) -> Loa
         left_out |= _derived({name: columns[name] * _watts(units[name], hours) for name in names})
         names = [name for name in names if name not in left_out]
     weights, unit = _weights(names, units, hours)
+    if any(units[name] in WATT_HOURS or name in registers for name in names):
+        _check_one_interval(readings)
     outdoors = [
         name for name, why in left_out.items() if why != "empty" and says(name, vocabulary.TEMPERATURE)
     ]
@@ -63,6 +65,20 @@ def choose_loads(readings: Readings, wanted: Sequence[str] | None = None) -> Loa
 def usual_step(moments: np.ndarray) -> np.timedelta64:
     steps = np.sort(np.diff(moments))
     return steps[len(steps) // 2] if len(steps) else _HOUR
+
+
+def _check_one_interval(readings: Readings) -> None:
+    """Energy in a quarter of an hour is a quarter of that in an hour, which would pass for a fall in load."""
+    steps = np.diff(readings.moments).astype("m8[s]").astype(int)
+    starts = np.flatnonzero(np.diff(steps, prepend=-1))
+    lengths = np.diff(starts, append=len(steps))
+    regular = starts[(lengths >= 24) & (steps[starts] > 0)]
+    for start in regular[steps[regular] != steps[regular[:1]]][:1]:
+        raise InputError(
+            f"the interval changes from {steps[regular[0]] / 60:g} to {steps[start] / 60:g} minutes at "
+            f"{readings.clock[start].astype('M8[m]')}, so the readings' energies cannot be compared. "
+            "Export them all at one interval, or as power"
+        )
 
 
 def _unit(name: str, readings: Readings) -> str | None:

@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from os import PathLike
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 
 import fsspec
 from fsspec.core import OpenFile
@@ -40,11 +40,15 @@ def read_meters(
     options: MeterOptions | None = None,
     *,
     known: Collection[str] = (),
+    results: Collection[Path] = (),
     compute: Compute | None = None,
 ) -> Meters:
-    """Read files, folders and fsspec URLs. `known` names the meters that earlier runs have seen."""
+    """Read files, folders and fsspec URLs.
+
+    `known` names the meters that earlier runs have seen. `results` are files that the caller will write.
+    """
     options = options or MeterOptions()
-    paths = _list_files([files] if isinstance(files, str | PathLike) else files)
+    paths = _list_files([files] if isinstance(files, str | PathLike) else files, results)
     tasks = [paths[start : start + _FILES_A_TASK] for start in range(0, len(paths), _FILES_A_TASK)]
     batches = (compute or Compute()).map(partial(_read_files, options=options), tasks, "Reading files")
     contents = [found for batch in batches for found in batch]
@@ -63,29 +67,29 @@ def read_meters(
     return Meters(readings, +unused, list(text_columns), assumed)
 
 
-def _list_files(sources: Sequence[str | PathLike[str]]) -> list[OpenFile]:
-    files = []
+def _list_files(sources: Sequence[str | PathLike[str]], results: Collection[Path]) -> list[OpenFile]:
+    files, written = [], {path.resolve() for path in results}
     for source in sources:
         system, path = fsspec.url_to_fs(str(source))
-        if system.isdir(path):
-            inside = [PurePosixPath(name) for name in sorted(system.find(path))]
-            found = [
-                str(name)
-                for name in inside
-                if name.name.lower().endswith(_SUFFIXES) and name.name[0] not in ".~"
-            ]
+        if system.isfile(path):
+            if Path(path).resolve() in written:
+                raise InputError(f"{path} would be replaced by a result; give another --out")
+            found = [path]
         else:
-            found = [path] if system.exists(path) else sorted(system.glob(path))
+            listed = filter(_is_table, system.find(path)) if system.isdir(path) else system.glob(path)
+            found = sorted(name for name in listed if Path(name).resolve() not in written)
         if not found:
-            raise InputError(
-                f"{PurePosixPath(path)}: no such file, or no CSV, Parquet or xlsx file in that folder"
-            )
+            raise InputError(f"{path}: no such file, or no CSV, Parquet or xlsx file in that folder")
         files += [
             OpenFile(system, name, compression="gzip" if name.endswith(".gz") else None) for name in found
         ]
     if not files:
         raise InputError("no meter file was given")
     return files
+
+
+def _is_table(path: str) -> bool:
+    return path.lower().endswith(_SUFFIXES) and not PurePosixPath(path).name.startswith((".", "~"))
 
 
 def _read_files(files: list[OpenFile], options: MeterOptions) -> list[Contents]:

@@ -1,6 +1,7 @@
 """Australia's NEM12 interval files, read by nemreader."""
 
 import re
+from collections import Counter
 
 import numpy as np
 
@@ -28,7 +29,12 @@ def read_nem12(text: str, timezone: str | None) -> Contents:
         [_channel(meter, suffix, reads, timezone) for suffix, reads in channels.items() if reads]
         for meter, channels in parsed.readings.items()
     ]
-    return Contents([combine(channels) for channels in meters if channels])
+    if not any(meters):
+        raise InputError("no interval readings in this NEM12 file")
+    channels = [reads for channels in parsed.readings.values() for reads in channels.values()]
+    days = sum(len({read.t_start.date() for read in reads}) for reads in channels)
+    unused = Counter({"cut short or repeated": len(re.findall(r"(?m)^300,", text)) - days})
+    return Contents([combine(channels) for channels in meters if channels], unused)
 
 
 def _channel(meter: str, suffix: str, reads: list, timezone: str | None) -> Readings:

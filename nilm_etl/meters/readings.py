@@ -37,7 +37,7 @@ def combine(parts: Sequence[Readings]) -> Readings:
     clock, values = moments.copy(), np.full((len(moments), len(folded)), np.nan)
     for part in parts:
         rows = moments.searchsorted(part.moments)
-        cells = np.ix_(rows, [positions[name.casefold()] for name in part.names])
+        cells = np.ix_(rows, np.array([positions[name.casefold()] for name in part.names]))
         clock[rows], values[cells] = part.clock, np.where(np.isnan(part.values), values[cells], part.values)
     return Readings(
         parts[0].meter,

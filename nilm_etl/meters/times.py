@@ -13,7 +13,7 @@ from nilm_etl.meters.vocabulary import END, TIME, UTC, find_column, says, words
 # The zone of a file that gives each time's offset from UTC but not the zone's name.
 OFFSETS = "offsets"
 
-_SECOND, _HOUR, _DAY = (np.timedelta64(1, unit) for unit in "shD")
+_SECOND, _HOUR, _DAY = np.timedelta64(1, "s"), np.timedelta64(1, "h"), np.timedelta64(1, "D")
 _EPOCH_UNITS = {"s": 1e9, "ms": 1e12, "us": 1e15, "ns": 1e18}
 # One zone for each set of dates and hours at which clocks go back.
 _CLOCK_CHANGES = (

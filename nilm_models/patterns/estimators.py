@@ -32,7 +32,8 @@ class _OnlineClusterer(ClusterMixin, BaseEstimator):
 
     def fit(self, X: ArrayLike, y: None = None) -> Self:
         """Forget everything, and learn X as one batch."""
-        vars(self).pop("memory_", None)
+        if hasattr(self, "memory_"):
+            del self.memory_
         return self.partial_fit(X)
 
     def partial_fit(self, X: ArrayLike, y: None = None) -> Self:
@@ -55,8 +56,9 @@ class _OnlineClusterer(ClusterMixin, BaseEstimator):
 
     def _is_plain(self, X: ArrayLike) -> TypeGuard[np.ndarray]:
         """Whether X needs no `validate_data`, which takes a quarter as long as learning a month."""
-        is_array = type(X) is np.ndarray and X.dtype == np.float64 and not hasattr(self, "feature_names_in_")
-        return is_array and X.shape[1:] == (self.n_features_in_,) and len(X) > 0 and np.isfinite(X).all()
+        if type(X) is not np.ndarray or X.dtype != np.float64 or hasattr(self, "feature_names_in_"):
+            return False
+        return X.shape[1:] == (self.n_features_in_,) and len(X) > 0 and bool(np.isfinite(X).all())
 
     def _method(self) -> Method:
         return self._method_type(

@@ -1,6 +1,7 @@
 """Plain sentences on what changed, when, and which loads drove it, each drawn from the figures."""
 
 import numpy as np
+import pandas as pd
 
 from nilm_etl.meters.vocabulary import WATT_HOURS
 from nilm_models.patterns.history import Period
@@ -75,8 +76,8 @@ def _shift(result: MeterResult, shift: Shift) -> str:
 
 
 def _day(day: np.datetime64) -> str:
-    date = day.item()
-    return f"{date.day} {date:%B %Y} ({date})"
+    date = pd.Timestamp(day)
+    return f"{date.day} {date:%B %Y} ({day})"
 
 
 def _years(result: MeterResult) -> list[str]:

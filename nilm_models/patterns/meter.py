@@ -76,7 +76,8 @@ def _run(job: Job) -> MeterResult | SetAside:
         complete = by_reading(readings, loads, settings.period)
         series = by_day(complete, loads.unit) if settings.by == "day" else complete
     except InputError as error:
-        if job.state_file is not None:  # later readings may make these usable
+        # Later readings may make a new meter usable, but these must not spoil one that already is.
+        if job.state_file is not None and not (saved and saved.digest):
             state.save_meter(job.state_file, readings, History.empty(1))
         return SetAside(job.meter, str(error))
     history, checkpoint = follow(series, settings, saved)

@@ -15,6 +15,7 @@ from nilm_models.patterns.learner import Transition
 from nilm_models.patterns.meter import MeterResult
 from nilm_models.patterns.state import replacing
 
+TABLES = ("assignments", "centroids", "transitions", "quality", "ranking")
 _TEXT, _WHOLE, _REAL = pa.string(), pa.int64(), pa.float64()
 _KEYS = {"meter": _TEXT, "period": _TEXT}
 _CENTROIDS = _KEYS | {"cluster": _WHOLE, "size": _WHOLE, "share": _REAL}
@@ -57,7 +58,7 @@ def write_tables(out: Path, results: list[MeterResult], ranked: list[MeterResult
         "centroids": (_CENTROIDS | loads, [row for result in results for row in _centroids(result)]),
         "transitions": (_TRANSITIONS, [row for result in results for row in _transitions(result)]),
         "quality": (_QUALITY, [row for result in results for row in _quality(result)]),
-        "meters": (_METERS, [meter_row(result) for result in ranked]),
+        "ranking": (_METERS, [meter_row(result) for result in ranked]),
     }
     for name, (columns, rows) in tables.items():
         with replacing(out / f"{name}.parquet") as stream:

@@ -34,15 +34,15 @@ def split_periods(clock: np.ndarray, period: str) -> dict[str, slice]:
     numbers = {"week": (days.astype(int) + 3) // 7, "month": months, "quarter": months // 3}[period]
     starts = np.flatnonzero(np.diff(numbers, prepend=numbers[0] - 1)).tolist()
     return {
-        period_name(days[start], period): slice(start, stop)
+        _period_name(days[start], period): slice(start, stop)
         for start, stop in zip(starts, [*starts[1:], len(days)], strict=True)
     }
 
 
-def period_name(day: np.datetime64, period: str) -> str:
-    date = day.item()
+def _period_name(day: np.datetime64, period: str) -> str:
+    date = pd.Timestamp(day)
     if period == "quarter":
-        return f"{date.year}-Q{(date.month + 2) // 3}"
+        return f"{date.year}-Q{date.quarter}"
     return date.strftime("%G-W%V" if period == "week" else "%Y-%m")
 
 

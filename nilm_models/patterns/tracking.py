@@ -14,7 +14,7 @@ from nilm_etl.meters.options import MeterOptions
 from nilm_models.patterns import state as states
 from nilm_models.patterns.findings import load_findings, meter_finding, pattern_findings
 from nilm_models.patterns.meter import Job, MeterResult, SetAside, run_jobs
-from nilm_models.patterns.outputs import write_tables
+from nilm_models.patterns.outputs import TABLES, write_tables
 from nilm_models.patterns.settings import Settings
 
 _METERS_A_TASK = 50
@@ -96,21 +96,10 @@ def track_patterns(
         options = MeterOptions(
             settings.timezone, date_order, decimal, time_column, meter_column, meter_per, meter
         )
-        meters = read_meters(files, options, known=known, compute=compute)
+        tables = [out / f"{name}.parquet" for name in TABLES]
+        meters = read_meters(files, options, known=known, results=tables, compute=compute)
         out.mkdir(parents=True, exist_ok=True)
-        in_state = set(known)
-        jobs = [
-            Job(
-                name,
-                meters.readings.get(name),
-                settings,
-                folder and states.meter_path(folder, name),
-                name in in_state,
-                name == meters.assumed,
-                compare,
-            )
-            for name in sorted({*known, *meters.readings})
-        ]
+        jobs = _jobs(meters, set(known), settings, folder, compare)
         results, set_aside = _run(jobs, compute)
         if folder is not None:
             states.write_index(folder, settings, [job.meter for job in jobs])
@@ -132,6 +121,23 @@ def _settings(asked: dict[str, Any], saved: dict[str, Any]) -> Settings:
                 f"Leave --{name} out, or give every file again with a new --state"
             )
     return settings
+
+
+def _jobs(
+    meters: Meters, known: set[str], settings: Settings, folder: Path | None, compare: bool
+) -> list[Job]:
+    return [
+        Job(
+            meter=name,
+            readings=meters.readings.get(name),
+            settings=settings,
+            state_file=folder and states.meter_path(folder, name),
+            in_state=name in known,
+            name_assumed=name == meters.assumed,
+            compare=compare,
+        )
+        for name in sorted({*known, *meters.readings})
+    ]
 
 
 def _run(jobs: list[Job], compute: Compute) -> tuple[list[MeterResult], dict[str, str]]:

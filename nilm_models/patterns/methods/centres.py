@@ -1,7 +1,7 @@
 """What the methods share: their interface, and the kernels that assign readings to centres."""
 
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -40,7 +40,7 @@ def spread_sample(count: int, limit: int) -> np.ndarray | slice:
 
 def sample_columns(columns: np.ndarray, limit: int = SEARCH_READINGS) -> np.ndarray:
     count = columns.shape[1]
-    return columns if count <= limit else columns.take(spread_sample(count, limit), axis=1)
+    return columns if count <= limit else np.ascontiguousarray(columns[:, spread_sample(count, limit)])
 
 
 @kernel
@@ -84,7 +84,7 @@ def class_sums(columns: np.ndarray, labels: np.ndarray, classes: int) -> tuple[n
 
 @inline_kernel
 def _add(
-    columns: np.ndarray, reading: int, label: int, sign: float, sums: np.ndarray, counts: np.ndarray
+    columns: np.ndarray, reading: int, label: np.uint32, sign: float, sums: np.ndarray, counts: np.ndarray
 ) -> None:
     counts[label] += sign
     for load in range(len(columns)):
@@ -147,7 +147,8 @@ def join(centres: np.ndarray, counts: np.ndarray, first: int, second: int) -> np
 
 
 @inline_kernel
-def squared_gap(rows: np.ndarray, row: int, others: np.ndarray, other: int) -> float:
+def squared_gap(rows: np.ndarray, row: int, others: np.ndarray, other: int) -> Any:
+    """The squared distance between two rows, in their own precision."""
     total = np.float32(0)
     for load in range(rows.shape[1]):
         gap = rows[row, load] - others[other, load]

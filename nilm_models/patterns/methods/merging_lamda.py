@@ -76,7 +76,9 @@ def _spread(columns: np.ndarray) -> float:
 
 
 @inline_kernel
-def _nearest_class(readings: np.ndarray, position: int, means: np.ndarray, classes: int) -> tuple[int, float]:
+def _nearest_class(
+    readings: np.ndarray, position: int, means: np.ndarray, classes: int
+) -> tuple[int, np.float32]:
     best, least = 0, np.float32(np.inf)
     for index in range(classes):
         distance = squared_gap(readings, position, means, index)
@@ -220,11 +222,11 @@ def _overlap(
         far = from_second[position] * (without_second if is_second else 1.0)
         along[position] = (near - far + gap) / (2 * gap) if is_first | is_second else -1.0
     thinnest = min(_density(along, 1 / 3), _density(along, 1 / 2), _density(along, 2 / 3))
-    return thinnest / min(_density(along, 0.0), _density(along, 1.0))
+    return float(thinnest / min(_density(along, 0.0), _density(along, 1.0)))
 
 
 @kernel
-def _density(along: np.ndarray, place: float) -> float:
+def _density(along: np.ndarray, place: float) -> np.float32:
     total = np.float32(1)  # one reading everywhere, so that a handful cannot make a valley
     for position in range(len(along)):
         weight = np.float32(1) - np.float32(3) * abs(along[position] - np.float32(place))

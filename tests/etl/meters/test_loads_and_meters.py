@@ -109,6 +109,16 @@ def test_files_that_differ_are_never_blended(write, tmp_path):
     assert {name: len(meter.clock) for name, meter in meters.items()} == {"north": 144, "south": 72}
 
 
+def test_nem12_channels_and_a_day_cut_short(read):
+    lines = ["100,NEM12,202401010000,A,B"]
+    for suffix, value in (("E1", "1.5"), ("B1", "0.5")):
+        lines += [f"200,NMI0000001,E1B1,1,{suffix},N1,S1,kWh,30,", f"300,20240113,{f'{value},' * 48}A,,,,"]
+    frame = read("\n".join([*lines, "300,20240114,1,2", "900"]))
+    assert frame.to_dict("list") == {"E1": [1.5] * 48}
+    assert frame.index[1] == pd.Timestamp("2024-01-13 00:30")
+    assert frame.attrs["unused"] == {"cut short or repeated": 1}
+
+
 def test_a_missing_file_is_named(tmp_path):
     with pytest.raises(InputError, match=r"absent\.csv: no such file"):
         read_meters(tmp_path / "absent.csv")

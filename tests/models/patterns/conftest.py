@@ -3,8 +3,7 @@ import pytest
 
 from nilm_etl.simulation.meters import simulate_readings
 from nilm_models.patterns import track_patterns
-
-TABLES = ("assignments", "centroids", "transitions", "quality", "meters")
+from nilm_models.patterns.outputs import TABLES
 
 
 @pytest.fixture(scope="session")

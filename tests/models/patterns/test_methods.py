@@ -19,6 +19,7 @@ from nilm_models.patterns.methods.xmeans import bic, pham
 from nilm_models.patterns.quality import davies_bouldin, silhouette
 
 A, B, C, D = np.array([[1, 1, 1, 1], [9, 2, 1, 5], [9, 8, 3, 5], [2, 3, 9, 9]], float)
+UP = np.array([0, 1, 0, 0])
 ADAPTIVE = pytest.mark.parametrize("estimator", [Lamda, XMeans])
 
 
@@ -124,11 +125,11 @@ def test_each_kind_of_transition(estimator, seed):
     assert learn(A, B, C, D) == [("emerge", 4, None)]
     ((kind, gone, heir),) = learn(A, (B + C) / 2, (B + C) / 2, D)
     assert (kind, {gone, heir}) == ("merge", {b, c})
-    assert learn(A + [0, 2, 0, 0], (B + C) / 2, D) == [("drift", a, None)]
-    assert learn(A + [0, 2, 0, 0], (B + C) / 2) == [("fade", 4, None)]
-    ((kind, _, parent),) = learn(A + [0, 2, 0, 0], B, C)
+    assert learn(A + 2 * UP, (B + C) / 2, D) == [("drift", a, None)]
+    assert learn(A + 2 * UP, (B + C) / 2) == [("fade", 4, None)]
+    ((kind, _, parent),) = learn(A + 2 * UP, B, C)
     assert (kind, parent) == ("split", heir)
-    assert learn(A + [0, 2, 0, 0], B, C, D) == [("emerge", 4, None)]
+    assert learn(A + 2 * UP, B, C, D) == [("emerge", 4, None)]
     assert model.transitions_[0].returned
 
 
@@ -140,9 +141,7 @@ def test_one_pattern_fades_as_another_emerges_far_from_it(estimator):
 
 def test_slow_drift_adds_up():
     model = Lamda()
-    seen = [
-        changes(model.partial_fit(blobs([A + [0.12 * step, 0, 0, 0], C, D], step)[0])) for step in range(7)
-    ]
+    seen = [changes(model.partial_fit(blobs([A + 0.12 * step * UP, C, D], step)[0])) for step in range(7)]
     assert seen[:3] == [[], [], []]
     assert {change for step in seen for change in step} == {("drift", 1, None)}
 

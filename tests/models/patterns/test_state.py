@@ -1,4 +1,5 @@
 import json
+from itertools import pairwise
 
 import numpy as np
 import pandas as pd
@@ -26,7 +27,7 @@ def test_files_added_later_give_what_one_run_gives(
     track, office, tmp_path_factory, cuts, overlap, backwards, options
 ):
     folder, edges = tmp_path_factory.mktemp("state"), [0, *sorted(cuts), 3500]
-    parts = [office[max(start - overlap, 0) : stop] for start, stop in zip(edges, edges[1:], strict=False)]
+    parts = [office[max(start - overlap, 0) : stop] for start, stop in pairwise(edges)]
     for part in parts[:: -1 if backwards else 1]:
         added, _ = track(part, state=folder, **options)
     assert_same(added, track(office[:3500], **options)[0])
@@ -76,6 +77,15 @@ def test_another_building_is_not_taken_for_a_correction(track, office, tmp_path)
     with pytest.raises(InputError, match="--meter north to correct"):
         track(other, state=tmp_path / "state")
     assert_same(track(other, state=tmp_path / "state", meter="north")[0], track(other, meter="north")[0])
+
+
+def test_a_change_of_interval_is_refused_and_spoils_nothing(track, office, tmp_path):
+    energy = office[["Time"]].assign(kWh=office["Plugs (kW)"])
+    quarters = energy[900:1000].set_index("Time").asfreq("15min", method="ffill") / 4
+    track(energy[:900], state=tmp_path / "state")
+    with pytest.raises(InputError, match="from 60 to 15 minutes at 2023-02-07T12:00"):
+        track(quarters.reset_index(), state=tmp_path / "state")
+    assert_same(track(energy[900:1000], state=tmp_path / "state")[0], track(energy[:1000])[0])
 
 
 def test_the_state_holds_to_its_settings(track, office, tmp_path):

@@ -67,7 +67,7 @@ def test_a_step_is_dated_and_put_down_to_its_load(track):
     readings["Ventilation (kW)"] += 9 + 8 * np.cos(2 * np.pi * readings["Time"].dt.day_of_year / 365)
     readings.loc[readings["Time"] >= "2024-05-14", "Plugs (kW)"] += 8
     tables, summary = track(readings)
-    assert (str(tables["meters"]["shift_date"][0]), tables["meters"]["shift_load"][0]) == (
+    assert (str(tables["ranking"]["shift_date"][0]), tables["ranking"]["shift_load"][0]) == (
         "2024-05-14",
         "Plugs (kW)",
     )
@@ -123,6 +123,13 @@ def test_a_wrong_option_is_named(track, office, option):
         track(office, **option)
 
 
+def test_results_are_neither_read_back_nor_written_over_the_input(track, office, tmp_path):
+    first, _ = track(office[:300])
+    pd.testing.assert_frame_equal(track(tmp_path)[0]["assignments"], first["assignments"])
+    with pytest.raises(InputError, match="another --out"):
+        track(tmp_path / "out" / "assignments.parquet")
+
+
 def test_many_meters_on_dask_workers(track, office, tmp_path):
     meters = [
         simulate_readings(months=5, changes=seed == 3, seed=seed).assign(meter=f"m{seed}")
@@ -133,7 +140,7 @@ def test_many_meters_on_dask_workers(track, office, tmp_path):
     there, summary = track(pd.concat(meters), state=tmp_path / "state", compute=Compute(workers=2))
     for name, table in here.items():
         pd.testing.assert_frame_equal(there[name], table)
-    assert summary.meters[0] == there["meters"]["meter"][0] == "m3"
+    assert summary.meters[0] == there["ranking"]["meter"][0] == "m3"
     assert list(summary.set_aside) == ["dead"]
     assert len(list((tmp_path / "state" / "meters").iterdir())) == 6
 
@@ -157,7 +164,7 @@ def test_real_patterns_are_as_good_as_k_means(track, shared_data, name):
 
 def test_the_retrofit_is_found_and_dated(track, shared_data):
     tables, summary = track(*sorted((shared_data / "meters").glob("retrofit-*.csv")))
-    meter = tables["meters"].iloc[0]
+    meter = tables["ranking"].iloc[0]
     assert "2009-10" < str(meter["shift_date"]) < "2010-05"
     assert -0.35 < meter["shift_share"] < -0.15
     assert summary.findings[0].startswith("The load fell")
