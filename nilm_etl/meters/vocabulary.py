@@ -56,7 +56,7 @@ UNLIKELY_LOADS = {
     "not active power": _any_of(r"voltage|volts?|current|amps|amperes|intensity|frequency|hz|pf|thd"),
     "emissions": _any_of("t?co ?2e?|carbon|emissions?"),
     "not a reading": _any_of(
-        "^(?:hour|minute|day|week|month|year|period|interval|column \\d+|unnamed \\d+)$",
+        "^(?:hour|minute|day|week|month|year|period|interval)$",
         "weekday|weekend|holiday|day of|hour of|hour ending|nsm|duration|epoch|unix|timestamp",
         "id|index|row|serial|flag|quality|status|occupancy|occupants|count|capacity|postcode|latitude|longitude",
     ),

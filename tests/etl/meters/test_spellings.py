@@ -109,6 +109,10 @@ def test_a_missing_value_is_not_a_number(read, missing):
     assert frame["Lights"].isna().tolist() == [False, True] + [False] * 46
 
 
+def test_a_table_with_no_header(read):
+    assert read(BODY).to_numpy().tolist() == CLEAN.to_numpy().tolist()
+
+
 def test_unusable_rows_are_counted(read):
     frame = read("Title\n" + csv() + LINES[0] + "\n2024-01-20 00:00,1,2,3\nTotal,1,2\n")
     assert frame.attrs["unused"] == dict.fromkeys(
