@@ -94,14 +94,16 @@ class Session:
         if self._client is None:
             from distributed import Client
 
-            address = self._compute.scheduler or self._resources.enter_context(
-                _local_cluster(min(self.slots(), self._most_workers or sys.maxsize))
-            )
-            self._client = self._resources.enter_context(Client(address, set_as_default=False))
+            if self._compute.scheduler is None:
+                client = _local_client(min(self.slots(), self._most_workers or sys.maxsize))
+            else:
+                client = Client(self._compute.scheduler, set_as_default=False)
+            self._client = self._resources.enter_context(client)
         return self._client
 
 
 def _gather(client: Any, function: Callable[[Task], Result], tasks: Sequence[Task]) -> Iterator[Result]:
+    import dask
     from distributed import KilledWorker
 
     name, shared = f"nilm-{uuid4().hex}", function
@@ -109,11 +111,10 @@ def _gather(client: Any, function: Callable[[Task], Result], tasks: Sequence[Tas
         # With fewer, Dask would queue them all on the worker that holds the function.
         # A task's result, unlike scattered data, is computed again if that worker dies.
         shared = client.submit(partial(_identity, function), key=f"function-{name}")
-    futures = deque(
-        # The partial keeps Dask from searching the task for a graph of its own.
-        client.submit(_run, partial(_identity, task), shared, key=(name, index), priority=-index)
-        for index, task in enumerate(tasks)
-    )
+    wrapped = [partial(_identity, task) for task in tasks]  # so that Dask does not search them for graphs
+    keys = [(name, index) for index in range(len(tasks))]
+    with dask.annotate(priority=lambda key: -key[1] if isinstance(key, tuple) else 0):
+        futures = deque(client.map(_run, wrapped, [shared] * len(tasks), key=keys))
     try:
         while futures:
             yield futures.popleft().result()
@@ -132,12 +133,19 @@ def _run(task: Callable[[], Task], function: Callable[[Task], Result]) -> Result
 
 
 @contextmanager
-def _local_cluster(workers: int) -> Iterator[Any]:
+def _local_client(workers: int) -> Iterator[Any]:
     import dask
-    from distributed import LocalCluster
+    from distributed import Client, LocalCluster, WorkerPlugin
+
+    class ExitAtOnce(WorkerPlugin):
+        """An orderly exit waits for abandoned tasks, and takes seconds more once torch is imported."""
+
+        def teardown(self, worker: Any) -> None:
+            os._exit(0)
 
     with (
         dask.config.set(_LOCAL_SETTINGS),
+        _dask_silenced(),
         _main_not_rerun(),
         _environment_restored(),
         LocalCluster(
@@ -149,8 +157,22 @@ def _local_cluster(workers: int) -> Iterator[Any]:
             scheduler_kwargs={"dashboard": False},
             silence_logs=logging.CRITICAL,
         ) as cluster,
+        Client(cluster, set_as_default=False) as client,
     ):
-        yield cluster
+        client.register_plugin(ExitAtOnce())
+        yield client
+
+
+@contextmanager
+def _dask_silenced() -> Iterator[None]:
+    """`silence_logs` mutes only Dask's own handlers, not the caller's. Failures arrive as exceptions."""
+    logger = logging.getLogger("distributed")
+    handlers, propagate = logger.handlers, logger.propagate
+    logger.handlers, logger.propagate = [logging.NullHandler()], False
+    try:
+        yield
+    finally:
+        logger.handlers, logger.propagate = handlers, propagate
 
 
 @contextmanager

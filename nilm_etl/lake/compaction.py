@@ -95,4 +95,4 @@ def replace(ledger: Ledger, group: list[Piece], part: Part) -> None:
     for key, rows in owned.items():
         entry = ledger.entries[key]
         elsewhere = [held for held in entry.parts if held[0] not in old_names]
-        ledger.entries[key] = entry._replace(parts=[*elsewhere, (part.name, rows)])
+        ledger.entries[key] = entry._replace(parts=(*elsewhere, (part.name, rows)))

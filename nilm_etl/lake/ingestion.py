@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from functools import partial
+from functools import lru_cache, partial
 from itertools import chain, islice
 from time import sleep
 
@@ -99,6 +99,7 @@ def _settled_cycles(writer: LakeWriter, cycles: CycleCount | None) -> CycleCount
     return wanted.cycles
 
 
+@lru_cache(1024)
 def _as_json(options: SourceOptions) -> str:
     given = {name: value for name, value in vars(options).items() if value is not None}
     return json.dumps(given, default=str, ensure_ascii=False)
@@ -108,6 +109,7 @@ class _Run:
     def __init__(self, writer: LakeWriter, source: str, cycles: CycleCount) -> None:
         self._writer, self._source, self._cycles = writer, source, cycles
         self._summary = IngestSummary(str(writer.storage))
+        self._started = datetime.now(UTC)
         self._listed: set[str] = set()
 
     def ingest(self, recordings: Iterable[Recording]) -> IngestSummary:
@@ -174,7 +176,7 @@ class _Run:
         self._summary.cycles += outcome.rows.total()
         described = (recording.id, recording.label, recording.site, recording.kind, str(outcome.start_time))
         content = digest(repr((*described, outcome.rows.total(), outcome.checksum)))
-        return self._blank_entry(recording)._replace(content=content, parts=list(outcome.rows.items()))
+        return self._blank_entry(recording)._replace(content=content, parts=tuple(outcome.rows.items()))
 
     def _rejection(self, recording: Recording, failure: Failure) -> Entry:
         if failure.lasting:
@@ -194,10 +196,10 @@ class _Run:
             origin=recording.origin,
             fingerprint=recording.fingerprint,
             options=_as_json(recording.options),
-            ingested_at=datetime.now(UTC),
+            ingested_at=self._started,
             content=None,
             reason=None,
-            parts=[],
+            parts=(),
         )
 
     def _enter(self, entries: list[Entry]) -> None:

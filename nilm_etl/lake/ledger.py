@@ -2,9 +2,10 @@
 
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from datetime import datetime
+from functools import cache
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -40,7 +41,7 @@ class Entry(NamedTuple):
     ingested_at: datetime
     content: str | None
     reason: str | None
-    parts: list[tuple[str, int]]  # each part's name, and how many of its rows are this recording's
+    parts: tuple[tuple[str, int], ...]  # each part's name, and how many of its rows are this recording's
 
 
 _SCHEMA = pa.schema(
@@ -113,7 +114,7 @@ def read_latest(storage: Storage) -> tuple[int, list[Part], pa.Table]:
         try:
             file = pq.ParquetFile(pa.BufferReader(storage.read(version_name(found[-1]))))
             parts = [Part(*fields) for fields in json.loads(file.metadata.metadata[b"parts"])]
-            return found[-1], sorted(parts, key=lambda part: part.published), file.read()
+            return found[-1], sorted(parts, key=lambda part: part.published), file.read(use_threads=False)
         except FileNotFoundError:
             continue  # a run has just replaced it
         except pa.ArrowInvalid as error:
@@ -125,8 +126,18 @@ def read_latest(storage: Storage) -> tuple[int, list[Part], pa.Table]:
 
 def read_ledger(storage: Storage) -> Ledger:
     version, parts, table = read_latest(storage)
-    entries = map(Entry._make, zip(*(column.to_pylist() for column in table.columns), strict=True))
-    return Ledger(version, {part.name: part for part in parts}, by_key(entries))
+    return Ledger(version, {part.name: part for part in parts}, by_key(_entries(table)))
+
+
+def _entries(table: pa.Table) -> Iterator[Entry]:
+    """Values that repeat become one object, which halves a large ledger's memory."""
+    once = cache(lambda value: value)
+    for batch in table.to_batches(2**12):
+        columns = {name: batch[name].to_pylist() for name in Entry._fields}
+        for name in ("source", "options", "ingested_at"):
+            columns[name] = list(map(once, columns[name]))
+        columns["parts"] = [tuple(map(once, held)) for held in columns["parts"]]
+        yield from map(Entry._make, zip(*columns.values(), strict=True))
 
 
 def by_key(entries: Iterable[Entry]) -> dict[str, Entry]:

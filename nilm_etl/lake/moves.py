@@ -21,7 +21,7 @@ def take_over(ledger: Ledger, arrivals: list[Entry]) -> int:
     ]
     for twin in twins:
         # The entry stays, so that ingesting both copies in turn does not pass the rows back and forth.
-        ledger.entries[twin.recording_key] = twin._replace(parts=[])
+        ledger.entries[twin.recording_key] = twin._replace(parts=())
     for source, twin_count in Counter(twin.source for twin in twins).items():
         _drop_if_moved(ledger, source, twin_count, {entry.recording for entry in arrivals})
     return len(twins)

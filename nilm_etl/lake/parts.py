@@ -112,7 +112,7 @@ def read_array(storage: Storage, part: Part, name: str, rows: slice | np.ndarray
 
     path = f"{arrays(part.name)}/{name}"
     try:
-        values = np.asarray(zarr.open_array(storage.url_of(path), mode="r", zarr_format=3).oindex[rows])
+        values = np.asarray(zarr.open_array(storage.zarr_store(path), mode="r", zarr_format=3).oindex[rows])
     except FileNotFoundError as error:
         raise _missing(storage, path) from error
     except (ValueError, RuntimeError) as error:

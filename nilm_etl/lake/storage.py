@@ -47,8 +47,15 @@ class Storage:
     def path(self, name: str) -> str:
         return f"{self._root}/{name}".rstrip("/")
 
-    def url_of(self, name: str) -> str:
-        return f"{self.url}/{name}"
+    def zarr_store(self, name: str) -> Any:
+        """Given a URL, Zarr would open a connection of its own for each array, and never close it."""
+        from fsspec.implementations.asyn_wrapper import AsyncFileSystemWrapper
+        from zarr.storage import FsspecStore, LocalStore
+
+        if self.is_local:
+            return LocalStore(self.path(name), read_only=True)
+        filesystem = AsyncFileSystemWrapper(self.filesystem, asynchronous=True)
+        return FsspecStore(filesystem, read_only=True, path=self.path(name))
 
     def exists(self, name: str) -> bool:
         return self.filesystem.exists(self.path(name))

@@ -7,9 +7,10 @@ import pytest
 from nilm_etl.compute import Compute
 
 UNGUARDED = """
-import os
+import logging, os
 from nilm_etl.compute import Compute
 
+logging.basicConfig()
 print("started")
 results = list(Compute(workers=2).map(lambda task: (task, os.getpid()), [3, 1, 1, (len, "x")], "Testing"))
 tasks, workers = zip(*results)

@@ -1,5 +1,6 @@
 """Source and lake on an S3 server, with a real scheduler and two worker processes, all on loopback."""
 
+import io
 import json
 import socket
 import subprocess
@@ -7,12 +8,16 @@ import sys
 from contextlib import ExitStack
 
 import fsspec
+import pandas as pd
 import pytest
 
 from nilm_etl.compute import Compute
 from nilm_etl.lake import ingest, lock, open_lake
 from nilm_etl.lake.storage import Storage
 from nilm_etl.lake.writing import write_lake
+from nilm_etl.simulation import simulate
+from nilm_models.scoring import score, score_lake
+from nilm_models.training import train
 from tests.etl.lake.support import NILM, assert_holds, free_port, start, wait_for
 
 SECRET = "dummy-secret-4f1c"
@@ -88,6 +93,20 @@ def test_ingest_and_verify_on_a_cluster_after_a_kill(nilm, large, s3, scheduler,
         SECRET
         not in done.stdout + done.stderr + log.read() + open_lake("s3://data/lake").recordings().to_csv()
     )
+
+
+def test_scoring_on_a_cluster(nilm, s3, scheduler, tmp_path):
+    simulate(tmp_path / "archive", sites=4, appliances=["Kettle", "Laptop"])
+    s3.put(str(tmp_path / "archive"), "data/labelled", recursive=True)
+    compute, model = Compute(scheduler=scheduler), tmp_path / "model"
+    ingest("s3://data/labelled", "s3://data/training", compute=compute)
+    train("s3://data/training", model, recipe="quick")
+    score("s3://data/labelled", model, "s3://data/scores/source.parquet", compute=compute)
+    where = ["--model", model, "--out", "s3://data/scores/lake.parquet", "--scheduler", scheduler]
+    assert nilm("score", "--lake", "s3://data/training", *where).stderr == ""
+    assert score_lake("s3://data/training", model, "s3://data/scores/lake.parquet").reused == 16
+    from_lake, from_source = (pd.read_parquet(io.BytesIO(s3.cat(path))) for path in s3.ls("data/scores"))
+    pd.testing.assert_frame_equal(from_lake, from_source, atol=1e-6)
 
 
 def test_a_changed_recording_is_replaced_on_s3(archive, s3):
