@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections import Counter
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import compress
 
@@ -59,8 +60,10 @@ def read_table(table: Table, options: MeterOptions) -> Contents:
     if not dated.any():
         raise InputError(f"column {times.columns[0]!r} holds no date that can be read")
     unused = table.unused + Counter({"without a time": int((~dated).sum())})
-    cells = table.cells.drop(columns=times.columns)[dated]
-    rows = _split_columns(cells, times.stamps.take(dated), times.zone, table.separator, options)
+    cells, stamps = table.cells.drop(columns=times.columns), times.stamps
+    if not dated.all():
+        cells, stamps = cells[dated], stamps.take(dated)
+    rows = _split_columns(cells, stamps, times.zone, table.separator, options)
     rows = _unstack_days(rows)
     meter = _meter_column(rows.labels, options)
     series = _series_column(rows, meter)
@@ -174,13 +177,12 @@ def _meters(
     timezone: str | None,
     unused: Counter[str],
 ) -> list[Readings]:
-    keys = [_tidied(rows.labels[key]) if key else np.full(len(rows.values), "") for key in (meter, series)]
     unit_column = next((rows.labels[name] for name in rows.labels if says(name, UNIT)), None)
     per_appliance = series is not None and words(series) == "appliance"
     filled = ~np.isnan(rows.values).all(axis=0)
     measures = [name for name in compress(rows.names, filled) if not not_a_load(name, units.get(name))]
     parts: dict[str, list[Readings]] = {}
-    for (meter_name, series_name), positions in rows.labels.groupby(keys, sort=False).indices.items():
+    for meter_name, series_name, positions in _groups(rows.labels, meter, series):
         names = tuple(_series_name(series_name, name, measures) for name in rows.names)
         unit = None if unit_column is None else _only_unit(unit_column.iloc[positions])
         written = {
@@ -203,9 +205,26 @@ def _series_name(series: str, column: str, measures: list[str]) -> str:
     return series if len(measures) == 1 else f"{series} {column}"
 
 
-def _tidied(column: pd.Series) -> np.ndarray:
-    codes, texts = pd.factorize(column, use_na_sentinel=False)
-    return np.array(["" if pd.isna(text) else " ".join(str(text).split()) for text in texts], object)[codes]
+def _groups(
+    labels: pd.DataFrame, meter: str | None, series: str | None
+) -> Iterator[tuple[str, str, np.ndarray]]:
+    """The meter, the series and the rows of each pair, in the order that they first appear."""
+    (meter_codes, meters), (series_codes, names) = _codes(labels, meter), _codes(labels, series)
+    codes = meter_codes * len(names) + series_codes
+    order = codes.argsort(kind="stable")
+    for positions in np.split(order, np.flatnonzero(np.diff(codes[order])) + 1):
+        yield meters[meter_codes[positions[0]]], names[series_codes[positions[0]]], positions
+
+
+def _codes(labels: pd.DataFrame, column: str | None) -> tuple[np.ndarray, Sequence[str]]:
+    """A number for each row and the name of each number, whatever the spaces in it."""
+    if column is None:
+        return np.broadcast_to(0, len(labels)), [""]
+    codes, texts = pd.factorize(labels[column], use_na_sentinel=False)
+    tidied, names = pd.factorize(
+        pd.Index(["" if pd.isna(text) else " ".join(str(text).split()) for text in texts])
+    )
+    return tidied[codes], list(names)
 
 
 def _only_unit(column: pd.Series) -> str | None:

@@ -31,7 +31,9 @@ def to_numbers(table: pd.DataFrame, *, decimal: str | None, separator: str | Non
         elif (spelling := _Spelling(column)).is_numeric:
             spelt[name] = spelling
     marks = {spelling.mark for spelling in spelt.values()} - {None}
-    if any((values != values.round()).any(where=np.isfinite(values)) for values in numbers.values()):
+    if spelt and any(
+        (values != values.round()).any(where=np.isfinite(values)) for values in numbers.values()
+    ):
         marks.add("point")
     for name, spelling in spelt.items():
         usual = next(iter(marks)) if len(marks) == 1 else None
@@ -40,7 +42,8 @@ def to_numbers(table: pd.DataFrame, *, decimal: str | None, separator: str | Non
 
 
 def _without_placeholders(values: np.ndarray) -> np.ndarray:
-    return np.where((np.abs(values) > _LARGEST) | np.isin(values, _SENTINELS), np.nan, values)
+    placeholders = (np.abs(values) > _LARGEST) | np.isin(values, _SENTINELS)
+    return np.where(placeholders, np.nan, values) if placeholders.any() else values
 
 
 def _plain(column: pd.Series) -> np.ndarray | None:

@@ -35,7 +35,9 @@ class Table:
 
 def parquet_table(content: bytes) -> Table:
     try:
-        cells = pq.ParquetFile(pa.BufferReader(content)).read().to_pandas()
+        cells = (
+            pq.ParquetFile(pa.BufferReader(content)).read().to_pandas(split_blocks=True, self_destruct=True)
+        )
     except (pa.ArrowException, OSError) as error:
         raise InputError(f"not a whole Parquet file: {error}") from None
     cells = cells.reset_index(drop=cells.index.names == [None] and cells.index.dtype.kind != "M")
