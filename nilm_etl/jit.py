@@ -22,6 +22,11 @@ def exact_kernel(function: Function) -> Function:
     return njit(fastmath=False, **_OPTIONS)(function)
 
 
+def scanning_kernel(function: Function) -> Function:
+    """For kernels that allocate nothing: with no reference counts, handing an array to a helper is free."""
+    return njit(_nrt=False, **_OPTIONS)(function)
+
+
 def inline_kernel(function: Function) -> Function:
     """A piece of a hot loop, always merged into the kernels that call it."""
     return njit(forceinline=True, nogil=True, error_model="numpy")(function)

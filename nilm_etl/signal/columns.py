@@ -8,6 +8,7 @@ FEATURE_VERSION = 1
 
 POINTS = 128
 HARMONICS = 11
+LARGEST_READING = 1e9  # no sensor reads this much; loggers write such values for "missing"
 
 
 class Feature(NamedTuple):

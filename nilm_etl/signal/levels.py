@@ -3,7 +3,7 @@
 import numpy as np
 
 from nilm_etl.jit import inline_kernel, kernel
-from nilm_etl.signal.columns import POINTS, Flag
+from nilm_etl.signal.columns import LARGEST_READING, POINTS, Flag
 from nilm_etl.signal.lanes import LANES, Lanes, equal, higher, highest, load, lower, lowest, splat, total
 from nilm_etl.signal.plateaus import plateau_flags, shortest_plateau
 
@@ -11,7 +11,6 @@ V_RMS, I_RMS, POWER, I_PEAK, I_SPAN = range(5)
 LEVEL_COUNT = 5
 
 _DROPOUT = int(Flag.DROPOUT)
-_LARGEST = 1e9  # no sensor reads this much; loggers write such values for "missing"
 _LAST_LANES = np.repeat(np.float32([0, 1]), LANES)  # from index n on, it selects the last n lanes
 
 Sums = tuple[Lanes, Lanes, Lanes, Lanes, Lanes]
@@ -98,7 +97,7 @@ def measure(
     flags = np.full(starts.size, _DROPOUT, np.uint8)
     for cycle in range(starts.size):
         v_mean, i_mean, vv, ii, vi = _moments(voltage, current, starts[cycle], stops[cycle], edges)
-        if not abs(vv) + abs(ii) + v_mean**2 + i_mean**2 < _LARGEST**2:
+        if not abs(vv) + abs(ii) + v_mean**2 + i_mean**2 < LARGEST_READING**2:
             continue
         first, end = int(starts[cycle]) + 1, int(stops[cycle]) + 1
         low, high = extremes(current, first, end)

@@ -15,7 +15,7 @@ _MOST_STEPS = 12
 
 class MainsFit(NamedTuple):
     period: float  # samples
-    first_crossing: float  # samples from the start to the fundamental's first rising zero
+    crossing: float  # samples from the start to one of the fundamental's rising zeros
     purity: float  # the fundamental's share of the variance
 
 
@@ -93,5 +93,4 @@ def fit_mains(voltage: np.ndarray, period: float, *, refine: bool) -> MainsFit:
     middle = (values.size * size - 1) / 2
     crossing = middle - np.arctan2(weights[1], weights[2]) / (2 * np.pi) * period
     purity = (weights[1] ** 2 + weights[2] ** 2) / 2 / max(values.var(), 1e-30)
-    # Starting half a sample early keeps a crossing at the very first sample from wrapping to the end.
-    return MainsFit(float(period), float((crossing + 0.5) % period - 0.5), float(purity))
+    return MainsFit(float(period), float(crossing), float(purity))

@@ -7,6 +7,7 @@ from numpy.typing import ArrayLike
 
 from nilm_etl.errors import InputError
 from nilm_etl.jit import kernel_floats
+from nilm_etl.signal.columns import LARGEST_READING
 from nilm_etl.signal.mains_fit import MainsFit, fit_mains, level_and_period
 
 SURVEY_SECONDS = 10.0
@@ -90,11 +91,8 @@ def _survey_piece(
 ) -> Supply:
     if volts.size < sample_rate / (60 * (1 + _FREQUENCY_TOLERANCE)):
         raise _too_short(volts.size, sample_rate)
-    for name, signal in (("voltage", volts), ("current", amps)):
-        if not np.isfinite(signal).all():
-            raise InputError(
-                f"the {name} is missing (NaN or infinite) in too many places to find a whole cycle"
-            )
+    whole = _longest_unbroken(volts, amps, sample_rate)
+    volts, amps = volts[whole], amps[whole]
     v_rms, fit = _measure(volts, sample_rate, stated_hz)
     if fit.purity < _LEAST_PURITY or v_rms < _LEAST_VOLTS:
         raise InputError(_why_no_mains(v_rms, fit.purity, amps, sample_rate))
@@ -103,7 +101,22 @@ def _survey_piece(
     if v_rms < 85 and _looks_like_mains(amps, sample_rate):
         raise InputError(f"the voltage is only {v_rms:.3g} V and the current looks like mains: {_SWAPPED}")
     nominal_hz = _checked_nominal(sample_rate / fit.period, sample_rate, stated_hz)
-    return Supply(sample_rate, nominal_hz, fit.period, fit.first_crossing, v_rms, kind)
+    # Starting half a sample early keeps a crossing at the very first sample from wrapping to the end.
+    first_crossing = (whole.start + fit.crossing + 0.5) % fit.period - 0.5
+    return Supply(sample_rate, nominal_hz, fit.period, first_crossing, v_rms, kind)
+
+
+def _longest_unbroken(volts: np.ndarray, amps: np.ndarray, sample_rate: float) -> slice:
+    missing = {"voltage": ~(np.abs(volts) < LARGEST_READING), "current": ~(np.abs(amps) < LARGEST_READING)}
+    breaks = np.flatnonzero(missing["voltage"] | missing["current"])
+    if not breaks.size:
+        return slice(0, volts.size)
+    edges = np.concatenate([[-1], breaks, [volts.size]])
+    longest = np.argmax(np.diff(edges))
+    if edges[longest + 1] - edges[longest] < sample_rate / 40:
+        name = max(missing, key=lambda name: missing[name].sum())
+        raise InputError(f"the {name} is missing (NaN or infinite) in too many places to find a whole cycle")
+    return slice(int(edges[longest]) + 1, int(edges[longest + 1]))
 
 
 def _measure(signal: np.ndarray, sample_rate: float, stated_hz: float | None) -> tuple[float, MainsFit]:

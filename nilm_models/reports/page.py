@@ -3,14 +3,12 @@
 import base64
 import io
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import matplotlib
 from jinja2 import Environment, PackageLoader, StrictUndefined
-from matplotlib.figure import Figure
 
-# Labels and column names are users' text: a dollar sign in one must not start a formula.
-matplotlib.rcParams["text.parse_math"] = False
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 _TEMPLATES = Environment(
     loader=PackageLoader("nilm_models.reports"),
@@ -21,12 +19,17 @@ _TEMPLATES = Environment(
 )
 
 
-def new_figure(width: float = 9.0, height: float = 3.5) -> Figure:
+def new_figure(width: float = 9.0, height: float = 3.5) -> "Figure":
     """A figure of the given size in inches, free of pyplot's global state."""
+    import matplotlib
+    from matplotlib.figure import Figure
+
+    # Labels and column names are users' text: a dollar sign in one must not start a formula.
+    matplotlib.rcParams["text.parse_math"] = False
     return Figure(figsize=(width, height), layout="constrained")
 
 
-def data_url(figure: Figure) -> str:
+def data_url(figure: "Figure") -> str:
     """The figure as the `src` of an `img`."""
     png = io.BytesIO()
     figure.savefig(png, format="png", dpi=120, metadata={"Software": None})

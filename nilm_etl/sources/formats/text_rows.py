@@ -7,12 +7,8 @@ ragged, with clock times, or with a decimal comma between commas.
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 
-from nilm_etl.jit import exact_kernel, inline_kernel
-
-# Nothing is allocated here, and without reference counts, handing the text to a helper is free.
-scanning_kernel = njit(nogil=True, cache=True, error_model="numpy", _nrt=False)
+from nilm_etl.jit import exact_kernel, inline_kernel, scanning_kernel
 
 # What a field is for, beside the number of its row in the output.
 UNUSED, TIME, _SURPLUS = -1, -2, -3

@@ -115,6 +115,15 @@ def test_a_dropout_is_flagged_and_every_other_cycle_is_right(filler, length):
     assert np.isfinite(analyse(voltage, current, 6400).features).all()
 
 
+@pytest.mark.parametrize("channel", [0, 1])
+@pytest.mark.parametrize("filler", [np.nan, 9.9e37])
+def test_one_missing_sample_in_a_short_capture_costs_only_the_cycles_around_it(channel, filler):
+    signals = np.array(mains(cycles=10))
+    expected = analyse(*signals, 6400).signature()[0]
+    signals[channel, 700] = filler
+    np.testing.assert_allclose(analyse(*signals, 6400).signature()[0], expected, atol=0.05)
+
+
 def test_a_dip_is_flagged_and_a_long_outage_leaves_no_rows():
     voltage, current = mains(cycles=300, start=-np.pi / 2)
     voltage[6400:7040] *= 0.7
