@@ -1,4 +1,4 @@
-"""Concurrent requests share one call of the model, which costs far less than a call each."""
+"""Concurrent requests share one call of the model, which costs less than a call each."""
 
 import asyncio
 from collections.abc import Callable, Sequence
@@ -9,14 +9,13 @@ from nilm_serving.metrics import BATCH_SIZE
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-MAX_BATCH = 32
+_ENOUGH_FOR_A_BATCH = 32
 
 
 class Batcher(Generic[Item, Result]):
     """Gathers what arrives while the event loop is busy, and never waits on a clock.
 
-    A lone request is answered at once. The batch runs on the loop itself: a thread would cost more in
-    hand-overs of the GIL than a batch this small takes.
+    A lone request is answered at once. A batch takes milliseconds, so it runs on the loop itself.
     """
 
     def __init__(self, process: Callable[[Sequence[Item]], Sequence[Result]]) -> None:
@@ -33,7 +32,7 @@ class Batcher(Generic[Item, Result]):
 
     def _run_once_settled(self, seen: int) -> None:
         """Give the loop another turn for as long as each turn brings more."""
-        if seen < len(self._waiting) < MAX_BATCH:
+        if seen < len(self._waiting) < _ENOUGH_FOR_A_BATCH:
             asyncio.get_running_loop().call_soon(self._run_once_settled, len(self._waiting))
             return
         batch = [(item, future) for item, future in self._waiting if not future.cancelled()]

@@ -27,6 +27,7 @@ def serve(model: str | Path, *, host: str = LOOPBACK, port: int = 3000, workers:
     """Serve a model folder, or a registry's current version, until SIGTERM or Ctrl-C.
 
     This is the service that `package` puts in a Bento. Any `host` but loopback needs `NILM_API_KEY`.
+    Several workers are spawned, so a script that asks for them needs a `__main__` guard.
     """
     from nilm_models.model import load_model
     from nilm_models.registry import resolve_model
@@ -66,6 +67,7 @@ def create_app() -> ASGIApp:
     access_log = logging.getLogger("bentoml.access")
     access_log.addHandler(logging.StreamHandler(sys.stdout))
     access_log.setLevel(logging.INFO)
+    access_log.propagate = False
     return create_service(Path(os.environ[_MODEL_VARIABLE])).to_asgi()
 
 

@@ -14,9 +14,11 @@ HOW_TO_SET_A_KEY = "Set NILM_API_KEY to a long random text, such as the output o
 class Settings(BaseSettings):
     model_config = SettingsConfigDict(env_prefix="NILM_", env_ignore_empty=True)
 
-    api_key: SecretStr = Field(SecretStr(""), description="One key, or several with commas between them.")
-    cors_origins: str = Field("", description="Origins of browser apps, with commas between them.")
-    service_workers: int = Field(1, ge=1)
+    api_key: SecretStr = Field(
+        default=SecretStr(""), description="One key, or several with commas between them."
+    )
+    cors_origins: str = Field(default="", description="Origins of browser apps, with commas between them.")
+    service_workers: int = Field(default=1, ge=1)
     access_log: bool = False
 
     @property

@@ -1,6 +1,7 @@
 """One small model, packaged by `nilm package` and served by a plain `bentoml serve` from elsewhere."""
 
 import os
+import re
 import shutil
 from pathlib import Path
 from types import SimpleNamespace
@@ -87,7 +88,7 @@ def served(bento, tmp_path_factory):
         running(BENTOML, "serve", bento.tag, log=log, env=env, cwd=elsewhere) as server,
     ):
         yield server
-    assert "Traceback" not in (site / "server.log").read_text()
+    assert not re.search("Traceback|Warning", printed := (site / "server.log").read_text()), printed
 
 
 @pytest.fixture(scope="session")

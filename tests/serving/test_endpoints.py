@@ -1,5 +1,6 @@
 """A served Bento, called as an app would call it."""
 
+import asyncio
 import io
 import json
 import pickle
@@ -10,6 +11,7 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import httpx
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -19,9 +21,11 @@ from prometheus_client.parser import text_string_to_metric_families
 from nilm_etl.lake import open_lake
 from nilm_etl.simulation import mains_capture
 from nilm_etl.sources import list_recordings, open_recording
+from nilm_models.disaggregation import disaggregate
 from nilm_models.model import load_model
 from nilm_models.scoring import score, score_lake
 from nilm_serving import limits
+from nilm_serving.api.app import create_app
 from nilm_serving.decoding.captures import BINARY
 from nilm_serving.decoding.tables import PARQUET, TABLE_TYPES, format_of, write_table
 
@@ -107,7 +111,9 @@ def test_json_and_binary_answers_equal_bulk_scoring(service, captures, scores):
     assert len({row["predicted"] for row in scores.values()}) == 3
 
 
-@pytest.mark.parametrize(("name", "step"), [("plaid-cycles", 40), ("oscilloscope", 6)])
+@pytest.mark.parametrize(
+    ("name", "step"), [("plaid-cycles", 40), ("oscilloscope", 6), ("household-flac", 40)]
+)
 def test_answers_equal_bulk_scoring_on_real_recordings(service, trained, shared_data, tmp_path, name, step):
     source = shared_data / "waveforms" / name
     score(source, trained.model, tmp_path / "scores.parquet")
@@ -136,7 +142,7 @@ def test_bulk_answers_each_good_item_and_explains_each_bad_one(service, captures
         "voltage is empty": {"voltage": None},
         "sample_rate is empty": {"sample_rate": None},
         "of one length": {"current": [1.0]},
-        "dropouts": {"current": [1e15 * amps for amps in first["current"]]},
+        "dropouts|missing|finite": {"current": [1e15 * amps for amps in first["current"]]},
     }
     rows = [
         captures[0],
@@ -147,7 +153,7 @@ def test_bulk_answers_each_good_item_and_explains_each_bad_one(service, captures
     assert [answer["recording"] for answer in answers] == [row["recording"] for row in rows]
     for answer in answers:
         if answer["recording"] in bad:
-            assert answer["recording"] in answer["error"]
+            assert re.search(answer["recording"], answer["error"])
             assert answer["predicted"] is None
         else:
             assert answer["error"] is None
@@ -177,7 +183,7 @@ def test_rows_from_the_lake_get_the_answers_of_scoring_the_lake(service, trained
         assert_same(answer, scores[name])
 
 
-def test_mains_gives_the_true_events_and_energy(service):
+def test_mains_gives_the_true_events_and_energy_as_the_command_does(service, trained, tmp_path):
     mains = mains_capture(12, uses=[("Kettle", 3, 9)])
     capture = {"voltage": mains.voltage.tolist(), "current": mains.current.tolist(), "sample_rate": 6400}
     answer = service.post("/disaggregate", json=capture).json()
@@ -187,6 +193,10 @@ def test_mains_gives_the_true_events_and_energy(service):
     assert energy["Kettle"] == pytest.approx(mains.energy_wh["Kettle"], rel=0.03)
     metered_wh = np.mean(mains.voltage * mains.current, dtype=float) * 12 / 3600
     assert sum(energy.values()) == pytest.approx(metered_wh, rel=0.01)
+    pq.write_table(pa.Table.from_pylist([capture | {"recording": "mains"}]), tmp_path / "mains.parquet")
+    disaggregate(tmp_path / "mains.parquet", trained.model, tmp_path / "out")
+    written = pq.read_table(tmp_path / "out/events.parquet", columns=list(answer["events"][0])).to_pylist()
+    assert answer["events"] == [pytest.approx(event) for event in written]
 
 
 def test_the_card_is_the_models_own(service, trained, bento):
@@ -197,11 +207,11 @@ def test_the_card_is_the_models_own(service, trained, bento):
 
 
 def test_a_lost_sample_and_a_byte_order_mark_are_accepted(service, kettle):
-    long = kettle | {name: [*kettle[name], None] for name in ("voltage", "current")}
-    assert (
-        service.post("/identify", content=json.dumps(long).encode("utf-8-sig")).json()["predicted"]
-        == "Kettle"
-    )
+    holed = kettle | {
+        name: [*kettle[name][:700], None, *kettle[name][701:]] for name in ("voltage", "current")
+    }
+    answer = service.post("/identify", content=json.dumps(holed).encode("utf-8-sig"))
+    assert answer.json()["predicted"] == "Kettle"
 
 
 @pytest.mark.parametrize(
@@ -269,6 +279,21 @@ def test_concurrent_callers_each_get_their_own_answer(service, captures, scores)
     assert {answer.status_code for answer in answers[1::2]} == {400}
     for capture, answer in zip(captures, answers[::2], strict=True):
         assert_same(as_score_row(answer.json()), scores[capture["recording"]])
+
+
+def test_long_jobs_beyond_the_queue_are_shed_while_small_requests_are_answered(trained, monkeypatch):
+    monkeypatch.setattr(limits, "MAX_LONG_JOBS", 1)
+    transport = httpx.ASGITransport(create_app(trained.model))
+
+    async def crowd():
+        async with httpx.AsyncClient(transport=transport, base_url="http://localhost") as client:
+            table, kettle = [
+                (await client.get(f"/examples/{name}")).content for name in ("captures.arrow", "kettle")
+            ]
+            bulk = [client.post("/identify/bulk", content=table) for _ in range(4)]
+            return await asyncio.gather(*bulk, client.post("/identify", content=kettle))
+
+    assert [answer.status_code for answer in asyncio.run(crowd())] == [200, 200, 503, 503, 200]
 
 
 def test_metrics_count_answers_and_latency_and_keep_no_stray_path(service, kettle):

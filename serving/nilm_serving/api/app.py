@@ -71,7 +71,8 @@ class _Calls:
     def __init__(self, scorer: Scorer) -> None:
         self._scorer = scorer
         self._batcher = Batcher(partial(identify, scorer.model))
-        self._long_jobs = CapacityLimiter(1)
+        self._one_thread = CapacityLimiter(1)
+        self._long_jobs = 0
 
     async def answer(self, endpoint: Endpoint, request: Request) -> Response:
         query = validated(endpoint.query, request.query_params)
@@ -91,9 +92,13 @@ class _Calls:
         return _json(answer)
 
     async def _in_turn(self, job: partial[Signature | Response]) -> Signature | Response:
-        if self._long_jobs.statistics().tasks_waiting >= limits.MAX_LONG_JOBS:
+        if self._long_jobs > limits.MAX_LONG_JOBS:  # one runs, and the others wait
             raise busy()
-        return await anyio.to_thread.run_sync(job, limiter=self._long_jobs)
+        self._long_jobs += 1
+        try:
+            return await anyio.to_thread.run_sync(job, limiter=self._one_thread)
+        finally:
+            self._long_jobs -= 1
 
     def _long_job(self, endpoint: Endpoint, call: Call, accept: str) -> Signature | Response:
         result = endpoint.work(self._scorer, call)

@@ -89,7 +89,7 @@ ENDPOINTS = (
     Endpoint(
         "/identify/recording",
         "Name the appliance in one file",
-        "The body is a CSV, WAV or FLAC file as it stands. The options are those of a manifest.",
+        "The body is a CSV, TSV, WAV, FLAC or NPY file as it stands. The options are those of a manifest.",
         _one_recording,
         {BINARY: Sample("kettle.csv", {"name": "kettle.csv"})},
         schemas.Answer,

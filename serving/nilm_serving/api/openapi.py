@@ -41,11 +41,9 @@ _BODY_ERRORS = {
 
 def describe_api(examples: Mapping[str, Example]) -> Json:
     """An example that is not among `examples` is linked to, and not written out."""
-    models = [schemas.Capture, schemas.Card, schemas.Examples, schemas.Error]
-    _, definitions = models_json_schema(
-        [(model, "validation") for model in (*models, *(endpoint.gives for endpoint in ENDPOINTS))],
-        ref_template=_REFERENCE,
-    )
+    models: list[type[BaseModel]] = [schemas.Capture, schemas.Card, schemas.Examples, schemas.Error]
+    models += [endpoint.gives for endpoint in ENDPOINTS]
+    _, definitions = models_json_schema([(model, "validation") for model in models], ref_template=_REFERENCE)
     return {
         "openapi": "3.1.0",
         "info": {"title": "NILM service", "version": _API_VERSION, "description": _INTRODUCTION},
