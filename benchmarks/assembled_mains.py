@@ -10,7 +10,8 @@ import numpy as np
 import pandas as pd
 import soundfile
 
-from nilm_etl.signal import POINTS, analyse
+from nilm_etl.signal import POINTS, Cycles, analyse
+from nilm_etl.signal.cycles import CycleCount
 from nilm_etl.sources import Recording, list_recordings, open_recording
 
 MAINS_HZ = 50
@@ -36,7 +37,7 @@ class Truth:
 
 
 def split(archive: Path) -> tuple[list[Recording], list[Recording]]:
-    """Of each appliance's recordings, the first three quarters to train on and the last quarter to assemble."""
+    """Of each appliance's recordings, the first three quarters to train on and the rest to assemble."""
     by_label = defaultdict(list)
     for recording in list_recordings(archive):
         by_label[recording.label].append(recording)
@@ -44,7 +45,7 @@ def split(archive: Path) -> tuple[list[Recording], list[Recording]]:
     return [one for part in parts for one in part[0]], [one for part in parts for one in part[1]]
 
 
-def cycles_of(recording: Recording, cycles="all"):
+def cycles_of(recording: Recording, cycles: CycleCount = "all") -> Cycles:
     with open_recording(recording) as opened:
         volts, amps = opened.read()
         return analyse(volts[0], amps[0], opened.sample_rate, cycles=cycles)
@@ -65,7 +66,7 @@ def _switchings(
 
 
 def assemble(recordings: list[Recording], folder: Path, *, seconds: int, seed: int) -> Truth:
-    """Each run repeats one recording's aligned cycles, and switches at any sample. One socket gives the voltage."""
+    """A run repeats one recording's aligned cycles, and switches at any sample. One voltage serves all."""
     random, waves = np.random.default_rng(seed), defaultdict(list)
     for recording in recordings:
         found = cycles_of(recording).waves
@@ -100,7 +101,7 @@ def _write(folder: Path, voltage: np.ndarray, current: np.ndarray) -> None:
 
 
 def pair_events(truth: pd.DataFrame, found: pd.DataFrame) -> dict[int, int]:
-    """For each true event that was found, the row of the nearest unclaimed event that switches the same way."""
+    """For each true event that was found, the nearest unclaimed event that switches the same way."""
     pairs, found_s = {}, (found.time - START).dt.total_seconds().to_numpy()
     free = np.ones(len(found), bool)
     for row, event in enumerate(truth.itertuples()):

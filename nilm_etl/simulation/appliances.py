@@ -77,8 +77,8 @@ def _fan(voltage: np.ndarray, random: Generator) -> Unit:
 
 
 def _vacuum_cleaner(voltage: np.ndarray, random: Generator) -> Unit:
-    field = random.uniform(0.15, 0.25), random.uniform(0.5, 0.65)
-    running = circuits.universal_motor(voltage, 1.0, *field)
+    field = random.uniform(0.15, 0.25), random.uniform(0.8, 1.0)
+    running = circuits.universal_motor(voltage, 1.3, *field)
     scale = random.uniform(600, 1400) / np.mean(voltage * running)
     stalled = circuits.universal_motor(voltage, 0.0, *field)
     start_s = random.uniform(0.1, 0.2)

@@ -69,7 +69,7 @@ def _write_flac(path: Path, blocks: Iterable[Block], sample_rate: float) -> dict
 
     if sample_rate != int(sample_rate):
         raise InputError(f"FLAC holds only whole sample rates, not {sample_rate:g}.")
-    with soundfile.SoundFile(path, "w", int(sample_rate), 2, "PCM_24", compression_level=0.2) as file:
+    with soundfile.SoundFile(path, "w", int(sample_rate), 2, "PCM_24") as file:
         for voltage, current in blocks:
             file.write(np.column_stack([voltage / _FULL_SCALE_VOLTS, current / _FULL_SCALE_AMPS]))
     return {

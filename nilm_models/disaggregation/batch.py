@@ -23,6 +23,7 @@ from nilm_models.disaggregation.naming import TABLE_NAME, is_untouched, naming_t
 from nilm_models.disaggregation.results import GENERATION, MIN_STEP_W
 from nilm_models.disaggregation.sites import SiteResult, by_site, disaggregate_site
 from nilm_models.disaggregation.tables import table_writer
+from nilm_models.reports.disaggregation import write_report
 from nilm_models.scoring.scorer import Scorer
 
 _SITES_IN_REPORT = 12
@@ -99,8 +100,6 @@ def disaggregate(
         if not summary.sites:
             raise nothing_usable(source_location(source), summary.set_aside)
         summary.notes += _notes(counts)
-        from nilm_models.reports.disaggregation import write_report
-
         write_report(drafts / "report.html", summary, shown, zone, scorer.model.version)
         summary.notes += _publish(drafts, storage)
     return summary

@@ -9,6 +9,7 @@ import numpy as np
 from nilm_etl.jit import exact_kernel
 
 WINDOW = 12
+_BRIEF = 4  # a window that shows whether an edge is sharp
 LONGEST_TRANSIENT = 250
 _REMEMBERED_WINDOWS = 40
 HISTORY = (_REMEMBERED_WINDOWS + 3) * WINDOW
@@ -17,7 +18,7 @@ HISTORY = (_REMEMBERED_WINDOWS + 3) * WINDOW
 BEFORE_START, BEFORE_STOP, ONSET, AFTER_START, AFTER_STOP, SETTLED = range(6)
 
 _SETTLED_SHARE = 0.02  # of the step, from one window to the next
-_ABOVE_RESTLESSNESS = 9.0
+_ABOVE_RESTLESSNESS = 8.0
 _WAIT = -1
 
 
@@ -41,45 +42,46 @@ def _scatter(power: np.ndarray, start: int, stop: int) -> float:
 
 
 @exact_kernel
-def _shift(power: np.ndarray, cycle: int) -> float:
+def _shift(power: np.ndarray, cycle: int, window: int) -> float:
     """How far the window from this cycle lies from the window before it."""
     if not 2 <= cycle <= power.size - 2:
         return 0.0
-    return abs(_mean(power, cycle, cycle + WINDOW) - _mean(power, cycle - WINDOW, cycle))
+    return abs(_mean(power, cycle, cycle + window) - _mean(power, cycle - window, cycle))
 
 
 @exact_kernel
 def _breaks_trend(power: np.ndarray, cycle: int, least: float) -> bool:
     """A ramp or a dying inrush moves no faster than it did a window earlier."""
-    shift = _shift(power, cycle)
-    return shift > least and shift > 2 * _shift(power, cycle - WINDOW)
+    shift = _shift(power, cycle, WINDOW)
+    return shift > least and shift > 2 * _shift(power, cycle - WINDOW, WINDOW)
 
 
 @exact_kernel
-def _restlessness(power: np.ndarray, switching: np.ndarray, cycle: int) -> float:
-    """How far a window usually lies from the line through its neighbours, over the last ten seconds or so.
+def _restlessness(power: np.ndarray, switching: np.ndarray, cycle: int, window: int, ramps: bool) -> float:
+    """How far a recent window usually lies from the one before, switchings aside.
 
-    The median leaves out switchings, and a steady ramp does not count.
+    Without `ramps`, it is how far it lies from the line through both its neighbours.
     """
     ordered, count = np.zeros(_REMEMBERED_WINDOWS), 0
-    for stop in range(cycle, max(cycle - _REMEMBERED_WINDOWS * WINDOW, 3 * WINDOW - 1), -WINDOW):
-        start = stop - 3 * WINDOW
+    for stop in range(cycle, max(cycle - _REMEMBERED_WINDOWS * window, 3 * window - 1), -window):
+        start = stop - 3 * window
         if switching[start:stop].any():
             continue
-        middle = _mean(power, start + WINDOW, stop - WINDOW)
-        bend, place = 1.5 * abs(middle - _mean(power, start, stop)), count
-        while place and ordered[place - 1] > bend:
+        bend = 1.5 * abs(_mean(power, start + window, stop - window) - _mean(power, start, stop))
+        move, place = _shift(power, stop - window, window) if ramps else bend, count
+        while place and ordered[place - 1] > move:
             ordered[place] = ordered[place - 1]
             place -= 1
-        ordered[place] = bend
+        ordered[place] = move
         count += 1
-    return ordered[max(count - 1, 0) // 2]
+    # For Gaussian noise these are about equal. The second is lower for a ripple, which has no outliers.
+    return min(ordered[max(count - 1, 0) // 2], 0.45 * ordered[count * 9 // 10])
 
 
 @exact_kernel
 def _trend(power: np.ndarray, switching: np.ndarray, cycle: int) -> float:
     """How far the power was already moving from one window to the next: just now, or over a second."""
-    start, trend = cycle - 4 * WINDOW, _shift(power, cycle - WINDOW)
+    start, trend = cycle - 4 * WINDOW, _shift(power, cycle - WINDOW, WINDOW)
     if start < 0 or switching[start:cycle].any():
         return trend
     return max(trend, abs(_mean(power, cycle - WINDOW, cycle) - _mean(power, start, start + WINDOW)) / 3)
@@ -108,6 +110,8 @@ def _is_settled(power: np.ndarray, start: int, half: int, level: complex, least:
 def _can_be_cut(power: np.ndarray, onset: int, start: int, level: complex, tolerance: float) -> bool:
     """Whether the window from `start` is late and calm enough to stand for an unsettled state."""
     size = abs(_mean(power, start, start + WINDOW) - level)
+    if _shift(power, start + WINDOW, _BRIEF) < _shift(power, start + WINDOW, WINDOW) / 4:
+        return False  # the next switching is still some cycles away
     is_late = start >= _first_departure(power, level, onset, start, 0.3 * size) + 2 * WINDOW
     return is_late and _scatter(power, start, start + WINDOW) <= 2 * tolerance + 0.2 * size
 
@@ -143,9 +147,9 @@ def _least_credible(power: np.ndarray, volts: np.ndarray, step: np.ndarray, leas
     first, last = (step[BEFORE_START], step[BEFORE_STOP]), (step[AFTER_START], step[AFTER_STOP])
     ripple = max(_scatter(power, *first), _scatter(power, *last))
     standard_error = ripple * np.sqrt(2 / (first[1] - first[0]) + 2 / (last[1] - last[0]))
-    voltage_change = abs(_mean(volts, *last).real / _mean(volts, *first).real - 1)
+    voltages = _mean(volts, *first).real, _mean(volts, *last).real
     base = min(abs(_mean(power, *first)), abs(_mean(power, *last)))
-    return max(least_step + ((1 + voltage_change) ** 2 - 1) * base, 3 * standard_error)
+    return max(least_step + ((max(voltages) / min(voltages)) ** 2 - 1) * base, 3 * standard_error)
 
 
 @exact_kernel
@@ -155,16 +159,35 @@ def _is_switching(power: np.ndarray, step: np.ndarray, steepest: float, least: f
     if step[AFTER_STOP] - step[AFTER_START] < WINDOW:
         # The recording ends within the transient, which is then all the evidence that there is.
         size = max(size, abs(_mean(power, step[ONSET], step[AFTER_STOP]) - level))
-    is_ramp = steepest < 0.8 * least or (not step[SETTLED] and steepest < size / 2)
+    is_ramp = not step[SETTLED] and steepest < size / 2
     return size >= least and not is_ramp
 
 
 @exact_kernel
-def _steepest(power: np.ndarray, first: int, last: int) -> float:
+def _steepest(power: np.ndarray, first: int, last: int, window: int) -> float:
     steepest = 0.0
     for cycle in range(first, last + 1):
-        steepest = max(steepest, _shift(power, cycle))
+        steepest = max(steepest, _shift(power, cycle, window))
     return steepest
+
+
+@exact_kernel
+def _bar(power: np.ndarray, switching: np.ndarray, cursor: int, least_step: float) -> tuple[float, float]:
+    """How large a step soon after `cursor` must be, and how far the base drifts from window to window.
+
+    A base that wanders cannot fake a sharp edge, so a step that has one need not stand out as far.
+    """
+    bends, trend = _restlessness(power, switching, cursor, WINDOW, False), _trend(power, switching, cursor)
+    edge = _steepest(power, cursor, cursor + WINDOW, _BRIEF)
+    blur = 1.5 * _ABOVE_RESTLESSNESS * _restlessness(power, switching, cursor, _BRIEF, False)
+    if edge >= max(least_step, blur, 0.65 * _steepest(power, cursor, cursor + WINDOW, WINDOW)):
+        least = (_ABOVE_RESTLESSNESS * bends + 2 * trend) / 3
+    else:
+        least = (
+            max(least_step, _ABOVE_RESTLESSNESS * _restlessness(power, switching, cursor, WINDOW, True))
+            + trend
+        )
+    return max(least, least_step), 3 * bends + trend
 
 
 @exact_kernel
@@ -173,7 +196,9 @@ def _locate(
 ) -> bool:
     """Fill in the step that begins soon after `cursor`. False if that needs more cycles."""
     level, last = _mean(power, cursor - WINDOW, cursor), min(cursor + 2 * WINDOW, power.size - 3)
-    onset = _first_departure(power, level, cursor, last, 0.4 * _steepest(power, cursor, cursor + WINDOW))
+    onset = _first_departure(
+        power, level, cursor, last, 0.4 * _steepest(power, cursor, cursor + WINDOW, WINDOW)
+    )
     start, stop, settled = _after_window(power, onset, level, least_step, drift, final)
     if start == _WAIT:
         return False
@@ -197,15 +222,14 @@ def find_steps(
         if not _breaks_trend(power, cursor, least_step / 2):
             cursor += 1
             continue
-        restlessness, trend = _restlessness(power, switching, cursor), _trend(power, switching, cursor)
-        least = max(least_step, _ABOVE_RESTLESSNESS * restlessness) + 2 * trend
-        if _steepest(power, cursor, cursor + WINDOW) < least / 2:
+        least, drift = _bar(power, switching, cursor, least_step)
+        if _steepest(power, cursor, cursor + WINDOW, WINDOW) < 0.8 * least:
             cursor += 1
             continue
         step = steps[count]
-        if not _locate(power, cursor, least_step, 3 * restlessness + trend, final, step):
+        if not _locate(power, cursor, least_step, drift, final, step):
             break
-        steepest = _steepest(power, cursor, step[AFTER_START])
+        steepest = _steepest(power, cursor, step[AFTER_START], WINDOW)
         if _is_switching(power, step, steepest, max(least, _least_credible(power, volts, step, least_step))):
             switching[step[BEFORE_STOP] : step[AFTER_START]] = True
             count += 1

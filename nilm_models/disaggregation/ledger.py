@@ -96,20 +96,25 @@ class Ledger:
         recorded_s, measured = totals(self._recorded_s), totals(self._joules)
         generates = self.has_exported(stop + DAY_S) or bool(np.any(measured < -_EXPORT_W * recorded_s - 1e-6))
         drawn = {appliance: totals(series) for appliance, series in sorted(self._appliances.items())}
-        # Booked power is a few per cent out, so busy seconds must not set the floor.
-        floor_w = self.unbooked_w(first, stop) + _BOOKING_ERROR * self._booked.read(first, stop)
-        always_on = _always_on_w(floor_w, generates) * recorded_s
+        always_on = self._always_on_w(first, stop, generates) * recorded_s
         shares = _share_out(measured, drawn, always_on, generates)
         for interval in np.flatnonzero(recorded_s > 1e-9).tolist():
             for appliance, joules in shares.items():
                 if joules[interval] or appliance in (ALWAYS_ON, UNKNOWN):
                     yield first + interval * interval_s, appliance, float(joules[interval]) / 3600
 
-
-def _always_on_w(unbooked_w: np.ndarray, generates: bool) -> float:
-    """The day's floor. Generation pulls the days down, so then the floor is what the night shows."""
-    known = unbooked_w[~np.isnan(unbooked_w)]
-    return max(float(np.quantile(known, 0.75 if generates else 0.1)), 0.0) if len(known) else 0.0
+    def _always_on_w(self, first: int, stop: int, generates: bool) -> float:
+        """The day's floor. Generation pulls the daytime down, so then the floor is what the night shows."""
+        unbooked_w = self.unbooked_w(first, stop)
+        known = ~np.isnan(unbooked_w)
+        if not known.any():
+            return 0.0
+        unbooked_w, booked_w = unbooked_w[known], self._booked.read(first, stop)[known]
+        if generates:
+            return max(float(np.quantile(unbooked_w, 0.75)), 0.0)
+        # Booked power is a few per cent out, so busy seconds must not pull the floor below what was measured.
+        floor_w = np.quantile(unbooked_w + _BOOKING_ERROR * booked_w, 0.1)
+        return max(float(min(floor_w, np.quantile(unbooked_w + booked_w, 0.001))), 0.0)
 
 
 def _share_out(
@@ -121,7 +126,7 @@ def _share_out(
         always_on = np.clip(measured, 0, always_on)
         scale = np.clip((measured - always_on) / np.maximum(runs, 1e-12), 0, 1)
         drawn, runs = {appliance: joules * scale for appliance, joules in drawn.items()}, runs * scale
-    remainder = measured - runs - always_on
+    remainder = (measured - runs - always_on).round(6) + 0.0  # without rounding's dust
     generation = np.minimum(remainder, 0) * generates
     rest = {ALWAYS_ON: always_on, UNKNOWN: remainder - generation, GENERATION: generation}
     return drawn | {name: joules + drawn.get(name, 0) for name, joules in rest.items()}

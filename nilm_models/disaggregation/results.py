@@ -8,6 +8,7 @@ import numpy as np
 ALWAYS_ON = "always_on"
 UNKNOWN = "unknown"
 GENERATION = "generation"
+RESERVED_NAMES = (ALWAYS_ON, UNKNOWN, GENERATION)
 
 MIN_STEP_W = 20.0  # by default; non-active power counts too
 

@@ -31,6 +31,7 @@ class _Header(NamedTuple):
     seconds: float
     sample_rate: float
     setup: tuple[tuple[str, ...], str, float | None]  # channels, kind and stated frequency
+    first_samples: bytes
 
 
 @dataclass
@@ -74,7 +75,7 @@ def disaggregate_site(
     recordings: list[Recording], model: "Model | None", *, interval_s: int, min_step_w: float
 ) -> SiteResult:
     result = SiteResult(recordings[0].site)
-    for lane in _lanes(list(_headers(recordings, result.set_aside)), result):
+    for lane in _lanes(_without_copies(_headers(recordings, result.set_aside)), result):
         _follow(lane, model, interval_s, min_step_w, result)
     result.events.sort(key=lambda event: event.unix_s)
     return result
@@ -86,9 +87,19 @@ def _headers(recordings: list[Recording], set_aside: list[Problem]) -> Iterator[
             with open_recording(recording) as opened:
                 setup = opened.channels, recording.kind, opened.mains_frequency
                 seconds = opened.sample_count / opened.sample_rate
-                yield _Header(recording, opened.start_time, seconds, opened.sample_rate, setup)
+                first_samples = np.array(opened.read(0, 256)).tobytes() if opened.start_time else b""
+                yield _Header(recording, opened.start_time, seconds, opened.sample_rate, setup, first_samples)
         except (InputError, OSError) as error:
             set_aside.append(Problem(recording.id, str(error)))
+
+
+def _without_copies(headers: Iterator[_Header]) -> list[_Header]:
+    kept: dict[object, _Header] = {}
+    for header in headers:
+        first = kept.setdefault(header[1:] if header.start else header.recording.origin, header)
+        if first is not header:
+            log.info("Leaving out %s, a copy of %s", header.recording.id, first.recording.id)
+    return list(kept.values())
 
 
 def _lanes(headers: list[_Header], result: SiteResult) -> list[list[_Header]]:

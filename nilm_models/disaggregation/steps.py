@@ -81,13 +81,13 @@ class StepFinder:
     def _ramp_w(self, cycles: np.ndarray) -> float:
         """What a ramp that runs on through the step, as under a passing cloud, has added to it."""
         before_start, before_stop, _, after_start, after_stop = (cycles[:5] - self._first).tolist()
-        if before_start < WINDOW or after_stop - after_start < 2 * WINDOW:
+        first = before_start - 2 * WINDOW
+        if first < 0 or after_stop - after_start < 2 * WINDOW or self._switching[first:before_stop].any():
             return 0.0
-        means = [
-            self._power[start : start + WINDOW].mean().real
-            for start in (before_start - WINDOW, before_start, after_start, after_start + WINDOW)
-        ]
-        slope = np.median([means[1] - means[0], means[3] - means[2], 0]) / WINDOW
+        sides = self._power[first:before_stop], self._power[after_start:after_stop]
+        rises = np.concatenate([np.diff(side.real.reshape(-1, WINDOW).mean(axis=1)) for side in sides])
+        gentlest = np.clip(0, rises.min(), rises.max())  # nothing, unless all go one way
+        slope = gentlest / WINDOW if np.abs(rises).max() < 5 * abs(gentlest) else 0.0  # unlike a dying inrush
         return float(slope * (after_start + after_stop - before_start - before_stop) / 2)
 
     def _measure(self, cycles: np.ndarray) -> Step:

@@ -2,18 +2,22 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from datetime import datetime, tzinfo
+from datetime import UTC, datetime, tzinfo
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import orjson
 import pyarrow as pa
+import pyarrow.json
 import pyarrow.parquet as pq
 
 from nilm_models.disaggregation.sites import SiteResult
 
 FORMAT_VERSION = 1
 
+_ROW_GROUP_ROWS = 2**16
 _TEXT, _NUMBER, _FLAG, _TIME = pa.string(), pa.float64(), pa.bool_(), pa.timestamp("us", "UTC")
 _COLUMNS = {
     "events": {
@@ -64,22 +68,26 @@ def table_writer(
         }
 
         def append(result: SiteResult) -> None:
-            tables = {
-                "events": _columns(result.events, "events"),
-                "runs": _columns(sorted(result.runs, key=lambda run: run.start), "runs"),
-                "energy": _energy_columns(result, days_in),
-            }
-            for name, columns in tables.items():
-                writers[name].write_table(pa.table(columns, schema=writers[name].schema))
+            runs = sorted(result.runs, key=lambda run: run.start)
+            for name, records in (("events", result.events), ("runs", runs)):
+                _write(
+                    writers[name],
+                    ([getattr(record, column) for column in _COLUMNS[name]] for record in records),
+                )
+            _write(writers["energy"], _energy_rows(result, days_in))
 
         yield append
 
 
-def _columns(rows: list[Any], table: str) -> dict[str, Any]:
-    return {name: [getattr(row, name) for row in rows] for name in _COLUMNS[table]}
+def _write(writer: pq.ParquetWriter, rows: Iterator[list[Any]]) -> None:
+    """By way of JSON, since making Arrow arrays from Python's values imports pandas, which takes longer."""
+    names, typed = writer.schema.names, pyarrow.json.ParseOptions(explicit_schema=writer.schema)
+    while group := list(islice(rows, _ROW_GROUP_ROWS)):
+        lines = b"\n".join(orjson.dumps(dict(zip(names, row, strict=True))) for row in group)
+        writer.write_table(pyarrow.json.read_json(pa.BufferReader(lines), parse_options=typed))
 
 
-def _energy_columns(result: SiteResult, days_in: tzinfo | None) -> dict[str, Any]:
+def _energy_rows(result: SiteResult, days_in: tzinfo | None) -> Iterator[list[Any]]:
     """A row for each recorded interval and each appliance seen at the site."""
     appliances = sorted(result.energy)
     pairs = [np.concatenate(result.energy[appliance]) for appliance in appliances]
@@ -90,12 +98,9 @@ def _energy_columns(result: SiteResult, days_in: tzinfo | None) -> dict[str, Any
         rows = days[rows]
     table = np.zeros((len(starts), len(appliances)))
     np.add.at(table, (rows, np.repeat(range(len(appliances)), [len(part) for part in pairs])), energy_wh)
-    return {
-        "site": pa.repeat(pa.scalar(result.site, _TEXT), table.size),
-        "time": np.repeat(starts.astype(np.int64) * 10**6, len(appliances)).astype("datetime64[us]"),
-        "appliance": appliances * len(starts),
-        "energy_wh": table.ravel(),
-    }
+    for start, shares in zip(starts, table, strict=True):
+        time = datetime.fromtimestamp(start, UTC)
+        yield from ([result.site, time, *share] for share in zip(appliances, shares.tolist(), strict=True))
 
 
 def _midnight(unix_s: float, zone: tzinfo) -> float:

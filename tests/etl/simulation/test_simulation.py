@@ -1,0 +1,120 @@
+import re
+import shlex
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from nilm_etl.errors import InputError
+from nilm_etl.signal import FEATURE_NAMES, analyse, describe
+from nilm_etl.simulation import APPLIANCES, capture, mains_capture, simulate, simulate_mains
+from nilm_etl.sources import list_recordings, open_recording
+
+
+def features(label, **options):
+    one = capture(label, **options)
+    wave, frequency_hz = analyse(one.voltage, one.current, one.sample_rate).signature()
+    found = dict(zip(FEATURE_NAMES, describe(wave[None], np.array([frequency_hz]))[0], strict=True))
+    return found | {
+        "even": found["i_h2_rms"] / found["i_rms"],
+        "lag": found["reactive_power_var"] / found["active_power_w"],
+    }
+
+
+@pytest.mark.parametrize(
+    ("label", "feature", "low", "high"),
+    [
+        ("Kettle", "power_factor", 0.999, 1.001),
+        ("Incandescent lamp", "power_factor", 0.998, 1.001),
+        ("Hair dryer", "even", 0.37, 0.41),  # a half wave's second harmonic is 0.42 of its fundamental
+        ("Fridge", "lag", 0.8, 2.5),
+        ("Vacuum cleaner", "i_thd", 0.05, 0.3),
+        ("Laptop", "crest_factor", 2.1, 5),
+        ("Desktop computer", "lag", -0.35, -0.05),
+        ("Dimmed lamp", "i_thd", 0.35, 0.9),
+        ("Microwave", "i_thd", 0.2, 0.6),
+    ],
+)
+def test_each_type_draws_the_current_of_its_circuit(label, feature, low, high):
+    values = [features(label, site=site)[feature] for site in range(4)]
+    assert low < min(values) < max(values) < high
+
+
+@pytest.mark.parametrize(("sample_rate", "hertz", "volts"), [(2000, 50, 230), (30_000, 60, 120)])
+def test_the_supply_is_as_asked_and_the_rating_stays(sample_rate, hertz, volts):
+    found = features("Fridge", sample_rate=sample_rate, mains_frequency=hertz, mains_voltage=volts)
+    assert found["frequency_hz"] == pytest.approx(hertz, abs=0.1)
+    assert found["v_rms"] == pytest.approx(volts, rel=0.06)
+    assert found["active_power_w"] == pytest.approx(features("Fridge")["active_power_w"], rel=0.02)
+
+
+def test_a_motor_starts_with_inrush():
+    one = capture("Fridge", seconds=2, switch_on_s=0.2)
+    amps = analyse(one.voltage, one.current, one.sample_rate, cycles="all")["i_rms"]
+    assert amps[0] < 0.02
+    assert amps.max() > 2.5 * amps[-1]
+
+
+def test_the_seed_decides_the_samples():
+    assert np.array_equal(mains_capture(10, seed=3).current, mains_capture(10, seed=3).current)
+    assert not np.allclose(capture(seed=3).current, capture(seed=4).current, atol=0.1)
+
+
+@pytest.mark.parametrize("file_format", ["flac", "csv"])
+def test_the_archive_reads_back_as_its_captures(tmp_path, file_format):
+    summary = simulate(tmp_path, sites=2, takes=1, seconds=0.2, file_format=file_format)
+    recordings = list(list_recordings(tmp_path))
+    assert len(recordings) == summary.recordings == 2 * len(APPLIANCES)
+    last = recordings[-1]
+    with open_recording(last) as opened:
+        voltage, current = opened.read()
+    expected = capture(last.label, site=1, seconds=0.2)
+    assert last.site == expected.site
+    assert np.allclose(voltage[0], expected.voltage, atol=0.006)
+    assert np.allclose(current[0], expected.current, atol=1e-4)
+
+
+def test_the_truth_accounts_for_the_mains(tmp_path):
+    summary = simulate_mains(tmp_path, seconds=150, file_minutes=1, solar_w=2000, sample_rate=2000)
+    measured = []
+    for recording in list_recordings(tmp_path):
+        with open_recording(recording) as opened:
+            voltage, current = opened.read()
+            measured.append(
+                (opened.start_time, pytest.approx(float(voltage[0] @ current[0]) / 2000 / 3600, rel=1e-3))
+            )
+    energy = pd.read_csv(tmp_path / "truth" / "energy.csv", parse_dates=["time"])
+    assert list(energy.groupby("time").energy_wh.sum().items()) == measured
+    events = pd.read_csv(tmp_path / "truth" / "events.csv", parse_dates=["time"])
+    assert (len(events), set(events.label)) == (summary.events, set(APPLIANCES))
+    assert events.time.diff().min() >= pd.Timedelta("0.999s")
+    assert np.allclose(events.groupby("label").delta_power_w.sum(), 0)
+
+
+def test_a_folder_with_other_files_is_left_alone(tmp_path):
+    (tmp_path / "manifest.csv").write_text("mine")
+    with pytest.raises(InputError, match="already holds other files"):
+        simulate(tmp_path)
+    assert (tmp_path / "manifest.csv").read_text() == "mine"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("--appliances Toaster", "Choose from"),
+        ("--solar-w 3000", "needs --mains"),
+        ("--days 1e9", "up to a year"),
+        ("--sample-rate 100", "2,000 to"),
+    ],
+)
+def test_a_wrong_call_is_explained(nilm, tmp_path, arguments, message):
+    assert message in nilm("simulate", tmp_path, *arguments.split(), status=2).stderr
+
+
+def test_the_manual_s_examples_run(nilm, tmp_path):
+    text = (Path(__file__).parents[3] / "docs" / "simulation.md").read_text()
+    for line in re.findall(r"```sh\n(.*?)```", text, re.S)[0].splitlines():
+        assert "Simulated" in nilm(*shlex.split(line, comments=True)[1:], cwd=tmp_path).stdout
+    exec(re.findall(r"```python\n(.*?)```", text, re.S)[0], variables := {})
+    assert len(variables["mains"].events) == 4
