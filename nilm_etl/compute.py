@@ -9,10 +9,11 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from importlib.machinery import ModuleSpec
-from typing import Any, TypeVar
+from typing import Any, NoReturn, TypeVar
 from uuid import uuid4
 
-from nilm_etl.progress import track
+from nilm_etl.errors import InputError
+from nilm_etl.progress import log, track
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
@@ -64,16 +65,19 @@ class Session:
         *,
         brief: bool = False,
         apart: bool = False,
+        if_killed: Callable[[Task], Result] | None = None,
     ) -> Iterator[Result]:
         """Yield each task's result, in the order of the tasks.
 
         `brief` work takes less time than a cluster takes to start, so it runs here unless workers were
         asked for. Work set `apart` never runs in this process. `function` travels once, so it may be a
-        partial that holds something large.
+        partial that holds something large. `if_killed` answers for a task that keeps killing its workers.
         """
         if not apart and self._runs_here(len(tasks), brief):
             return track(map(function, tasks), description, len(tasks))
-        return track(_gather(self._connect(), function, tasks), description, len(tasks))
+        return track(
+            _gather(self._connect(), function, tasks, if_killed or _give_up), description, len(tasks)
+        )
 
     def slots(self) -> int:
         """How many tasks can run at once."""
@@ -92,17 +96,20 @@ class Session:
 
     def _connect(self) -> Any:
         if self._client is None:
-            from distributed import Client
-
             if self._compute.scheduler is None:
                 client = _local_client(min(self.slots(), self._most_workers or sys.maxsize))
             else:
-                client = Client(self._compute.scheduler, set_as_default=False)
+                client = _remote_client(self._compute.scheduler)
             self._client = self._resources.enter_context(client)
         return self._client
 
 
-def _gather(client: Any, function: Callable[[Task], Result], tasks: Sequence[Task]) -> Iterator[Result]:
+def _gather(
+    client: Any,
+    function: Callable[[Task], Result],
+    tasks: Sequence[Task],
+    if_killed: Callable[[Task], Result],
+) -> Iterator[Result]:
     import dask
     from distributed import KilledWorker
 
@@ -115,13 +122,15 @@ def _gather(client: Any, function: Callable[[Task], Result], tasks: Sequence[Tas
     keys = [(name, index) for index in range(len(tasks))]
     with dask.annotate(priority=lambda key: -key[1] if isinstance(key, tuple) else 0):
         futures = deque(client.map(_run, wrapped, [shared] * len(tasks), key=keys))
-    try:
-        while futures:
+    for task in tasks:
+        try:
             yield futures.popleft().result()
-    except KilledWorker as error:
-        raise OSError(
-            "one task killed every worker that ran it; the usual cause is lack of memory"
-        ) from error
+        except KilledWorker:
+            yield if_killed(task)
+
+
+def _give_up(task: object) -> NoReturn:
+    raise OSError("one task killed every worker that ran it; the usual cause is lack of memory")
 
 
 def _identity(value: Any) -> Any:
@@ -130,6 +139,22 @@ def _identity(value: Any) -> Any:
 
 def _run(task: Callable[[], Task], function: Callable[[Task], Result]) -> Result:
     return function(task())
+
+
+def _remote_client(address: str) -> Any:
+    from distributed import Client
+    from distributed.comm import get_address_host_port
+
+    try:
+        get_address_host_port(address, strict=False)  # Client would wait a minute before saying so
+    except ValueError as error:
+        raise InputError(
+            f"{address} is not a scheduler's address, such as tcp://host:8786: {error}"
+        ) from error
+    client = Client(address, set_as_default=False)
+    if not client.nthreads():
+        log.info("Waiting for workers to join %s", address)
+    return client
 
 
 @contextmanager

@@ -47,6 +47,12 @@ def extract(
     return sink.close(), outcomes
 
 
+def crashed(task: tuple[str, list[Share]]) -> tuple[list[Part], list[Outcome]]:
+    """The receipt of a task that killed its workers, as a decoder can on a damaged file."""
+    failure = Failure("reading it crashed the worker, or exhausted its memory", lasting=False)
+    return [], [Outcome(failure=failure) for _ in task[1]]
+
+
 def _extract_share(share: Share, cycles: CycleCount, sink: "_Sink") -> Outcome:
     outcome = Outcome()
     for block in analyse_share(share, cycles):

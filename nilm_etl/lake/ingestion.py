@@ -12,8 +12,8 @@ from time import sleep
 from nilm_etl.compute import Compute
 from nilm_etl.errors import InputError
 from nilm_etl.lake import ledger, moves, plan
-from nilm_etl.lake.blocks import NO_CYCLES, RETRY_PAUSES_S, Failure
-from nilm_etl.lake.extraction import Outcome, extract
+from nilm_etl.lake.blocks import NO_CYCLES, RETRY_PAUSES_S, Failure, Share
+from nilm_etl.lake.extraction import Outcome, crashed, extract
 from nilm_etl.lake.identity import digest, recording_key
 from nilm_etl.lake.ledger import FORMAT_VERSION, Entry, Settings
 from nilm_etl.lake.problems import Problem, list_problems, nothing_usable
@@ -24,6 +24,7 @@ from nilm_etl.signal.columns import FEATURE_VERSION
 from nilm_etl.signal.cycles import MOST_CYCLES, CycleCount
 from nilm_etl.signal.steadiness import WINDOW
 from nilm_etl.sources import Recording, SourceOptions, list_recordings, source_location
+from nilm_etl.sources.files import as_text
 
 
 @dataclass
@@ -77,7 +78,7 @@ def ingest(
     first = list(islice(recordings, 1))  # a source that cannot be listed leaves no empty lake behind
     wanted = Settings(FORMAT_VERSION, FEATURE_VERSION, cycles or WINDOW)
     with write_lake(storage, compute or Compute(), wanted) as writer:
-        run = _Run(writer, source_location(source), _settled_cycles(writer, cycles))
+        run = _Run(writer, as_text(source_location(source)), _settled_cycles(writer, cycles))
         return run.ingest(chain(first, recordings))
 
 
@@ -117,12 +118,11 @@ class _Run:
         for number, batch in enumerate(plan.rounds(self._pending(recordings), self._writer.session.slots)):
             if number:
                 log.info("%s recordings done", f"{summary.added + summary.changed + summary.moved:,}")
-            for pause in RETRY_PAUSES_S:
-                if not (batch := self._round(batch, last_try=False)):
-                    break
-                sleep(pause)
-            else:
-                self._round(batch, last_try=True)
+            unread = self._round(batch, attempt=0)
+            for attempt, pause in enumerate(RETRY_PAUSES_S, start=1):
+                if unread:
+                    sleep(pause)
+                    unread = self._round(unread, attempt)
         self._forget_removed_rejections()
         if not summary.added + summary.changed + summary.moved + summary.unchanged:
             raise nothing_usable(self._source, summary.set_aside + summary.set_aside_earlier)
@@ -137,22 +137,22 @@ class _Run:
             if entry is None or entry.fingerprint != recording.fingerprint:
                 yield recording
             elif entry.reason is not None:
-                self._summary.set_aside_earlier.append(Problem(recording.id, entry.reason))
+                self._summary.set_aside_earlier.append(Problem(entry.recording, entry.reason))
             elif entry.content in held:
                 self._summary.unchanged += 1
             else:
                 yield recording
 
-    def _round(self, recordings: list[Recording], *, last_try: bool) -> list[Recording]:
+    def _round(self, recordings: list[Recording], attempt: int) -> list[Recording]:
         """Extract and commit. Returns the recordings that could not be read, for another try."""
-        outcomes = self._extract(recordings)
+        outcomes = self._extract(recordings, singly=attempt > 0)
         entries, unread = [], []
         for recording in recordings:
             outcome = outcomes[recording.id]
             failure = outcome.failure or (None if outcome.rows else NO_CYCLES)
             if failure is None:
                 entries.append(self._entry(recording, outcome))
-            elif failure.lasting or last_try:
+            elif failure.lasting or attempt == len(RETRY_PAUSES_S):
                 entries.append(self._rejection(recording, failure))
             else:
                 unread.append(recording)
@@ -160,11 +160,15 @@ class _Run:
         self._writer.commit()
         return unread
 
-    def _extract(self, recordings: list[Recording]) -> dict[str, Outcome]:
+    def _extract(self, recordings: list[Recording], *, singly: bool) -> dict[str, Outcome]:
+        """Second tries go `singly`, so that a recording that crashes its worker takes no other with it."""
         by_site = sorted(recordings, key=lambda recording: recording.site or "")
-        tasks = [(self._writer.new_name(), shares) for shares in plan.tasks(by_site)]
+        planned = [[Share(recording)] for recording in by_site] if singly else plan.tasks(by_site)
+        tasks = [(self._writer.new_name(), shares) for shares in planned]
         work = partial(extract, self._writer.storage, self._source, self._cycles)
-        receipts = self._writer.session.map(work, tasks, "Ingesting, tasks", brief=plan.is_brief(recordings))
+        receipts = self._writer.session.map(
+            work, tasks, "Ingesting, tasks", brief=plan.is_brief(recordings), if_killed=crashed
+        )
         outcomes: dict[str, Outcome] = defaultdict(Outcome)
         for (parts, results), (_, shares) in zip(receipts, tasks, strict=True):
             self._writer.ledger.parts.update({part.name: part for part in parts})
@@ -185,7 +189,7 @@ class _Run:
             # Rows from an earlier run stay, and without a fingerprint the next run tries again.
             entry = self._writer.ledger.entries.get(recording_key(recording)) or self._blank_entry(recording)
             entry = entry._replace(fingerprint="", reason=f"not read, will be tried again: {failure.reason}")
-        self._summary.set_aside.append(Problem(recording.id, str(entry.reason)))
+        self._summary.set_aside.append(Problem(entry.recording, str(entry.reason)))
         return entry
 
     def _blank_entry(self, recording: Recording) -> Entry:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cache
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -26,7 +26,7 @@ class Settings(NamedTuple):
 
     format_version: int
     feature_version: int
-    cycles: int | str
+    cycles: int | Literal["all"]
 
 
 class Entry(NamedTuple):

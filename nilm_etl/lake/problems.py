@@ -13,7 +13,8 @@ class Problem(NamedTuple):
     reason: str
 
     def __str__(self) -> str:
-        return self.reason if self.reason.startswith(self.recording) else f"{self.recording}: {self.reason}"
+        named = self.reason.startswith(self.recording)
+        return self.reason if named else f"{self.recording}: {self.reason}"
 
 
 def list_problems(problems: Sequence[object]) -> str:

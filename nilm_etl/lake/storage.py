@@ -11,6 +11,9 @@ from uuid import uuid4
 import fsspec
 from fsspec.implementations.local import LocalFileSystem
 
+from nilm_etl.errors import InputError
+from nilm_etl.sources import without_credentials
+
 Location = str | os.PathLike[str]
 
 
@@ -23,14 +26,18 @@ class Storage:
     @classmethod
     def at(cls, location: Location) -> "Storage":
         """A local folder becomes absolute, as workers have a current directory of their own."""
-        filesystem, path = fsspec.url_to_fs(os.fspath(location))
-        return cls(path if isinstance(filesystem, LocalFileSystem) else os.fspath(location).rstrip("/"))
+        url = os.fspath(location)
+        try:
+            filesystem, path = fsspec.url_to_fs(url)
+        except (ValueError, ImportError) as error:
+            raise InputError(without_credentials(f"cannot use {url}: {error}")) from None
+        return cls(path if isinstance(filesystem, LocalFileSystem) else url.rstrip("/"))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Storage, (self.url,)  # workers bring their own credentials
 
     def __str__(self) -> str:
-        return self._root if self.is_local else self.filesystem.unstrip_protocol(self._root)
+        return self._root if self.is_local else without_credentials(self.url)
 
     @cached_property
     def filesystem(self) -> Any:
@@ -57,28 +64,43 @@ class Storage:
         filesystem = AsyncFileSystemWrapper(self.filesystem, asynchronous=True)
         return FsspecStore(filesystem, read_only=True, path=self.path(name))
 
+    def _call(self, operation: str, name: str, *arguments: Any, **options: Any) -> Any:
+        """Each store's library has errors of its own, whose text may quote a URL in full."""
+        try:
+            return getattr(self.filesystem, operation)(self.path(name), *arguments, **options)
+        except (FileNotFoundError, FileExistsError, NotADirectoryError):
+            raise
+        except Exception as error:
+            raise OSError(without_credentials(f"cannot use {self}: {error}")) from None
+
+    def type_of(self, name: str) -> str | None:
+        """Either "file" or "directory", if it exists."""
+        with suppress(FileNotFoundError, NotADirectoryError):
+            return self._call("info", name)["type"]
+        return None
+
     def exists(self, name: str) -> bool:
-        return self.filesystem.exists(self.path(name))
+        return self.type_of(name) is not None
 
     def children(self, folder: str) -> list[str]:
         """The names directly in a folder, sorted; none if it is missing."""
         try:
-            paths = self.filesystem.ls(self.path(folder), detail=False)
+            paths = self._call("ls", folder, detail=False)
         except FileNotFoundError:
             return []
         return sorted(path.rstrip("/").rpartition("/")[2] for path in paths)
 
     def files(self, folder: str) -> set[str]:
         """Every file below a folder, by its name from the root."""
-        return {path.removeprefix(f"{self._root}/") for path in self.filesystem.find(self.path(folder))}
+        return {path.removeprefix(f"{self._root}/") for path in self._call("find", folder)}
 
     def read(self, name: str) -> bytes:
-        return self.filesystem.cat_file(self.path(name))
+        return self._call("cat_file", name)
 
     def put(self, name: str, content: bytes) -> None:
         """For files that nobody reads yet: on a disk, a kill may leave this one partial."""
         self._make_parent(name)
-        self.filesystem.pipe_file(self.path(name), content)
+        self._call("pipe_file", name, content)
 
     def write(self, name: str, content: bytes) -> None:
         if self.is_local:
@@ -90,7 +112,7 @@ class Storage:
     def create(self, name: str, content: bytes) -> None:
         """Write, or raise FileExistsError. On a disk only the holder of the lake's lock may rely on that."""
         if not self.is_local:
-            self.filesystem.pipe_file(self.path(name), content, mode="create")
+            self._call("pipe_file", name, content, mode="create")
         elif self.exists(name):
             raise FileExistsError(self.path(name))
         else:
@@ -115,16 +137,16 @@ class Storage:
             self._make_parent(new)
             os.replace(self.path(old), self.path(new))
         else:
-            self.filesystem.cp_file(self.path(old), self.path(new))
+            self._call("cp_file", old, self.path(new))
             self.remove(old)
 
     def remove(self, name: str) -> None:
         with suppress(FileNotFoundError):
-            self.filesystem.rm_file(self.path(name))
+            self._call("rm_file", name)
 
     def remove_folder(self, name: str) -> None:
         with suppress(FileNotFoundError):
-            self.filesystem.rm(self.path(name), recursive=True)
+            self._call("rm", name, recursive=True)
 
     def _make_parent(self, name: str) -> None:
         if self.is_local:

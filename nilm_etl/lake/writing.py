@@ -46,6 +46,7 @@ class LakeWriter:
         merged = self.session.map(partial(compaction.rewrite, self.storage), tasks, "Merging", brief=True)
         for part, group in zip(merged, groups, strict=True):
             compaction.replace(self.ledger, group, part)
+        self._check_staged()
         table = self.ledger.table()
         ledger.commit(self.storage, self.ledger, table)
         self._committed.update(self.ledger.parts)
@@ -67,6 +68,13 @@ class LakeWriter:
         _delete_drafts(self.storage)
         if self.ledger.version and not _tables_are_current(self.storage):
             self._publish_tables(self.ledger.table())
+
+    def _check_staged(self) -> None:
+        if self.ledger.parts.keys() - self._committed - set(self.storage.children("staged")):
+            raise InputError(
+                f"what the workers wrote is not in {self.storage}: they must see the same lake as this "
+                "process, on a shared disk or in object storage"
+            )
 
     def _publish_features(self) -> set[str]:
         """Make `features/` match the ledger. Returns the parts whose file is nowhere."""
@@ -124,7 +132,7 @@ def stored_names(storage: Storage) -> set[str]:
 
 
 def _check_room(storage: Storage) -> None:
-    if storage.filesystem.isfile(storage.path("")):
+    if storage.type_of("") == "file":
         raise InputError(f"{storage} is a file, and a lake is a folder")
     names = set(storage.children(""))
     if MARKER not in names and (taken := sorted(names & _OWN_NAMES)):

@@ -42,7 +42,7 @@ class ScoreSummary:
 class Output:
     def __init__(self, out: Location) -> None:
         self.file = Storage.at(out)
-        if self.file.filesystem.isdir(self.file.path("")):
+        if self.file.type_of("") == "directory":
             raise InputError(f"{self.file} is a folder: name a file for the scores, such as scores.parquet")
         self.summary = ScoreSummary(str(self.file))
 

@@ -42,7 +42,7 @@ class Scorer:
 
     @classmethod
     def of(cls, folder: Location) -> "Scorer":
-        root = resolve_model(folder)
+        root = resolve_model(Path(folder))
         model = load_model(root)
         paths = (path for path in root.rglob("*") if path.is_file())
         scorer = cls({path.relative_to(root).as_posix(): path.read_bytes() for path in paths})

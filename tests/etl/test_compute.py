@@ -5,6 +5,7 @@ import sys
 import pytest
 
 from nilm_etl.compute import Compute
+from nilm_etl.errors import InputError
 
 UNGUARDED = """
 import logging, os
@@ -32,3 +33,9 @@ def test_brief_work_starts_no_cluster():
 def test_a_task_that_kills_its_workers_is_reported():
     with pytest.raises(OSError, match="killed every worker"):
         list(Compute(workers=1).map(os._exit, [1, 1], "Testing"))
+
+
+@pytest.mark.parametrize("address", ["foo://127.0.0.1:1", "127.0.0.1"])
+def test_a_wrong_address_is_refused_at_once(address):
+    with pytest.raises(InputError, match="not a scheduler's address"):
+        list(Compute(scheduler=address).map(abs, [1], "Testing"))

@@ -1,6 +1,7 @@
 """Small archives, and what it means for two lakes to be equal."""
 
 import csv
+import os
 import socket
 import subprocess
 import sys
@@ -13,6 +14,7 @@ import pandas as pd
 import soundfile
 
 from nilm_etl.lake import open_lake, verify
+from nilm_etl.lake.extraction import extract
 
 RATE = 4000
 NILM = Path(sys.executable).with_name("nilm")
@@ -101,3 +103,9 @@ def wait_for(condition, process=None, seconds=120):
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as server:
         return server.getsockname()[1]
+
+
+def extract_or_crash(*arguments):
+    if any(share.recording.id == "crash.wav" for share in arguments[-1][1]):
+        os._exit(1)
+    return extract(*arguments)

@@ -8,14 +8,16 @@ import subprocess
 from contextlib import suppress
 from itertools import count
 
+import dask
 import psutil
 import pyarrow.parquet as pq
 import pytest
 
 from nilm_etl.compute import Compute
+from nilm_etl.errors import InputError
 from nilm_etl.lake import compaction, ingest, open_lake, writing
 from nilm_etl.lake.storage import Storage
-from tests.etl.lake.support import NILM, assert_holds, contents, query, start, wait_for
+from tests.etl.lake.support import NILM, assert_holds, contents, extract_or_crash, query, start, wait_for
 
 
 class Killed(BaseException):
@@ -170,3 +172,21 @@ def test_workers_change_neither_rows_nor_their_order(large, lake):
         open_lake(lake).features().compute().equals(open_lake(source.parent / "clean").features().compute())
     )
     assert os.environ.get("OMP_NUM_THREADS") == threads
+
+
+def test_a_recording_that_crashes_its_worker_takes_no_other_with_it(archive, lake, monkeypatch):
+    archive.add("a.wav").add("crash.wav").add("z.wav", seconds=300)
+    monkeypatch.setattr("nilm_etl.lake.ingestion.extract", extract_or_crash)
+    monkeypatch.setattr("nilm_etl.lake.ingestion.RETRY_PAUSES_S", (0,))
+    with dask.config.set(
+        {"distributed.scheduler.allowed-failures": 0, "distributed.scheduler.worker-saturation": 1}
+    ):
+        summary = ingest(archive.folder, lake, compute=Compute(workers=3))
+    assert summary.added == 2
+    assert [(name, "crashed" in reason) for name, reason in summary.set_aside] == [("crash.wav", True)]
+
+
+def test_workers_that_see_another_lake_are_found_out(archive):
+    archive.add("a.wav", kind="mains").add("b.wav", seconds=300)
+    with pytest.raises(InputError, match="must see the same lake"):
+        ingest(archive.folder, "memory://private", compute=Compute(workers=1))

@@ -1,5 +1,7 @@
 import json
+import os
 import shutil
+import sys
 
 import numpy as np
 import pandas as pd
@@ -254,3 +256,21 @@ def test_real_archives(shared_data, lake, folder, count):
     assert ingest(shared_data / "waveforms" / folder, lake).added == count
     assert verify(lake).recordings == count
     assert len({key for batch in open_lake(lake).stretches() for key in batch.recording_key}) == count
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such names")
+def test_names_that_are_not_utf8(tmp_path, lake):
+    (tmp_path / "in").mkdir()
+    table = np.column_stack(samples(2, 1))
+    with open(os.fsencode(tmp_path) + b"/in/caf\xe9.csv", "w") as file:
+        np.savetxt(file, table, delimiter=",", header="voltage,current", comments="")
+    (tmp_path / "in" / os.fsdecode(b"vid\xe9.csv")).write_text("voltage,current")
+    summary = ingest(tmp_path / "in", lake, options=SourceOptions(sample_rate=RATE))
+    assert query(lake, CURRENTS) == [("caf\\xe9.csv", 10, 2)]
+    assert b"vid\\xe9.csv" in str(summary).encode()
+
+
+def test_a_lakes_url_is_reported_without_its_password(archive):
+    with pytest.raises(InputError, match="cannot use nosuch://host/lake") as refusal:
+        ingest(archive.add("a.wav").folder, "nosuch://user:hunter2@host/lake")
+    assert "hunter2" not in str(refusal.value)
