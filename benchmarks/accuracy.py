@@ -23,7 +23,7 @@ ROWS = {
     "The paper's recipe": PAPER,
     "+ calibrated members, cautious selection": replace(PAPER, calibrate=True, caution=OURS.caution),
     "+ our learners, no elimination": replace(
-        _UNAUGMENTED, features="paper", learners=("extra_trees", "knn", "lightgbm", "xgboost")
+        _UNAUGMENTED, features="paper", learners=("extra_trees", "lightgbm", "xgboost")
     ),
     "+ features of the load, less the socket": _UNAUGMENTED,
     "+ balanced, varied and roughened draws": replace(OURS, augmentation=Augmentation(blend=False)),

@@ -7,6 +7,8 @@ from scipy.stats import rankdata
 from nilm_models.ensemble.fusion import Vote, Weighting, softmax, temper
 
 _LOG_TEMPERATURES = (np.log(0.2), np.log(20.0))
+# Without a cost, flawless held-out predictions would be sharpened until every answer was certain.
+_SHARPENING_COST = 0.01
 
 
 def fit_vote(
@@ -29,12 +31,11 @@ def fit_vote(
 
 def fit_temperature(probabilities: np.ndarray, truth: np.ndarray, weights: np.ndarray) -> float:
     """The temperature of least Brier score, which a few mislabelled rows cannot drag as they do log loss."""
-    # Aiming a hair below certainty keeps a flawless member from being sharpened without end.
-    doubt = 1 / (len(truth) + 2)
-    target = (1 - doubt) * np.eye(probabilities.shape[1])[truth] + doubt / probabilities.shape[1]
+    target = np.eye(probabilities.shape[1])[truth]
 
     def brier(log_temperature: float) -> float:
-        return float(weights @ ((temper(probabilities, np.exp(log_temperature)) - target) ** 2).sum(axis=1))
+        errors = temper(probabilities, np.exp(log_temperature)) - target
+        return float(weights @ (errors**2).sum(axis=1)) + _SHARPENING_COST * min(log_temperature, 0) ** 2
 
     best = minimize_scalar(brier, bounds=_LOG_TEMPERATURES, method="bounded", options={"xatol": 1e-2})
     return float(np.exp(best.x))

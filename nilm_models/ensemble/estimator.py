@@ -69,13 +69,14 @@ class EntropyEnsembleClassifier(ClassifierMixin, BaseEstimator):
         held = HeldOut(
             np.stack(inner, axis=1)[rows], truth[rows], codes[rows], np.full(rows.sum(), 1 / rows.sum())
         )
-        confidence = self._choose(held, list(learners))
+        fused = np.full((len(truth), len(self.classes_)), np.nan)
+        fused[rows] = self._choose(held, list(learners))
         self.features_ = {name: columns[name] for name in self.members_}
         self.estimators_ = {
             name: fit_learner(learners[name], table[:, columns[name]], truth)[0] for name in self.members_
         }
         self.scaler_ = StandardScaler().fit(table)
-        self.novelty_ = Novelty.fit(self.scaler_.transform(table), truth, codes, confidence, least=1e-2)
+        self.novelty_ = Novelty.fit(self.scaler_.transform(table), truth, codes, fused, least=1e-2)
         return self
 
     def fuse(self, X: ArrayLike) -> Fused:
@@ -142,7 +143,7 @@ class EntropyEnsembleClassifier(ClassifierMixin, BaseEstimator):
         return probabilities
 
     def _choose(self, held: HeldOut, names: list[str]) -> np.ndarray:
-        """Settle the members and their vote, and return its confidence in the held-out rows."""
+        """Settle the members and their vote, and return its probabilities for the held-out rows."""
         everyone = tuple(range(len(names)))
         chosen = (
             select_members(held, calibrate=self.calibrate, caution=1) if self.select else Selection(everyone)
@@ -150,4 +151,4 @@ class EntropyEnsembleClassifier(ClassifierMixin, BaseEstimator):
         self.members_ = [names[index] for index in chosen.members]
         self.theta_, self.sigma_, self.diversity_ = chosen.theta, chosen.sigma, held.diversity(everyone)
         self.vote_ = held.vote(chosen.members, self.weighting, self.calibrate)
-        return self.vote_.fuse(held.probabilities[:, chosen.members]).probabilities.max(axis=1)
+        return self.vote_.fuse(held.probabilities[:, chosen.members]).probabilities

@@ -1,5 +1,6 @@
 """Telling a row unlike anything in training, by its distance from the class it is given and by doubt."""
 
+from collections.abc import Iterator
 from functools import cached_property
 from typing import Self
 
@@ -23,41 +24,46 @@ class Novelty(BaseModel, frozen=True):
 
     @classmethod
     def fit(
-        cls, points: np.ndarray, truth: np.ndarray, groups: np.ndarray, confidence: np.ndarray, least: float
+        cls, points: np.ndarray, truth: np.ndarray, groups: np.ndarray, held_out: np.ndarray, least: float
     ) -> Self:
-        """Set the limits by how far rows lie from other groups' rows, and by held-out `confidence`.
+        """Set the limits as if each row came from a new group, given its `held_out` probabilities.
 
-        The distance limit is at least `least`, since repeats of one appliance say nothing of the next one.
+        Rows with no such prediction are NaN there. The distance limit is at least `least`, since repeats of
+        one appliance say nothing of the next one.
         """
-        references, distances = [], []
-        for label in range(truth.max() + 1):
-            rows = _spread(np.flatnonzero(truth == label), groups)
-            references.append(points[rows].astype(np.float64).round(3).tolist())
-            apart = _distances(points[rows], points[rows])
-            apart[groups[rows, None] == groups[rows]] = np.inf
-            distances.append(apart.min(axis=1))
-        known = np.concatenate(distances)
-        known = known[np.isfinite(known)]
+        kept = [_spread(np.flatnonzero(truth == label), groups) for label in range(truth.max() + 1)]
+        judged = np.flatnonzero(~np.isnan(held_out[:, 0]))
+        nearest = np.empty(len(judged))
+        for label, some in _batches(held_out[judged].argmax(axis=1)):
+            apart = _distances(points[judged[some]], points[kept[label]])
+            apart[groups[judged[some], None] == groups[kept[label]]] = np.inf
+            nearest[some] = apart.min(axis=1)
+        nearest = nearest[np.isfinite(nearest)]
+        doubts = 1 - held_out[judged].max(axis=1)
         return cls(
-            references=references,
-            distance_limit=max(least, float(np.quantile(known, 1 - _TOO_FAR)) if len(known) else 0),
-            doubt_limit=max(_LEAST_DOUBT_LIMIT, 1 - float(np.quantile(confidence, _TOO_DOUBTFUL))),
+            references=[points[rows].round(3).tolist() for rows in kept],
+            distance_limit=max(least, float(np.quantile(nearest, 1 - _TOO_FAR)) if len(nearest) else 0),
+            doubt_limit=max(_LEAST_DOUBT_LIMIT, float(np.quantile(doubts, 1 - _TOO_DOUBTFUL))),
         )
 
     def measure(self, points: np.ndarray, probabilities: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each row's distance and doubt, as multiples of their limits: above 1, it is not to be trusted."""
-        predicted = probabilities.argmax(axis=1)
         nearest = np.empty(len(points))
-        for label in np.unique(predicted):
-            rows = np.flatnonzero(predicted == label)
-            for start in range(0, len(rows), _ROWS_AT_ONCE):
-                some = rows[start : start + _ROWS_AT_ONCE]
-                nearest[some] = _distances(points[some], self._arrays[label]).min(axis=1)
+        for label, some in _batches(probabilities.argmax(axis=1)):
+            nearest[some] = _distances(points[some], self._arrays[label]).min(axis=1)
         return nearest / self.distance_limit, (1 - probabilities.max(axis=1)) / self.doubt_limit
 
     @cached_property
     def _arrays(self) -> list[np.ndarray]:
         return [np.array(points) for points in self.references]
+
+
+def _batches(classes: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
+    """Each class with its rows, a bounded number at a time."""
+    for label in np.unique(classes):
+        rows = np.flatnonzero(classes == label)
+        for start in range(0, len(rows), _ROWS_AT_ONCE):
+            yield label, rows[start : start + _ROWS_AT_ONCE]
 
 
 def _spread(rows: np.ndarray, groups: np.ndarray) -> np.ndarray:

@@ -66,7 +66,7 @@ def _boosted(fitted: Any, column_count: int) -> onnx.ModelProto:
 
 
 def _forest(fitted: ExtraTreesClassifier | RandomForestClassifier) -> onnx.ModelProto:
-    """The stock graph lists every class at every leaf. Leaving out the zeros makes it several times smaller."""
+    """The stock graph lists every class at every leaf. Without the zeros it is a fraction of the size."""
     trees = [_tree(member.tree_, number) for number, member in enumerate(fitted.estimators_)]
     attributes = {name: np.concatenate([tree[name] for tree in trees]).tolist() for name in trees[0]}
     node = helper.make_node(

@@ -20,7 +20,7 @@ class Network(nn.Module):
     def __init__(self, backbone: Backbone, class_count: int, features: np.ndarray | None = None) -> None:
         super().__init__()
         self.body = _body(backbone, class_count if features is None else _EMBEDDING)
-        self.channels = self.body.config.num_channels if backbone.pretrained else 1
+        self.channels = getattr(self.body.config, "num_channels", 3) if backbone.pretrained else 1
         if features is not None:
             self.register_buffer("mean", torch.from_numpy(features.mean(axis=0)))
             self.register_buffer("scale", torch.from_numpy(features.std(axis=0) + 1e-6))

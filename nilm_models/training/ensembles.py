@@ -201,23 +201,27 @@ def _assemble(
     if recipe.select and len(recipe.learners) > 1:
         selection = select_members(held, fixed=images, calibrate=recipe.calibrate, caution=recipe.caution)
     vote = held.vote(selection.members, recipe.weighting, recipe.calibrate)
-    confidence = vote.fuse(held.probabilities[:, selection.members]).probabilities.max(axis=1)
+    fused = np.full((len(syllabus.rows), len(syllabus.types)), np.nan)
+    judged = learnable(syllabus.truth, syllabus.splits)
+    fused[judged] = vote.fuse(held.probabilities[:, selection.members]).probabilities
     taught = examples.harmonics[syllabus.rows]
     decider = Decider(
         types=syllabus.types,
         vote=vote,
         supplies=find_supplies(taught.volts, examples.frequency_hz[syllabus.rows]),
-        novelty=_novelty(taught, syllabus, confidence),
+        novelty=_novelty(taught, syllabus, fused),
     )
     return Ensemble(syllabus, candidates, held, selection, decider, [member[-1] for member in results])
 
 
-def _novelty(taught: Harmonics, syllabus: Syllabus, confidence: np.ndarray) -> Novelty:
+def _novelty(taught: Harmonics, syllabus: Syllabus, fused: np.ndarray) -> Novelty:
     places = [taught.places()]
     if syllabus.protocol != "site":  # each load was seen at one socket, and is no stranger at another
         places.append(roughen(taught, 1.0, np.random.default_rng(0)).places())
-    truth, groups = np.tile(syllabus.truth, len(places)), np.tile(syllabus.groups, len(places))
-    return Novelty.fit(np.vstack(places), truth, groups, confidence, _LEAST_DISTANCE_LIMIT)
+    truth, groups, fused = (
+        np.concatenate([array] * len(places)) for array in (syllabus.truth, syllabus.groups, fused)
+    )
+    return Novelty.fit(np.vstack(places), truth, groups, fused, _LEAST_DISTANCE_LIMIT)
 
 
 def _held_out(examples: Examples, syllabus: Syllabus, results: list[list[Result]]) -> HeldOut:

@@ -1,0 +1,50 @@
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+from sklearn.datasets import make_blobs
+from sklearn.linear_model import LogisticRegression
+from sklearn.naive_bayes import GaussianNB
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.utils.estimator_checks import check_estimator
+
+from nilm_etl.errors import InputError
+from nilm_models.ensemble import EntropyEnsembleClassifier
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_it_passes_scikit_learns_checks():
+    results = check_estimator(EntropyEnsembleClassifier(("logistic", "knn")), on_fail=None)
+    assert [(row["check_name"], row["exception"]) for row in results if row["status"] == "failed"] == []
+    assert sum(row["status"] == "passed" for row in results) > 40
+
+
+def test_own_learners_work_in_a_pipeline_and_strangers_are_unknown():
+    table, labels = make_blobs(300, n_features=6, centers=3, random_state=0)
+    ensemble = EntropyEnsembleClassifier(
+        {"line": LogisticRegression(), "bayes": GaussianNB()}, eliminate=True
+    )
+    pipeline = make_pipeline(StandardScaler(), ensemble)
+    pipeline.fit(table[:200], labels[:200], entropyensembleclassifier__groups=np.arange(200) // 20)
+    assert pipeline.score(table[200:], labels[200:]) > 0.97
+    assert ensemble.unknown(pipeline[0].transform(table[200:])).mean() < 0.15
+    assert ensemble.unknown(pipeline[0].transform(table[200:] + 30)).all()
+
+
+def test_groups_that_leave_nothing_to_judge_are_refused():
+    table, labels = make_blobs(30, centers=3, random_state=0)
+    with pytest.raises(InputError, match="no class occurs in two groups"):
+        EntropyEnsembleClassifier().fit(table, labels, groups=labels)
+
+
+def test_the_example_in_the_docs_on_whited(shared_data, monkeypatch):
+    docs = (Path(__file__).parents[3] / "docs" / "accuracy.md").read_text()
+    [example] = re.findall(r"```python\n(.*?)```", docs, re.DOTALL)
+    monkeypatch.chdir(shared_data / "tables")
+    names = {}
+    exec(example, names)
+    assert (names["known"].type.nunique(), names["strangers"].type.nunique()) == (26, 30)
+    assert np.mean(names["accuracy"]) > 0.4
+    assert np.mean(names["auroc"]) > 0.6

@@ -1,0 +1,155 @@
+import json
+import shutil
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from sklearn.metrics import precision_recall_fscore_support
+
+from nilm_etl.errors import InputError
+from nilm_etl.lake import ingest
+from nilm_etl.simulation import simulate
+from nilm_models.evaluation import evaluate, measures
+from nilm_models.model import load_model
+from nilm_models.training import RECIPES, Augmentation, read_examples, train
+
+TINY = replace(RECIPES["quick"], learners=("knn", "logistic"), augmentation=Augmentation(draws=200))
+HOSTILE = "<script>document.title='run'</script> $x^$"
+
+
+def relabelled_lake(folder, change, **options):
+    simulate(folder / "archive", **{"appliances": ["Kettle", "Fan", "Laptop"], "seconds": 0.3, **options})
+    manifest = folder / "archive" / "manifest.csv"
+    change(pd.read_csv(manifest)).to_csv(manifest, index=False)
+    ingest(folder / "archive", folder / "lake")
+    return folder / "lake"
+
+
+def test_the_command_holds_out_sites_and_its_figures_follow_from_its_predictions(
+    nilm, four_types_lake, tmp_path
+):
+    nilm(
+        "evaluate",
+        "--lake",
+        four_types_lake,
+        "--out",
+        tmp_path,
+        "--recipe",
+        "quick",
+        "--folds",
+        2,
+        "--left-out-types",
+        1,
+    )
+    assert {file.name for file in tmp_path.iterdir()} == {
+        "metrics.json",
+        "predictions.parquet",
+        "report.html",
+    }
+    metrics, rows = (
+        json.loads((tmp_path / "metrics.json").read_text()),
+        pd.read_parquet(tmp_path / "predictions.parquet"),
+    )
+    assert metrics["protocol"] == "site" and len(rows) == rows.recording.nunique() == 48
+    assert (rows.groupby("site").fold.nunique() == 1).all()
+    assert metrics["accuracy"] == (rows.label == rows.predicted).mean() > 0.9
+    assert metrics["weightings"]["entropy"]["macro_f1"] == metrics["macro_f1"]
+    assert metrics["unknown"]["left_out"]["Fan"]["auroc"] > 0.9
+
+
+def test_a_fold_answers_as_a_model_trained_without_its_sites_does(four_types_lake, tmp_path):
+    evaluate(four_types_lake, tmp_path, recipe=TINY, folds=2, left_out_types=0)
+    fold = pd.read_parquet(tmp_path / "predictions.parquet").query("fold == 0")
+    train(four_types_lake, tmp_path / "model", recipe=TINY, exclude_sites=set(fold.site))
+    rows = read_examples(four_types_lake)
+    rows = rows[rows.signature & np.isin(rows.sites, fold.site)]
+    answers = load_model(tmp_path / "model").identify(rows.waves, rows.frequency_hz)
+    np.testing.assert_allclose(answers.confidence, fold.confidence, atol=1e-4)
+    assert answers.unknown.tolist() == fold.unknown.tolist()
+
+
+def test_labels_that_only_a_site_explains_score_well_at_random_and_badly_by_site(tmp_path):
+    def shuffle_by_site(manifest):
+        random = np.random.default_rng(0)
+        names = manifest.groupby("site").label.transform(
+            lambda site: random.permutation(3)[site.factorize()[0]]
+        )
+        return manifest.assign(label=names)
+
+    lake = relabelled_lake(tmp_path, shuffle_by_site, sites=8, takes=5)
+    options = {
+        "recipe": replace(TINY, learners=("tree",), augmentation=None),
+        "folds": 4,
+        "left_out_types": 0,
+    }
+    at_random = evaluate(lake, tmp_path / "random", protocol="random", **options)
+    assert at_random.accuracy > 0.7 and "paper's kind of figure" in str(at_random)
+    assert evaluate(lake, tmp_path / "site", **options).accuracy < 0.5
+
+
+def test_one_site_holds_out_recordings_and_says_what_that_means_in_a_browser(tmp_path):
+    from playwright.sync_api import sync_playwright
+
+    lake = relabelled_lake(tmp_path, lambda manifest: manifest.replace("Fan", HOSTILE), sites=1, takes=6)
+    with pytest.raises(InputError, match="sites cannot be held out"):
+        evaluate(lake, tmp_path / "out", protocol="site")
+    summary = evaluate(
+        lake, tmp_path / "out", recipe=replace(TINY, eliminate=True), folds=2, left_out_types=1
+    )
+    assert summary.protocol == "recording"
+    if (chromium := shutil.which("chromium")) is None:
+        pytest.skip("Chromium is not installed")
+    with sync_playwright() as playwright:
+        page = playwright.chromium.launch(executable_path=chromium).new_page(offline=True)
+        page.goto((tmp_path / "out" / "report.html").as_uri())
+        assert "does not show how well other units" in page.inner_text(".note")
+        assert HOSTILE in page.inner_text("body") and page.title() != "run"
+        widths = page.evaluate("[...document.images].map(image => image.naturalWidth)")
+    assert len(widths) >= 6 and all(widths)
+
+
+def test_a_type_at_one_site_counts_as_missed(tmp_path):
+    lake = relabelled_lake(
+        tmp_path, lambda rows: rows[(rows.label != "Fan") | (rows.site == "site-00")], sites=3
+    )
+    metrics = evaluate(lake, tmp_path / "out", recipe=TINY, left_out_types=0).metrics
+    assert metrics["folds"] == 3 and metrics["per_type"]["Fan"]["recall"] == 0
+
+
+@given(st.lists(st.tuples(st.integers(0, 4), st.integers(0, 4)), min_size=1, max_size=40))
+def test_scores_agree_with_scikit_learn(pairs):
+    truth, predicted = np.array(pairs).T
+    ours = measures.summarise(measures.confusion(truth, predicted, 5))
+    theirs = precision_recall_fscore_support(
+        truth, predicted, labels=np.unique(truth), average="macro", zero_division=0
+    )
+    np.testing.assert_allclose([ours[f"macro_{name}"] for name in ("precision", "recall", "f1")], theirs[:3])
+
+
+def test_intervals_are_wide_when_errors_come_a_site_at_a_time():
+    truth, predicted = np.zeros(400, int), (np.arange(400) < 100).astype(int)
+
+    def width(groups):
+        return np.ptp(
+            measures.interval(
+                measures.summarise(measures.resample(truth, predicted, 2, groups, 0))["accuracy"]
+            )
+        )
+
+    assert width(np.arange(400) // 50) > 4 * width(np.arange(400))
+
+
+def test_calibration_error_weighs_each_bins_gap():
+    bins = measures.reliability(np.array([1, 1, 1, 0.55]), np.array([True, True, False, True]))
+    assert measures.calibration_error(bins) == pytest.approx(0.75 / 3 + 0.25 * 0.45)
+
+
+def test_unseen_plaid_houses_are_named_well_and_with_honest_confidence(shared_data, tmp_path):
+    """A guard on the features and augmentation, with the default recipe's quickest members."""
+    ingest(shared_data / "waveforms" / "plaid-cycles", tmp_path / "lake")
+    metrics = evaluate(tmp_path / "lake", tmp_path, recipe="quick", folds=5, left_out_types=0).metrics
+    assert metrics["recordings"] == 1456 and metrics["macro_f1"] > 0.8
+    assert metrics["expected_calibration_error"] < 0.07 and metrics["unknown"]["known_marked_unknown"] < 0.15
