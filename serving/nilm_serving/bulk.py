@@ -15,7 +15,7 @@ from nilm_models.scoring.scorer import Scorer, Subject
 from nilm_serving import limits
 from nilm_serving.answers import Signature, signature_of
 from nilm_serving.decoding.captures import Capture
-from nilm_serving.decoding.tables import Kind, numbers, read_table, require_columns, samples, texts
+from nilm_serving.decoding.tables import Kind, is_list, numbers, read_table, require_columns, samples, texts
 
 CAPTURE_COLUMNS: dict[str, Kind] = {
     "recording": "text",
@@ -30,7 +30,7 @@ CYCLE_COLUMNS: dict[str, Kind] = {
     "channel": "text",
     "frequency_hz": "numbers",
     "stretch_start_s": "numbers",
-    "cycle": "lists of numbers",
+    "cycle": "cycles",
 }
 # What a score's row says of where it came from, which only the request's own table knows.
 _ORIGIN: dict[str, Any] = dict.fromkeys(name for name in Subject._fields if name not in Signature._fields)
@@ -39,8 +39,7 @@ _BLANK = Signature(np.zeros((2, POINTS), np.float32), 50.0)
 
 
 class Item(NamedTuple):
-    recording: str
-    channel: str | None
+    names: dict[str, str | None]  # the columns that say which item an answer is for
     signature: Callable[[], Signature]
 
 
@@ -57,7 +56,10 @@ def capture_items(body: bytes) -> list[Item]:
         strict=True,
     )
     return [
-        Item(str(number) if name is None else name, None, partial(_capture_signature, *cells))
+        Item(
+            {"recording": str(number) if name is None else name, "channel": None},
+            partial(_capture_signature, *cells),
+        )
         for number, (name, *cells) in enumerate(rows)
     ]
 
@@ -65,7 +67,13 @@ def capture_items(body: bytes) -> list[Item]:
 def cycle_items(body: bytes) -> list[Item]:
     """The lake's feature rows with their cycles, gathered by recording and channel."""
     table = read_table(body, CYCLE_COLUMNS, limits.MAX_CYCLES)
-    require_columns(table, "recording", "frequency_hz", "cycle")
+    if "cycle" not in table.column_names:
+        raise InputError(
+            "The table lacks cycle. The model is shown the waves, so feature rows are not enough: add "
+            "them with rows['cycle'] = lake.cycles()[rows.index.to_numpy()].compute().tolist()."
+        )
+    # Without these, other channels or an appliance's off and on would be averaged into one wave.
+    require_columns(table, "recording", "channel", "stretch_start_s", "frequency_hz", "cycle")
     rows_of: dict[tuple[str | None, ...], list[int]] = defaultdict(list)
     for row, key in enumerate(
         zip(*(texts(table, name) for name in ("source", "recording", "channel")), strict=True)
@@ -73,12 +81,15 @@ def cycle_items(body: bytes) -> list[Item]:
         rows_of[key].append(row)
     limits.check_limit(len(rows_of), limits.MAX_CAPTURES, "recordings")
     columns = (
-        np.array(numbers(table, "stretch_start_s", absent=0), np.float64),
+        np.array(numbers(table, "stretch_start_s"), np.float64),
         np.array(numbers(table, "frequency_hz"), np.float64),
     )
     return [
-        Item(name or "", channel, partial(_cycles_signature, table["cycle"], *columns, np.array(rows)))
-        for (_, name, channel), rows in rows_of.items()
+        Item(
+            {"recording": name or "", "channel": channel, "source": source},
+            partial(_cycles_signature, table["cycle"], *columns, np.array(rows)),
+        )
+        for (source, name, channel), rows in rows_of.items()
     ]
 
 
@@ -93,8 +104,7 @@ def score_items(scorer: Scorer, items: Sequence[Item]) -> pa.Table:
     failed = np.array([isinstance(outcome, str) for outcome in outcomes])
     scores = scores.take(pa.array(np.cumsum(~failed) - 1, mask=failed))
     told_here = {
-        "recording": [item.recording for item in items],
-        "channel": [item.channel for item in items],
+        **{column: [item.names[column] for item in items] for column in items[0].names},
         "error": [outcome if isinstance(outcome, str) else None for outcome in outcomes],
     }
     columns = {name: pa.array(values, pa.string()) for name, values in told_here.items()}
@@ -138,7 +148,8 @@ def _cycles_signature(
 
 
 def _wave(cell: pa.ListScalar) -> np.ndarray:
-    points = samples(cell, "cycle")
-    if len(points) != 2 * POINTS:
+    is_pair = cell.is_valid and is_list(cell.type.value_type)
+    parts = [samples(part, "cycle") for part in (cell.values[:3] if is_pair else [cell])]
+    if list(map(len, parts)) not in ([2 * POINTS], [POINTS, POINTS]):
         raise InputError(f"a cycle must be {POINTS} volts, then {POINTS} amps")
-    return points.reshape(2, POINTS)
+    return np.reshape(parts, (2, POINTS))

@@ -98,7 +98,13 @@ def _cycle_table(captures: dict[str, Any]) -> pa.Table:
     for name, capture in captures.items():
         cycles = analyse(capture.voltage, capture.current, capture.sample_rate)
         rows += [
-            {"recording": name, "frequency_hz": hz, "stretch_start_s": start, "cycle": wave.ravel()}
+            {
+                "recording": name,
+                "channel": "1",
+                "frequency_hz": hz,
+                "stretch_start_s": start,
+                "cycle": wave.ravel(),
+            }
             for hz, start, wave in zip(
                 cycles["frequency_hz"], cycles.stretch_start_s, cycles.waves, strict=True
             )

@@ -168,19 +168,47 @@ def test_a_table_of_only_bad_items_has_the_usual_columns(service, kettle):
     assert (bad["recording"][0].as_py(), bad["predicted"].null_count) == ("0", 1)
 
 
-def test_rows_from_the_lake_get_the_answers_of_scoring_the_lake(service, trained, tmp_path):
+@pytest.mark.parametrize("shape", [(256,), (2, 128)])
+def test_rows_from_the_lake_get_the_answers_of_scoring_the_lake(service, trained, tmp_path, shape):
     score_lake(trained.lake, trained.model, tmp_path / "scores.parquet")
     scores = by_recording(pq.read_table(tmp_path / "scores.parquet"))
     lake = open_lake(trained.lake)
     rows = lake.features().compute()
-    rows["cycle"] = list(lake.cycles().compute().reshape(len(rows), -1))
-    spoilt = rows.head(1).assign(recording="spoilt", cycle=[np.float32([1, 2])])
+    rows["cycle"] = lake.cycles().compute().reshape(-1, *shape).tolist()
+    wrong = [np.transpose(rows.cycle[0][:200]).tolist(), None]
+    spoilt = rows.head(2).assign(recording=["spoilt", "empty"], cycle=wrong)
     records = [*rows.sample(frac=1, random_state=0).to_dict("records"), *spoilt.to_dict("records")]
     answers = by_recording(post_table(service, "/identify/cycles", [row | {"time": None} for row in records]))
     assert "128 volts" in answers.pop("spoilt")["error"]
+    assert "is empty" in answers.pop("empty")["error"]
     assert answers.keys() == scores.keys()
     for name, answer in answers.items():
         assert_same(answer, scores[name])
+
+
+@pytest.mark.parametrize(
+    ("column", "cause"),
+    [("cycle", "lake.cycles()"), ("stretch_start_s", "lacks stretch_start_s"), ("channel", "lacks channel")],
+)
+def test_lake_rows_that_would_be_averaged_wrongly_are_refused(service, column, cause):
+    table = pq.read_table(io.BytesIO(service.get("/examples/cycles.parquet").content))
+    answer = service.post("/identify/cycles", content=write_table(table.drop_columns(column), PARQUET))
+    assert (answer.status_code, cause in answer.json()["error"]) == (400, True), answer.text
+
+
+@pytest.mark.parametrize(
+    ("path", "example", "media_type"),
+    [
+        ("/identify", "kettle", "text/plain;charset=UTF-8"),
+        ("/identify/recording?name=a.csv", "kettle.csv", "text/csv"),
+        ("/identify/recording?name=a.csv", "kettle.csv", "application/vnd.ms-excel"),
+        ("/identify/bulk", "captures.parquet", "application/x-parquet"),
+    ],
+)
+def test_the_media_types_that_clients_pick_themselves_work(service, path, example, media_type):
+    headers = {"Content-Type": media_type, "Accept": "application/json"}
+    answer = service.post(path, content=service.get(f"/examples/{example}").content, headers=headers)
+    assert '"predicted":"Kettle"' in answer.text
 
 
 def test_mains_gives_the_true_events_and_energy_as_the_command_does(service, trained, tmp_path):
@@ -247,7 +275,7 @@ def test_a_bad_capture_is_refused_with_its_cause(service, kettle, path, change, 
         ("/identify", BINARY, b"\0" * 800, 400, "needs its rate"),
         ("/identify?sample_rate=6400", BINARY, b"\0" * 801, 400, "whole number of float32 pairs"),
         ("/identify", "application/vnd.bentoml+pickle", pickle.dumps({}), 415, "application/json"),
-        ("/identify/bulk", "multipart/form-data; boundary=x", b"--x--", 415, "parquet"),
+        ("/identify/bulk", "multipart/form-data; boundary=x", b"--x--", 415, "--data-binary"),
         ("/identify/bulk", "", pickle.dumps({}), 400, "not in a format"),
         ("/identify/recording?name=a.flac", "", b"fLaC", 400, "a.flac"),
         ("/model", "", b"", 405, "Method Not Allowed"),

@@ -108,3 +108,12 @@ def test_the_page_asks_for_a_key_and_sends_it(page):
 def test_the_reference_lists_the_endpoints(page):
     page.goto("/docs")
     expect(page.get_by_text("Name the appliances in many captures")).to_be_visible()
+
+
+def test_the_page_fits_a_phone(page):
+    page.set_viewport_size({"width": 360, "height": 800})
+    page.goto("/")
+    page.get_by_text("What the file does not say").click()
+    page.get_by_role("button", name="kettle").click()
+    expect(page.locator("#predicted")).to_have_text("Kettle")
+    assert page.evaluate("document.documentElement.scrollWidth") == 360

@@ -44,7 +44,8 @@ _HEADERS = {
     "Content-Security-Policy": "default-src 'self'; img-src 'self' data:; frame-ancestors 'none'",
     "X-Content-Type-Options": "nosniff",
 }
-_UNSTATED_TYPES = ("", "application/x-www-form-urlencoded")  # the second is what `curl -d` sends
+# What `curl -d` and a browser's `fetch` send unless told otherwise.
+_UNSTATED_TYPES = ("", "application/x-www-form-urlencoded", "text/plain")
 _QUICK_BODY_BYTES = limits.MIB
 
 
@@ -130,7 +131,10 @@ def _warm_up(scorer: Scorer) -> None:
 
 def _media_type(endpoint: Endpoint, request: Request) -> str:
     stated = request.headers.get("content-type", "").partition(";")[0].strip().lower()
-    if stated in _UNSTATED_TYPES:
+    if stated.startswith("multipart/"):
+        raise Refusal(415, "Send the content itself as the body, not in a form: curl --data-binary @FILE.")
+    # A file's format is told by its name or its first bytes, whatever a client calls it.
+    if stated in _UNSTATED_TYPES or JSON not in endpoint.takes:
         return next(iter(endpoint.takes))
     if stated not in endpoint.takes:
         raise Refusal(415, f"The Content-Type must be {' or '.join(endpoint.takes)}.")

@@ -108,7 +108,8 @@ ENDPOINTS = (
         "/identify/cycles",
         "Name the appliances in rows read from the lake",
         "The body is the lake's feature rows, each with its aligned cycle in the list column `cycle`: "
-        f"128 volts, then 128 amps. An item is one channel of one recording. {_TABLE_OUT}",
+        "128 volts, then 128 amps, in one list or in two. `recording`, `channel`, `stretch_start_s` and "
+        f"`frequency_hz` are required too. An item is one channel of one recording. {_TABLE_OUT}",
         _many_cycles,
         _tables("cycles"),
         schemas.Items,

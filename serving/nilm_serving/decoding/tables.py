@@ -18,7 +18,7 @@ ARROW_STREAM = "application/vnd.apache.arrow.stream"
 ARROW_FILE = "application/vnd.apache.arrow.file"
 TABLE_TYPES = (PARQUET, ARROW_STREAM, ARROW_FILE)
 
-Kind = Literal["text", "numbers", "lists of numbers"]
+Kind = Literal["text", "numbers", "lists of numbers", "cycles"]
 
 _BYTES_FOR_A_VALUE = 8
 
@@ -47,8 +47,8 @@ def require_columns(table: pa.Table, *names: str) -> None:
         raise InputError(f"The table lacks {', '.join(missing)}. It needs the columns {', '.join(names)}.")
 
 
-def numbers(table: pa.Table, name: str, absent: float | None = None) -> list[Any]:
-    return table[name].to_pylist() if name in table.column_names else [absent] * table.num_rows
+def numbers(table: pa.Table, name: str) -> list[Any]:
+    return table[name].to_pylist() if name in table.column_names else [None] * table.num_rows
 
 
 def texts(table: pa.Table, name: str) -> list[str | None]:
@@ -124,9 +124,12 @@ def _present(schema: pa.Schema, columns: Mapping[str, Kind]) -> list[str]:
 
 
 def _holds(type_: pa.DataType, kind: Kind) -> bool:
+    if kind == "cycles":  # flat, or a list of volts and a list of amps
+        return is_list(type_) and (
+            _is_number(type_.value_type) or _holds(type_.value_type, "lists of numbers")
+        )
     if kind == "lists of numbers":
-        is_list = isinstance(type_, pa.ListType | pa.LargeListType | pa.FixedSizeListType)
-        return is_list and _is_number(type_.value_type)
+        return is_list(type_) and _is_number(type_.value_type)
     if kind == "numbers":
         return _is_number(type_) or pa.types.is_null(type_)
     values = type_.value_type if pa.types.is_dictionary(type_) else type_
@@ -136,6 +139,10 @@ def _holds(type_: pa.DataType, kind: Kind) -> bool:
         pa.string_view(),
         pa.null(),
     )
+
+
+def is_list(type_: pa.DataType) -> bool:
+    return isinstance(type_, pa.ListType | pa.LargeListType | pa.FixedSizeListType)
 
 
 def _is_number(type_: pa.DataType) -> bool:

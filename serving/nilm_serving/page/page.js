@@ -165,7 +165,10 @@ function handle(target, type, action) {
 
 handle(byId("sign-in"), "submit", start);
 handle(byId("options"), "submit", () => identifyFile(lastFile));
-handle(byId("file"), "change", (event) => identifyFile(event.target.files[0]));
+handle(byId("file"), "change", (event) => {
+  identifyFile(event.target.files[0]);
+  event.target.value = ""; // or choosing the same file again, once mended, would do nothing
+});
 handle(document, "dragover", () => document.body.classList.add("dragging"));
 handle(document, "dragleave", () => document.body.classList.remove("dragging"));
 handle(document, "drop", (event) => {
