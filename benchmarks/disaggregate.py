@@ -22,7 +22,7 @@ from nilm_models.model import load_model
 from nilm_models.training import train, train_waves
 
 WAVEFORMS = SHARED_DATA / "waveforms"
-SEEDS = (1, 2, 3)  # the detector was tuned on seed 0
+SEEDS = (1, 2, 3)  # tuning used seed 0 here, and seeds 0 to 3 for simulated days
 DECODE = "import soundfile, sys\nfor block in soundfile.blocks(sys.argv[1], 1 << 19, dtype='float32'): pass"
 
 
@@ -93,9 +93,9 @@ def assembled(work: Path, recipe: str) -> None:
 def simulated(work: Path, recipe: str) -> None:
     crowded = [*APPLIANCES, "Fridge", "Incandescent lamp", "Incandescent lamp", "Laptop"]
     days = {
-        "usual day": {"seed": 1},
-        "busy day, twins, 1 kW base": {"seed": 2, "activity": 5, "base_w": 1000, "appliances": crowded},
-        "busy day, 4 kW solar": {"seed": 3, "activity": 5, "solar_w": 4000},
+        "usual day": {"seed": 11},
+        "busy day, twins, 1 kW base": {"seed": 12, "activity": 5, "base_w": 1000, "appliances": crowded},
+        "busy day, 4 kW solar": {"seed": 13, "activity": 5, "solar_w": 4000},
     }
     results = {}
     for name, settings in days.items():

@@ -51,7 +51,7 @@ class Samples:
     energy_wh: dict[str, float]
 
 
-def generator(*keys: int | str) -> Generator:
+def generator(*keys: float | str) -> Generator:
     """The same keys give the same numbers, whatever else has been drawn."""
     return np.random.default_rng([zlib.crc32(str(key).encode()) for key in keys])
 

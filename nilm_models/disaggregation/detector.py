@@ -107,6 +107,15 @@ def _is_settled(power: np.ndarray, start: int, half: int, level: complex, least:
 
 
 @exact_kernel
+def _rides_on_ramp(power: np.ndarray, onset: int, start: int, tolerance: float) -> bool:
+    """The power goes on moving after an edge, but in a straight line and far more gently."""
+    middle = _mean(power, start, start + WINDOW)
+    bend = 3 * abs(middle - _mean(power, start - WINDOW, start + 2 * WINDOW))
+    edge = min(_shift(power, onset + 1, WINDOW), abs(middle - _mean(power, onset - WINDOW, onset)))
+    return bend <= tolerance and _shift(power, start + WINDOW, WINDOW) < edge / 4
+
+
+@exact_kernel
 def _can_be_cut(power: np.ndarray, onset: int, start: int, level: complex, tolerance: float) -> bool:
     """Whether the window from `start` is late and calm enough to stand for an unsettled state."""
     size = abs(_mean(power, start, start + WINDOW) - level)
@@ -134,6 +143,16 @@ def _after_window(
                 count == WINDOW and _is_settled(power, start, count // 2, level, tolerance),
             )
         if _is_settled(power, start, WINDOW, level, tolerance):
+            if start < onset + WINDOW // 2:
+                return start, start + 2 * WINDOW, True
+            if start + 3 * WINDOW > power.size and not final:
+                return _WAIT, _WAIT, False
+            # The tail of an inrush can hide in the tolerance, so a window later is better if it is calm too.
+            later = start + 3 * WINDOW <= power.size and _is_settled(
+                power, start + WINDOW, WINDOW, level, tolerance
+            )
+            return start + WINDOW * later, start + WINDOW * (2 + later), True
+        if start >= onset + 2 + WINDOW and _rides_on_ramp(power, onset, start, tolerance):
             return start, start + 2 * WINDOW, True
         next_is_coming = _breaks_trend(power, start + WINDOW, least_step + 2 * tolerance)
         if next_is_coming and _can_be_cut(power, onset, start, level, tolerance):

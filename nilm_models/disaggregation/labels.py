@@ -36,6 +36,8 @@ class Label:
 def read_labels(table: str | Path, timezone: str | None) -> list[Label]:
     """The rows that name an appliance."""
     rows, decimal_mark = read_sheet(single_file(table), _COLUMNS, "label")
+    if any("wave" in row for _, row in rows):  # an exported table, perhaps with totals or notes added
+        rows = [(line, row) for line, row in rows if "wave" in row or "switch" in row]
     labels = []
     for line, row in rows:
         if row.get("label", "unknown").lower() not in RESERVED_NAMES:
@@ -67,7 +69,12 @@ def _label(place: str, row: dict[str, str], decimal_mark: str, timezone: str | N
     recording = row.get("recording", "").replace("\\", "/") or None
     known = place, row["label"], row.get("site"), recording, row.get("channel"), switch
     if "offset_s" in row and (recording or "time" not in row):
-        return Label(*known, offset_s=number("offset_s", row["offset_s"], decimal_mark))
+        offset_s = number("offset_s", row["offset_s"].removesuffix("s").strip(), decimal_mark)
+        if not 0 <= offset_s < np.inf:
+            raise InputError(
+                f"offset_s is {row['offset_s']!r}; it must be seconds from the recording's start"
+            )
+        return Label(*known, offset_s=offset_s)
     if "time" in row:
         return Label(*known, unix_s=to_utc(row["time"], timezone).timestamp())
     raise InputError("a label needs a `time`, or an `offset_s` from the start of its `recording`")

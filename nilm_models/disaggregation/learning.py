@@ -55,8 +55,10 @@ def learn_from_events(
     A model already in the folder is replaced, unless it knows a type that the new one would not.
     """
     tables = [tables] if isinstance(tables, str | Path) else tables
-    labels = [label for table in tables for label in read_labels(table, options and options.timezone)]
-    timed, unused, set_aside = [label for label in labels if label.wave is None], [], list[Problem]()
+    timezone = options.timezone if options else None
+    labels = [label for table in tables for label in read_labels(table, timezone)]
+    timed = [label for label in labels if label.wave is None]
+    unused, set_aside = list[str](), list[Problem]()
     if source is None and (timed or not labels):
         cause = f"{timed[0].place} gives a time" if timed else "there is no table of labels"
         raise InputError(f"{cause}: give the mains as --source")
@@ -125,7 +127,7 @@ def _check_nothing_forgotten(
 
 
 def _recipe_of(earlier: Model | None) -> str:
-    name = earlier.card["training"]["recipe"] if earlier else None
+    name = earlier.card["training"]["recipe"] if earlier else "default"
     return name if name in RECIPES else "default"
 
 

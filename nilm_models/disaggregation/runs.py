@@ -4,7 +4,9 @@ A run whose power has left the mains unseen is only doubted: generation can hide
 step still confirms it. Otherwise it ends, in hindsight, at the last second that the mains could carry it.
 """
 
+from collections import defaultdict, deque
 from dataclasses import dataclass
+from functools import partial
 from itertools import combinations
 from typing import NamedTuple
 
@@ -18,7 +20,9 @@ LONGEST_RUN_S = DAY_S
 
 _MOST_OPEN_RUNS = 64
 _COMBINED_RUNS = 12  # the latest, among which two or three may go off together
-_ALIKE, _ALIKE_TOGETHER, _ALIKE_BY_NAME = 0.25, 0.15, 0.45  # relative distances between currents
+_ALIKE, _ALIKE_TOGETHER = 0.25, 0.15  # relative distances between currents
+_NOISE_W = 15.0
+_REMEMBERED_RUNS = 50
 _DOUBT_S = 3.0
 _WARM_UP_S = 90.0
 
@@ -62,7 +66,7 @@ class _OpenRun:
 
 
 def distance(amps: np.ndarray, other: np.ndarray) -> float:
-    return float(np.linalg.norm(amps - other) / max(np.linalg.norm(amps), np.linalg.norm(other), 1e-9))
+    return float(np.sqrt((amps - other) @ (amps - other) / max(amps @ amps, other @ other, 1e-18)))
 
 
 def likeness(amps: np.ndarray, other: np.ndarray) -> float:
@@ -75,7 +79,7 @@ class RunTracker:
         self.ledger = Ledger()
         self.ended: list[EndedRun] = []
         self._open: list[_OpenRun] = []
-        self._longest_s: dict[str, float] = {}
+        self._lengths_s: dict[str, deque[float]] = defaultdict(partial(deque, maxlen=_REMEMBERED_RUNS))
         self._recorded_from_s = 0.0
         self._watched = 0  # the first second not yet compared with the open runs
         self._background_w = 0.0
@@ -87,9 +91,7 @@ class RunTracker:
         """Note which runs the mains has carried up to this time, and end those that are too old."""
         while self._open and (deadline_s := self._open[0].times_s[0] + LONGEST_RUN_S) < until_s:
             self._compare(deadline_s)
-            run = self._open[0]
-            usual_s = self._longest_s.get(run.name.appliance, LONGEST_RUN_S)
-            self._abandon(run, min(run.carried_s, run.times_s[0] + usual_s))
+            self._abandon(self._open[0], min(self._open[0].carried_s, self._due_s(self._open[0])))
         self._compare(until_s)
 
     def step(self, step: Step, name: Name) -> Name:
@@ -119,7 +121,8 @@ class RunTracker:
             run = min(doubted, key=self._lacks)
             self._abandon(run, run.carried_s)
         for run in list(self._open):
-            self._close(run, time_s, run.power_w, stop_seen=False)
+            stop_s = self._due_s(run) if self._is_overdue(run, time_s) else time_s
+            self._close(run, stop_s, run.power_w, stop_seen=False)
 
     def _compare(self, until_s: float) -> None:
         first, stop = self._watched, max(int(until_s), self._watched)
@@ -142,10 +145,24 @@ class RunTracker:
     def _is_doubted(self, run: _OpenRun, time_s: float) -> bool:
         return time_s - run.carried_s > _DOUBT_S
 
+    def _due_s(self, run: _OpenRun) -> float:
+        """When it would end if it were as long as the appliance's longest recent run."""
+        lengths_s = self._lengths_s[run.name.predicted]
+        return run.times_s[0] + (max(lengths_s) if len(lengths_s) >= 3 else LONGEST_RUN_S)
+
+    def _is_overdue(self, run: _OpenRun, time_s: float) -> bool:
+        """Generation hides whether the mains still carries a run, so there its age must tell."""
+        return self.ledger.has_exported(time_s) and time_s - run.times_s[0] > 1.5 * (
+            self._due_s(run) - run.times_s[0]
+        )
+
     def _start(self, step: Step, name: Name) -> None:
         for run in self._open:
-            if self._is_doubted(run, step.time_s) and distance(run.amps, step.wave[1]) <= _ALIKE_TOGETHER:
-                self._abandon(run, run.carried_s)  # it switches on again, so it had gone off
+            suspect = self._is_doubted(run, step.time_s) or self._is_overdue(run, step.time_s)
+            if (
+                suspect and distance(run.amps, step.wave[1]) <= _ALIKE
+            ):  # it comes on again, so it had gone off
+                self._abandon(run, min(run.carried_s, self._due_s(run)))
                 break
         if len(self._open) == _MOST_OPEN_RUNS:
             stalest = min(self._open, key=lambda run: run.carried_s)
@@ -166,35 +183,46 @@ class RunTracker:
                 run.name = name if name.trusted and is_one_appliance and surer else run.name
                 self._close(run, step.time_s, share * run.power_w, stop_seen=True)
             return runs[0].name if len(runs) == 1 and not name.trusted and runs[0].name.trusted else name
-        if run := self._turned_down(step, name):
-            run.times_s += [step.time_s, step.time_s]
-            run.watts += [run.power_w, run.power_w - power_w]
-            run.amps = run.amps - amps
-            return run.name if run.name.trusted and not name.trusted else name
+        if lowered := self._turned_down(step, name):
+            lowered.times_s += [step.time_s, step.time_s]
+            lowered.watts += [lowered.power_w, lowered.power_w - power_w]
+            lowered.amps = lowered.amps - amps
+            return lowered.name if lowered.name.trusted and not name.trusted else name
         self._backdate(step, name, power_w)
         return name
 
     def _matching(self, step: Step, name: Name) -> tuple[_OpenRun, ...]:
         """The run, or the two or three, that this step ends. Of runs alike, the latest."""
-        amps, latest = step.wave[1], self._open[::-1]
 
-        def misfit(runs: tuple[_OpenRun, ...]) -> float:
-            namesake = name.trusted and runs[0].name.predicted == name.predicted
-            allowed = _ALIKE_TOGETHER if len(runs) > 1 else _ALIKE_BY_NAME if namesake else _ALIKE
-            return distance(sum(run.amps for run in runs), amps) / allowed
+        def apart(runs: tuple[_OpenRun, ...]) -> float:
+            return distance(np.add.reduce([run.amps for run in runs]), step.wave[1])
 
         def cost(runs: tuple[_OpenRun, ...]) -> float:
-            return misfit(runs) + sum(0.3 + 0.1 * self._is_doubted(run, step.time_s) for run in runs)
+            namesake = len(runs) == 1 and runs[0].name.predicted == name.predicted
+            doubted = sum(self._is_doubted(run, step.time_s) for run in runs)
+            return apart(runs) + 0.15 * len(runs) + 0.03 * doubted - 0.15 * namesake
 
-        fitting = [(run,) for run in latest if misfit((run,)) <= 1]
-        if not any(distance(run.amps, amps) <= _ALIKE_TOGETHER for (run,) in fitting):
+        latest = self._open[::-1]
+        # Noise of a few watts is a large share of a small step.
+        allowed = _ALIKE + _NOISE_W / max(abs(step.power_w), 4 * _NOISE_W)
+        fitting: list[tuple[_OpenRun, ...]] = [
+            (run,)
+            for run in latest
+            if apart((run,)) <= allowed + 0.15 * (run.name.predicted == name.predicted)
+        ]
+        if all(apart(runs) > _ALIKE_TOGETHER for runs in fitting):
             parts = [run for run in latest if run.power_w < 1.1 * step.power_w][:_COMBINED_RUNS]
-            fitting += [runs for size in (2, 3) for runs in combinations(parts, size) if misfit(runs) <= 1]
+            fitting += [
+                runs
+                for size in (2, 3)
+                for runs in combinations(parts, size)
+                if apart(runs) <= _ALIKE_TOGETHER
+            ]
         if not fitting and name.trusted:  # it may have worked its way up, as inverters do
             fitting = [
                 (run,)
                 for run in latest
-                if run.name.predicted == name.predicted and run.power_w < step.power_w
+                if run.name.appliance == name.predicted and run.power_w < step.power_w
             ]
         return min(fitting, key=cost, default=())
 
@@ -218,9 +246,9 @@ class RunTracker:
         middles_s = first + 0.5 + np.arange(len(background))
         for run in self._open:
             background -= np.interp(middles_s, run.times_s, run.watts, left=0)
-        lacking = background < step.mains_after_w - self._open_w() + 0.5 * power_w
+        low = background < step.mains_after_w - self._open_w() + 0.5 * power_w
         # A lone second proves nothing: another load may have switched within it.
-        lacking = np.flatnonzero(lacking[1:] & lacking[:-1])
+        lacking = np.flatnonzero(low[1:] & low[:-1])
         start_s = first + int(lacking[-1]) + 2.0 if len(lacking) else max(first, self._recorded_from_s)
         self._lift_backgrounds(start_s, -power_w)
         self._open.append(_OpenRun(name, step.wave[1], [start_s], [power_w], 0.0, start_s, start_seen=False))
@@ -247,4 +275,4 @@ class RunTracker:
         )
         self.ended.append(EndedRun(appliance, start_s, stop_s, energy_wh, run.start_seen, stop_seen))
         if run.start_seen and stop_seen:
-            self._longest_s[appliance] = max(self._longest_s.get(appliance, 0.0), stop_s - start_s)
+            self._lengths_s[run.name.predicted].append(stop_s - start_s)

@@ -136,8 +136,11 @@ class Disaggregator:
         """Runs that have ended and have not yet been taken."""
         runs = []
         for name, channel in self._channels.items():
-            for appliance, start_s, stop_s, *rest in channel.tracker.ended:
-                runs.append(Run(self._site, name, appliance, self._time(start_s), self._time(stop_s), *rest))
+            for run in channel.tracker.ended:
+                times = self._time(run.start_s), self._time(run.stop_s)
+                runs.append(
+                    Run(self._site, name, run.appliance, *times, run.energy_wh, run.start_seen, run.stop_seen)
+                )
             channel.tracker.ended.clear()
         return runs
 

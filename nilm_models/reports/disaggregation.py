@@ -45,7 +45,7 @@ def _used_wh(energy_wh: dict[str, float]) -> float:
 
 
 def _section(site: SiteResult, zone: tzinfo) -> dict[str, Any]:
-    energy_wh = dict(Counter(site.energy_wh).most_common())
+    energy_wh = dict(sorted(site.energy_wh.items(), key=lambda share: -share[1]))
     hours: dict[str, float] = defaultdict(float)
     for run in site.runs:
         hours[run.appliance] += (run.stop - run.start).total_seconds() / 3600

@@ -45,6 +45,7 @@ class Chart:
             min(trace.time_s[0] - trace.bin_s for trace in traces),
             max(trace.time_s[-1] + trace.bin_s for trace in traces),
         )
+        self._first_s = min(trace.time_s[0] + trace.bin_s / 2 for trace in traces)
         lowest, highest = (
             min(trace.low_w.min() for trace in traces),
             max(trace.high_w.max() for trace in traces),
@@ -60,14 +61,15 @@ class Chart:
         largest = sorted(site.events, key=lambda event: -abs(event.delta_power_w))[:_MOST_EVENTS]
         self.events = [(self._x(event.unix_s), self._y(event.mains_after_w), event) for event in largest]
         self.timelines = [
-            (name, y, self._bars(site, name, y)) for name, y in zip(appliances, rows_y, strict=False)
+            (name, y, self._bars(site, name, y)) for name, y in zip(appliances, rows_y.tolist(), strict=False)
         ]
 
     @property
     def caption(self) -> str:
         if self._untimed:
             return "Time from the start of the first recording"
-        return f"Time ({self._zone}) from {datetime.fromtimestamp(np.ceil(self._span_s[0]), self._zone):%Y-%m-%d}"
+        first = datetime.fromtimestamp(self._first_s, self._zone)
+        return f"Time ({self._zone}) from {first:%Y-%m-%d}"
 
     @property
     def power_ticks(self) -> list[tuple[np.ndarray, str]]:
@@ -94,10 +96,10 @@ class Chart:
         return f"{time:%d %b %H:%M}" if step_s < _DAY_S else f"{time:%Y-%m-%d}"
 
     def _x(self, unix_s: float | np.ndarray) -> np.ndarray:
-        return np.interp(unix_s, self._span_s, (self.left, self.right)).round(1)
+        return np.asarray(np.interp(unix_s, self._span_s, (self.left, self.right)).round(1))
 
     def _y(self, watts: float | np.ndarray) -> np.ndarray:
-        return np.interp(watts, self._span_w, (self.top + _POWER_HEIGHT, self.top)).round(1)
+        return np.asarray(np.interp(watts, self._span_w, (self.top + _POWER_HEIGHT, self.top)).round(1))
 
     def _line(self, trace: Trace) -> str:
         """Through each bin's lowest and highest power, and broken where nothing was recorded."""

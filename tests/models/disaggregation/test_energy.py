@@ -119,6 +119,20 @@ def test_a_missed_off_is_not_paired_with_a_later_one(stream, resistor):
     assert spans(fed.take_runs()) == about((10, 44), (20, 70), (90, 100), seconds=1.5)
 
 
+def test_under_solar_a_missed_off_ends_with_the_appliance_s_usual_run(stream, resistor):
+    def watts(t):
+        usual = sum(between(t, start, start + 8) for start in (5, 20, 35))
+        return -3000 + 1000 * usual + np.interp(t, [55, 75], [1000, 0]) * (t >= 50)
+
+    _, fed = stream(None, *resistor(150, watts), 2000)
+    assert spans(fed.take_runs()) == about((5, 13), (20, 28), (35, 43), (50, 58))
+
+
+def test_a_motor_that_starts_far_above_its_running_power_is_still_one_run(stream, resistor):
+    samples = resistor(120, lambda t: 1000 + between(t, 5, 100) * (90 + 55 * np.exp(-t / 20)))
+    assert spans(stream(None, *samples, 2000)[1].take_runs()) == about((5, 100))
+
+
 def test_a_run_that_never_goes_off_ends_after_a_day(resistor, monkeypatch):
     monkeypatch.setattr("nilm_models.disaggregation.runs.LONGEST_RUN_S", 60)
     fed = Disaggregator(None, 2000)

@@ -63,6 +63,13 @@ def test_a_small_load_is_found_on_any_base_and_nothing_else_is(stream, resistor,
     assert [event.switch for event in events] == ["on", "off"]
 
 
+def test_a_step_is_measured_apart_from_a_ramp_that_begins_with_it(stream, resistor):
+    samples = resistor(30, lambda t: 300 * (t > 5) - 100 * np.clip(t - 5, 0, 20))
+    [event] = stream(None, *samples, 2000)[0]
+    assert (event.switch, event.settled) == ("on", True)
+    assert event.delta_power_w == pytest.approx(300, rel=0.25)
+
+
 def test_a_step_in_the_voltage_is_no_switching(stream, resistor):
     samples = resistor(20, lambda t: 3000, volts=lambda t: 230 + 6 * (t > 5) - 40 * between(t, 12, 14))
     assert stream(None, *samples, 2000)[0] == []
@@ -72,7 +79,7 @@ def test_switchings_a_second_apart_are_told_apart_despite_inrush(stream):
     uses = [("Vacuum cleaner", 2, 6), ("Fridge", 3, 9), ("Kettle", 4, 8), ("Dimmed lamp", 5, 7)]
     house = mains_capture(11, uses=uses)
     events, _ = stream(None, house.voltage, house.current)
-    assert steps(events) == near(*steps(house.events), share=0.2)
+    assert steps(events) == near(*steps(house.events), share=0.25)  # a fridge starts above its rating
 
 
 def test_transient_features_have_their_known_values(stream, resistor):
@@ -123,6 +130,29 @@ def test_chunks_of_any_size_give_the_same_result(stream, model, troubled, sizes,
     assert all(np.array_equal(event.wave, other.wave) for event, other in zip(events, whole, strict=True))
     assert [row.energy_wh for row in fed.take_energy()] == pytest.approx([row.energy_wh for row in energy])
     assert [(run.start, run.stop) for run in fed.take_runs()] == [(run.start, run.stop) for run in runs]
+
+
+@settings(max_examples=150)
+@given(
+    seconds=st.floats(0.021, 0.5) | st.floats(0.5, 9),
+    changes=st.lists(
+        st.tuples(st.floats(0, 1), st.floats(-3000, 3000), st.sampled_from([0, 0.1, 3])), max_size=8
+    ),
+    size=st.integers(200, 3000),
+)
+def test_any_load_of_any_length_gives_ordered_events_and_its_energy(stream, resistor, seconds, changes, size):
+    def watts(t):
+        return 100 + sum(
+            step * np.clip((t - at * seconds) / (rise_s + 1e-9), 0, 1) for at, step, rise_s in changes
+        )
+
+    voltage, current = resistor(seconds, watts)
+    events, fed = stream(None, voltage, current, 2000)
+    assert events == stream(None, voltage, current, 2000, [size])[0]
+    assert np.all(np.diff([0, *(event.offset_s for event in events), seconds]) > 0)
+    assert np.isfinite([(event.delta_power_w, event.steepest_change_w_per_s) for event in events]).all()
+    ends_wh = 0.04 * np.abs(voltage * current).max() / 3600  # the parts of a cycle at both ends are estimated
+    assert sum(fed.energy_wh().values()) == pytest.approx(voltage @ current / 2000 / 3600, abs=ends_wh)
 
 
 def test_events_come_within_the_stated_delay_from_a_buffer_that_is_reused(resistor):
