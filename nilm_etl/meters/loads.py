@@ -1,14 +1,16 @@
 """Which of a meter's columns are loads, and which are weather, cost, generation or sums of the others."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import combinations
 
 import numpy as np
 
 from nilm_etl.errors import InputError
 from nilm_etl.meters import vocabulary
 from nilm_etl.meters.readings import Readings
-from nilm_etl.meters.vocabulary import NET, TOTAL, WATT_HOURS, WATTS, WHOLE_SITE, says, unit_of
+from nilm_etl.meters.vocabulary import EXTREME, NET, TOTAL, WATT_HOURS, WATTS, WHOLE_SITE, says, unit_of
 
 MAX_LOADS = 300
 _SAMPLE_ROWS = 2000
@@ -41,10 +43,13 @@ def choose_loads(readings: Readings, wanted: Sequence[str] | None = None) -> Loa
     registers = tuple(name for name in names if _is_register(columns[name]))
     columns |= {name: _differences(columns[name], readings.moments) for name in registers}
     hours = usual_step(readings.moments) / _HOUR
+    watts = {name: columns[name] * _watts(units[name], hours) for name in names}
     if not wanted and not readings.absent_is_zero:
-        left_out |= _derived({name: columns[name] * _watts(units[name], hours) for name in names})
+        left_out |= _restated(watts, {name: (units[name] in WATTS, name in registers) for name in names})
+        left_out |= _derived({name: watts[name] for name in names if name not in left_out})
+        left_out |= _named_totals({name: watts[name] for name in names if name not in left_out})
         names = [name for name in names if name not in left_out]
-    weights, unit = _weights(names, units, hours)
+    weights, unit = _weights(names, _whole_site(names, watts), units, hours)
     if any(units[name] in WATT_HOURS or name in registers for name in names):
         _check_one_interval(readings)
     outdoors = [
@@ -115,11 +120,10 @@ def _by_name(
     without_unit = [name for name in rest if units[name] is None]
     if 2 * len(without_unit) <= len(rest):
         reasons |= dict.fromkeys(without_unit, "no unit, unlike the loads")
-    for is_total, least_others in ((NET.search, 1), (TOTAL.fullmatch, 2)):
+    for pattern, reason in ((NET, "derived total"), (EXTREME, "a highest or lowest value")):
         rest = [name for name, why in reasons.items() if why is None]
-        totals = [name for name in rest if is_total(vocabulary.words(name))]
-        if len(rest) - len(totals) >= least_others:
-            reasons |= dict.fromkeys(totals, "derived total")
+        if len(matching := [name for name in rest if says(name, pattern)]) < len(rest):
+            reasons |= dict.fromkeys(matching, reason)
     return {name: why for name, why in reasons.items() if why is not None}
 
 
@@ -138,6 +142,39 @@ def _differences(register: np.ndarray, moments: np.ndarray) -> np.ndarray:
 
 def _watts(unit: str | None, hours: float) -> float:
     return 1.0 if unit is None else WATTS.get(unit) or WATT_HOURS[unit] / hours
+
+
+def _restated(watts: dict[str, np.ndarray], kinds: dict[str, tuple[bool, bool]]) -> dict[str, str]:
+    """One load given twice: as energy and as power, or as the use in each interval and as a register."""
+    restated = {}
+    for first, second in combinations(sorted(watts, key=lambda name: kinds[name][::-1]), 2):
+        if kinds[first] == kinds[second] or first in restated:
+            continue
+        pair = np.array([watts[first], watts[second]])
+        pair = pair[:, ~np.isnan(pair).any(axis=0)]
+        alike = pair.size and np.ptp(pair, axis=1).all() and np.corrcoef(pair)[0, 1] > 0.7
+        if alike and math.isclose(pair[0].mean(), pair[1].mean(), rel_tol=0.005):
+            restated[second] = f"the same load as {first}"
+    return restated
+
+
+def _is_total(name: str) -> bool:
+    return TOTAL.fullmatch(vocabulary.words(name)) is not None
+
+
+def _named_totals(watts: dict[str, np.ndarray]) -> dict[str, str]:
+    """A total well above the sum of the other columns is a meter of its own, and stays."""
+    others = [np.nanmean(column) for name, column in watts.items() if not _is_total(name)]
+    totals = [name for name in watts if _is_total(name) and len(others) >= 2]
+    return {name: "derived total" for name in totals if np.nanmean(watts[name]) <= 1.05 * sum(others)}
+
+
+def _whole_site(names: list[str], watts: dict[str, np.ndarray]) -> list[str]:
+    """The loads that hold all of the others."""
+    if named := [name for name in names if says(name, WHOLE_SITE)]:
+        return named
+    largest = max(names, key=lambda name: np.nan_to_num(watts[name]).mean())
+    return [largest] if _is_total(largest) else []
 
 
 def _derived(columns: dict[str, np.ndarray]) -> dict[str, str]:
@@ -168,9 +205,11 @@ def _derived(columns: dict[str, np.ndarray]) -> dict[str, str]:
     return derived
 
 
-def _weights(names: list[str], units: dict[str, str | None], hours: float) -> tuple[np.ndarray, str | None]:
+def _weights(
+    names: list[str], whole: list[str], units: dict[str, str | None], hours: float
+) -> tuple[np.ndarray, str | None]:
     """A meter on the whole site is the whole load; otherwise the loads add up, in the first one's unit."""
-    if whole := [name for name in names if says(name, WHOLE_SITE)]:
+    if whole:
         return np.array([float(name in whole) for name in names]), units[whole[0]]
     unit = next((units[name] for name in names if units[name]), None)
     return np.array([_watts(units[name] or unit, hours) / _watts(unit, hours) for name in names]), unit

@@ -1,11 +1,14 @@
 """Files in, each meter's readings out."""
 
+import io
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import chain, islice, pairwise
 from os import PathLike
 from pathlib import Path, PurePosixPath
+from typing import NamedTuple
 
 import fsspec
 from fsspec.core import OpenFile
@@ -16,23 +19,33 @@ from nilm_etl.meters.layouts import DUPLICATE, Contents, read_table
 from nilm_etl.meters.nem12 import is_nem12, read_nem12
 from nilm_etl.meters.options import MeterOptions
 from nilm_etl.meters.readings import Readings, combine, contradict, shared_columns
+from nilm_etl.meters.shelf import Shelf
 from nilm_etl.meters.tables import parquet_table, text_table, workbook_tables
 from nilm_etl.meters.vocabulary import not_a_load, unit_of
+from nilm_etl.progress import track
 
 UNNAMED = "meter"
 Files = str | PathLike[str] | Sequence[str | PathLike[str]]
 
 _SUFFIXES = (".csv", ".tsv", ".txt", ".parquet", ".xlsx", ".csv.gz")
 _FILES_A_TASK = 200
-_MAX_FILE_BYTES = 2**31
+_MAX_FILE_BYTES, _BLOCK_BYTES = 2**31, 2**20
 
 
 @dataclass(frozen=True)
 class Meters:
-    readings: dict[str, Readings]
+    readings: Mapping[str, Readings]
     unused: Counter[str]  # rows, by the reason
     text_columns: list[str]
     assumed: str | None  # the meter that files were taken to be, when nothing named theirs
+
+
+class _Part(NamedTuple):
+    """What one file or sheet holds of one meter."""
+
+    number: int
+    path: PurePosixPath
+    meter: str | None
 
 
 def read_meters(
@@ -49,22 +62,25 @@ def read_meters(
     """
     options = options or MeterOptions()
     paths = _list_files([files] if isinstance(files, str | PathLike) else files, results)
-    tasks = [paths[start : start + _FILES_A_TASK] for start in range(0, len(paths), _FILES_A_TASK)]
-    batches = (compute or Compute()).map(partial(_read_files, options=options), tasks, "Reading files")
-    contents = [found for batch in batches for found in batch]
-    unused = sum((found.unused for found in contents), Counter[str]())
-    parts = [
-        (PurePosixPath(file.path), part)
-        for file, found in zip(paths, contents, strict=True)
-        for part in found.meters
-    ]
-    by_meter, assumed = _by_meter(parts, options, known)
-    readings = {name: combine(same) for name, same in sorted(by_meter.items())}
-    if options.meter_per != "column":
-        kept = sum(len(meter.moments) for meter in readings.values())
-        unused[DUPLICATE] += sum(len(part.moments) for _, part in parts) - kept
-    text_columns = dict.fromkeys(name for found in contents for name in found.text_columns)
-    return Meters(readings, +unused, list(text_columns), assumed)
+    shelf, parts = Shelf[_Part, Readings](), list[_Part]()
+    unused, text_columns = Counter[str](), dict[str, None]()
+    for file, found in zip(paths, _read_all(paths, options, compute or Compute()), strict=True):
+        unused += found.unused
+        text_columns |= dict.fromkeys(found.text_columns)
+        while found.meters:
+            readings = found.meters.pop(0)
+            for piece in _column_meters(readings) if options.meter_per == "column" else [readings]:
+                parts.append(_Part(len(parts), PurePosixPath(file.path), piece.meter))
+                shelf[parts[-1]] = piece
+    by_meter, assumed = _by_meter(shelf, options, known)
+    meters = Shelf[str, Readings]()
+    for name, own in sorted(by_meter.items()):
+        same = [replace(shelf[part], meter=name) for part in own]
+        if options.meter is None and (options.meter_per == "column" or not any(part.meter for part in own)):
+            _check_one_meter(name, same)
+        meters[name] = whole = combine(same)
+        unused[DUPLICATE] += sum(len(piece.moments) for piece in same) - len(whole.moments)
+    return Meters(meters, +unused, list(text_columns), assumed)
 
 
 def _list_files(sources: Sequence[str | PathLike[str]], results: Collection[Path]) -> list[OpenFile]:
@@ -92,15 +108,29 @@ def _is_table(path: str) -> bool:
     return path.lower().endswith(_SUFFIXES) and not PurePosixPath(path).name.startswith((".", "~"))
 
 
+def _read_all(files: list[OpenFile], options: MeterOptions, compute: Compute) -> Iterator[Contents]:
+    if len(files) <= _FILES_A_TASK:
+        return (_read_file(file, options) for file in track(files, "Reading files", len(files)))
+    tasks = [files[start : start + _FILES_A_TASK] for start in range(0, len(files), _FILES_A_TASK)]
+    return chain.from_iterable(compute.map(partial(_read_files, options=options), tasks, "Batches of files"))
+
+
 def _read_files(files: list[OpenFile], options: MeterOptions) -> list[Contents]:
-    contents = []
-    for file in files:
-        try:
-            with file as stream:
-                contents.append(_read_content(stream.read(_MAX_FILE_BYTES + 1), options))
-        except (InputError, EOFError) as error:
-            raise InputError(f"{file.path}: {error}") from None
-    return contents
+    return [_read_file(file, options) for file in files]
+
+
+def _read_file(file: OpenFile, options: MeterOptions) -> Contents:
+    try:
+        with file as stream:
+            # In blocks, as one read would set aside the whole limit for the smallest file.
+            blocks = iter(partial(stream.read, _BLOCK_BYTES), b"")
+            content = io.BytesIO()
+            content.writelines(islice(blocks, _MAX_FILE_BYTES // _BLOCK_BYTES + 1))
+        return _read_content(content.getvalue(), options)
+    except UnicodeDecodeError:
+        raise InputError(f'{file.path} is not UTF-8 text; save it as "CSV UTF-8", xlsx or Parquet') from None
+    except (InputError, EOFError) as error:
+        raise InputError(f"{file.path}: {error}") from None
 
 
 def _read_content(content: bytes, options: MeterOptions) -> Contents:
@@ -109,35 +139,37 @@ def _read_content(content: bytes, options: MeterOptions) -> Contents:
     if content.startswith(b"PAR1"):
         return read_table(parquet_table(content), options)
     if content.startswith(b"PK\x03\x04"):
-        sheets = [read_table(table, options) for table in workbook_tables(content)]
-        return Contents(
-            [part for sheet in sheets for part in sheet.meters],
-            sum((sheet.unused for sheet in sheets), Counter[str]()),
-            [name for sheet in sheets for name in sheet.text_columns],
-        )
-    text = content.decode("utf-8-sig", errors="replace")
+        return _read_workbook(content, options)
+    text = content.decode("utf-8-sig")
     if not text.strip():
         raise InputError("the file is empty")
     return read_nem12(text, options.timezone) if is_nem12(text) else read_table(text_table(text), options)
 
 
+def _read_workbook(content: bytes, options: MeterOptions) -> Contents:
+    """Sheets are one meter's months or circuits, unless they give other readings for the same times."""
+    sheets = {title: read_table(table, options) for title, table in workbook_tables(content).items()}
+    parts = [(title, part) for title, sheet in sheets.items() for part in sheet.meters]
+    apart = options.meter is None and _disagree([part for _, part in parts if part.meter is None])
+    return Contents(
+        [replace(part, meter=part.meter or title) if apart else part for title, part in parts],
+        sum((sheet.unused for sheet in sheets.values()), Counter[str]()),
+        [name for sheet in sheets.values() for name in sheet.text_columns],
+    )
+
+
 def _by_meter(
-    parts: list[tuple[PurePosixPath, Readings]], options: MeterOptions, known: Collection[str]
-) -> tuple[dict[str, list[Readings]], str | None]:
-    unnamed = [(path, part) for path, part in parts if part.meter is None]
-    per = options.meter_per or (None if options.meter else _naming(unnamed, known))
-    assumed = _assumed_name(known) if unnamed and per is None and options.meter is None else None
-    meters: dict[str, list[Readings]] = {}
-    for path, part in parts:
-        for piece in _column_meters(part) if per == "column" else [part]:
-            by_place = path.parent.name if per == "folder" else path.stem
-            name = piece.meter or options.meter or assumed or by_place
-            meters.setdefault(name, []).append(replace(piece, meter=name))
-    if not meters:
+    parts: Mapping[_Part, Readings], options: MeterOptions, known: Collection[str]
+) -> tuple[dict[str, list[_Part]], str | None]:
+    if not parts:
         raise InputError("no column is a load")
-    if options.meter is None:
-        for name in meters.keys() - {part.meter for _, part in parts}:
-            _check_one_meter(name, meters[name])
+    unnamed = [part for part in parts if part.meter is None]
+    per = options.meter_per or (None if options.meter else _naming(unnamed, parts, known))
+    assumed = _assumed_name(known) if unnamed and per is None and options.meter is None else None
+    meters: dict[str, list[_Part]] = {}
+    for part in parts:
+        by_place = part.path.parent.name if per == "folder" else part.path.stem
+        meters.setdefault(part.meter or options.meter or assumed or by_place, []).append(part)
     return meters, assumed
 
 
@@ -149,21 +181,26 @@ def _assumed_name(known: Collection[str]) -> str:
     return next(iter(known)) if len(known) == 1 else UNNAMED
 
 
-def _naming(unnamed: list[tuple[PurePosixPath, Readings]], known: Collection[str]) -> str | None:
+def _naming(unnamed: list[_Part], readings: Mapping[_Part, Readings], known: Collection[str]) -> str | None:
     """Files that name no meter are one meter's, unless none of them can be the same meter as the first."""
-    if len(known) > 1 and {path.stem for path, _ in unnamed} & {*known} - {UNNAMED}:
+    if len(known) > 1 and {part.path.stem for part in unnamed} & {*known} - {UNNAMED}:
         return "file"
-    others = [part for path, part in unnamed if path != unnamed[0][0]]
-    return "file" if others and all(are_different_meters(unnamed[0][1], part) for part in others) else None
+    if not (others := [part for part in unnamed if part.path != unnamed[0].path]):
+        return None
+    first = readings[unnamed[0]]
+    return "file" if all(are_different_meters(first, readings[part]) for part in others) else None
 
 
 def are_different_meters(first: Readings, second: Readings) -> bool:
     return not shared_columns(first, second)[0] or contradict(first, second)
 
 
+def _disagree(parts: list[Readings]) -> bool:
+    return any(contradict(*pair) for pair in pairwise(sorted(parts, key=lambda part: part.moments[0])))
+
+
 def _check_one_meter(name: str, parts: list[Readings]) -> None:
-    by_start = sorted(parts, key=lambda part: part.moments[0])
-    if any(map(contradict, by_start, by_start[1:])):
+    if _disagree(parts):
         raise InputError(
             f"files taken for one meter, {name!r}, give different readings for the same times. If they "
             "are different meters, give --meter-per file or --meter-per folder; if later files correct "

@@ -1,9 +1,9 @@
 """What a caller can say about meter files that the files do not."""
 
 from dataclasses import dataclass
-from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from nilm_etl.errors import InputError
+from nilm_etl.sources.times import zone_named
 
 
 def check_choice(option: str, value: str | None, choices: tuple[str, ...]) -> None:
@@ -28,9 +28,4 @@ class MeterOptions:
         if self.meter is not None and self.meter_per is not None:
             raise InputError("--meter and --meter-per both name the meters; give one of them")
         if self.timezone is not None:
-            try:
-                ZoneInfo(self.timezone)
-            except (ZoneInfoNotFoundError, ValueError, OSError):
-                raise InputError(
-                    f"--timezone takes a name such as Europe/Madrid or UTC, not {self.timezone!r}"
-                ) from None
+            zone_named(self.timezone)

@@ -45,7 +45,7 @@ def parquet_table(content: bytes) -> Table:
     return Table(cells.astype({name: "str" for name in cells if cells[name].dtype.kind == "O"}))
 
 
-def workbook_tables(content: bytes) -> list[Table]:
+def workbook_tables(content: bytes) -> dict[str, Table]:
     """A table for each sheet that holds dated readings."""
     import openpyxl
 
@@ -56,11 +56,13 @@ def workbook_tables(content: bytes) -> list[Table]:
         ):
             raise InputError("the workbook unpacks to more than 1 GiB; save it as CSV")
         book = openpyxl.load_workbook(io.BytesIO(content), read_only=True, data_only=True)
-        sheets = [[list(map(_as_text, row)) for row in sheet.values] for sheet in book.worksheets]
+        sheets = [
+            (sheet.title, [list(map(_as_text, row)) for row in sheet.values]) for sheet in book.worksheets
+        ]
     except (zipfile.BadZipFile, KeyError, OSError, SyntaxError):
         raise InputError("not an xlsx workbook; unpack it, or save it as xlsx or CSV") from None
-    dated = [rows for rows in sheets if _first_dated_row(rows[:_HEAD_ROWS]) is not None] or sheets[:1]
-    return [_sheet_table(rows) for rows in dated]
+    dated = [(title, rows) for title, rows in sheets if _first_dated_row(rows[:_HEAD_ROWS]) is not None]
+    return {title: _sheet_table(rows) for title, rows in dated or sheets[:1]}
 
 
 def _sheet_table(rows: list[list[str]]) -> Table:
@@ -76,8 +78,6 @@ def _as_text(value: object) -> str:
 
 
 def text_table(text: str) -> Table:
-    if text[:1000].count("\0") > len(text[:1000]) / 10:
-        raise InputError("not UTF-8 text; save it as CSV (UTF-8), xlsx or Parquet")
     text = text.replace("\0", "")
     lines = [line for line in islice(io.StringIO(text, newline=None), _HEAD_ROWS) if line.strip()]
     late = lines[len(lines) // 2 :]

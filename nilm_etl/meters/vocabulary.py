@@ -33,7 +33,11 @@ _OF_EVERYTHING = (
 TOTAL = re.compile(
     rf"(?:(?:{_OF_EVERYTHING}) )*(?:totals?|subtotal|sum|summe|gesamt)(?: (?:{_OF_EVERYTHING}))*"
 )
-WHOLE_SITE = _any_of("global|mains|aggregate|whole")
+WHOLE_SITE = _any_of(
+    "global|mains|aggregate|whole|incomer|main (?:meter|feed|supply)|^main(?: [km]?wh?)?$|utility meter"
+)
+# Another figure for the same load. "15 min" is an interval, and "peak" often a tariff's hours.
+EXTREME = _any_of(r"max|maximum|(?<!\d )min|minimum|peak demand")
 
 # Even in kW or kWh, these are not loads.
 NEVER_LOADS = {
@@ -64,8 +68,11 @@ UNLIKELY_LOADS = {
 NET = _any_of("net")
 _BRACKETED_UNITS = {
     "not active power": re.compile(r"[(\[](?:k?V|m?A)[)\]]"),
-    "weather": re.compile(r"[°º\ufffd] ?[CF]\b|[(\[][CF][)\]]|/m[2²]"),
+    "weather": re.compile(r"[°º] ?[CF]\b|[(\[][CF][)\]]|/m[2²]"),
     "cost": re.compile(r"[$€£¥]"),
+    "not in watts or watt-hours": re.compile(
+        r"(?i)[(\[](?:m[3³]|l|lit(?:re|er)s?|k?gal(?:lons)?|[cm]cf|therms?|(?:k|mm)?btu|[mg]j|kg|%)(?:/\w+)?[)\]]"
+    ),
 }
 
 
@@ -94,7 +101,7 @@ def not_a_load(name: str, unit: str | None) -> str | None:
     """Why a column of this name and unit is not a load, if it is not."""
     written = f"{name} ({unit})" if unit else name
     for reason, pattern in _BRACKETED_UNITS.items():
-        if pattern.search(written) and (reason != "not active power" or unit_of(written) is None):
+        if pattern.search(written) and (not reason.startswith("not") or unit_of(written) is None):
             return reason
     patterns = [*NEVER_LOADS.items(), *([] if unit_of(written) else UNLIKELY_LOADS.items())]
     return next((why for why, pattern in patterns if says(name, pattern) or says(written, pattern)), None)

@@ -8,7 +8,7 @@ from nilm_models.patterns.history import Period
 from nilm_models.patterns.learner import Transition
 from nilm_models.patterns.meter import MeterResult
 from nilm_models.patterns.outputs import dated_transitions
-from nilm_models.patterns.shifts import LEAST_DAYS, SEASON, Shift
+from nilm_models.patterns.shifts import SEASON, Shift, has_enough_days
 
 _MOST_DRIVERS = 3
 _MOST_TRANSITIONS = 6
@@ -30,10 +30,14 @@ def listed(items: list[str]) -> str:
 
 
 def load_findings(result: MeterResult) -> list[str]:
-    if np.ptp(result.series.clock) < np.timedelta64(LEAST_DAYS - 1, "D"):
-        return ["Dating a lasting step in the load takes four weeks of readings or more."]
+    if not result.shifts and not has_enough_days(result.series):
+        return ["Dating a lasting step in the load takes readings on 28 days or more."]
     shifts = [_shift(result, shift) for shift in result.shifts]
-    return (shifts or ["No lasting step of 10% or more was found in the whole load."]) + _years(result)
+    return (
+        (shifts or ["No lasting step of 10% or more was found in the whole load."])
+        + _years(result)
+        + _gaps(result)
+    )
 
 
 def meter_finding(result: MeterResult) -> str:
@@ -60,7 +64,7 @@ def pattern_findings(result: MeterResult, most: int = _MOST_TRANSITIONS) -> list
 def _shift(result: MeterResult, shift: Shift) -> str:
     loads = result.loads
     each = " a reading" if loads.unit in WATT_HOURS else ""
-    by = f" by {abs(shift.share):.0%}" if abs(shift.share) < 10 else ""
+    by = f" by {abs(shift.share):.0%}" if 0 <= 0.1 * shift.after < shift.before else ""
     sentence = (
         f"The load {'fell' if shift.after < shift.before else 'rose'}{by} around {_day(shift.day)}, "
         f"from a mean of {number(shift.before)} to {amount(shift.after, loads.unit)}{each}"
@@ -69,10 +73,35 @@ def _shift(result: MeterResult, shift: Shift) -> str:
     if shift.plain_day is not None:
         sentence += f" With no allowance for the weather, it dates from {_day(shift.plain_day)}."
     if len(loads.names) > 1:
-        sentence += f" Mostly: {_drivers(shift.by_load, loads.weights, loads.names, loads.units)}."
+        sentence += _causes(result, shift)
     if SEASON not in shift.allows_for:
         sentence += " With under 18 months of readings, this may be the season."
     return sentence
+
+
+def _causes(result: MeterResult, shift: Shift) -> str:
+    """The loads behind a step. A meter on the whole site is no answer, so its sub-meters are named."""
+    loads, sizes = result.loads, result.loads.weights
+    if not sizes.all():
+        sizes = np.array([unit is not None and unit == loads.unit for unit in loads.units]) * (sizes == 0)
+        if not sizes.any():
+            return ""
+        if (shift.by_load @ sizes) / (shift.after - shift.before) < 0.25:
+            return " The sub-metered loads explain little of it."
+    return f" Largest changes: {_drivers(shift.by_load, sizes, loads.names, loads.units)}."
+
+
+def _gaps(result: MeterResult) -> list[str]:
+    series = result.series
+    if series.names != result.loads.names:
+        return []
+    days, gaps = series.clock.astype("M8[D]"), ~series.measured.T
+    return [
+        f"{series.names[at]} lacks {gaps[at].sum():,} readings between {days[gaps[at]][0]} and "
+        f"{days[gaps[at]][-1]}. That is not counted as a step in the load."
+        for at in np.argsort(-gaps.sum(axis=1), kind="stable")[:_MOST_DRIVERS]
+        if gaps[at].any()
+    ]
 
 
 def _day(day: np.datetime64) -> str:
@@ -108,7 +137,10 @@ def transition_sentence(result: MeterResult, period: Period, transition: Transit
     if names != result.loads.names:
         names = tuple(f"the load at {time}" for time in names)
     loads = _drivers(change, result.importance, names, result.series.units)
-    other, held = f"pattern {transition.other}", f"{share:.0%} of the time"
+    other, held = (
+        f"pattern {transition.other}",
+        f"{share:.0%} of the time" if share >= 0.01 else "under 1% of the time",
+    )
     again = " again" if transition.returned else ""
     endings = {
         "emerge": f"emerged{again} and held {held}. Against the nearest earlier pattern, it has {loads}.",
@@ -117,7 +149,19 @@ def transition_sentence(result: MeterResult, period: Period, transition: Transit
         "drift": f"drifted, with {loads}. It held {held}.",
         "fade": f"faded. It had held {held}, and the nearest pattern left has {loads}.",
     }
-    return f"In {period.name}, pattern {transition.pattern} {endings[transition.kind]}"
+    sentence = f"In {period.name}, pattern {transition.pattern} {endings[transition.kind]}"
+    driver = int(np.abs(change * result.importance).argmax())
+    if result.filled and names == result.loads.names and _has_gap(result, period, driver):
+        sentence += f" {names[driver]} lacks readings then, so its use may not have changed."
+    return sentence
+
+
+def _has_gap(result: MeterResult, period: Period, load: int) -> bool:
+    """In this period or the one before."""
+    periods = result.history.periods
+    at = [each.name for each in periods].index(period.name)
+    edges = np.cumsum([0, *(sum(each.sizes) for each in periods)])
+    return not result.series.measured[edges[at - 1] : edges[at + 1], load].all()
 
 
 def when_it_holds(clock: np.ndarray, members: np.ndarray) -> str:

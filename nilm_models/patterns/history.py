@@ -73,19 +73,23 @@ def _extend(
     patterns, unusual = [history.patterns], [history.unusual]
     for name, rows in periods:
         daily = usual_step(series.clock[max(rows.stop - 20, 0) : rows.stop]) > np.timedelta64(6, "h")
-        step = learn(
-            METHODS[settings.method],
-            memory,
-            series.values[rows],
-            window=_DAYS_WINDOW if daily else _READINGS_WINDOW,
-            shared_scale=settings.by == "day",
-        )
+        window = _DAYS_WINDOW if daily else _READINGS_WINDOW
+        step = _step(memory, series.values[rows], results, settings, window)
         memory = step.memory
         period, scores = _describe(name, series.values[rows], step)
         results.append(period)
         patterns.append(memory.ids[step.labels].astype(np.int32))
         unusual.append(scores)
     return History(results, memory, np.concatenate(patterns), np.concatenate(unusual))
+
+
+def _step(memory: Memory, rows: np.ndarray, earlier: list[Period], settings: Settings, window: int) -> Step:
+    """A few rows, such as the midnight that closes an export, are no evidence of a transition."""
+    method, sizes = METHODS[settings.method], [sum(period.sizes) for period in earlier[-window:]]
+    if 10 * len(rows) < window and 5 * len(rows) <= max(sizes, default=0):
+        return Step(memory, memory.label(method, rows), [], 0)
+    step = learn(method, memory, rows, window=window, shared_scale=settings.by == "day")
+    return step if sum(sizes) >= 0.75 * window else replace(step, transitions=[])
 
 
 def _describe(name: str, rows: np.ndarray, step: Step) -> tuple[Period, np.ndarray]:

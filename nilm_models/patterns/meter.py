@@ -42,6 +42,18 @@ class MeterResult:
     shifts: list[Shift]
     moved: float
     unused: Counter[str]
+    filled: int  # values
+
+    @property
+    def rows(self) -> int:
+        return sum(sum(period.sizes) for period in self.history.periods)
+
+    def without_rows(self) -> "MeterResult":
+        """What is small enough to keep in memory for each of thousands of meters."""
+        none = np.empty(0)
+        series = replace(self.series, moments=none, clock=none, values=none, measured=none, temperature=None)
+        memory = replace(self.history.memory, recent=none, recent_labels=none)
+        return replace(self, series=series, history=History(self.history.periods, memory, none, none))
 
     @property
     def largest_shift(self) -> Shift | None:
@@ -87,7 +99,7 @@ def _run(job: Job) -> MeterResult | SetAside:
     for method in METHODS if job.compare else ():
         if method not in compared:
             compared[method] = follow(series, replace(settings, method=method))[0].periods
-    believed = _without_glitches(complete)
+    believed = _believed(complete)
     return MeterResult(
         job.meter,
         readings.zone,
@@ -98,12 +110,18 @@ def _run(job: Job) -> MeterResult | SetAside:
         find_shifts(believed),
         moved_share(believed, split_periods(complete.clock, settings.period)),
         series.unused + Counter({DUPLICATE: duplicates}),
+        int((~series.measured).sum()),
     )
 
 
-def _without_glitches(series: Series) -> Series:
+def _believed(series: Series) -> Series:
+    """With no glitches, and with one value in all of a load's gaps, so that a gap is no change in use."""
     seen = Range.empty(len(series.names)).widened(as_columns(series.values), shared=False)
-    return replace(series, values=series.values.clip(seen.low, seen.high))
+    values = series.values.clip(seen.low, seen.high)
+    if not series.measured.all():
+        means = values.sum(axis=0, where=series.measured) / np.maximum(series.measured.sum(axis=0), 1)
+        values = np.where(series.measured, values, means)
+    return replace(series, values=values)
 
 
 def _with_state(job: Job) -> tuple[Readings, History | None, int]:

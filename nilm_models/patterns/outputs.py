@@ -1,6 +1,6 @@
 """The result tables, as Parquet."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -51,25 +51,32 @@ _RESERVED = {"time", "unusual", *_CENTROIDS}
 _METERS_A_ROW_GROUP = 64
 
 
-def write_tables(out: Path, results: list[MeterResult], ranked: list[MeterResult]) -> None:
+def write_tables(out: Path, results: list[MeterResult], whole: Mapping[str, MeterResult]) -> None:
+    """`results` are without their rows, which `whole` has."""
     loads = dict.fromkeys((_column(name) for result in results for name in result.series.names), _REAL)
-    _write_assignments(out / "assignments.parquet", results, loads)
+    _write_assignments(out / "assignments.parquet", results, whole, loads)
     tables = {
         "centroids": (_CENTROIDS | loads, [row for result in results for row in _centroids(result)]),
         "transitions": (_TRANSITIONS, [row for result in results for row in _transitions(result)]),
         "quality": (_QUALITY, [row for result in results for row in _quality(result)]),
-        "ranking": (_METERS, [meter_row(result) for result in ranked]),
+        "ranking": (_METERS, [meter_row(result) for result in by_change(results)]),
     }
     for name, (columns, rows) in tables.items():
         with replacing(out / f"{name}.parquet") as stream:
             pq.write_table(pa.Table.from_pylist(rows, pa.schema(columns)), stream)
 
 
+def by_change(results: list[MeterResult]) -> list[MeterResult]:
+    return sorted(results, key=lambda result: -result.change)
+
+
 def _column(load: str) -> str:
     return f"{load} (load)" if load.casefold() in _RESERVED else load
 
 
-def _write_assignments(path: Path, results: list[MeterResult], loads: dict[str, pa.DataType]) -> None:
+def _write_assignments(
+    path: Path, results: list[MeterResult], whole: Mapping[str, MeterResult], loads: dict[str, pa.DataType]
+) -> None:
     # One column has one zone: meters that differ in theirs get their wall-clock times.
     zones = {result.zone for result in results}
     zone = zones.pop() if len(zones) == 1 and zones != {OFFSETS} else None
@@ -81,7 +88,9 @@ def _write_assignments(path: Path, results: list[MeterResult], loads: dict[str, 
     ):
         for start in range(0, len(results), _METERS_A_ROW_GROUP):
             group = results[start : start + _METERS_A_ROW_GROUP]
-            writer.write_table(pa.concat_tables(_assignments(result, schema) for result in group))
+            writer.write_table(
+                pa.concat_tables(_assignments(whole[result.meter], schema) for result in group)
+            )
 
 
 def _assignments(result: MeterResult, schema: pa.Schema) -> pa.Table:
@@ -147,7 +156,7 @@ def meter_row(result: MeterResult) -> dict[str, Any]:
         "shift_date": shift and shift.day.item(),
         "shift_share": shift and shift.share,
         "shift_load": shift and result.loads.names[np.abs(shift.by_load * result.loads.weights).argmax()],
-        "rows": len(result.series.clock),
+        "rows": result.rows,
         "patterns": len({pattern for period in periods for pattern in period.patterns}),
         "transitions": sum(len(period.transitions) for period in periods),
     }

@@ -1,6 +1,7 @@
 """Lasting steps in a meter's load, dated to the day, apart from the weekday, the season and the weather."""
 
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -31,12 +32,23 @@ class Shift:
         return (self.after - self.before) / max(abs(self.before), 0.1 * abs(self.after))
 
 
+class _Days(NamedTuple):
+    dates: np.ndarray
+    loads: np.ndarray
+    gaps: np.ndarray  # for each load that has any, the share of the day that was filled in
+    temperature: np.ndarray | None
+
+
+def has_enough_days(series: Series) -> bool:
+    return len(_daily_means(series).dates) >= LEAST_DAYS
+
+
 def find_shifts(series: Series) -> list[Shift]:
-    days, loads, temperature = _daily_means(series)
-    if len(days) < LEAST_DAYS:
+    days = _daily_means(series)
+    if len(days.dates) < LEAST_DAYS:
         return []
-    shifts = _fit(days, loads, series.weights, temperature)
-    plain = [] if temperature is None else _fit(days, loads, series.weights, None)
+    shifts = _fit(days, series.weights)
+    plain = [] if days.temperature is None else _fit(days._replace(temperature=None), series.weights)
     return [replace(shift, plain_day=_plain_day(shift, plain)) for shift in shifts]
 
 
@@ -46,41 +58,47 @@ def _plain_day(shift: Shift, plain: list[Shift]) -> np.datetime64 | None:
     return day if day is not None and 14 < abs(day - shift.day).astype(int) <= 120 else None
 
 
-def _fit(
-    days: np.ndarray, loads: np.ndarray, weights: np.ndarray, temperature: np.ndarray | None
-) -> list[Shift]:
-    total = loads @ weights
-    design, allows_for = _explanations(days, temperature)
-    starts: list[int] = []
-    while len(starts) < _MOST_SHIFTS and (start := _next_step(total, design, starts)) is not None:
-        starts.append(start)
-    starts.sort()
-    steps = _steps(len(days), starts)
-    by_load = np.linalg.lstsq(np.hstack([steps, design]), loads)[0][: len(starts)]
+def _fit(days: _Days, weights: np.ndarray) -> list[Shift]:
+    total = days.loads @ weights
+    design, allows_for = _explanations(days)
+    starts = _starts(total, design)
+    steps = _steps(len(total), starts)
+    by_load = np.linalg.lstsq(np.hstack([steps, design]), days.loads)[0][: len(starts)]
     changes = by_load @ weights
     levels = total.mean() - steps.mean(axis=0) @ changes + np.append(0, changes.cumsum())
     shifts = [
-        Shift(days[start], float(levels[index]), float(levels[index + 1]), by_load[index], allows_for)
+        Shift(days.dates[start], float(levels[index]), float(levels[index + 1]), by_load[index], allows_for)
         for index, start in enumerate(starts)
     ]
     return [shift for shift in shifts if abs(shift.share) >= _LEAST_SHARE]
 
 
-def _daily_means(series: Series) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
+def _starts(total: np.ndarray, design: np.ndarray) -> list[int]:
+    """The steps up to the last that is beyond chance: a shutdown's start stands out only with its end."""
+    starts, kept = list[int](), 0
+    while len(starts) < _MOST_SHIFTS and (found := _next_step(total, design, starts)):
+        starts.append(found[0])
+        kept = len(starts) if found[1] else kept
+    return sorted(starts[:kept])
+
+
+def _daily_means(series: Series) -> _Days:
     """Over the days that are nearly whole, since a few hours of a day are not like its mean."""
     days, day, counts = np.unique(series.clock.astype("M8[D]"), return_inverse=True, return_counts=True)
     whole = counts >= 0.8 * np.median(counts)
     means = np.column_stack([np.bincount(day, load) / counts for load in series.values.T])[whole]
+    gaps = [np.bincount(day, ~known) / counts for known in series.measured.T if not known.all()]
+    found = _Days(days[whole], means, np.reshape(gaps, (-1, len(days)))[:, whole], None)
     if series.temperature is None or np.isnan(series.temperature).mean() > 0.1:
-        return days[whole], means, None
+        return found
     known = np.flatnonzero(~np.isnan(series.temperature))
     temperature = np.interp(np.arange(len(day)), known, series.temperature[known])
-    return days[whole], means, (np.bincount(day, temperature) / counts)[whole]
+    return found._replace(temperature=(np.bincount(day, temperature) / counts)[whole])
 
 
-def _explanations(days: np.ndarray, temperature: np.ndarray | None) -> tuple[np.ndarray, tuple[str, ...]]:
-    numbers = days.astype(int)
-    terms, allows_for = [numbers % 7 == weekday for weekday in range(7)], []
+def _explanations(days: _Days) -> tuple[np.ndarray, tuple[str, ...]]:
+    numbers, temperature = days.dates.astype(int), days.temperature
+    terms, allows_for = [*(numbers % 7 == weekday for weekday in range(7)), *days.gaps], []
     if np.ptp(numbers) >= _DAYS_FOR_SEASONS:
         terms += [wave(2 * np.pi * order * numbers / _YEAR) for wave in (np.sin, np.cos) for order in (1, 2)]
         allows_for.append(SEASON)
@@ -96,8 +114,8 @@ def _steps(count: int, starts: list[int]) -> np.ndarray:
     return (np.arange(count)[:, None] >= np.array(starts, int)).astype(float)
 
 
-def _next_step(total: np.ndarray, design: np.ndarray, starts: list[int]) -> int | None:
-    """The day from which one more step explains most, if that is beyond chance."""
+def _next_step(total: np.ndarray, design: np.ndarray, starts: list[int]) -> tuple[int, bool] | None:
+    """The day from which one more step explains most, and whether that is beyond chance."""
     count = len(total)
     basis, sizes, _ = np.linalg.svd(np.hstack([design, _steps(count, starts)]), full_matrices=False)
     basis = basis[:, sizes > 1e-9 * sizes[0]]
@@ -115,7 +133,7 @@ def _next_step(total: np.ndarray, design: np.ndarray, starts: list[int]) -> int 
     # Neighbouring days are alike, so the noise is judged by its weekly means.
     weekly = np.convolve(noise, np.ones(7) / 7, "valid")
     variance = max(noise @ noise / (count - basis.shape[1]), 7 * weekly.var())
-    return start if gains[start] >= _LEAST_SCORE**2 * variance else None
+    return start, bool(gains[start] >= _LEAST_SCORE**2 * variance)
 
 
 def moved_share(series: Series, periods: dict[str, slice]) -> float:
@@ -135,5 +153,6 @@ def moved_share(series: Series, periods: dict[str, slice]) -> float:
 def _hourly_means(series: Series, rows: slice) -> np.ndarray:
     hours = series.clock[rows].astype("M8[h]").astype(int) % 24
     counts = np.bincount(hours, minlength=24)
-    sums = np.array([np.bincount(hours, load, 24) for load in (series.values[rows] * series.weights).T])
+    loads = np.where(series.measured[rows].all(axis=0), series.values[rows] * series.weights, np.nan)
+    sums = np.array([np.bincount(hours, load, 24) for load in loads.T])
     return sums / np.where(counts, counts, np.nan)

@@ -8,14 +8,15 @@ import hashlib
 import json
 import zipfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import asdict, fields
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import IO, Any
 
 import numpy as np
 
 from nilm_etl.errors import InputError
+from nilm_etl.lake.storage import Storage
 from nilm_etl.meters.readings import Readings
 from nilm_models.patterns.history import History, Period
 from nilm_models.patterns.learner import Memory, Transition
@@ -25,16 +26,8 @@ FORMAT_VERSION = 1
 _INDEX = "state.json"
 
 
-@contextmanager
-def replacing(path: Path) -> Iterator[BinaryIO]:
-    """Write under a work name, and take the real one only when all is written."""
-    work = path.with_name(f".{path.name}.partial")
-    try:
-        with work.open("wb") as stream:
-            yield stream
-        work.replace(path)
-    finally:
-        work.unlink(missing_ok=True)
+def replacing(path: Path) -> AbstractContextManager[IO[bytes]]:
+    return Storage(str(path.parent.absolute())).writing(path.name)
 
 
 @contextmanager

@@ -1,8 +1,10 @@
 """From meter exports to what changed, when, and which loads caused it."""
 
 from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import nullcontext
 from dataclasses import dataclass
+from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -11,13 +13,16 @@ from nilm_etl.compute import Compute
 from nilm_etl.errors import InputError
 from nilm_etl.meters.meters import Files, Meters, read_meters
 from nilm_etl.meters.options import MeterOptions
+from nilm_etl.meters.shelf import Shelf
+from nilm_etl.progress import track
 from nilm_models.patterns import state as states
 from nilm_models.patterns.findings import load_findings, meter_finding, pattern_findings
 from nilm_models.patterns.meter import Job, MeterResult, SetAside, run_jobs
-from nilm_models.patterns.outputs import TABLES, write_tables
+from nilm_models.patterns.outputs import TABLES, by_change, meter_row, write_tables
 from nilm_models.patterns.settings import Settings
 
-_METERS_A_TASK = 50
+_METERS_A_TASK = 20
+_TASKS_A_SLOT = 6  # in one round; only a round's readings are in memory
 _FEW_METERS = 250  # about as much work as starting a local cluster
 _SHOWN = 5
 
@@ -99,14 +104,15 @@ def track_patterns(
         tables = [out / f"{name}.parquet" for name in TABLES]
         meters = read_meters(files, options, known=known, results=tables, compute=compute)
         out.mkdir(parents=True, exist_ok=True)
-        jobs = _jobs(meters, set(known), settings, folder, compare)
-        results, set_aside = _run(jobs, compute)
+        names, whole = sorted({*known, *meters.readings}), Shelf[str, MeterResult]()
+        job = partial(_job, meters, set(known), settings, folder, compare)
+        results, set_aside = _collect(track(_run(names, job, compute), "Meters", len(names)), whole)
         if folder is not None:
-            states.write_index(folder, settings, [job.meter for job in jobs])
-        ranked = sorted(results, key=lambda result: -result.change)
-        summary = _summarise(out / "report.html", meters, ranked, set_aside)
-        write_tables(out, results, ranked)
-        write_reports(summary, ranked, settings, reports)
+            states.write_index(folder, settings, names)
+        ranked = by_change(results)
+        summary = _summarise(out / "report.html", meters, ranked, whole, set_aside)
+        write_tables(out, results, whole)
+        write_reports(summary, ranked, whole, settings, reports)
     return summary
 
 
@@ -123,37 +129,54 @@ def _settings(asked: dict[str, Any], saved: dict[str, Any]) -> Settings:
     return settings
 
 
-def _jobs(
-    meters: Meters, known: set[str], settings: Settings, folder: Path | None, compare: bool
-) -> list[Job]:
-    return [
-        Job(
-            meter=name,
-            readings=meters.readings.get(name),
-            settings=settings,
-            state_file=folder and states.meter_path(folder, name),
-            in_state=name in known,
-            name_assumed=name == meters.assumed,
-            compare=compare,
-        )
-        for name in sorted({*known, *meters.readings})
-    ]
+def _job(
+    meters: Meters, known: set[str], settings: Settings, folder: Path | None, compare: bool, name: str
+) -> Job:
+    return Job(
+        meter=name,
+        readings=meters.readings.get(name),
+        settings=settings,
+        state_file=folder and states.meter_path(folder, name),
+        in_state=name in known,
+        name_assumed=name == meters.assumed,
+        compare=compare,
+    )
 
 
-def _run(jobs: list[Job], compute: Compute) -> tuple[list[MeterResult], dict[str, str]]:
-    with compute.session(most_workers=len(jobs)) as session:
-        size = min(_METERS_A_TASK, -(-len(jobs) // (compute.workers or 8)))
-        tasks = [jobs[start : start + size] for start in range(0, len(jobs), size)]
-        batches = session.map(run_jobs, tasks, "Batches of meters", brief=len(jobs) <= _FEW_METERS)
-        outcomes = [outcome for batch in batches for outcome in batch]
-    set_aside = {outcome.meter: outcome.reason for outcome in outcomes if isinstance(outcome, SetAside)}
-    if len(set_aside) == len(jobs):
+def _run(names: list[str], job: Callable[[str], Job], compute: Compute) -> Iterator[MeterResult | SetAside]:
+    with compute.session(most_workers=len(names)) as session:
+        brief = len(names) <= _FEW_METERS
+        slots = 1 if brief and compute == Compute() else session.slots()
+        size = min(_METERS_A_TASK, -(-len(names) // slots))
+        batches = [names[start : start + size] for start in range(0, len(names), size)]
+        for first in range(0, len(batches), _TASKS_A_SLOT * slots):
+            tasks = [list(map(job, batch)) for batch in batches[first : first + _TASKS_A_SLOT * slots]]
+            for outcomes in session.map(run_jobs, tasks, "Batches in this round", brief=brief):
+                yield from outcomes
+
+
+def _collect(
+    outcomes: Iterator[MeterResult | SetAside], whole: Shelf[str, MeterResult]
+) -> tuple[list[MeterResult], dict[str, str]]:
+    """The results without their rows, which go to `whole`, and why the other meters were set aside."""
+    results, set_aside = [], {}
+    for outcome in outcomes:
+        if isinstance(outcome, SetAside):
+            set_aside[outcome.meter] = outcome.reason
+        else:
+            whole[outcome.meter] = outcome
+            results.append(outcome.without_rows())
+    if not results:
         raise InputError(next(iter(set_aside.values())))
-    return [outcome for outcome in outcomes if isinstance(outcome, MeterResult)], set_aside
+    return results, set_aside
 
 
 def _summarise(
-    report: Path, meters: Meters, ranked: list[MeterResult], set_aside: dict[str, str]
+    report: Path,
+    meters: Meters,
+    ranked: list[MeterResult],
+    whole: Mapping[str, MeterResult],
+    set_aside: dict[str, str],
 ) -> PatternsSummary:
     periods = [period for result in ranked for period in result.history.periods]
     used = dict.fromkeys(name for result in ranked for name in result.loads.names)
@@ -162,22 +185,22 @@ def _summarise(
     return PatternsSummary(
         report=report,
         meters=[result.meter for result in ranked],
-        rows=sum(len(result.series.clock) for result in ranked),
+        rows=sum(result.rows for result in ranked),
         periods=len({period.name for period in periods}),
-        patterns=sum(len(set(result.history.patterns.tolist())) for result in ranked),
+        patterns=sum(meter_row(result)["patterns"] for result in ranked),
         transitions=dict(Counter(transition.kind for period in periods for transition in period.transitions)),
         columns=list(used),
         left_out={name: why for name, why in left_out.items() if name not in used},
         unused_rows=dict(sum((result.unused for result in ranked), meters.unused)),
         notes=_notes(ranked),
         set_aside=set_aside,
-        findings=_findings(ranked),
+        findings=_findings([whole[result.meter] for result in ranked[:_SHOWN]]),
     )
 
 
 def _notes(results: list[MeterResult]) -> list[str]:
     registers = dict.fromkeys(name for result in results for name in result.loads.differenced)
-    filled = sum(int((~result.series.measured).sum()) for result in results)
+    filled = sum(result.filled for result in results)
     notes = {
         f"Running registers, read as the use in each interval: {_some(list(registers))}": registers,
         f"Missing values filled in for clustering, and left empty in the tables: {filled:,}": filled,
@@ -188,4 +211,4 @@ def _notes(results: list[MeterResult]) -> list[str]:
 def _findings(ranked: list[MeterResult]) -> list[str]:
     if len(ranked) == 1:
         return load_findings(ranked[0]) + pattern_findings(ranked[0])
-    return [meter_finding(result) for result in ranked[:_SHOWN]]
+    return [meter_finding(result) for result in ranked]

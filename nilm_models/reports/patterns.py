@@ -1,5 +1,6 @@
 """The pattern report: a page for one meter, or a ranking of many with pages for those that changed most."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -22,17 +23,21 @@ _UNUSUAL_ROWS = 15
 
 
 def write_reports(
-    summary: "PatternsSummary", ranked: list[MeterResult], settings: Settings, pages: int
+    summary: "PatternsSummary",
+    ranked: list[MeterResult],
+    whole: Mapping[str, MeterResult],
+    settings: Settings,
+    pages: int,
 ) -> None:
     shared = {"summary": summary, "settings": settings, "method_names": _METHOD_NAMES}
     for stale in summary.report.parent.glob("report-meter-*.html"):
         stale.unlink()
     if len(ranked) == 1:
-        _write_meter(summary.report, ranked[0], settings, shared)
+        _write_meter(summary.report, whole[ranked[0].meter], settings, shared)
         return
     links = [f"report-meter-{rank}.html" for rank in range(1, min(pages, len(ranked)) + 1)]
     for link, result in zip(links, ranked, strict=False):
-        _write_meter(summary.report.with_name(link), result, settings, shared)
+        _write_meter(summary.report.with_name(link), whole[result.meter], settings, shared)
     rows = [meter_row(result) for result in ranked[:_RANKED_METERS]]
     write_page(summary.report, "patterns_meters.html", meters=rows, links=links, **shared)
 

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from nilm_flows.cli.options import Scheduler, Workers
+from nilm_flows.cli.options import SOME_SET_ASIDE, Scheduler, Workers
 from nilm_flows.steps import run_step
 
 commands = typer.Typer()
@@ -71,3 +71,5 @@ def patterns(
         compute=Compute(workers, scheduler),
     )
     typer.echo(summary)
+    if summary.set_aside:
+        raise typer.Exit(SOME_SET_ASIDE)

@@ -9,7 +9,7 @@ def write(tmp_path):
     def write(text, name="meter.csv"):
         path = tmp_path / name
         path.parent.mkdir(exist_ok=True)
-        path.write_bytes(text.encode())
+        path.write_bytes(text.encode(errors="surrogateescape"))
         return path
 
     return write

@@ -19,6 +19,7 @@ def table(*names, seed=0, start="2024-01-01"):
         *[(name, "cost") for name in ("COST", "Price (EUR/kWh)", "Charge ($)")],
         *[(name, "not active power") for name in ("Voltage", "L1 (A)", "Q_kVArh", "Power factor")],
         *[(name, "generation") for name in ("PV (kW)", "Export kWh")],
+        *[(name, "not in watts or watt-hours") for name in ("Gas (m3)", "Water [l/h]", "Valve (%)")],
         *[(name, None) for name in ("Low temp freezer (kW)", "EV charge kWh", "Production line", "Wing W")],
         *[(name, None) for name in ("Total Lighting (kW)", "Pump (A) kW", "2nd flr Water Cooler")],
     ],
@@ -30,7 +31,7 @@ def test_what_a_name_says(name, reason):
 def test_sums_are_found_whatever_their_names(read):
     loads = table("Fans", "Pumps", "Lights", "Lifts", "Ovens")
     sums = loads.assign(Plant=loads["Fans"] + loads["Pumps"], Incomer=loads.sum(axis=1).round(1))
-    frame = read(sums.assign(Total=sums["Incomer"] + table("x", seed=1)["x"]).to_csv())
+    frame = read(sums.assign(Total=sums["Incomer"] + table("x", seed=1)["x"] - 5).to_csv())
     assert list(frame) == list(loads)
     assert frame.attrs["left_out"] == dict.fromkeys(["Total", "Plant", "Incomer"], "derived total")
 
@@ -42,6 +43,38 @@ def test_rare_loads_are_not_taken_for_sums_of_each_other(read):
 
 def test_a_total_that_stands_alone_is_the_load(read):
     assert list(read(table("Total kWh", "Temperature").to_csv())) == ["Total kWh"]
+
+
+@pytest.mark.parametrize("name", ["Total (kW)", "Main meter (kW)"])
+@pytest.mark.parametrize("parts", [["Fans (kW)"], ["Fans (kW)", "Lifts (kW)"]])
+def test_a_meter_above_its_sub_meters_is_the_whole_load(write, name, parts):
+    loads = table(*parts)
+    loads[name] = loads.sum(axis=1) + table("unmetered", seed=1)["unmetered"]
+    chosen = choose_loads(read_meters(write(loads.to_csv())).readings["meter"])
+    np.testing.assert_allclose(chosen.values @ chosen.weights, loads[name])
+
+
+@pytest.mark.parametrize(
+    ("name", "restate"),
+    [
+        ("Demand (W)", lambda used: 1000 * used),
+        ("Register (kWh)", lambda used: 900 + used.cumsum()),
+        ("Max kW", lambda used: 1.3 * used),
+    ],
+)
+def test_one_load_given_twice_counts_once(read, name, restate):
+    used = table("15 min usage (kWh)")
+    assert list(read(used.assign(**{name: restate(used.iloc[:, 0])}).to_csv())) == list(used)
+
+
+def test_sheets_are_one_meter_unless_they_disagree(tmp_path):
+    for second, meters in ((table("kW", start="2024-02-01"), ["meter"]), (table("kW", seed=1), ["A", "B"])):
+        with pd.ExcelWriter(tmp_path / "book.xlsx") as book:
+            table("kW").to_excel(book, sheet_name="A")
+            second.to_excel(book, sheet_name="B")
+        readings = read_meters(tmp_path / "book.xlsx").readings
+        assert list(readings) == meters
+        assert sum(len(meter.moments) for meter in readings.values()) == 144
 
 
 def test_a_running_register_becomes_the_use_of_each_interval(read):

@@ -142,7 +142,10 @@ def test_an_ambiguous_decimal_mark_needs_its_option(read):
         ("", "empty"),
         ("Time,kW\n", "no row with a date"),
         ("a,b\n1,2\n3,4\n", "no column holds dates"),
-        (csv().encode("utf-16").decode("latin-1"), "not UTF-8"),
+        *[
+            ("Time,Küche\n2024-01-01,1\n".encode(code).decode(errors="surrogateescape"), "not UTF-8")
+            for code in ("utf-16", "cp1252")
+        ],
         ("PAR1 cut short", "not a whole Parquet file"),
         ("PK\x03\x04 cut short", "not an xlsx workbook"),
         (HEADER + BODY.replace(".", ","), "more cells than the header"),
@@ -150,7 +153,7 @@ def test_an_ambiguous_decimal_mark_needs_its_option(read):
         (LONG.drop(columns="Circuit").to_csv(index=False), "--meter-column"),
         ("Time,Temperature\n2024-01-01,3\n2024-01-02,5\n", "no column is a load"),
     ],
-    ids=lambda value: value[:20] if value.isascii() else "utf-16",
+    ids=lambda value: value[:20] if value.isascii() else "encoding",
 )
 def test_what_cannot_be_read_is_named(read, text, message):
     with pytest.raises(InputError, match=message):
@@ -159,5 +162,5 @@ def test_what_cannot_be_read_is_named(read, text, message):
 
 @pytest.mark.parametrize("option", [{"timezone": "Mars/Olympus"}, {"date_order": "dym"}, {"decimal": ";"}])
 def test_a_wrong_option_is_named(option):
-    with pytest.raises(InputError, match="--" + next(iter(option)).replace("_", "-")):
+    with pytest.raises(InputError, match=next(iter(option)).replace("_", "-")):
         MeterOptions(**option)

@@ -49,6 +49,13 @@ def test_the_command_names_the_option_that_it_needs(nilm, tmp_path):
     assert "Rows not used: 1 (1 without a time)" in printed
 
 
+def test_a_meter_set_aside_shows_in_the_exit_status(nilm, office, tmp_path):
+    dead = office[["Time"]][:50].assign(meter="dead")
+    pd.concat([office[:50].assign(meter="live"), dead]).to_csv(tmp_path / "a.csv", index=False)
+    printed = nilm("patterns", tmp_path / "a.csv", "--out", tmp_path / "out", status=3).stdout
+    assert "Meter dead was set aside" in printed
+
+
 def test_the_report_shows_everything_and_names_stay_text(page, office, tmp_path):
     table = office.rename(columns={"Kitchen (kW)": MARKUP}).assign(meter=MARKUP)
     table.loc[30, "Plugs (kW)"] = 90

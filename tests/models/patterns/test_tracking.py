@@ -1,3 +1,5 @@
+import tracemalloc
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -7,6 +9,7 @@ from sklearn.metrics import adjusted_rand_score, pairwise_distances, silhouette_
 from nilm_etl.compute import Compute
 from nilm_etl.errors import InputError
 from nilm_etl.simulation.meters import BIRTH_MONTH, DRIFT_MONTH, LOADS, MERGE_MONTH, simulate_readings
+from nilm_models.patterns import track_patterns
 
 
 @pytest.mark.parametrize("method", ["lamda", "xmeans"])
@@ -26,9 +29,8 @@ def test_the_planted_birth_merge_and_drift(track, method, seed, minutes):
 def test_weeks_and_quarters(track, office, period, first, count):
     tables, summary = track(office, period=period)
     assert (tables["assignments"]["period"][0], summary.periods) == (first, count)
-    # The first week is a Sunday alone, so working and lunch emerge in the second.
-    opening = ["emerge", "emerge"] if period == "week" else []
-    assert list(tables["transitions"]["kind"]) == [*opening, "emerge", "merge", "drift"]
+    # The first week is a Sunday alone, which is too little to say that working and lunch then emerge.
+    assert list(tables["transitions"]["kind"]) == ["emerge", "merge", "drift"]
 
 
 def test_nothing_changes_in_a_steady_building(track):
@@ -72,7 +74,68 @@ def test_a_step_is_dated_and_put_down_to_its_load(track):
         "Plugs (kW)",
     )
     assert "around 14 May 2024" in summary.findings[0]
-    assert "allowing for the season. Mostly: Plugs (kW) up 7.98 kW." in summary.findings[0]
+    assert "allowing for the season. Largest changes: Plugs (kW) up 7.98 kW." in summary.findings[0]
+
+
+def test_a_shutdown_is_dated_at_both_ends(track):
+    readings = simulate_readings(changes=False)
+    readings.loc[readings["Time"].between("2023-06-15", "2023-08-14 23:00"), list(LOADS)] = 0
+    fall, rise = track(readings)[1].findings[:2]
+    assert fall.startswith("The load fell") and "(2023-06-15)" in fall
+    assert rise.startswith("The load rose around 15 August 2023")
+
+
+@pytest.mark.parametrize(
+    ("load", "cause"), [("Plugs (kW)", "Plugs (kW) up 20 kW."), ("unmetered", "explain little of it.")]
+)
+def test_a_step_at_the_main_meter_is_traced_to_its_sub_meters(track, load, cause):
+    readings = simulate_readings(changes=False).drop(columns="state").assign(unmetered=30.0)
+    readings.loc[readings["Time"] >= "2023-07-01", load] += 20
+    total = readings.iloc[:, 1:].sum(axis=1)
+    step = track(readings.drop(columns="unmetered").assign(**{"Total (kW)": total}))[1].findings[0]
+    assert "(2023-07-01)" in step
+    assert cause in step
+
+
+@pytest.mark.parametrize("gap", [slice(None, 4300), slice(4300, None)])
+def test_a_sub_meter_that_starts_or_stops_is_no_change_in_use(track, gap):
+    readings = simulate_readings(changes=False)
+    readings.loc[gap, "Lighting (kW)"] = np.nan
+    tables, summary = track(readings)
+    none, lack, *transitions = summary.findings
+    assert none.startswith("No lasting step")
+    assert lack.startswith("Lighting (kW) lacks 4,")
+    assert transitions and all("lacks readings then" in sentence for sentence in transitions)
+    assert tables["ranking"]["change"][0] < 0.05
+
+
+@pytest.mark.parametrize("time", ["1970-01-01", "2022-12-31 23:00", "2023-04-01"])
+def test_a_lone_reading_in_a_period_makes_no_transition(track, office, time):
+    quarter = office[office["Time"] < "2023-04-01"]
+    lone = quarter[:1].assign(Time=pd.Timestamp(time), **{"Kitchen (kW)": 90.0})
+    _, summary = track(pd.concat([quarter, lone]))
+    assert (summary.periods, summary.transitions) == (4, {})
+
+
+def test_monthly_bills_are_not_said_to_have_no_step(track, office):
+    assert "28 days or more" in track(office.resample("MS", on="Time").sum().reset_index())[1].findings[0]
+
+
+def test_a_fleet_waits_on_disk(track, office, tmp_path, monkeypatch):
+    monkeypatch.setattr("nilm_etl.meters.shelf._IN_MEMORY_BYTES", 1)
+    monkeypatch.setattr("nilm_models.patterns.tracking._METERS_A_TASK", 1)
+    monkeypatch.setattr("nilm_models.patterns.outputs._METERS_A_ROW_GROUP", 1)
+    (fleet := tmp_path / "fleet").mkdir()
+    dense = simulate_readings(months=1, minutes=5).drop(columns="state")
+    for meter in range(60):
+        dense.assign(meter=f"m{meter}").to_parquet(fleet / f"{meter}.parquet")
+    track(office)
+    tracemalloc.start()
+    summary = track_patterns(fleet, tmp_path / "many")
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert summary.rows == 60 * len(dense)
+    assert peak < 60 * dense.memory_usage().sum() / 2
 
 
 def test_a_glitch_is_unusual_and_nothing_more(track, office):
