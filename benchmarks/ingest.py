@@ -6,6 +6,7 @@ The FLAC and CSV archives are sized by a trial run, to take `--seconds` with eve
 
 import argparse
 import csv
+import math
 import os
 import shutil
 import sys
@@ -122,7 +123,7 @@ def time_peer(archive: Path, job: str) -> Timing:
 
 def count_for(archives: Archives, seconds: float) -> int:
     small, large = (time_ingest(archives.of(n), "--cycles", "all", "--workers", 2).seconds for n in (40, 440))
-    return 10 * round(1.15 * seconds / ((large - small) / 400) / 10)
+    return 10 * math.ceil(1.15 * seconds / ((large - small) / 400) / 10)
 
 
 def headline(archives: Archives, seconds: float) -> None:

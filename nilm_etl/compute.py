@@ -19,7 +19,10 @@ Task = TypeVar("Task")
 Result = TypeVar("Result")
 
 _LOCAL_SETTINGS = {
+    # Dask's watch on itself would take its time from the workers' cores.
     "distributed.worker.profile.enabled": False,
+    "distributed.admin.tick.interval": "1s",
+    "distributed.admin.system-monitor.interval": "10s",
     "distributed.admin.large-graph-warning-threshold": "1GB",
     # Dask's own setting hands every freed array back to the system, to be faulted in again page by page.
     "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": 128 * 2**20,
