@@ -1,8 +1,12 @@
 """Running inside Prefect: on the configured server, or on an embedded one that starts and stops quietly."""
 
 import logging
+import signal
+import sys
+import threading
+import traceback
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any, TypeVar
 
 from prefect import flow, task
@@ -14,12 +18,12 @@ from prefect.settings import PREFECT_API_URL, get_current_settings, temporary_se
 
 from nilm_etl.errors import InputError
 from nilm_etl.progress import log
+from nilm_etl.sources import without_credentials
 
 Result = TypeVar("Result")
 
-_STARTUP_SECONDS = (
-    300  # the first start creates a database, and Prefect's 20 s is too short on a busy machine
-)
+# The first start creates a database, and Prefect's 20 s is too short on a busy machine.
+_STARTUP_SECONDS = 300
 _DRAIN_SECONDS = 30
 
 
@@ -28,7 +32,7 @@ def run_as_flow(name: str, body: Callable[[], Result]) -> Result:
 
     @flow(name=name, persist_result=False)
     def recorded() -> Result:
-        with forwarded_log():
+        with forwarded_log(), _errors_without_credentials():
             return body()
 
     with _silent_console(), _server():
@@ -55,11 +59,25 @@ def run_task(
         retry_condition_fn=_may_pass_next_time,
     )
     def step() -> Result:
-        result = work()
+        with _errors_without_credentials():
+            result = work()
         log.info("%s", result)
         return result
 
     return step()
+
+
+@contextmanager
+def _errors_without_credentials() -> Iterator[None]:
+    """Prefect stores an error's text, repr and causes, where a client library puts its URL and headers."""
+    try:
+        yield
+    except Exception as error:
+        if "://" not in "".join([repr(error), *traceback.format_exception(error)]):
+            raise
+        kind = InputError if isinstance(error, InputError) else OSError
+        message = str(error) if isinstance(error, kind) else f"{type(error).__name__}: {error}"
+        raise kind(without_credentials(message)).with_traceback(error.__traceback__) from None
 
 
 def _may_pass_next_time(task: Any, task_run: Any, state: Any) -> bool:
@@ -91,7 +109,7 @@ def _silent_console() -> Iterator[None]:
     """Errors reach the caller as exceptions; Prefect would print each of them again, with a traceback."""
 
     def ours(record: logging.LogRecord) -> bool:
-        return not record.name.startswith(("prefect", "distributed"))
+        return not record.name.startswith(("prefect", "distributed", "EventsWorker", "APILogWorker"))
 
     consoles = [handler for handler in logging.getLogger().handlers if handler.name == "console"]
     for console in consoles:
@@ -113,23 +131,47 @@ def _server() -> Iterator[None]:
 
     log.info("Starting Prefect's embedded server")
     server = SubprocessASGIServer()
-    try:
-        server.start(timeout=_STARTUP_SECONDS)
+    with ExitStack() as clean_up:
+        if threading.current_thread() is threading.main_thread():
+            # By default SIGTERM skips all clean-up, and the server would run on for good.
+            before = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+            clean_up.callback(signal.signal, signal.SIGTERM, before)
+        clean_up.callback(server.stop)
+        # Stopped with logs or events in flight, the server would print tracebacks.
+        clean_up.callback(EventsWorker.drain_all, timeout=_DRAIN_SECONDS)
+        clean_up.callback(APILogWorker.drain_all, timeout=_DRAIN_SECONDS)
+        with _children_deaf_to_ctrl_c():
+            server.start(timeout=_STARTUP_SECONDS)
         with temporary_settings({PREFECT_API_URL: server.api_url}):
             yield
-    finally:
-        # Stopped with logs or events in flight, the server would print tracebacks.
-        APILogWorker.drain_all(timeout=_DRAIN_SECONDS)
-        EventsWorker.drain_all(timeout=_DRAIN_SECONDS)
-        server.stop()
+
+
+@contextmanager
+def _children_deaf_to_ctrl_c() -> Iterator[None]:
+    """A terminal interrupts every process, but the server must live to record the run as interrupted."""
+    with ExitStack() as restore:
+        if sys.platform != "win32":
+            before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
+            restore.callback(signal.pthread_sigmask, signal.SIG_SETMASK, before)
+        yield
 
 
 def check_server() -> None:
-    """Raise `InputError` unless the configured Prefect API answers."""
+    """Raise `InputError` unless the configured Prefect API answers, and lets us in."""
+    import httpx
     from prefect.client.orchestration import get_client
 
     if not get_current_settings().api.url:
         raise InputError("no Prefect API is configured: run `prefect server start` and set PREFECT_API_URL")
     with get_client(sync_client=True) as client:
-        if error := client.api_healthcheck():
-            raise InputError(f"the Prefect API in PREFECT_API_URL does not answer ({type(error).__name__})")
+        try:
+            client.hello()  # the health check passes without a login
+        except httpx.HTTPStatusError as error:
+            raise InputError(
+                f"the Prefect API answers {error.response.status_code}: check that PREFECT_API_URL ends "
+                "in /api, and the login in PREFECT_API_AUTH_STRING or PREFECT_API_KEY"
+            ) from None
+        except httpx.TransportError as error:
+            raise InputError(
+                f"the Prefect API in PREFECT_API_URL does not answer ({type(error).__name__})"
+            ) from None

@@ -1,27 +1,38 @@
 """The settings file of the scheduled flows: TOML, overridden by `NILM_*` environment variables."""
 
+import re
 import tomllib
 from contextlib import chdir
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
-from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, model_validator
-from pydantic.v1.utils import deep_update
-from pydantic_settings import BaseSettings, EnvSettingsSource
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    Field,
+    PositiveInt,
+    ValidationError,
+    model_validator,
+)
+from pydantic_settings import BaseSettings, SettingsError
 
 from nilm_etl.compute import Compute
 from nilm_etl.errors import InputError
-from nilm_etl.sources import SourceOptions
+from nilm_etl.sources import SourceOptions, without_credentials
 from nilm_etl.sources.times import zone_named
 from nilm_models.training.recipes import find_recipe
+
+# In these a name before the @ is a container's or a user's. Elsewhere it may be a token.
+_ACCOUNT_NAME = re.compile(r"\b((?:abfss?|az|s?ftp|ssh|smb|hdfs)://)[^/:@]*@")
 
 
 def _location(text: str) -> str:
     """A URL free of secrets, or an absolute path: a scheduled run starts in a folder of its own."""
     if "://" not in text:
         return str(Path(text).expanduser().resolve())
-    if any(urlsplit(part).password or urlsplit(part).query for part in text.split("::")):
+    unnamed = _ACCOUNT_NAME.sub(r"\1", text)
+    if without_credentials(unnamed) != unnamed:
         raise ValueError("Prefect stores and shows settings, so put credentials in the worker's environment")
     return text
 
@@ -44,6 +55,13 @@ def _zone(name: str) -> str:
     return name
 
 
+def _interval(text: str) -> str:
+    from nilm_models.disaggregation.batch import _seconds_in
+
+    _seconds_in(text)
+    return text
+
+
 Location = Annotated[str, Field(min_length=1), AfterValidator(_location)]
 Folder = Annotated[str, Field(min_length=1), AfterValidator(_folder)]
 Schedule = Annotated[str, AfterValidator(_cron)]
@@ -55,26 +73,26 @@ class _Section(BaseModel):
 
 class Job(_Section):
     cron: Schedule
-    timeout_hours: float = Field(6, gt=0)
+    timeout_hours: float = Field(default=6, gt=0)
 
 
 class Nightly(Job):
     cron: Schedule = "0 2 * * *"
-    cycles: int | Literal["all"] | None = None
+    cycles: PositiveInt | Literal["all"] | None = None
     scores: Location = "scores.parquet"
 
 
 class Weekly(Job):
     cron: Schedule = "0 4 * * 0"
     recipe: Annotated[str, AfterValidator(lambda name: find_recipe(name).name)] = "default"
-    held_out_share: float = Field(0.2, gt=0, le=0.5)
+    held_out_share: float = Field(default=0.2, gt=0, le=0.5)
 
 
 class Disaggregation(Job):
     cron: Schedule = "0 3 * * *"
     source: Location
     out: Folder
-    interval: str = "1min"
+    interval: Annotated[str, AfterValidator(_interval)] = "1min"
     source_options: SourceOptions = SourceOptions()
 
 
@@ -93,13 +111,13 @@ class Settings(_Section):
     lake: Location = "lake"
     registry: Folder = "models"
     source_options: SourceOptions = SourceOptions()
-    workers: int | None = Field(None, ge=1)
+    workers: int | None = Field(default=None, ge=1)
     scheduler: Annotated[str, Field(min_length=1)] | None = None
-    name: str = Field("default", pattern=r"^[a-z0-9-]+$")
-    work_pool: str = Field("nilm", pattern=r"^[\w.-]+$")
+    name: str = Field(default="default", pattern=r"^[a-z0-9-]+$")
+    work_pool: str = Field(default="nilm", pattern=r"^[\w.-]+$")
     timezone: Annotated[str, AfterValidator(_zone)] = "UTC"
-    retries: int = Field(2, ge=0)
-    retry_delay_seconds: float = Field(300, ge=0)
+    retries: int = Field(default=2, ge=0)
+    retry_delay_seconds: float = Field(default=300, ge=0)
     nightly: Nightly = Field(default_factory=Nightly)
     weekly: Weekly = Field(default_factory=Weekly)
     disaggregation: Disaggregation | None = None
@@ -125,13 +143,21 @@ class Settings(_Section):
 class _Overrides(Settings, BaseSettings):
     model_config = {"env_prefix": "NILM_", "env_nested_delimiter": "__", "env_ignore_empty": True}
 
+    @classmethod
+    def settings_customise_sources(cls, settings_cls: Any, *_: Any, **sources: Any) -> tuple[Any, ...]:
+        return sources["env_settings"], sources["init_settings"]
+
 
 def read_settings(path: str | Path) -> Settings:
     """Read the file, with relative paths taken from its folder."""
     try:
         written = tomllib.loads(Path(path).read_text(encoding="utf-8-sig"))
         with chdir(Path(path).parent):
-            return Settings.model_validate(deep_update(written, EnvSettingsSource(_Overrides)()))
+            return Settings(**dict(_Overrides(**written)))
+    except FileNotFoundError:
+        raise InputError(f'{path} does not exist. Write it, with at least: source = "FOLDER"') from None
+    except SettingsError as error:
+        raise InputError(f"a NILM_ variable cannot be read: {error}") from None
     except ValidationError as error:
         # Pydantic's own message repeats the values, which may hold a password.
         faults = (f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}" for fault in error.errors())

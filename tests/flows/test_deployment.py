@@ -1,6 +1,7 @@
 """Deployments on a real Prefect server, run by a real worker."""
 
 import os
+import signal
 import socket
 import subprocess
 import sys
@@ -9,6 +10,7 @@ from pathlib import Path
 
 import httpx
 import pandas as pd
+import psutil
 import pytest
 
 from nilm_etl import simulate, simulate_mains
@@ -34,8 +36,13 @@ out = "patterns"
 
 class Server:
     def __init__(self, url, folder):
-        self.api = httpx.Client(base_url=url, timeout=60)
-        self.env = {"PREFECT_API_URL": url, "PREFECT_HOME": str(folder / "prefect")}
+        self.api = httpx.Client(base_url=url, timeout=60, auth=("admin", "dummy"))
+        self.env = {
+            "PREFECT_API_URL": url,
+            "PREFECT_HOME": str(folder / "prefect"),
+            "PREFECT_API_AUTH_STRING": "admin:dummy",
+            "PREFECT_SERVER_API_AUTH_STRING": "admin:dummy",
+        }
         self.folder = folder
 
     def answers(self):
@@ -134,6 +141,63 @@ def test_a_section_taken_out_is_paused_and_resumes_when_put_back(server, nilm):
         (server.folder / "nilm.toml").write_text(text)
         nilm("deploy", env=server.env, cwd=server.folder)
         assert server.deployment("nilm-patterns")["paused"] is paused
+
+
+def test_a_wrong_login_is_named(server, nilm):
+    env = server.env | {"PREFECT_API_AUTH_STRING": "admin:wrong"}
+    assert "answers 401" in nilm("deploy", env=env, cwd=server.folder, status=2).stderr
+
+
+LEAKY_STEP = """
+from nilm_flows.runtime import run_as_flow, run_task
+
+def work():
+    try:
+        raise KeyError("https://ana:hunter%d@127.0.0.1/a.csv" % 2)
+    except KeyError as error:
+        raise RuntimeError("403 from https://127.0.0.1/a.csv?token=hunter%d" % 2) from error
+
+for body in (work, lambda: run_task("read", work)):
+    try:
+        run_as_flow("leaky", body)
+    except OSError as error:
+        print(error)
+"""
+
+
+def test_prefect_stores_no_credentials_from_an_error(server):
+    printed = subprocess.check_output([sys.executable, "-c", LEAKY_STEP], env=os.environ | server.env)
+    assert printed.decode().splitlines() == ["RuntimeError: 403 from https://127.0.0.1/a.csv"] * 2
+    for kind in ("logs", "flow_runs", "task_runs"):
+        stored = server.api.post(f"{kind}/filter", json={}).text
+        assert "hunter2" not in stored
+    assert "403 from" in server.api.post("flow_runs/filter", json={}).text
+
+
+WAITING_FLOW = """
+import signal, time
+from nilm_flows.runtime import run_as_flow, run_task
+
+signal.signal(signal.SIGINT, signal.default_int_handler)
+try:
+    run_as_flow("waiting", lambda: run_task("wait", lambda: (print(flush=True), time.sleep(600))))
+except KeyboardInterrupt:
+    raise SystemExit(130)
+"""
+
+
+@pytest.mark.parametrize(("send", "stop"), [(os.killpg, signal.SIGINT), (os.kill, signal.SIGTERM)])
+def test_a_stopped_run_is_quiet_and_leaves_no_embedded_server(send, stop):
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "start_new_session": True}
+    with subprocess.Popen([sys.executable, "-c", WAITING_FLOW], text=True, **pipes) as process:
+        process.stdout.readline()
+        children = psutil.Process(process.pid).children()
+        send(process.pid, stop)
+        status = process.wait(120)
+        left = psutil.wait_procs(children, timeout=10)[1]
+        for child in left:
+            child.kill()
+        assert (status, len(children), left, process.stderr.read()) == (128 + stop, 1, [], "")
 
 
 def test_deploy_without_a_server_says_what_to_do(nilm, tmp_path):

@@ -48,6 +48,10 @@ def test_the_environment_overrides_single_settings(read, monkeypatch):
         ('source = "a"\n[source_options]\nsample_rate = -1', "sample_rate"),
         ('source = "a"\n[source_options]\nsamplerate = 2000', "samplerate"),
         ('source = "a"\n[patterns]\nfiles = ["a"]\nout = "b"\noptions = {perod = "week"}', "perod"),
+        ('source = "a"\n[nightly]\ncycles = 0', "nightly.cycles"),
+        ('source = "a"\n[disaggregation]\nsource = "a"\nout = "b"\ninterval = "7min"', "divide an hour"),
+        ('source = "s3://key:hunter2/x@bucket/a"', "credentials"),
+        ('source = "https://hunter2@127.0.0.1/a.zip"', "credentials"),
         ('source = "sftp://user:hunter2@127.0.0.1/a"', "credentials"),
         ('source = "zip://::https://127.0.0.1/a.zip?token=hunter2"', "credentials"),
     ],
@@ -56,6 +60,19 @@ def test_a_wrong_setting_is_named_and_no_secret_is_shown(read, text, cause):
     with pytest.raises(InputError, match=cause) as error:
         read(text)
     assert "hunter2" not in str(error.value)
+
+
+@pytest.mark.parametrize("url", ["abfs://box@account/a", "sftp://ana@127.0.0.1:22/a", "s3://bucket/a@2/b"])
+def test_a_name_in_a_url_is_no_secret(read, url):
+    assert read(f'source = "{url}"').source == url
+
+
+def test_a_missing_file_and_an_unreadable_variable_are_named(read, tmp_path, monkeypatch):
+    with pytest.raises(InputError, match="does not exist"):
+        read_settings(tmp_path / "nilm.toml")
+    monkeypatch.setenv("NILM_NIGHTLY", "off")
+    with pytest.raises(InputError, match=r"NILM_ variable.*nightly"):
+        read('source = "a"')
 
 
 def test_the_settings_in_the_docs_and_in_infra_are_valid(read):
