@@ -40,7 +40,7 @@ class Registry(BaseModel):
 
 def read_registry(registry: str | Path) -> Registry:
     """The registry's history, which is empty until the first promotion."""
-    index = Path(registry) / _INDEX
+    index = Path(registry).expanduser() / _INDEX
     try:
         return Registry.model_validate_json(index.read_bytes()) if index.exists() else Registry()
     except ValidationError as error:
@@ -49,25 +49,26 @@ def read_registry(registry: str | Path) -> Registry:
 
 def resolve_model(model: str | Path) -> Path:
     """A registry's current model folder; any other folder as it is."""
-    current = read_registry(model).current
-    return Path(model) if current is None else Path(model) / "versions" / current
+    folder, current = Path(model).expanduser(), read_registry(model).current
+    return folder if current is None else folder / "versions" / current
 
 
 def promote(model: str | Path, registry: str | Path) -> Registry:
     """Make a model current. `model` is its folder, or a version that the registry holds."""
     from nilm_models.model import load_model
 
-    versions = Path(registry) / "versions"
+    registry = Path(registry).expanduser()
+    versions = registry / "versions"
     source = resolve_model(
         model if Path(model).exists() or not (versions / model).exists() else versions / model
     )
     version = load_model(source).version
-    with _editing(Path(registry)) as index:
-        if not (versions / version).exists():
-            draft = versions / ".draft"
-            shutil.rmtree(draft, ignore_errors=True)
-            shutil.copytree(source, draft)
-            draft.rename(versions / version)
+    with _editing(registry) as index:
+        try:
+            load_model(versions / version)
+        except InputError:  # it is new, or the registry's copy is damaged
+            _copy_whole(source, versions / version)
+        index.rolled_back = [other for other in index.rolled_back if other != version]
         if index.current != version:
             index.promotions.append(Promotion(version=version, time=datetime.now(UTC)))
     return index
@@ -77,14 +78,23 @@ def rollback(registry: str | Path) -> Registry:
     """Make the model before the current one current again."""
     from nilm_models.model import load_model
 
-    if not (Path(registry) / _INDEX).exists():
+    registry = Path(registry).expanduser()
+    if not (registry / _INDEX).exists():
         raise InputError(f"{registry} is not a model registry: it has no {_INDEX}")
-    with _editing(Path(registry)) as index:
+    with _editing(registry) as index:
         if len(index.promotions) < 2:
             raise InputError(f"{registry} has no earlier model to roll back to")
-        load_model(Path(registry) / "versions" / index.promotions[-2].version)
+        load_model(registry / "versions" / index.promotions[-2].version)
         index.rolled_back.append(index.promotions.pop().version)
     return index
+
+
+def _copy_whole(source: Path, target: Path) -> None:
+    draft = target.with_name(".draft")
+    shutil.rmtree(draft, ignore_errors=True)
+    shutil.copytree(source, draft)
+    shutil.rmtree(target, ignore_errors=True)
+    draft.rename(target)
 
 
 @contextmanager

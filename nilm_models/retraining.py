@@ -2,7 +2,7 @@
 
 import hashlib
 import tempfile
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,6 +15,8 @@ from nilm_models.training.examples import name_key
 from nilm_models.training.sampling import Lakes, labelled_batches
 from nilm_models.training.trainer import train
 
+_FEWEST_SITES = 3  # so that training, which holds sites out too, is left with two
+
 
 @dataclass(frozen=True)
 class Retraining:
@@ -22,11 +24,14 @@ class Retraining:
     candidate: Assessment
     current: Assessment | None
     promoted: bool
+    rolled_back: bool
 
     def __str__(self) -> str:
         lines = [f"On held-out {self.held_out}:", f"New: {self.candidate}"]
         if self.current is not None:
             lines.append(f"Current: {self.current}")
+        if self.rolled_back:
+            lines.append("The new model is one that was rolled back.")
         return "\n".join(
             [*lines, "The new model was promoted." if self.promoted else "The current model stays."]
         )
@@ -41,8 +46,7 @@ def retrain(
     compute: Compute | None = None,
 ) -> Retraining:
     """Train without a share of the sites, and promote unless macro-F1 there is below the current model's."""
-    index = read_registry(registry)
-    current = resolve_model(registry) if index.current else None
+    read_registry(registry)  # a damaged one should not cost a training
     held_out, names = _held_out(lake, held_out_share)
     with tempfile.TemporaryDirectory(prefix="nilm-candidate-") as work:
         folder = Path(work) / "model"
@@ -50,6 +54,8 @@ def retrain(
         train(
             lake, folder, recipe=recipe, exclude_sites=sites, exclude_recordings=recordings, compute=compute
         )
+        index = read_registry(registry)  # only now, as someone may have promoted or rolled back meanwhile
+        current = resolve_model(registry) if index.current else None
         if current is not None and held_out == "sites":
             # A model promoted by hand may know some of these sites. If it knows all, it keeps that advantage.
             known = set(map(name_key, load_model(current).description.training["sites"]))
@@ -61,7 +67,7 @@ def retrain(
         )
         if promoted:
             promote(folder, registry)
-    return Retraining(held_out, new, old, promoted)
+    return Retraining(held_out, new, old, promoted, new.version in index.rolled_back)
 
 
 def _held_out(lake: Lakes, share: float) -> tuple[str, set[str]]:
@@ -71,13 +77,27 @@ def _held_out(lake: Lakes, share: float) -> tuple[str, set[str]]:
         for site, recording, label in zip(batch.sites, batch.recordings, batch.labels, strict=True):
             site_types[name_key(site)].add(name_key(label))
             recording_types[recording].add(name_key(label))
-    for unit, types in (("sites", site_types), ("recordings", recording_types)):
-        drawn = {name for name in types if _lot(name) < share}
-        learnable = set().union(*(types[name] for name in types.keys() - drawn))
-        # What alone holds a type stays in training, or that type would never be learned.
-        if names := {name for name in drawn if types[name] <= learnable}:
-            return unit, names
+    if len(site_types) >= _FEWEST_SITES and (sites := _draw(site_types, share)):
+        return "sites", sites
+    if recordings := _draw(recording_types, share):
+        return "recordings", recordings
     raise InputError("the lake has too few labelled recordings to hold any out")
+
+
+def _draw(types: dict[str, set[str]], share: float) -> set[str]:
+    """The names whose lot is under `share`, or else the one with the lowest lot.
+
+    What alone holds a type stays in training, or that type would never be learned.
+    """
+    holders = Counter(label for labels in types.values() for label in labels)
+    drawn: set[str] = set()
+    for name in sorted(filter(None, types), key=_lot):  # recordings without a site make no site
+        if drawn and _lot(name) >= share:
+            break
+        if all(holders[label] > 1 for label in types[name]):
+            drawn.add(name)
+            holders.subtract(types[name])
+    return drawn
 
 
 def _lot(name: str) -> float:

@@ -41,8 +41,26 @@ def test_a_worse_model_is_not_promoted_and_a_rolled_back_one_stays_out(lake, tmp
     better = retrain(grown, registry, recipe="quick")
     assert better.promoted and better.current.trained_sites == []
     assert rollback(registry).current == first.candidate.version
-    assert not retrain(grown, registry, recipe="quick").promoted
-    assert promote(better.candidate.version, registry).current == better.candidate.version
+    again = retrain(grown, registry, recipe="quick")
+    assert not again.promoted and "rolled back" in str(again)
+    restored = promote(better.candidate.version, registry)
+    assert (restored.current, restored.rolled_back) == (better.candidate.version, [])
+
+
+def test_a_site_is_held_out_even_when_no_lot_is_under_the_share(lake, tmp_path):
+    result = retrain(lake, tmp_path / "models", recipe="quick", held_out_share=1e-9)
+    assert (result.held_out, result.candidate.recordings, result.candidate.trained_sites) == ("sites", 6, [])
+
+
+def test_a_model_promoted_during_the_training_is_the_one_to_beat(lake, tmp_path, monkeypatch):
+    by_hand = train(lake, tmp_path / "model", recipe="quick").version
+
+    def train_while_someone_promotes(*args, **kwargs):
+        promote(tmp_path / "model", tmp_path / "models")
+        return train(*args, **kwargs)
+
+    monkeypatch.setattr("nilm_models.retraining.train", train_while_someone_promotes)
+    assert retrain(lake, tmp_path / "models", recipe="quick").current.version == by_hand
 
 
 def test_with_one_site_recordings_are_held_out(tmp_path):
@@ -58,6 +76,9 @@ def test_the_commands_promote_and_refuse_what_would_lose_something(lake, tmp_pat
         in nilm("promote", "--model", tmp_path / "model", "--registry", registry).stdout
     )
     assert "no earlier model" in nilm("rollback", "--registry", registry, status=2).stderr
+    (resolve_model(registry) / "model.json").write_text("{")
+    promote(tmp_path / "model", registry)
+    assert load_model(resolve_model(registry)).version == version
     with pytest.raises(InputError, match="folder of its own"):
         promote(registry, tmp_path / "model")
     with pytest.raises(InputError, match="not a model registry"):
