@@ -43,7 +43,18 @@ services:
   object-store:
     image: chrislusf/seaweedfs:4.18
     restart: unless-stopped
-    command: [server, -dir=/data, -s3, -volume.max=0]
+    # Only S3 checks keys. The filer and the volumes give any file to anyone, so they stay on loopback.
+    command:
+      - server
+      - -dir=/data
+      - -volume.max=0
+      - -master.volumeSizeLimitMB=1024
+      - -master.telemetry=false
+      - -ip=127.0.0.1
+      - -ip.bind=127.0.0.1
+      - -s3
+      - -s3.ip.bind=0.0.0.0
+      - -s3.port.iceberg=0
     environment: *storage
     ports: ["127.0.0.1:8333:8333"]
     volumes: [objects:/data]
@@ -77,7 +88,11 @@ services:
       NILM_API_KEY: ${NILM_API_KEY:?set NILM_API_KEY}
     ports: ["127.0.0.1:3000:3000"]
     volumes: ["models:/models:ro"]
+    networks: [serving] # apart from Dask, which runs whatever it is sent
     stop_grace_period: 100s
+
+networks:
+  serving:
 
 volumes:
   postgres:

@@ -19,8 +19,10 @@ spec:
             - name: NILM_API_KEY
               valueFrom: { secretKeyRef: { name: nilm, key: api-key } }
           startupProbe: { httpGet: { path: /readyz, port: 3000 }, periodSeconds: 3, failureThreshold: 60 }
-          readinessProbe: { httpGet: { path: /readyz, port: 3000 } }
+          readinessProbe: { httpGet: { path: /readyz, port: 3000 }, timeoutSeconds: 5 }
           livenessProbe: { httpGet: { path: /livez, port: 3000 }, timeoutSeconds: 5 }
+          # Calls keep arriving for a moment after a pod is told to stop.
+          lifecycle: { preStop: { exec: { command: [sleep, "5"] } } }
           volumeMounts: [{ name: models, mountPath: /models, readOnly: true }]
           resources: { requests: { cpu: "1", memory: 512Mi }, limits: { memory: 2Gi } }
       volumes:

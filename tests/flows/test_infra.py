@@ -40,6 +40,12 @@ def test_compose_publishes_ports_on_loopback_only():
     assert ports and all(port.startswith("127.0.0.1:") for port in ports)
 
 
+def test_the_object_store_offers_only_s3_and_reports_to_nobody():
+    flags = dict(flag.partition("=")[::2] for flag in SERVICES["object-store"]["command"])
+    assert [flags[name] for name in ("-ip.bind", "-master.telemetry")] == ["127.0.0.1", "false"]
+    assert {"AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"} < SERVICES["object-store"]["environment"].keys()
+
+
 def test_the_container_copies_only_what_exists_and_is_not_ignored():
     copied = re.findall(r"^COPY (.+) \S+$", (INFRA / "Containerfile").read_text(), re.M)
     allowed = (INFRA.parent / ".dockerignore").read_text().split()
