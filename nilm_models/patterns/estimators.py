@@ -1,6 +1,5 @@
 """The methods as scikit-learn estimators. The command does not import this module, so it starts sooner."""
 
-from dataclasses import fields
 from typing import Any, ClassVar, Self, TypeGuard
 
 import numpy as np
@@ -27,6 +26,7 @@ class _OnlineClusterer(ClusterMixin, BaseEstimator):
     """
 
     _method_type: ClassVar[Any]
+    n_features_in_: int
     window: int
     shared_scale: bool
 
@@ -41,7 +41,10 @@ class _OnlineClusterer(ClusterMixin, BaseEstimator):
         if not 0 <= self.window <= RECENT_READINGS:
             raise InputError(f"window must lie between 0 and {RECENT_READINGS}")
         first = not hasattr(self, "memory_")
-        rows = X if not first and self._is_plain(X) else validate_data(self, X, dtype=np.float64, reset=first)
+        if self._is_plain(X) and (first or X.shape[1] == self.n_features_in_):
+            rows, self.n_features_in_ = X, X.shape[1]
+        else:
+            rows = validate_data(self, X, dtype=np.float64, reset=first)
         memory = Memory.empty(rows.shape[1]) if first else self.memory_
         step = learn(self._method(), memory, rows, window=self.window, shared_scale=self.shared_scale)
         self.memory_: Memory = step.memory
@@ -55,15 +58,13 @@ class _OnlineClusterer(ClusterMixin, BaseEstimator):
         return self.memory_.label(self._method(), validate_data(self, X, dtype=np.float64, reset=False))
 
     def _is_plain(self, X: ArrayLike) -> TypeGuard[np.ndarray]:
-        """Whether X needs no `validate_data`, which takes a quarter as long as learning a month."""
+        """Whether X needs no `validate_data`, which takes nearly as long as learning a month."""
         if type(X) is not np.ndarray or X.dtype != np.float64 or hasattr(self, "feature_names_in_"):
             return False
-        return X.shape[1:] == (self.n_features_in_,) and len(X) > 0 and bool(np.isfinite(X).all())
+        return X.ndim == 2 and X.size > 0 and bool(np.isfinite(X).all())
 
     def _method(self) -> Method:
-        return self._method_type(
-            **{field.name: getattr(self, field.name) for field in fields(self._method_type)}
-        )
+        return self._method_type(*(getattr(self, name) for name in self._method_type.__match_args__))
 
 
 class Lamda(_OnlineClusterer):

@@ -1,6 +1,6 @@
 """One step of online learning, and the memory that it hands to the next, whose size is bounded."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -28,8 +28,7 @@ class Transition(NamedTuple):
     after: list[float]
 
 
-@dataclass(frozen=True)
-class Memory:
+class Memory(NamedTuple):
     """All in real units, so that nothing goes stale when the range widens."""
 
     low: np.ndarray
@@ -54,7 +53,7 @@ class Memory:
 
     @property
     def range(self) -> Range:
-        return Range(self.low, self.high)
+        return Range.between(self.low, self.high)
 
     def label(self, method: Method, rows: np.ndarray) -> np.ndarray:
         """Each row's position in `ids` and `centres`."""
@@ -80,14 +79,14 @@ def learn(method: Method, memory: Memory, rows: np.ndarray, *, window: int, shar
     scaled = seen.scale_columns(columns)
     found = method.cluster(scaled, seen.scale(memory.classes), memory.counts)
     centres, labels = found.centres, found.labels
-    if not (in_use := np.bincount(labels, minlength=len(centres)) > 0).all():
+    if np.count_nonzero(in_use := np.bincount(labels, minlength=len(centres))) < len(centres):
+        in_use = in_use > 0
         centres, labels = centres[in_use], (in_use.cumsum(dtype=np.int32) - 1)[labels]
     new = Side.of(
         sample_columns(scaled, RECENT_READINGS), centres, labels[spread_sample(len(labels), RECENT_READINGS)]
     )
     named, transitions = _name(method, memory, seen, new)
-    following = replace(
-        named,
+    following = named._replace(
         low=seen.low,
         high=seen.high,
         classes=seen.unscale(found.centres),
@@ -103,15 +102,17 @@ def _name(method: Method, memory: Memory, seen: Range, new: Side) -> tuple[Memor
     centres = seen.unscale(new.centres)
     if not len(memory.ids):
         ids = 1 + new.centres.sum(axis=1).argsort().argsort()  # the lowest load is pattern 1
-        return replace(memory, ids=ids, centres=centres, anchors=centres, next_id=np.array(len(ids) + 1)), []
+        return memory._replace(ids=ids, centres=centres, anchors=centres, next_id=np.array(len(ids) + 1)), []
     old = Side.of(seen.scale_columns(memory.recent), seen.scale(memory.centres), memory.recent_labels)
     lineage = trace(method, old, new)
-    ids = _identities(memory, seen, new, lineage)
     anchors, drifts = _drifts(memory, seen, new, lineage, centres)
+    if len(lineage.continues) == len(memory.ids) == len(centres):  # most batches: none began or ended
+        ids = memory.ids[[lineage.continues[cluster] for cluster in range(len(centres))]]
+        return memory._replace(ids=ids, centres=centres, anchors=anchors), drifts
+    ids = _identities(memory, seen, new, lineage)
     ended = [cluster for cluster in range(len(memory.ids)) if cluster not in lineage.continues.values()]
     asleep = (memory.dormant_ids[:, None] != ids).all(axis=1)
-    named = replace(
-        memory,
+    named = memory._replace(
         ids=ids,
         centres=centres,
         anchors=anchors,

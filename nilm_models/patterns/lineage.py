@@ -77,7 +77,9 @@ def trace(method: Method, old: Side, new: Side) -> Lineage:
     later = _shares(method.label(new.columns, old.centres), new.labels, shape)
     reach = _within_reach(old.centres, old.counts, old.radii, new.centres, new.radii)
     common = np.sqrt(earlier * later) * reach
-    continues = _pair_off(common)
+    continues = dict(_pair_off(common))
+    if len(continues) == max(shape):
+        return Lineage(continues, {}, {})
     follows = {former: cluster for cluster, former in continues.items()}
     return Lineage(
         continues,
@@ -88,10 +90,10 @@ def trace(method: Method, old: Side, new: Side) -> Lineage:
 
 @kernel
 def _shares(old_labels: np.ndarray, new_labels: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
-    shares, share = np.zeros(shape), 1 / len(old_labels)
+    counts = np.zeros(shape, np.int64)
     for reading in range(len(old_labels)):
-        shares[old_labels[reading], new_labels[reading]] += share
-    return shares
+        counts[np.uint32(old_labels[reading]), np.uint32(new_labels[reading])] += 1
+    return counts / len(old_labels)
 
 
 @kernel
@@ -116,14 +118,14 @@ def _within_reach(
     return reach
 
 
-def _pair_off(common: np.ndarray) -> dict[int, int]:
-    pairs: dict[int, int] = {}
-    cells = [
-        (share, old, new) for old, row in enumerate(common.tolist()) for new, share in enumerate(row) if share
-    ]
-    for _, old, new in sorted(cells, reverse=True):
-        if new not in pairs and old not in pairs.values():
-            pairs[new] = old
+@kernel
+def _pair_off(common: np.ndarray) -> list[tuple[int, int]]:
+    """New and old clusters, one to one, those with most in common first."""
+    pairs, left = [], common.copy()
+    while left.max() > 0:
+        old, new = divmod(left.argmax(), left.shape[1])
+        pairs.append((new, old))
+        left[old, :] = left[:, new] = 0
     return pairs
 
 

@@ -52,7 +52,7 @@ class MeterResult:
         """What is small enough to keep in memory for each of thousands of meters."""
         none = np.empty(0)
         series = replace(self.series, moments=none, clock=none, values=none, measured=none, temperature=None)
-        memory = replace(self.history.memory, recent=none, recent_labels=none)
+        memory = self.history.memory._replace(recent=none, recent_labels=none)
         return replace(self, series=series, history=History(self.history.periods, memory, none, none))
 
     @property

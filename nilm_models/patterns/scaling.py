@@ -1,7 +1,6 @@
 """Each load is scaled by the range that it has had so far, never by a later one."""
 
-from dataclasses import dataclass
-from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,35 +10,33 @@ _GLITCH = 100  # times the usual peak of the largest load; one such value would 
 _IDLE = 0.002  # of the widest range; the flicker of an idle circuit is not stretched beyond this
 
 
-@dataclass(frozen=True)
-class Range:
+class Range(NamedTuple):
     low: np.ndarray
     high: np.ndarray
+    span: np.ndarray
+
+    @classmethod
+    def between(cls, low: np.ndarray, high: np.ndarray) -> "Range":
+        return cls(low, high, _span(low, high))
 
     @classmethod
     def empty(cls, loads: int) -> "Range":
-        return cls(np.full(loads, np.inf), np.full(loads, -np.inf))
+        return cls.between(np.full(loads, np.inf), np.full(loads, -np.inf))
 
     def widened(self, columns: np.ndarray, *, shared: bool) -> "Range":
         """The range that also holds these readings. `shared` gives all loads one range."""
-        low, high = columns.min(axis=1), columns.max(axis=1)
-        known = max(self.high.max(), -self.low.min(), 0.0)
-        if max(high.max(), -low.min()) > _GLITCH * known:
-            sizes = np.abs(columns)
-            usual = max(known, np.sort(sizes)[:, int(0.95 * (sizes.shape[1] - 1))].max())
-            believed = sizes <= (_GLITCH * usual or np.inf)
-            believed[~believed.any(axis=1)] = True
-            low = columns.min(axis=1, where=believed, initial=np.inf)
-            high = columns.max(axis=1, where=believed, initial=-np.inf)
-        low, high = np.minimum(low, self.low), np.maximum(high, self.high)
+        low, high, known, peak = _extremes(columns, self.low, self.high)
+        if peak > _GLITCH * known:
+            sizes, rank = np.abs(columns), int(0.95 * (columns.shape[1] - 1))
+            limit = _GLITCH * max(known, np.partition(sizes, rank)[:, rank].max())
+            if 0 < limit < peak:
+                believed = sizes <= limit
+                believed[~believed.any(axis=1)] = True
+                low = np.minimum(columns.min(axis=1, where=believed, initial=np.inf), self.low)
+                high = np.maximum(columns.max(axis=1, where=believed, initial=-np.inf), self.high)
         if shared:
             low[:], high[:] = low.min(), high.max()
-        return Range(low, high)
-
-    @cached_property
-    def span(self) -> np.ndarray:
-        widths = self.high - self.low
-        return np.maximum(widths, max(_IDLE * widths.max(), 1e-12))
+        return Range.between(low, high)
 
     def scale_columns(self, columns: np.ndarray) -> np.ndarray:
         """Readings as the methods take them: float32 in [0, 1], clipped to the range."""
@@ -54,6 +51,26 @@ class Range:
 
 def as_columns(rows: np.ndarray) -> np.ndarray:
     return np.array(rows.T, dtype=np.float64, order="C")
+
+
+@kernel
+def _span(low: np.ndarray, high: np.ndarray) -> np.ndarray:
+    widths = high - low
+    return np.maximum(widths, max(_IDLE * widths.max(), 1e-12))
+
+
+@kernel
+def _extremes(
+    columns: np.ndarray, low: np.ndarray, high: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, float, float]:
+    """The range with the readings in it, and the largest magnitude without them and with them."""
+    lower, higher = low.copy(), high.copy()
+    for load in range(len(columns)):
+        least, most = low[load], high[load]
+        for value in columns[load]:
+            least, most = min(least, value), max(most, value)
+        lower[load], higher[load] = least, most
+    return lower, higher, max(high.max(), -low.min(), 0.0), max(higher.max(), -lower.min())
 
 
 @kernel

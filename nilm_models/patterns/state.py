@@ -9,7 +9,7 @@ import json
 import zipfile
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import asdict, fields
+from dataclasses import asdict
 from pathlib import Path
 from typing import IO, Any
 
@@ -72,7 +72,7 @@ def save_meter(path: Path, readings: Readings, checkpoint: History) -> None:
         "periods": [vars(period) for period in checkpoint.periods],
         "digest": checkpoint.digest,
     }
-    arrays |= vars(checkpoint.memory) | {"patterns": checkpoint.patterns, "unusual": checkpoint.unusual}
+    arrays |= checkpoint.memory._asdict() | {"patterns": checkpoint.patterns, "unusual": checkpoint.unusual}
     arrays["description"] = np.frombuffer(json.dumps(description).encode(), np.uint8)
     with replacing(path) as stream:
         np.savez(stream, allow_pickle=False, **arrays)
@@ -87,7 +87,7 @@ def load_meter(path: Path) -> tuple[Readings, History]:
             Period(**period | {"transitions": [Transition(*values) for values in period["transitions"]]})
             for period in description["periods"]
         ]
-        memory = Memory(**{field.name: arrays[field.name] for field in fields(Memory)})
+        memory = Memory(**{name: arrays[name] for name in Memory._fields})
         return readings, History(
             periods, memory, arrays["patterns"], arrays["unusual"], description["digest"]
         )
