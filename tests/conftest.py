@@ -36,9 +36,9 @@ def private_homes(tmp_path_factory):
 def nilm():
     """Run the installed command as a user would, and check its exit status."""
 
-    def run(*arguments, status=0, env=None, cwd=None):
+    def run(*arguments, status=0, env=None, cwd=None, python=sys.executable):
         done = subprocess.run(
-            [Path(sys.executable).with_name("nilm"), *map(str, arguments)],
+            [Path(python).with_name("nilm"), *map(str, arguments)],
             capture_output=True,
             text=True,
             env={**os.environ, **(env or {})},

@@ -1,7 +1,13 @@
-"""`nilm demo` and `nilm run`, through Prefect's embedded server."""
+"""`nilm demo` and `nilm run` through Prefect's embedded server, from a wheel installed elsewhere."""
 
 import json
 import re
+import subprocess
+import sys
+import sysconfig
+import venv
+import zipfile
+from pathlib import Path
 
 import pandas as pd
 import pytest
@@ -9,8 +15,35 @@ import pytest
 CHATTER = re.compile(r"Warning|WARNING|INFO|ERROR|distributed\.|prefect\.")
 
 
-def test_the_demo_runs_every_step_quietly_and_says_that_its_data_is_simulated(nilm, tmp_path):
-    done = nilm("demo", cwd=tmp_path)
+@pytest.fixture(scope="module")
+def wheel(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("wheel")
+    build = [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", folder]
+    subprocess.run(build, cwd=Path(__file__).parents[2], check=True, capture_output=True)
+    return next(folder.glob("*.whl"))
+
+
+@pytest.fixture(scope="module")
+def python(wheel):
+    """An environment that has the wheel and this one's libraries, but cannot see the checkout."""
+    home = wheel.parent / "environment"
+    venv.create(home, symlinks=True)
+    python = home / "bin" / "python"
+    install = [sys.executable, "-m", "pip", "--python", python, "install", "--no-deps", "--no-index", wheel]
+    subprocess.run(install, check=True, capture_output=True)
+    next(home.glob("lib/*/site-packages")).joinpath("libraries.pth").write_text(sysconfig.get_path("purelib"))
+    where = subprocess.check_output([python, "-c", "import nilm_etl; print(nilm_etl.__file__)"], cwd=home)
+    assert where.decode().startswith(str(home))
+    return python
+
+
+def test_the_wheel_installs_four_packages(wheel):
+    names = {name.split("/")[0] for name in zipfile.ZipFile(wheel).namelist() if ".dist-info" not in name}
+    assert names == {"nilm_etl", "nilm_models", "nilm_serving", "nilm_flows"}
+
+
+def test_the_demo_runs_every_step_quietly_and_says_that_its_data_is_simulated(nilm, python, tmp_path):
+    done = nilm("demo", cwd=tmp_path, python=python)
     out = tmp_path / "nilm-demo"
     assert "simulated" in done.stdout and "[8/8]" in done.stderr
     assert not CHATTER.search(done.stdout + done.stderr), done.stderr
@@ -27,7 +60,7 @@ def test_the_demo_runs_every_step_quietly_and_says_that_its_data_is_simulated(ni
     assert len(list(out.glob("*.bento"))) == 1
 
 
-def test_run_on_real_recordings_sets_a_bad_one_aside_and_finishes(nilm, shared_data, tmp_path):
+def test_run_on_real_recordings_sets_a_bad_one_aside_and_finishes(nilm, python, shared_data, tmp_path):
     real, source = shared_data / "waveforms" / "household-flac", tmp_path / "archive"
     manifest = pd.read_csv(real / "manifest.csv").groupby("label").head(6)
     for path in manifest.path:
@@ -35,7 +68,9 @@ def test_run_on_real_recordings_sets_a_bad_one_aside_and_finishes(nilm, shared_d
         (source / path).write_bytes((real / path).read_bytes())
     manifest.to_csv(source / "manifest.csv", index=False)
     (source / manifest.path.iloc[0]).write_bytes(b"not audio")
-    done = nilm("run", source, "--out", tmp_path / "out", "--recipe", "quick", "--folds", 3, status=3)
+    done = nilm(
+        "run", source, "--out", tmp_path / "out", "--recipe", "quick", "--folds", 3, status=3, python=python
+    )
     assert manifest.path.iloc[0] in done.stderr
     metrics = json.loads((tmp_path / "out" / "metrics.json").read_text())
     assert metrics["protocol"] == "recording" and metrics["recordings"] == 71 and metrics["accuracy"] > 0.9
