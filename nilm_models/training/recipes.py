@@ -20,7 +20,13 @@ class Recipe:
 
     name: str = "default"
     # A learner sees the recipe's `features`, unless it names another of FEATURE_SETS after a dash.
-    learners: tuple[str, ...] = ("extra_trees-shape", "extra_trees-turned", "lightgbm", "xgboost")
+    learners: tuple[str, ...] = (
+        "extra_trees-shape",
+        "extra_trees-turned",
+        "extra_trees-load",
+        "lightgbm",
+        "xgboost",
+    )
     features: str = "load"
     backbone: str | None = "compact"
     join_features: bool = False  # to the image's embedding: fusion at the level of features

@@ -98,7 +98,8 @@ def test_a_resistor_shows_nothing_of_its_sockets_distortion():
 def test_the_folder_holds_only_graphs_and_json_and_needs_no_training_library(folder):
     assert {file.suffix for file in folder.iterdir()} == {".onnx", ".json"}
     heavy = {"sklearn", "torch", "pandas", "dask", "lightgbm", "xgboost", "scipy.optimize"}
-    code = f"import sys, nilm_models.model as m; m.load_model({str(folder)!r}); print({heavy} & set(sys.modules))"
+    code = f"import sys, nilm_models.model as m; m.load_model({str(folder)!r}); "
+    code += f"print({heavy} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
 
 
