@@ -1,9 +1,10 @@
 """Pattern quality against k-means, river's DBSTREAM and pyclustering's X-means; then speed."""
 
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from functools import partial
 from pathlib import Path
+from statistics import fmean
 
 import numpy as np
 import pandas as pd
@@ -40,11 +41,11 @@ def ours(estimator: Callable, months: Months) -> Months:
     return [model.partial_fit(month).labels_ for month in months]
 
 
-def as_dicts(months: Months) -> list[list[dict[int, float]]]:
+def as_dicts(months: Months) -> list[list[dict[Hashable, float]]]:
     return [[dict(enumerate(row)) for row in month.tolist()] for month in months]
 
 
-def dbstream(months: list[list[dict[int, float]]], radius: float, *, label: bool = True) -> Months:
+def dbstream(months: list[list[dict[Hashable, float]]], radius: float, *, label: bool = True) -> Months:
     model, labels = DBSTREAM(clustering_threshold=radius), []
     for month in months:
         for row in month:
@@ -59,7 +60,7 @@ def kmeans(months: Months, counts: list[int]) -> Months:
 
 
 def pyclustering_xmeans(months: Months, counts: list[int]) -> Iterator[np.ndarray]:
-    np.warnings = warnings  # pyclustering still calls it by the name that NumPy has dropped
+    vars(np)["warnings"] = warnings  # pyclustering still calls it by the name that NumPy has dropped
     from pyclustering.cluster.xmeans import xmeans
 
     for month, count in zip(months, counts, strict=True):
@@ -92,7 +93,7 @@ def quality_rows(name: str) -> Iterator[list]:
     if name in MAIN_FILES:
         streams = {radius: dbstream(as_dicts(scaled), radius) for radius in RADII}
         # Of the radii that give about as many patterns, the peer gets its best.
-        gaps = {radius: abs(np.mean(counts_of(run)) - np.mean(counts)) for radius, run in streams.items()}
+        gaps = {radius: abs(fmean(counts_of(run)) - fmean(counts)) for radius, run in streams.items()}
         alike = [radius for radius in RADII if gaps[radius] <= max(min(gaps.values()), 0.5)]
         radius = max(alike, key=lambda radius: quality(distances, streams[radius])[-1])
         runs[f"river DBSTREAM, radius {radius}"] = streams[radius]

@@ -23,6 +23,7 @@ from nilm_etl.meters.shelf import Shelf
 from nilm_etl.meters.tables import parquet_table, text_table, workbook_tables
 from nilm_etl.meters.vocabulary import not_a_load, unit_of
 from nilm_etl.progress import track
+from nilm_etl.sources.files import storage_errors, without_credentials
 
 UNNAMED = "meter"
 Files = str | PathLike[str] | Sequence[str | PathLike[str]]
@@ -70,7 +71,7 @@ def read_meters(
         while found.meters:
             readings = found.meters.pop(0)
             for piece in _column_meters(readings) if options.meter_per == "column" else [readings]:
-                parts.append(_Part(len(parts), PurePosixPath(file.path), piece.meter))
+                parts.append(_Part(len(parts), PurePosixPath(without_credentials(file.path)), piece.meter))
                 shelf[parts[-1]] = piece
     by_meter, assumed = _by_meter(shelf, options, known)
     meters = Shelf[str, Readings]()
@@ -86,22 +87,29 @@ def read_meters(
 def _list_files(sources: Sequence[str | PathLike[str]], results: Collection[Path]) -> list[OpenFile]:
     files, written = [], {path.resolve() for path in results}
     for source in sources:
-        system, path = fsspec.url_to_fs(str(source))
-        if system.isfile(path):
-            if Path(path).resolve() in written:
-                raise InputError(f"{path} would be replaced by a result; give another --out")
-            found = [path]
-        else:
-            listed = filter(_is_table, system.find(path)) if system.isdir(path) else system.glob(path)
-            found = sorted(name for name in listed if Path(name).resolve() not in written)
-        if not found:
-            raise InputError(f"{path}: no such file, or no CSV, Parquet or xlsx file in that folder")
-        files += [
-            OpenFile(system, name, compression="gzip" if name.endswith(".gz") else None) for name in found
-        ]
+        with storage_errors(without_credentials(str(source))):
+            files += _files_at(str(source), written)
     if not files:
         raise InputError("no meter file was given")
     return files
+
+
+def _files_at(source: str, written: set[Path]) -> list[OpenFile]:
+    system, path = fsspec.url_to_fs(source)
+    if system.isfile(path):
+        if Path(path).resolve() in written:
+            raise InputError(f"{path} would be replaced by a result; give another --out")
+        found = [path]
+    else:
+        listed = filter(_is_table, system.find(path)) if system.isdir(path) else system.glob(path)
+        found = sorted(name for name in listed if Path(name).resolve() not in written)
+    if not found:
+        shown = without_credentials(path)
+        raise InputError(f"{shown}: no such file, or no CSV, Parquet or xlsx file in that folder")
+    return [
+        OpenFile(system, name, compression="gzip" if without_credentials(name).endswith(".gz") else None)
+        for name in found
+    ]
 
 
 def _is_table(path: str) -> bool:
@@ -120,17 +128,17 @@ def _read_files(files: list[OpenFile], options: MeterOptions) -> list[Contents]:
 
 
 def _read_file(file: OpenFile, options: MeterOptions) -> Contents:
+    origin, content = without_credentials(file.path), io.BytesIO()
+    with storage_errors(origin), file as stream:
+        # In blocks, as one read would set aside the whole limit for the smallest file.
+        blocks = iter(partial(stream.read, _BLOCK_BYTES), b"")
+        content.writelines(islice(blocks, _MAX_FILE_BYTES // _BLOCK_BYTES + 1))
     try:
-        with file as stream:
-            # In blocks, as one read would set aside the whole limit for the smallest file.
-            blocks = iter(partial(stream.read, _BLOCK_BYTES), b"")
-            content = io.BytesIO()
-            content.writelines(islice(blocks, _MAX_FILE_BYTES // _BLOCK_BYTES + 1))
         return _read_content(content.getvalue(), options)
     except UnicodeDecodeError:
-        raise InputError(f'{file.path} is not UTF-8 text; save it as "CSV UTF-8", xlsx or Parquet') from None
-    except (InputError, EOFError) as error:
-        raise InputError(f"{file.path}: {error}") from None
+        raise InputError(f'{origin} is not UTF-8 text; save it as "CSV UTF-8", xlsx or Parquet') from None
+    except InputError as error:
+        raise InputError(f"{origin}: {error}") from None
 
 
 def _read_content(content: bytes, options: MeterOptions) -> Contents:

@@ -79,8 +79,8 @@ def learn(method: Method, memory: Memory, rows: np.ndarray, *, window: int, shar
     scaled = seen.scale_columns(columns)
     found = method.cluster(scaled, seen.scale(memory.classes), memory.counts)
     centres, labels = found.centres, found.labels
-    if np.count_nonzero(in_use := np.bincount(labels, minlength=len(centres))) < len(centres):
-        in_use = in_use > 0
+    if np.count_nonzero(sizes := np.bincount(labels, minlength=len(centres))) < len(centres):
+        in_use = sizes > 0
         centres, labels = centres[in_use], (in_use.cumsum(dtype=np.int32) - 1)[labels]
     new = Side.of(
         sample_columns(scaled, RECENT_READINGS), centres, labels[spread_sample(len(labels), RECENT_READINGS)]
