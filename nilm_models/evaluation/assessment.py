@@ -43,13 +43,15 @@ def assess(
     A recording of a type that the model never learned counts as a mistake.
     """
     loaded = load_model(resolve_model(model))
-    labels, predicted, unknown, met = [], [], [], set()
+    labels: list[str] = []
+    predicted: list[str] = []
+    unknown, met = [], set()
     for batch in labelled_batches(lake):
         wanted = batch.signature.copy()
         if sites is not None:
-            wanted &= at_sites(batch, {name_key(site) for site in sites})
+            wanted &= at_sites(batch, sites)
         if recordings is not None:
-            wanted &= named(batch, set(recordings))
+            wanted &= named(batch, recordings)
         answers = loaded.identify(batch.waves[wanted], batch.frequency_hz[wanted])
         labels += map(name_key, batch.labels[wanted])
         predicted += map(name_key, answers.predicted)

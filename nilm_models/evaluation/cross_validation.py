@@ -20,7 +20,7 @@ from nilm_models.training.ensembles import Syllabus, fit_ensembles
 from nilm_models.training.examples import Examples, Protocol, check_trainable
 from nilm_models.training.recipes import Recipe, find_recipe
 from nilm_models.training.sampling import MAX_EXAMPLES, Lakes, read_examples
-from nilm_models.training.workshop import Workshop, work_folder
+from nilm_models.training.workshop import Workshop, local_folder, work_folder
 
 
 @dataclass(frozen=True)
@@ -64,6 +64,7 @@ def evaluate(
     """
     from nilm_models.reports.evaluation import write_report
 
+    folder = local_folder(out)
     chosen = find_recipe(recipe, backbone=backbone, weighting=weighting, learners=learners, epochs=epochs)
     examples = read_examples(lake, max_examples=max_examples, seed=seed).tidied()
     check_trainable(examples)
@@ -75,7 +76,6 @@ def evaluate(
         for taught, asked in (*splits, *strangers.values())
     ]
     log.info("Evaluating the %s recipe in %d folds, by %s", chosen.name, len(splits), protocol)
-    folder = Path(out).expanduser()
     folder.mkdir(parents=True, exist_ok=True)
     with work_folder(Path(keep_fits or folder / ".fits"), keep=keep_fits is not None) as work:
         workshop = Workshop(examples, compute or Compute(), work)

@@ -1,6 +1,7 @@
 """What `model.json` holds."""
 
 import hashlib
+import json
 from typing import Any, Literal
 
 import numpy as np
@@ -46,7 +47,8 @@ class Description(BaseModel, frozen=True):
 
     def fingerprint(self) -> str:
         """The model's version: it changes with any graph, setting or figure."""
-        return checksum(self.model_dump_json(exclude={"version"}).encode())[:12]
+        # Python writes a float the same way in every release, which pydantic does not promise.
+        return checksum(json.dumps(self.model_dump(mode="json", exclude={"version"})).encode())[:12]
 
 
 def checksum(content: bytes) -> str:

@@ -69,7 +69,7 @@ class Decider(BaseModel, frozen=True):
         distance, doubt = self.novelty.measure(harmonics.places(), fused.probabilities)
         usual = np.any([supply.covers(harmonics.volts, frequency_hz) for supply in self.supplies], axis=0)
         faults = np.array([is_off(waves, harmonics), ~usual, distance > 1, doubt > 1])
-        unknown = faults.any(axis=0)
+        unknown = np.logical_or.reduce(faults)
         return Identification(
             predicted=np.array(self.types, dtype=object)[fused.probabilities.argmax(axis=1)],
             confidence=fused.probabilities.max(axis=1),

@@ -148,5 +148,7 @@ def check_trainable(examples: Examples) -> None:
         raise InputError("training needs two recordings each of at least two types, so as to hold some out")
     if lost:
         log.warning("Not learned: %s", loss)
+    if unused := len(set(examples.keys) - set(sound.keys)):
+        log.info("Not learning from %d recordings that are switched off, clipped or cut", unused)
     if once := sorted(label for label, count in counts.items() if count == 1):
         log.warning("Recorded only once, so learned but never tested: %s", ", ".join(once))

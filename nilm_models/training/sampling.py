@@ -27,12 +27,11 @@ def read_examples(
     exclude_recordings: Collection[str] = (),
 ) -> Examples:
     """The labelled appliance recordings of one or several lakes, thinned to at most `max_examples` rows."""
-    sites, recordings = {name_key(site) for site in exclude_sites}, set(exclude_recordings)
     held: list[Examples] = []
     seen, met = 0, set()
     for batch in labelled_batches(lake):
         met |= {name_key(site) for site in set(batch.sites)}
-        batch = batch[~(at_sites(batch, sites) | named(batch, recordings))]
+        batch = without(batch, exclude_sites, exclude_recordings)
         seen += len(batch)
         held.append(batch)
         if sum(map(len, held)) > 2 * max_examples:
@@ -75,12 +74,18 @@ def labelled_batches(lake: Lakes) -> Iterator[Examples]:
         log.info("Left out %d recordings that have no label", unlabelled)
 
 
-def at_sites(examples: Examples, site_keys: Collection[str]) -> np.ndarray:
-    return np.array([name_key(site) in site_keys for site in examples.sites], dtype=bool)
+def without(examples: Examples, sites: Collection[str], recordings: Collection[str]) -> Examples:
+    return examples[~(at_sites(examples, sites) | named(examples, recordings))]
+
+
+def at_sites(examples: Examples, sites: Collection[str]) -> np.ndarray:
+    keys = {name_key(site) for site in sites}
+    return np.array([name_key(site) in keys for site in examples.sites], dtype=bool)
 
 
 def named(examples: Examples, recordings: Collection[str]) -> np.ndarray:
-    return np.array([recording in recordings for recording in examples.recordings], dtype=bool)
+    names = set(recordings)
+    return np.array([recording in names for recording in examples.recordings], dtype=bool)
 
 
 def _thin(examples: Examples, count: int, seed: int) -> Examples:

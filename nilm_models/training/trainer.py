@@ -17,8 +17,8 @@ from nilm_models.model.folder import check_destination, save_model
 from nilm_models.training.ensembles import Ensemble, Syllabus, fit_ensembles
 from nilm_models.training.examples import Examples, check_trainable
 from nilm_models.training.recipes import Recipe, find_recipe
-from nilm_models.training.sampling import MAX_EXAMPLES, Lakes, read_examples
-from nilm_models.training.workshop import Workshop, work_folder
+from nilm_models.training.sampling import MAX_EXAMPLES, Lakes, read_examples, without
+from nilm_models.training.workshop import Workshop, local_folder, work_folder
 
 _KNOWN_ANSWERS = 4
 _ROWS_TO_CHECK_EXPORTS = 32
@@ -74,9 +74,9 @@ def train(
         exclude_sites=exclude_sites,
         exclude_recordings=exclude_recordings,
     )
-    return _train(
-        examples if extra is None else Examples.join([examples, extra]), model, chosen, seed, compute
-    )
+    if extra is not None:
+        examples = Examples.join([examples, without(extra, exclude_sites, exclude_recordings)])
+    return _train(examples, model, chosen, seed, compute)
 
 
 def train_waves(
@@ -99,7 +99,7 @@ def train_waves(
 def _train(
     examples: Examples, model: str | Path, recipe: Recipe, seed: int, compute: Compute | None
 ) -> TrainingSummary:
-    folder = Path(model).expanduser().resolve()
+    folder = local_folder(model).resolve()
     if folder == Path.cwd():
         raise InputError("a model replaces its folder, so it cannot be the working directory: name a new one")
     check_destination(folder)

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from nilm_etl.compute import Compute, Session
+from nilm_etl.errors import InputError
 from nilm_etl.progress import log
 from nilm_models.training.examples import Examples
 from nilm_models.training.fits import Fit, Result, choose_features, fit_network, fit_numeric, time_network
@@ -73,7 +74,7 @@ class Workshop:
         work: Callable[..., Result],
         tasks: dict[Path, Any],
         description: str,
-        **how: bool,
+        **how: Any,
     ) -> None:
         if tasks:
             log.info("%s: %d fits", description, len(tasks))
@@ -85,6 +86,14 @@ class Workshop:
 
     def _file(self, fit: Fit, purpose: str) -> Path:
         return self._folder / f"{fit.key(self._digest, purpose)}.npz"
+
+
+def local_folder(place: str | Path) -> Path:
+    """As a path, a URL would quietly become a local folder named after its scheme."""
+    folder = Path(place).expanduser()
+    if not folder.anchor and len(folder.parts) > 1 and folder.parts[0].endswith(":"):
+        raise InputError("models and reports are written to a local folder, not to a URL")
+    return folder
 
 
 @contextmanager

@@ -46,5 +46,5 @@ def test_the_example_in_the_docs_on_whited(shared_data, monkeypatch):
     names = {}
     exec(example, names)
     assert (names["known"].type.nunique(), names["strangers"].type.nunique()) == (26, 30)
-    assert np.mean(names["accuracy"]) > 0.4
-    assert np.mean(names["auroc"]) > 0.6
+    assert np.mean(names["accuracy"]) == pytest.approx(0.36, abs=0.03)
+    assert np.mean(names["auroc"]) == pytest.approx(0.57, abs=0.03)

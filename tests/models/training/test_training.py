@@ -141,7 +141,11 @@ def test_extra_examples_and_several_lakes_are_learned(four_types_lake, simulated
     simulate(tmp_path / "archive", sites=2, appliances=["Fridge"], seconds=0.5)
     ingest(tmp_path / "archive", tmp_path / "lake")
     extra = simulated_examples(appliances=["Vacuum cleaner"], sites=2)
-    summary = train([four_types_lake, tmp_path / "lake"], tmp_path / "model", recipe=TINY, extra=extra)
+    lakes, options = [four_types_lake, tmp_path / "lake"], {"recipe": TINY, "extra": extra}
+    summary = train(lakes, tmp_path / "model", exclude_sites=["site-01"], **options)
+    assert summary.sites == 5
+    with pytest.raises(InputError, match="not to a URL"):
+        train(lakes, "memory://models/one", **options)
     assert {"Kettle", "Fridge", "Vacuum cleaner"} <= set(summary.types)
 
 
