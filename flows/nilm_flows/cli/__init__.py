@@ -1,5 +1,6 @@
 """The `nilm` command. Each command imports what it needs when it runs, so that `--help` is quick."""
 
+import gc
 import logging
 import sys
 
@@ -44,6 +45,8 @@ for group in (
 
 
 def main() -> None:
+    # Imports and listings make many objects and little garbage, so frequent collections only cost time.
+    gc.set_threshold(50_000)
     log.addHandler(logging.StreamHandler())
     log.setLevel(logging.INFO)
     log.propagate = False
@@ -52,3 +55,5 @@ def main() -> None:
     except (InputError, OSError) as error:
         typer.echo(f"Error: {error}", err=True)
         sys.exit(UNUSABLE_INPUT)
+    finally:
+        gc.freeze()  # spares the exit a last walk over all of them
