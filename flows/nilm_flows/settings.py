@@ -56,9 +56,9 @@ def _zone(name: str) -> str:
 
 
 def _interval(text: str) -> str:
-    from nilm_models.disaggregation.batch import _seconds_in
+    from nilm_models.disaggregation.batch import interval_seconds
 
-    _seconds_in(text)
+    interval_seconds(text)
     return text
 
 

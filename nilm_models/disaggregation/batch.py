@@ -72,7 +72,7 @@ def disaggregate(
     `interval` divides an hour, or is "1d" for the days of `options.timezone`. Recordings that cannot be used
     are listed in the summary. Raises InputError if none can be.
     """
-    interval_s, storage, scorer = _seconds_in(interval), Storage.at(out), Scorer.of(model)
+    interval_s, storage, scorer = interval_seconds(interval), Storage.at(out), Scorer.of(model)
     if source_location(source) == source_location(out):
         raise InputError(f"the results would lie among the recordings in {storage}: choose another --out")
     zone, daily = zone_named((options and options.timezone) or "UTC"), interval_s == DAY_S
@@ -135,7 +135,7 @@ def _site_task(
     return disaggregate_site(site, model, interval_s=interval_s, min_step_w=min_step_w)
 
 
-def _seconds_in(interval: str) -> int:
+def interval_seconds(interval: str) -> int:
     written = _INTERVAL.fullmatch(interval.strip().lower())
     seconds = int(written[1] or 1) * _UNIT_S[written[2][0]] if written else 0
     if not seconds or (seconds != DAY_S and 3600 % seconds):
