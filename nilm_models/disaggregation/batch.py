@@ -19,7 +19,7 @@ from nilm_etl.lake.storage import Location, Storage
 from nilm_etl.sources import Recording, SourceOptions, source_location
 from nilm_etl.sources.times import zone_named
 from nilm_models.disaggregation.ledger import DAY_S
-from nilm_models.disaggregation.naming import TABLE_NAME, is_untouched, naming_table
+from nilm_models.disaggregation.naming import SEAL_NAME, TABLE_NAME, naming_table, seal
 from nilm_models.disaggregation.results import GENERATION, MIN_STEP_W
 from nilm_models.disaggregation.sites import SiteResult, by_site, disaggregate_site
 from nilm_models.disaggregation.tables import table_writer
@@ -161,7 +161,7 @@ def _count(result: SiteResult, summary: DisaggregationSummary, counts: Counter[s
 def _notes(counts: Counter[str]) -> list[str]:
     notes = {
         "untimed": "recording(s) have no start time, so their energy is laid end to end from 1970-01-01. "
-        "Give --start-time, or start_time in the manifest.",
+        "Give each its start_time in the manifest, or a lone file its --start-time.",
         "overlapping": "recording(s) cover the same time as another of their site. They are taken for "
         "other phases or circuits, and their energy is added.",
         "never_imports": "channel(s) only ever export. If there is no generator, the current probe is "
@@ -171,9 +171,10 @@ def _notes(counts: Counter[str]) -> list[str]:
 
 
 def _publish(drafts: Path, storage: Storage) -> list[str]:
-    """Put the files in place. A table in which the user has named events is moved, never overwritten."""
+    """Put the files in place. A table that the user has edited is moved, never overwritten."""
     notes = []
-    if storage.exists(TABLE_NAME) and not is_untouched(storage.read(TABLE_NAME)):
+    exported = storage.read(SEAL_NAME) if storage.exists(SEAL_NAME) else None
+    if storage.exists(TABLE_NAME) and seal(storage.read(TABLE_NAME)) != exported:
         kept = next(name for number in count(1) if not storage.exists(name := f"named-events-{number}.csv"))
         storage.move(TABLE_NAME, kept)
         notes.append(f"The {TABLE_NAME} that you edited is kept as {kept}.")

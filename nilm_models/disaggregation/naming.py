@@ -2,6 +2,7 @@
 
 import base64
 import csv
+import hashlib
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -15,6 +16,7 @@ from nilm_models.disaggregation.results import Event
 from nilm_models.disaggregation.runs import distance
 
 TABLE_NAME = "unknown-events.csv"
+SEAL_NAME = ".unknown-events.sha256"
 
 _COLUMNS = (
     *("label", "group", "site", "time", "switch", "delta_power_w", "best_guess"),
@@ -41,12 +43,12 @@ def naming_table(path: Path) -> Iterator[Callable[[list[Event]], None]]:
                 table.writerows(_row(event, groups) for event in group)
 
         yield append
+    path.with_name(SEAL_NAME).write_bytes(seal(path.read_bytes()))
 
 
-def is_untouched(content: bytes) -> bool:
-    """Whether a table has the header that it was exported with, and no labels."""
-    header, *rows = content.splitlines() or [b""]
-    return header == ",".join(_COLUMNS).encode("utf-8-sig") and all(row.startswith(b",") for row in rows)
+def seal(table: bytes) -> bytes:
+    """Kept beside an exported table, to tell later whether anything in it was edited."""
+    return hashlib.sha256(table).hexdigest().encode()
 
 
 def decode_wave(text: str) -> tuple[np.ndarray, float]:

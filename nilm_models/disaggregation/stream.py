@@ -60,8 +60,9 @@ class Disaggregator:
     ) -> None:
         if isinstance(model, str | Path):
             from nilm_models.model import load_model
+            from nilm_models.registry import resolve_model
 
-            model = load_model(model)
+            model = load_model(resolve_model(model))
         if interval_s < 1 or interval_s != int(interval_s) or 3600 % interval_s:
             raise InputError(f"The interval must be whole seconds that divide an hour, not {interval_s:g} s.")
         if not 0 < min_step_w < np.inf:
@@ -99,16 +100,18 @@ class Disaggregator:
         *,
         start_time: datetime | None = None,
         sample_rate: float | None = None,
+        from_s: float = 0.0,
     ) -> list[Event]:
         """The samples that follow are another recording's. Runs carry on if it starts where the last ended.
 
         Without a start time nothing carries on, and its energy is placed right after the last one's.
+        `from_s` is how far into the recording the samples begin.
         """
         now_s, rate = (
             self._unbroken_from_s + self._samples / self._rate,
             _checked_rate(sample_rate or self._rate),
         )
-        start_s = now_s if start_time is None else self._clock(start_time)
+        start_s = from_s + (now_s if start_time is None else self._clock(start_time))
         if start_s < self._recordings[-1].start_s:
             raise InputError(f"Recordings must come in order of time, but one starts back at {start_time}.")
         if start_time is not None and rate == self._rate and abs(start_s - now_s) <= _SEAMLESS_S:
@@ -116,7 +119,7 @@ class Disaggregator:
         else:
             self._flush(end_runs=start_time is None)
             self._rate, self._unbroken_from_s, self._samples = rate, start_s, 0
-        self._recordings.append(_Recording(recording, start_s, start_time is not None))
+        self._recordings.append(_Recording(recording, start_s - from_s, start_time is not None))
         del self._recordings[:-_REMEMBERED_RECORDINGS]
         return self._decided()
 

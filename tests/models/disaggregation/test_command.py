@@ -17,6 +17,7 @@ from nilm_etl.simulation import mains_capture, simulate_mains
 from nilm_etl.sources import SourceOptions
 from nilm_models.disaggregation import disaggregate
 from nilm_models.patterns import track_patterns
+from nilm_models.registry import promote
 
 DOCS = Path(__file__).parents[3] / "docs"
 
@@ -198,6 +199,86 @@ def test_a_copy_of_a_file_counts_once(model_folder, tmp_path):
     options = SourceOptions(sample_rate=2000, start_time="2024-01-01T00:00Z")
     summary = disaggregate(tmp_path / "in", model_folder, tmp_path / "out", options=options)
     assert summary.energy_wh["Kettle"] == pytest.approx(house.energy_wh["Kettle"], rel=0.02)
+
+
+def disaggregate_cuts(folder, model_folder, cuts):
+    """Each cut is a file's name, its house, its span in seconds, and the error of its stated start."""
+    (folder / "in").mkdir()
+    rows = []
+    for name, house, start_s, stop_s, late_s in cuts:
+        span = slice(start_s * 2000, stop_s * 2000)
+        samples = pd.DataFrame({"voltage": house.voltage[span], "current": house.current[span]})
+        samples.to_csv(folder / "in" / f"{name}.csv", index=False)
+        rows.append((f"{name}.csv", datetime.fromtimestamp(1.7e9 + start_s + late_s, UTC).isoformat(), 2000))
+    manifest = pd.DataFrame(rows, columns=["path", "start_time", "sample_rate"])
+    manifest.to_csv(folder / "in" / "manifest.csv", index=False)
+    summary = disaggregate(folder / "in", model_folder, folder / "out")
+    return summary, [round(time.timestamp() - 1.7e9) for time in read(folder / "out", "events").time]
+
+
+@pytest.mark.parametrize(
+    "spans",
+    [
+        [(0, 18, 0), (8, 30, 0)],
+        [(0, 18, 0), (8, 30, 0.02)],
+        [(0, 12, 0), (0, 30, 0)],
+        [(0, 20, 0), (2, 12, 0), (20, 30, 0)],
+    ],
+    ids=["overlap", "overlap with a rough clock", "cut-off copy", "excerpt"],
+)
+def test_samples_that_are_in_two_files_count_once(model_folder, tmp_path, spans):
+    house = mains_capture(30, uses=[("Kettle", 3, 26), ("Vacuum cleaner", 10, 23)], sample_rate=2000)
+    cuts = [(number, house, *span) for number, span in enumerate(spans)]
+    summary, times_s = disaggregate_cuts(tmp_path, model_folder, cuts)
+    assert (times_s, summary.notes) == ([3, 10, 23, 26], [])
+    assert sum(summary.energy_wh.values()) == pytest.approx(sum(house.energy_wh.values()), rel=0.002)
+
+
+def test_circuits_that_begin_alike_are_not_taken_for_copies(model_folder, tmp_path):
+    houses = [
+        mains_capture(12, uses=[("Kettle", on_s, on_s + 2)], base_w=0, sample_rate=2000) for on_s in (3, 7)
+    ]
+    for house in houses:
+        house.voltage[:1000], house.current[:1000] = houses[0].voltage[:1000], 0
+    cuts = [(number, house, 0, 12, 0) for number, house in enumerate(houses)]
+    assert disaggregate_cuts(tmp_path, model_folder, cuts)[1] == [3, 5, 7, 9]
+
+
+@pytest.mark.parametrize(
+    ("lost", "expected_s"), [(None, [3, 6, 17, 20]), ("L1-0000", [6, 17, 20]), ("L1-0012", [3, 6, 17])]
+)
+def test_each_phase_carries_on_from_its_own_file(model_folder, tmp_path, lost, expected_s):
+    first, second = (
+        mains_capture(24, uses=[use], sample_rate=2000) for use in (("Kettle", 3, 20), ("Microwave", 6, 17))
+    )
+    cuts = [
+        ("L1-0000", first, 0, 12, 0),
+        ("L2-0000", second, 0, 12, 0.002),
+        ("L1-0012", first, 12, 24, 0.003),
+        ("L2-0012", second, 12, 24, 0.001),
+    ]
+    summary, times_s = disaggregate_cuts(tmp_path, model_folder, [cut for cut in cuts if cut[0] != lost])
+    assert times_s == expected_s
+    assert summary.energy_wh["Microwave"] == pytest.approx(second.energy_wh["Microwave"], rel=0.03)
+
+
+@pytest.mark.parametrize("cuts", [[(0, 40)], [(0, 2), (2, 40)]])
+def test_a_file_that_begins_in_a_power_cut_keeps_the_rest(model_folder, tmp_path, cuts):
+    house = mains_capture(40, uses=[("Kettle", 27, 35)], sample_rate=2000)
+    dark = slice(cuts[-1][0] * 2000, 23 * 2000)
+    house.voltage[dark] = house.current[dark] = 0
+    summary, times_s = disaggregate_cuts(tmp_path, model_folder, [(a, house, a, b, 0) for a, b in cuts])
+    assert (times_s, summary.set_aside) == ([27, 35], [])
+    assert (read(tmp_path / "out", "events").offset_s.round() + cuts[-1][0]).tolist() == [27, 35]
+    measured_wh = float(house.voltage @ house.current) / 2000 / 3600
+    assert sum(summary.energy_wh.values()) == pytest.approx(measured_wh, rel=0.002)
+
+
+def test_the_stream_takes_a_registry_for_its_model(model_folder, stream, tmp_path):
+    promote(model_folder, tmp_path / "registry")
+    house = mains_capture(6, uses=[("Kettle", 2, 4)])
+    events, _ = stream(tmp_path / "registry", house.voltage, house.current)
+    assert [event.predicted for event in events] == ["Kettle"] * 2
 
 
 def test_unusable_input_is_refused_and_leaves_earlier_results(houses, out, model_folder, tmp_path):

@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 
 import numpy as np
@@ -48,6 +49,13 @@ def test_naming_unknown_events_teaches_the_model_in_one_command(house, named, ni
     assert (work / "out" / "named-events-1.csv").read_bytes() == saved
     disaggregate(work / "mains", work / "model", work / "out")
     assert not (work / "out" / "named-events-2.csv").exists()
+
+
+def test_a_name_typed_into_another_column_is_kept_too(house, tmp_path):
+    table = shutil.copytree(house / "out", tmp_path / "out") / "unknown-events.csv"
+    table.write_bytes(edited := re.sub(b"Kettle|Fridge", b"Microwave", table.read_bytes()))
+    disaggregate(house / "mains", house / "model", tmp_path / "out")
+    assert (tmp_path / "out" / "named-events-1.csv").read_bytes() == edited
 
 
 def test_a_model_is_not_replaced_by_one_that_knows_less(house, named, tmp_path):
