@@ -17,6 +17,7 @@ class MainsFit(NamedTuple):
     period: float  # samples
     crossing: float  # samples from the start to one of the fundamental's rising zeros
     purity: float  # the fundamental's share of the variance
+    distortion: float  # the third, fifth and seventh harmonics together, over the fundamental
 
 
 @kernel
@@ -92,5 +93,7 @@ def fit_mains(voltage: np.ndarray, period: float, *, refine: bool) -> MainsFit:
     period = 2 * np.pi * size / step
     middle = (values.size * size - 1) / 2
     crossing = middle - np.arctan2(weights[1], weights[2]) / (2 * np.pi) * period
-    purity = (weights[1] ** 2 + weights[2] ** 2) / 2 / max(values.var(), 1e-30)
-    return MainsFit(float(period), float(crossing), float(purity))
+    fundamental, harmonics = weights[1:3] @ weights[1:3], weights[3:_TERMS] @ weights[3:_TERMS]
+    purity = fundamental / 2 / max(values.var(), 1e-30)
+    distortion = np.sqrt(harmonics / max(fundamental, 1e-30))
+    return MainsFit(float(period), float(crossing), float(purity), float(distortion))

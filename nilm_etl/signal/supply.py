@@ -1,6 +1,6 @@
 """A first look at a recording: is there mains in it, at what frequency, and at what voltage?"""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -17,7 +17,10 @@ _PROBE_SECONDS = 0.2
 _RATES_HZ = (1_990, 20_000_000)  # from 2 kHz, with room for a rate taken from rounded time stamps
 _FREQUENCY_TOLERANCE = 0.06  # wide for any grid, yet mistaking 44.1 kHz for 48 kHz falls outside
 _LEAST_PURITY = 0.9
+_PURE = 0.97  # over a broken number of periods, even a sine's purity is a little off
 _LEAST_VOLTS = 50.0  # the lowest instrument transformers give 57.7 V
+_MOST_DISTORTION = 0.12  # half as much again as EN 50160 allows a supply
+_LEVEL_PROBES = 12
 
 
 @dataclass(frozen=True)
@@ -62,15 +65,27 @@ def survey(
     volts, amps = as_samples(voltage, current)
     _check_settings(sample_rate, mains_frequency, kind)
     probe = int(_PROBE_SECONDS * sample_rate)
-    last_start = max(0, min(volts.size, int(SURVEY_SECONDS * sample_rate)) - probe)
+    head = volts[: int(SURVEY_SECONDS * sample_rate)]
+    last_start = max(0, head.size - probe)
     reasons = []
     for start in [*range(0, last_start, probe // 2), last_start]:
         piece = slice(start, start + probe)
         try:
-            return _survey_piece(volts[piece], amps[piece], float(sample_rate), mains_frequency, kind)
+            supply = _survey_piece(volts[piece], amps[piece], float(sample_rate), mains_frequency, kind)
         except InputError as reason:
             reasons.append(reason)
+        else:
+            return replace(supply, v_rms=_usual_level(head, supply)) if last_start else supply
     raise reasons[len(reasons) // 2]
+
+
+def _usual_level(head: np.ndarray, supply: Supply) -> float:
+    """The upper quartile of cycles across the head, since a recording may start inside a dip or a swell."""
+    length = round(supply.period)
+    starts = ((head.size - length) * number // (_LEVEL_PROBES - 1) for number in range(_LEVEL_PROBES))
+    found = (level_and_period(head[start : start + length])[0] for start in starts)
+    levels = sorted(level for level in found if _LEAST_VOLTS <= level < LARGEST_READING)
+    return levels[(len(levels) - 1) * 3 // 4] if levels else supply.v_rms
 
 
 def _check_settings(sample_rate: float, mains_frequency: float | None, kind: str) -> None:
@@ -98,8 +113,7 @@ def _survey_piece(
         raise InputError(_why_no_mains(v_rms, fit.purity, amps, sample_rate))
     if fit.period > volts.size:
         raise _too_short(volts.size, sample_rate)
-    if v_rms < 85 and _looks_like_mains(amps, sample_rate):
-        raise InputError(f"the voltage is only {v_rms:.3g} V and the current looks like mains: {_SWAPPED}")
+    _check_not_swapped(v_rms, fit.distortion, amps, sample_rate)
     nominal_hz = _checked_nominal(sample_rate / fit.period, sample_rate, stated_hz)
     # Starting half a sample early keeps a crossing at the very first sample from wrapping to the end.
     first_crossing = (whole.start + fit.crossing + 0.5) % fit.period - 0.5
@@ -122,7 +136,7 @@ def _longest_unbroken(volts: np.ndarray, amps: np.ndarray, sample_rate: float) -
 def _measure(signal: np.ndarray, sample_rate: float, stated_hz: float | None) -> tuple[float, MainsFit]:
     rms, period = level_and_period(signal)
     if rms == 0 or period < 16:
-        return rms, MainsFit(float(signal.size), 0.0, 0.0)
+        return rms, MainsFit(float(signal.size), 0.0, 0.0, 0.0)
     if signal.size >= SHORT_CYCLES * period:
         return rms, fit_mains(signal, period, refine=False)
     start = min(sample_rate / 55, signal.size) if np.isnan(period) else period
@@ -154,9 +168,21 @@ def _checked_nominal(measured_hz: float, sample_rate: float, stated_hz: float | 
 _SWAPPED = "the voltage and current channels seem swapped"
 
 
+def _check_not_swapped(v_rms: float, distortion: float, amps: np.ndarray, sample_rate: float) -> None:
+    """Where samples are swapped before they are scaled, both levels look right and only the shapes tell."""
+    if v_rms < 85 and _looks_like_mains(amps, sample_rate):
+        raise InputError(f"the voltage is only {v_rms:.3g} V and the current looks like mains: {_SWAPPED}")
+    if distortion > _MOST_DISTORTION:
+        current = _measure(amps, sample_rate, None)[1]
+        if current.purity >= _PURE and current.distortion < distortion / 2:
+            raise InputError(
+                f"the voltage has {distortion:.0%} distortion and the current is a clean sine: {_SWAPPED}"
+            )
+
+
 def _looks_like_mains(signal: np.ndarray, sample_rate: float) -> bool:
     rms, fit = _measure(signal, sample_rate, None)
-    return 90 <= rms <= 300 and fit.purity >= 0.99
+    return 90 <= rms <= 300 and fit.purity >= _PURE and fit.distortion <= _MOST_DISTORTION
 
 
 def _why_no_mains(v_rms: float, purity: float, amps: np.ndarray, sample_rate: float) -> str:

@@ -133,6 +133,23 @@ def test_a_dip_is_flagged_and_a_long_outage_leaves_no_rows():
     assert not ((cycles.offset_s > 2.02) & (cycles.offset_s < 3.96)).any()
 
 
+@pytest.mark.parametrize(("gain", "dips"), [(0.7, 25), (1.2, 0)])
+def test_a_recording_may_start_inside_a_dip_or_a_swell(gain, dips):
+    voltage, current = mains(cycles=150, start=-np.pi / 2)
+    voltage[: 25 * 128] *= gain
+    cycles = analyse(voltage, current, 6400, cycles="all")
+    np.testing.assert_allclose(flagged(cycles, Flag.VOLTAGE_DIP), np.arange(dips) / 50, atol=1e-3)
+    assert cycles.steady[30:].all()
+
+
+@pytest.mark.parametrize("frequency", [49.3, 50, 58.7])
+def test_channels_swapped_before_scaling_are_told_by_their_shapes(frequency):
+    voltage, current = mains(6400, frequency, cycles=100, current={1: (8.0, -0.4), 3: (1.6, 1.0)})
+    assert len(analyse(voltage, current, 6400)) == 10
+    with pytest.raises(InputError, match=r"20% distortion.*swapped"):
+        analyse(current * 20, voltage / 20, 6400)
+
+
 VOLTS, AMPS = mains()
 
 
