@@ -106,12 +106,17 @@ def _as_json(options: SourceOptions) -> str:
     return json.dumps(given, default=str, ensure_ascii=False)
 
 
+def _to_try_again(entry: Entry, reason: str) -> Entry:
+    """Its rows stay, and the mark keeps its fingerprint from matching on the next run."""
+    return entry._replace(fingerprint=entry.fingerprint.removesuffix("?") + "?", reason=reason)
+
+
 class _Run:
     def __init__(self, writer: LakeWriter, source: str, cycles: CycleCount) -> None:
         self._writer, self._source, self._cycles = writer, source, cycles
         self._summary = IngestSummary(str(writer.storage))
         self._started = datetime.now(UTC)
-        self._listed: set[str] = set()
+        self._listed: dict[str, str | None] = {}  # each key's file, unless that is a capture table
 
     def ingest(self, recordings: Iterable[Recording]) -> IngestSummary:
         summary = self._summary
@@ -123,7 +128,7 @@ class _Run:
                 if unread:
                     sleep(pause)
                     unread = self._round(unread, attempt)
-        self._forget_removed_rejections()
+        self._forget_superseded()
         if not summary.added + summary.changed + summary.moved + summary.unchanged:
             raise nothing_usable(self._source, summary.set_aside + summary.set_aside_earlier)
         return summary
@@ -132,13 +137,15 @@ class _Run:
         held = set(moves.holders(self._writer.ledger))
         for recording in recordings:
             key = recording_key(recording)
-            self._listed.add(key)
+            self._listed[key] = recording.file.origin if recording.row is None else None
             entry = self._writer.ledger.entries.get(key)
-            if entry is None or entry.fingerprint != recording.fingerprint:
+            if entry and entry.content and recording.is_missing:  # rotated out, and still in the manifest
+                self._summary.unchanged += 1
+            elif entry is None or entry.fingerprint != recording.fingerprint:
                 yield recording
             elif entry.reason is not None:
                 self._summary.set_aside_earlier.append(Problem(entry.recording, entry.reason))
-            elif entry.content in held:
+            elif (entry.recording, entry.content) in held:
                 self._summary.unchanged += 1
             else:
                 yield recording
@@ -178,17 +185,20 @@ class _Run:
 
     def _entry(self, recording: Recording, outcome: Outcome) -> Entry:
         self._summary.cycles += outcome.rows.total()
-        described = (recording.id, recording.label, recording.site, recording.kind, str(outcome.start_time))
+        described = (recording.label, recording.site, recording.kind, str(outcome.start_time))
         content = digest(repr((*described, outcome.rows.total(), outcome.checksum)))
         return self._blank_entry(recording)._replace(content=content, parts=tuple(outcome.rows.items()))
 
     def _rejection(self, recording: Recording, failure: Failure) -> Entry:
-        if failure.lasting:
-            entry = self._blank_entry(recording)._replace(reason=failure.reason)
+        """Earlier rows go only if the file itself has changed for the worse."""
+        blank = self._blank_entry(recording)
+        earlier = self._writer.ledger.entries.get(blank.recording_key, blank)
+        if not failure.lasting:
+            entry = _to_try_again(earlier, f"not read, will be tried again: {failure.reason}")
+        elif earlier.parts and (recording.problem or earlier.fingerprint.startswith(recording.file_version)):
+            entry = _to_try_again(earlier, f"{failure.reason} (its earlier rows are kept)")
         else:
-            # Rows from an earlier run stay, and without a fingerprint the next run tries again.
-            entry = self._writer.ledger.entries.get(recording_key(recording)) or self._blank_entry(recording)
-            entry = entry._replace(fingerprint="", reason=f"not read, will be tried again: {failure.reason}")
+            entry = blank._replace(reason=failure.reason)
         self._summary.set_aside.append(Problem(entry.recording, str(entry.reason)))
         return entry
 
@@ -216,15 +226,21 @@ class _Run:
         self._summary.moved += moved
         self._summary.added += max(0, len(usable) - changed - moved)
 
-    def _forget_removed_rejections(self) -> None:
-        """Deleting a bad file settles it. Good recordings stay in the lake when their files go."""
-        entries = self._writer.ledger.entries
-        removed = [
-            key
-            for key, entry in entries.items()
-            if entry.source == self._source and entry.reason and not entry.parts and key not in self._listed
-        ]
-        for key in removed:
-            del entries[key]
-        if removed:
+    def _forget_superseded(self) -> None:
+        """Rows outlive their file, unless the source holds the same samples under another name."""
+        entries, summary = self._writer.ledger.entries, self._summary
+        gone = [it for key, it in entries.items() if it.source == self._source and key not in self._listed]
+        if not gone:
+            return
+        present = [it for key, it in entries.items() if key in self._listed and it.reason is None]
+        files = {self._listed[entry.recording_key] for entry in present}
+        renamed = moves.renamed(gone, present)
+        # A manifest may now divide a file into other circuits than before.
+        divided = [it for it in gone if it.origin in files or it.origin.rpartition("#")[0] in files]
+        settled = [entry for entry in gone if entry.reason and not entry.parts]
+        moved = min(len(renamed), summary.added)
+        summary.added, summary.moved = summary.added - moved, summary.moved + moved
+        if superseded := ledger.by_key(renamed + divided + settled):
+            for key in superseded:
+                del entries[key]
             self._writer.commit()

@@ -1,4 +1,4 @@
-"""A source that was moved or copied. Its recordings give the same rows as before, and take those over."""
+"""Recordings that were moved, renamed or copied. They give the same rows as before, and take those over."""
 
 from collections import Counter
 
@@ -6,9 +6,15 @@ from nilm_etl.lake.ledger import Entry, Ledger
 from nilm_etl.lake.storage import Storage
 
 
-def holders(ledger: Ledger) -> dict[str | None, Entry]:
-    """The entry that holds the rows of each content."""
-    return {entry.content: entry for entry in ledger.entries.values() if entry.parts}
+def holders(ledger: Ledger) -> dict[tuple[str, str | None], Entry]:
+    """The entry that holds the rows of each name and content."""
+    return {(entry.recording, entry.content): entry for entry in ledger.entries.values() if entry.parts}
+
+
+def renamed(gone: list[Entry], present: list[Entry]) -> list[Entry]:
+    """Of the entries whose files are gone, those whose rows the source now holds under another name."""
+    contents = {entry.content for entry in present if entry.parts}
+    return [entry for entry in gone if entry.parts and entry.content in contents]
 
 
 def take_over(ledger: Ledger, arrivals: list[Entry]) -> int:
@@ -17,7 +23,8 @@ def take_over(ledger: Ledger, arrivals: list[Entry]) -> int:
     twins = [
         twin
         for entry in arrivals
-        if (twin := by_content.get(entry.content)) and twin.recording_key != entry.recording_key
+        if (twin := by_content.get((entry.recording, entry.content)))
+        and twin.recording_key != entry.recording_key
     ]
     for twin in twins:
         # The entry stays, so that ingesting both copies in turn does not pass the rows back and forth.

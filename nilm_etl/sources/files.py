@@ -99,6 +99,7 @@ class UnusableFile(File):
 
     location: str
     problem: str
+    is_missing: bool = False
 
     @property
     def origin(self) -> str:

@@ -36,7 +36,7 @@ def list_recordings(
     nothing_found = _describe_emptiness(without_credentials(source), tree)
     layouts = (manifest_recordings, *ARCHIVES, _plain_recordings)
     recording = None
-    for recording in _with_distinct_ids(found for layout in layouts for found in layout(tree, options)):
+    for recording in _distinct(found for layout in layouts for found in layout(tree, options)):
         yield recording
     if recording is None:
         raise InputError(nothing_found)
@@ -55,14 +55,18 @@ def _holds_samples(file: File, tree: Tree) -> bool:
     return isinstance(file, UnusableFile) or (file.suffix in READERS and not _PAPERWORK.fullmatch(file.name))
 
 
-def _with_distinct_ids(recordings: Iterable[Recording]) -> Iterator[Recording]:
+def _distinct(recordings: Iterable[Recording]) -> Iterator[Recording]:
+    """No two share an id or an origin. A link to a file that is already listed adds nothing."""
     seen: dict[str, int] = {}
+    origins: set[str] = set()
     for recording in recordings:
         count = seen[recording.id] = seen.get(recording.id, 0) + 1
         if count > 1:
             problem = f"{recording.file.path} repeats the name {recording.id!r} of an earlier recording"
             recording = recording.as_part(f"repeat {count}", problem)
-        yield recording
+        if (origin := recording.origin) not in origins:
+            origins.add(origin)
+            yield recording
 
 
 def _describe_emptiness(origin: str, tree: Tree) -> str:

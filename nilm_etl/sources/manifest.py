@@ -29,9 +29,15 @@ def manifest_recordings(tree: Tree, options: SourceOptions) -> Iterator[Recordin
     finder = _Finder(tree)
     used = {manifest.path for manifest in manifests}
     for manifest in manifests:
-        for recording in _recordings_of(manifest, finder, options):
-            used.update(file.path for file in (recording.file, recording.companion) if file)
-            yield recording
+        try:
+            for recording in _recordings_of(manifest, finder, options):
+                used.update(file.path for file in (recording.file, recording.companion) if file)
+                yield recording
+        except InputError as error:
+            if len(manifests) == 1 and "/" not in manifest.path:
+                raise
+            # One bad delivery must not hold up the others.
+            yield Recording(manifest.path, manifest, options, problem=str(error))
     folders = {posixpath.dirname(manifest.path) for manifest in manifests}
     covered = [tree.pop(path) for path in list(tree) if path in used or _lies_in(path, folders)]
     _mention_unnamed(covered, used)
@@ -68,7 +74,7 @@ def _recordings_of(manifest: File, finder: "_Finder", defaults: SourceOptions) -
             file = finder.find(written, manifest)
             options = options_of(tuple(row.items()))
         except InputError as error:
-            file = _unusable(written or f"{manifest.name}#line {line}", manifest, f"line {line}: {error}")
+            file = _unusable(written or f"{manifest.name}#line {line}", manifest, line, error)
             options = defaults
         for recording in file_recordings(file, finder.tree, options):
             if mentions[written] > 1 and "current_column" in row:  # a row for each circuit of one file
@@ -76,11 +82,12 @@ def _recordings_of(manifest: File, finder: "_Finder", defaults: SourceOptions) -
             yield recording
 
 
-def _unusable(written: str, manifest: File, problem: str) -> File:
-    relative = without_credentials(written).replace("\\", "/")
+def _unusable(written: str, manifest: File, line: int, error: InputError) -> File:
+    relative = without_credentials(written).replace("\\", "/").removeprefix("./")
     path = posixpath.normpath(posixpath.join(posixpath.dirname(manifest.path), relative))
     location = f"{posixpath.dirname(manifest.origin)}/{relative}"
-    return UnusableFile(path, 0, "", location, f"{manifest.path}, {problem}")
+    problem = f"{manifest.path}, line {line}: {error}"
+    return UnusableFile(path, 0, "", location, problem, is_missing=isinstance(error, _NoSuchFileError))
 
 
 def _value(name: str, text: str, decimal_mark: str) -> str | float | None:
@@ -93,6 +100,10 @@ def _value(name: str, text: str, decimal_mark: str) -> str | float | None:
     if text == "#N/A":
         raise InputError(f"{name} is #N/A, a spreadsheet's failed look-up")
     return text.lower() if name == "kind" else unicodedata.normalize("NFC", text)
+
+
+class _NoSuchFileError(InputError):
+    pass
 
 
 class _Finder:
@@ -114,7 +125,7 @@ class _Finder:
         if len(alike) > 1:
             raise InputError(f"the path fits both {alike[0].path} and {alike[1].path}")
         if not alike:
-            raise InputError("the file does not exist")
+            raise _NoSuchFileError("the file does not exist")
         return alike[0]
 
     @cached_property

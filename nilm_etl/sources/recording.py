@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from nilm_etl.sources import limits
-from nilm_etl.sources.files import File
+from nilm_etl.sources.files import File, UnusableFile
 from nilm_etl.sources.options import SourceOptions
 
 _LONG_BYTES = 16 * limits.MB
@@ -56,6 +56,11 @@ class Recording:
         return self.file.origin if self.part is None else f"{self.file.origin}#{self.part}"
 
     @property
+    def is_missing(self) -> bool:
+        """A manifest names it, and its file is not there."""
+        return isinstance(self.file, UnusableFile) and self.file.is_missing
+
+    @property
     def size_bytes(self) -> int:
         """For a capture, its share of the table."""
         return (self.file.size + (self.companion.size if self.companion else 0)) // self.row_count
@@ -66,9 +71,16 @@ class Recording:
         return self.row is None and self.problem is None and self.size_bytes > _LONG_BYTES
 
     @property
+    def file_version(self) -> str:
+        """Changes with the files alone."""
+        return _digest([(file.size, file.stamp) for file in (self.file, self.companion) if file])
+
+    @property
     def fingerprint(self) -> str:
-        """Changes with the files, the manifest row or the options; not when the source moves."""
-        versions = [(file.size, file.stamp) for file in (self.file, self.companion) if file]
+        """`file_version`, then what changes with the manifest row or the options. A move changes neither."""
         settings = [(name, str(value)) for name, value in vars(self.options).items() if value is not None]
-        state = (self.id, versions, settings, self.row, self.problem)
-        return hashlib.blake2b(ascii(state).encode(), digest_size=16).hexdigest()
+        return self.file_version + _digest((self.id, settings, self.row, self.problem))
+
+
+def _digest(state: object) -> str:
+    return hashlib.blake2b(ascii(state).encode(), digest_size=8).hexdigest()

@@ -28,7 +28,7 @@ Tree = dict[str, File]
 MANIFEST_NAME = "manifest.csv"
 _LAKE_MARKER = "lake.json"  # a lake may be kept inside its source
 _UTF8_FLAG = 0x800
-_HIDDEN = (".", "~$", "__MACOSX")
+_HIDDEN = (".", "~$", "__MACOSX", "lost+found")
 _VERSION_KEYS = ("ETag", "etag", "md5Hash", "CRC", "mtime", "LastModified", "last_modified", "created")
 
 
@@ -51,7 +51,12 @@ def walk(source: str) -> Tree:
         files = _members(files[0], prefix="")
     else:
         files = [member for file in files for member in _unzipped(file)]
-    return {file.path: file for file in sorted(files, key=lambda file: file.path)}
+    return {file.path: file for file in sorted(files, key=lambda file: (_is_link(file), file.path))}
+
+
+def _is_link(file: File) -> bool:
+    """Links are listed last, so that a file reached both ways goes by its own name."""
+    return isinstance(file, LocalFile) and not file.origin.endswith(file.path)
 
 
 def single_file(source: str | os.PathLike[str]) -> File:
@@ -72,7 +77,7 @@ def _local_files(source: str) -> tuple[list[File], bool]:
     places = [place for place in _with_other_half(location) if os.path.isfile(place)]
     if not places:
         raise InputError(f"{source} is neither a file nor a folder")
-    return [_local_file(os.path.basename(place), place, os.stat(place)) for place in places], False
+    return [_local_file(os.path.basename(it), os.path.realpath(it), os.stat(it)) for it in places], False
 
 
 def _with_other_half(location: str) -> list[str]:
@@ -82,23 +87,33 @@ def _with_other_half(location: str) -> list[str]:
 
 
 def _scan(folder: str, prefix: str, above: frozenset[str]) -> Iterator[File]:
-    real = os.path.realpath(folder)
-    if real in above:  # a link back to a parent
+    if folder in above:  # a link back to a parent
         return
-    with os.scandir(folder) as found:
-        entries = [entry for entry in found if not entry.name.startswith(_HIDDEN)]
+    try:
+        with os.scandir(folder) as found:
+            entries = [entry for entry in found if not entry.name.startswith(_HIDDEN)]
+    except (PermissionError, FileNotFoundError) as error:
+        if not prefix:
+            raise
+        yield _unopened(prefix.rstrip("/"), folder, error)
+        return
     if prefix and any(entry.name == _LAKE_MARKER for entry in entries):
         return
     for entry in entries:
         try:
             status = entry.stat()
         except OSError as error:  # a broken link, or removed just now
-            yield UnusableFile(prefix + entry.name, 0, "", entry.path, f"cannot open it: {error.strerror}")
+            yield _unopened(prefix + entry.name, entry.path, error)
             continue
+        location = os.path.realpath(entry.path) if entry.is_symlink() else entry.path
         if stat.S_ISREG(status.st_mode):
-            yield _local_file(prefix + entry.name, entry.path, status)
+            yield _local_file(prefix + entry.name, location, status)
         elif stat.S_ISDIR(status.st_mode):
-            yield from _scan(entry.path, f"{prefix}{entry.name}/", above | {real})
+            yield from _scan(location, f"{prefix}{entry.name}/", above | {folder})
+
+
+def _unopened(path: str, location: str, error: OSError) -> File:
+    return UnusableFile(as_text(path), 0, "", as_text(location), f"cannot open it: {error.strerror}")
 
 
 def _local_file(path: str, location: str, status: os.stat_result) -> File:

@@ -54,7 +54,7 @@ def score_lake(
 
 
 def _still_true(earlier: Iterable[pa.Table], bundles: list[Bundle]) -> Iterator[pa.Table]:
-    current = {pair for bundle in bundles for pair in bundle.fingerprints.items() if all(pair)}
+    current = {pair for bundle in bundles for pair in bundle.fingerprints.items()}
     for table in earlier:
         pairs = zip(table["recording_key"].to_pylist(), table["fingerprint"].to_pylist(), strict=True)
         if (kept := table.filter([pair in current for pair in pairs])).num_rows:

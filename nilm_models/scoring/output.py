@@ -46,6 +46,16 @@ class Output:
             raise InputError(f"{self.file} is a folder: name a file for the scores, such as scores.parquet")
         self.summary = ScoreSummary(str(self.file))
 
+    def holds_other_data(self) -> bool:
+        """Whether a file is there that is not a table of scores."""
+        try:
+            with self.file.filesystem.open(self.file.path("")) as file:
+                return b"made_with" not in (pq.read_metadata(file).metadata or {})
+        except FileNotFoundError:
+            return False
+        except pa.ArrowInvalid:
+            return True
+
     def earlier_rows(self, made_with: str) -> Iterator[pa.Table]:
         """The rows now in the file, if it was written with the same `made_with`."""
         with (

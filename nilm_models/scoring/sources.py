@@ -35,8 +35,9 @@ def score(
     Recordings that cannot be used are listed in the summary. Raises InputError if none can be.
     """
     location, output = source_location(source), Output(out)
-    if location == source_location(out):
-        raise InputError(f"the scores would overwrite their source, {location}: choose another --out")
+    target = source_location(out)
+    if target == location or (target.startswith(f"{location}/") and output.holds_other_data()):
+        raise InputError(f"the scores would overwrite their source, {output.file}: choose another --out")
     work = partial(_score_task, Scorer.of(model), location)
     with (compute or Compute()).session() as session:
         recordings = recordings_outside(source, options, str(output.file))

@@ -22,6 +22,14 @@ def analysed(path, **options):
     return analyse(volts, amps, RATE, **options)
 
 
+def save_csv(path, amps):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    np.savetxt(
+        path, np.column_stack(samples(amps, 0.5)), delimiter=",", header="voltage,current", comments=""
+    )
+    return path
+
+
 def stamps(lake):
     return {
         path: path.stat().st_mtime_ns for path in lake.rglob("*") if path.is_file() and path.name != ".lock"
@@ -96,6 +104,97 @@ def test_rows_outlive_their_file_and_a_rejection_does_not(archive, lake):
     assert pd.read_parquet(lake / "rejected.parquet").empty
 
 
+def test_rows_outlive_a_file_that_the_manifest_still_names(archive, lake):
+    ingest(archive.add("a.wav").add("b.wav", 2).folder, lake)
+    (archive.folder / "a.wav").unlink()
+    assert ingest(archive.folder, lake).set_aside == []
+    assert query(lake, CURRENTS) == [("a.wav", 10, 1), ("b.wav", 10, 2)]
+
+
+@pytest.mark.parametrize("slip", [{"sample_rate": 9000}, {"kind": "mian"}, {"current_column": 7}])
+def test_a_slip_in_the_manifest_costs_no_rows(archive, lake, slip):
+    ingest(archive.add("a.wav").add("b.wav", 2).folder, lake)
+    expected = contents(lake)
+    archive.rows["a.wav"] |= slip
+    archive.add("b.wav", 2)  # writes the manifest
+    for _ in range(2):
+        [problem] = ingest(archive.folder, lake).set_aside
+        assert "earlier rows are kept" in problem.reason
+    assert_holds(lake, expected)
+    assert ingest(archive.add("a.wav").folder, lake).changed == 1
+    assert open_lake(lake).rejected().empty
+
+
+def test_a_run_that_forgets_an_option_does_not_empty_the_lake(tmp_path, lake):
+    path = save_csv(tmp_path / "a.csv", 2)
+    ingest(path, lake, options=SourceOptions(sample_rate=RATE))
+    with pytest.raises(InputError, match="sample rate is unknown"):
+        ingest(path, lake)
+    assert query(lake, CURRENTS) == [("a.csv", 10, 2)]
+
+
+def test_a_file_renamed_or_zipped_within_its_source_leaves_no_duplicate(tmp_path, lake):
+    source, options = tmp_path / "source", SourceOptions(sample_rate=RATE)
+    save_csv(source / "incoming/a.csv", 1)
+    save_csv(source / "b.csv", 2)
+    ingest(source, lake, options=options)
+    (source / "incoming").rename(source / "done")
+    summary = ingest(source, lake, options=options)
+    assert (summary.added, summary.moved, summary.unchanged) == (0, 1, 1)
+    assert query(lake, CURRENTS) == [("b.csv", 10, 2), ("done/a.csv", 10, 1)]
+    shutil.make_archive(source / "old", "zip", source / "done")
+    shutil.rmtree(source / "done")
+    ingest(source, lake, options=options)
+    assert query(lake, CURRENTS) == [("b.csv", 10, 2), ("old.zip/a.csv", 10, 1)]
+    assert verify(lake).problems == []
+
+
+def test_links_to_a_file_or_its_folder_add_no_rows(tmp_path, lake):
+    source, options = tmp_path / "source", SourceOptions(sample_rate=RATE)
+    path = save_csv(source / "march/z.csv", 1)
+    (source / "latest").symlink_to(path.parent)
+    (source / "a.csv").symlink_to(path)
+    assert ingest(source, lake, options=options).added == 1
+    assert query(lake, CURRENTS) == [("march/z.csv", 10, 1)]
+    ingest(source / "a.csv", lake, options=options)
+    assert query(lake, "select count(*) from cycles") == [(10,)]
+
+
+def test_dividing_a_file_into_circuits_replaces_its_rows(tmp_path, lake):
+    (source := tmp_path / "source").mkdir()
+    table = np.column_stack([*samples(1, 0.5), samples(3, 0.5)[1]])
+    np.savetxt(source / "a.csv", table, delimiter=",", header="voltage,I1,I2", comments="")
+    for rows, expected in [
+        ("a.csv,\n", [("a.csv", 20, 2)]),
+        ("a.csv,I1\na.csv,I2\n", [("a.csv#I1", 10, 1), ("a.csv#I2", 10, 3)]),
+        ("a.csv,I2\n", [("a.csv", 10, 3)]),
+    ]:
+        (source / "manifest.csv").write_text("path,current_column\n" + rows)
+        ingest(source, lake, options=SourceOptions(sample_rate=RATE))
+        assert query(lake, CURRENTS) == expected
+
+
+def test_a_bad_manifest_or_a_closed_folder_does_not_hold_up_the_rest(tmp_path, lake, monkeypatch):
+    source, scandir = tmp_path / "source", os.scandir
+    for night in (1, 2, 3):
+        Archive(source / f"night{night}").add("a.wav", night)
+    (source / "night1/manifest.csv").write_text("")
+
+    def refusing(folder):
+        if str(folder).endswith("night2"):
+            raise PermissionError(13, "Permission denied")
+        return scandir(folder)
+
+    monkeypatch.setattr(os, "scandir", refusing)
+    summary = ingest(source, lake)
+    assert sorted(problem.recording for problem in summary.set_aside) == ["night1/manifest.csv", "night2"]
+    assert query(lake, CURRENTS) == [("night3/a.wav", 10, 3)]
+    monkeypatch.undo()
+    Archive(source / "night1").add("a.wav", 1)
+    assert ingest(source, lake).added == 2
+    assert open_lake(lake).rejected().empty
+
+
 def test_two_sources_with_one_name_stay_apart(archive, lake, tmp_path):
     other = Archive(tmp_path / "other").add("a/01.wav", 4)
     for folder in (archive.add("a/01.wav", 2).folder, other.folder, archive.folder):
@@ -158,8 +257,7 @@ def test_settings_are_never_mixed(archive, lake):
 
 
 def test_other_options_replace_the_rows_and_are_recorded(tmp_path, lake):
-    path = tmp_path / "a.csv"
-    np.savetxt(path, np.column_stack(samples(2, 0.5)), delimiter=",", header="voltage,current", comments="")
+    path = save_csv(tmp_path / "a.csv", 2)
     ingest(path, lake, options=SourceOptions(sample_rate=RATE))
     assert ingest(path, lake, options=SourceOptions(sample_rate=RATE, current_scale=2)).changed == 1
     assert query(lake, CURRENTS) == [("a.csv", 10, 4)]
@@ -208,13 +306,7 @@ def test_a_recording_that_fails_half_way_leaves_no_rows(archive, lake, monkeypat
 
 
 def test_a_lake_inside_its_source_is_not_ingested(tmp_path):
-    np.savetxt(
-        tmp_path / "a.csv",
-        np.column_stack(samples(2, 1)),
-        delimiter=",",
-        header="voltage,current",
-        comments="",
-    )
+    save_csv(tmp_path / "a.csv", 2)
     for _ in range(2):
         summary = ingest(tmp_path, tmp_path / "lake", options=SourceOptions(sample_rate=RATE))
     assert (summary.unchanged, summary.added, summary.set_aside) == (1, 0, [])

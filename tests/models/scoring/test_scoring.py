@@ -99,6 +99,9 @@ def test_scores_overwrite_neither_their_source_nor_the_lake(folder, tmp_path):
     table = shutil.copy(folder / "scores.parquet", tmp_path / "captures.parquet")
     with pytest.raises(InputError, match="overwrite"):
         score(table, folder / "model", table)
+    archive = Archive(tmp_path / "archive").add("a.wav")
+    with pytest.raises(InputError, match="overwrite"):
+        score(archive.folder, folder / "model", archive.folder / "a.wav")
     with pytest.raises(InputError, match="read as features"):
         score_lake(folder / "lake", folder / "model", folder / "lake" / "features" / "scores.parquet")
     with pytest.raises(InputError, match="is a folder"):
