@@ -162,6 +162,8 @@ def _remote_client(address: str) -> Any:
 
 @contextmanager
 def _local_client(workers: int) -> Iterator[Any]:
+    import multiprocessing.util
+
     import dask
     from distributed import Client, LocalCluster, WorkerPlugin
 
@@ -169,6 +171,7 @@ def _local_client(workers: int) -> Iterator[Any]:
         """An orderly exit waits for abandoned tasks, and takes seconds more once torch is imported."""
 
         def teardown(self, worker: Any) -> None:
+            multiprocessing.util._run_finalizers(0)  # type: ignore[attr-defined]  # frees libraries' semaphores
             os._exit(0)
 
     with (

@@ -65,8 +65,10 @@ def number(name: str, text: str, decimal_mark: str) -> float:
 
 
 def _is_comment(cells: list[str]) -> bool:
-    """As against a file whose name starts with #."""
-    return bool(cells) and cells[0].startswith("#") and not posixpath.splitext(cells[0])[1][1:].isalnum()
+    """As against a file whose name starts with #, or a row that starts with a name such as "#2 fridge"."""
+    if not cells or not cells[0].startswith("#") or posixpath.splitext(cells[0])[1][1:].isalnum():
+        return False
+    return not (cells[0][1:2].isdigit() and any(cells[1:]))
 
 
 def _wanted_cells(cells: list[str], places: Iterable[int], width: int) -> tuple[str, ...]:

@@ -8,12 +8,17 @@ from nilm_etl.compute import Compute
 from nilm_etl.errors import InputError
 
 UNGUARDED = """
-import logging, os
+import logging, multiprocessing, os
 from nilm_etl.compute import Compute
 
 logging.basicConfig()
 print("started")
-results = list(Compute(workers=2).map(lambda task: (task, os.getpid()), [3, 1, 1, (len, "x")], "Testing"))
+
+def work(task):
+    logging.kept = multiprocessing.Lock()  # as Numba and Blosc keep one
+    return task, os.getpid()
+
+results = list(Compute(workers=2).map(work, [3, 1, 1, (len, "x")], "Testing"))
 tasks, workers = zip(*results)
 print(list(tasks[:3]), tasks[3] == (len, "x"), os.getpid() in workers)
 """

@@ -156,3 +156,8 @@ def test_times_become_utc(text, zone):
 def test_ambiguous_times_are_refused(text):
     with pytest.raises(InputError, match="write it like"):
         to_utc(text, "Europe/Berlin")
+
+
+def test_a_row_that_starts_with_a_numbered_name_is_no_comment(tmp_path):
+    (tmp_path / "manifest.csv").write_text("label,path\n# bought in May, unused\n#2 fridge,a.csv\n")
+    assert [(found.label, found.id) for found in list_recordings(tmp_path)] == [("#2 fridge", "a.csv")]
