@@ -180,13 +180,3 @@ def test_the_manuals_examples_run(mixed, monkeypatch):
     names = {}
     exec(re.search(r"```python\n(.*?)```", MANUAL, re.DOTALL)[1], names)
     assert names["images"].shape == (20, 32, 32)
-
-
-def test_a_lake_of_format_1_still_opens():
-    """Written by release 0.1.0 from a simulated kettle and laptop, and never to be written again."""
-    stored = Path(__file__).with_name("format-1")
-    assert str(verify(stored)).endswith("is whole: 2 recordings, 4 cycles, 1 files")
-    features, images, waves = contents(stored)
-    assert features["label"].tolist() == ["Kettle", "Kettle", "Laptop", "Laptop"]
-    np.testing.assert_allclose(waves[:, 0].std(axis=1), features["v_rms"], rtol=1e-3)
-    assert images.shape == (4, 32, 32)

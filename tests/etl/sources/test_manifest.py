@@ -159,5 +159,6 @@ def test_ambiguous_times_are_refused(text):
 
 
 def test_a_row_that_starts_with_a_numbered_name_is_no_comment(tmp_path):
+    (tmp_path / "a.csv").write_text("voltage,current\n1,2\n")
     (tmp_path / "manifest.csv").write_text("label,path\n# bought in May, unused\n#2 fridge,a.csv\n")
     assert [(found.label, found.id) for found in list_recordings(tmp_path)] == [("#2 fridge", "a.csv")]

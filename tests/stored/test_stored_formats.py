@@ -1,0 +1,44 @@
+"""What each release stored, from simulated data, opens whole in this one."""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from nilm_etl import ingest, open_lake, simulate, verify
+from nilm_models import score_lake, track_patterns
+
+RELEASES = sorted(Path(__file__).parent.glob("release-*"))
+
+
+@pytest.fixture(params=RELEASES, ids=lambda folder: folder.name)
+def stored(request, tmp_path):
+    return shutil.copytree(request.param, tmp_path / "stored")
+
+
+def test_the_lake_is_whole_and_can_grow(stored, tmp_path):
+    assert verify(stored / "lake").ok
+    lake = open_lake(stored / "lake")
+    features = lake.features().compute()
+    assert features.label.value_counts().to_dict() == {"Kettle": 6, "Laptop": 6}
+    np.testing.assert_allclose(lake.cycles().compute()[:, 0].std(axis=1), features.v_rms, rtol=1e-3)
+    assert lake.images().compute().any(axis=(1, 2)).all()
+    simulate(tmp_path / "more", sites=1, takes=1, appliances=["Fan"], seconds=0.3)
+    assert ingest(tmp_path / "more", stored / "lake").added == 1
+    assert len(pd.read_parquet(stored / "lake" / "features")) == 14
+
+
+def test_the_registrys_model_gives_the_answers_that_it_gave(stored, tmp_path):
+    score_lake(stored / "lake", stored / "registry", tmp_path / "scores.parquet")
+    then, now = (pd.read_parquet(folder / "scores.parquet") for folder in (stored, tmp_path))
+    assert (then.predicted == then.label).all()
+    pd.testing.assert_frame_equal(now[then.columns], then, atol=1e-3)
+
+
+def test_the_pattern_state_takes_later_readings(stored, tmp_path):
+    track_patterns(stored / "later-readings.csv", tmp_path, state=stored / "pattern-state", meter="office")
+    assignments = pd.read_parquet(tmp_path / "assignments.parquet")
+    assert len(assignments) == 90 * 8
+    assert assignments.groupby("period").cluster.unique().map(set).tolist() == [{1, 2, 3}] * 3
