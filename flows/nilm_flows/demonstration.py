@@ -13,7 +13,7 @@ from nilm_etl.compute import Compute
 from nilm_etl.progress import log
 from nilm_etl.simulation import simulate, simulate_mains
 from nilm_etl.simulation.meters import simulate_meter_export
-from nilm_flows.pipeline import model_steps, run_steps
+from nilm_flows.pipeline import Steps, model_steps, run_steps
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ def demo(out: str | Path = "nilm-demo", *, compute: Compute | None = None) -> De
         )
 
     log.info("This demo runs on simulated data, and takes about two minutes.")
-    steps = {
+    steps: Steps = {
         "simulate": simulate_all,
         **model_steps(archive, out, recipe="light", folds=3, compute=compute),
         "score": partial(

@@ -80,9 +80,9 @@ def frame_cycles(voltage: ArrayLike, current: ArrayLike, supply: Supply, *, firs
     before = table.shape[1] // 2 + LANES
     overhang = max(0, int(stops[-1]) - first_sample - volts.size) if len(stops) else 0
     regular = (stops - starts)[~bridged]
-    periods = (regular[0], regular[-1]) if len(regular) else (supply.period, supply.period)
+    first, last = (regular[0], regular[-1]) if len(regular) else (supply.period, supply.period)
     volts, amps = (
-        extend(signal, before, before + overhang, *periods, interpolation_table(1.0))
+        extend(signal, before, before + overhang, first, last, interpolation_table(1.0))
         for signal in (volts, amps)
     )
     origin = first_sample - before

@@ -11,7 +11,7 @@ V_RMS, I_RMS, POWER, I_PEAK, I_SPAN = range(5)
 LEVEL_COUNT = 5
 
 _DROPOUT = int(Flag.DROPOUT)
-_LAST_LANES = np.repeat(np.float32([0, 1]), LANES)  # from index n on, it selects the last n lanes
+_LAST_LANES = np.repeat(np.array([0, 1], np.float32), LANES)  # from index n on, it selects the last n lanes
 
 Sums = tuple[Lanes, Lanes, Lanes, Lanes, Lanes]
 
