@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from filelock import FileLock, Timeout
 
 from nilm_etl.compute import Compute, Session
 from nilm_etl.errors import InputError
@@ -100,14 +101,19 @@ def local_folder(place: str | Path) -> Path:
 def work_folder(folder: Path, keep: bool = False) -> Iterator[Path]:
     """A folder that is removed on success, unless kept, and outlives a failure if it holds anything."""
     folder.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(folder / "lock", blocking=False)
+    try:
+        lock.acquire()
+    except Timeout:
+        raise InputError(f"another run is working in {folder}: wait for it, or write elsewhere") from None
+    spent = False
     try:
         yield folder
-    except BaseException:
-        if not any(folder.iterdir()):
-            folder.rmdir()
-        raise
-    if not keep:
-        shutil.rmtree(folder, ignore_errors=True)
+        spent = not keep
+    finally:
+        lock.release()
+        if spent or all(file.name == "lock" for file in folder.glob("*")):
+            shutil.rmtree(folder, ignore_errors=True)
 
 
 def _missing(files: Sequence[Path], tasks: Sequence[Any]) -> dict[Path, Any]:

@@ -15,6 +15,7 @@ from nilm_models.evaluation import assess
 from nilm_models.model import load_model
 from nilm_models.training import RECIPES, Augmentation, Examples, read_examples, train, trainer
 from nilm_models.training.augmentation import augment
+from nilm_models.training.workshop import work_folder
 
 TINY = replace(RECIPES["quick"], learners=("knn", "logistic"), augmentation=Augmentation(draws=200))
 
@@ -69,6 +70,11 @@ def test_an_interrupted_training_keeps_the_old_model_and_resumes(
     with caplog.at_level("INFO", "nilm"):
         train_on(examples, tmp_path / "model", TINY, seed=1)
     assert "Reusing 6 fits" in caplog.text and "Fitting" not in caplog.text
+
+
+def test_two_runs_cannot_write_one_model(examples, train_on, tmp_path):
+    with work_folder(tmp_path / ".model.fits"), pytest.raises(InputError, match="another run"):
+        train_on(examples, tmp_path / "model", TINY)
 
 
 @pytest.mark.parametrize("beside_a_model", [False, True])
