@@ -9,9 +9,11 @@ import venv
 import zipfile
 from pathlib import Path
 
+import duckdb
 import pandas as pd
 import pytest
 
+ROOT = Path(__file__).parents[2]
 CHATTER = re.compile(r"Warning|WARNING|INFO|ERROR|distributed\.|prefect\.")
 
 
@@ -19,7 +21,7 @@ CHATTER = re.compile(r"Warning|WARNING|INFO|ERROR|distributed\.|prefect\.")
 def wheel(tmp_path_factory):
     folder = tmp_path_factory.mktemp("wheel")
     build = [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", folder]
-    subprocess.run(build, cwd=Path(__file__).parents[2], check=True, capture_output=True)
+    subprocess.run(build, cwd=ROOT, check=True, capture_output=True)
     return next(folder.glob("*.whl"))
 
 
@@ -42,13 +44,19 @@ def test_the_wheel_installs_four_packages(wheel):
     assert names == {"nilm_etl", "nilm_models", "nilm_serving", "nilm_flows"}
 
 
-def test_the_demo_runs_every_step_quietly_and_says_that_its_data_is_simulated(nilm, python, tmp_path):
-    done = nilm("demo", cwd=tmp_path, python=python)
-    out = tmp_path / "nilm-demo"
+@pytest.fixture(scope="module")
+def demo(nilm, python, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("newcomer")
+    return folder, nilm("demo", cwd=folder, python=python)
+
+
+def test_the_demo_runs_every_step_quietly_and_says_that_its_data_is_simulated(demo):
+    folder, done = demo
+    out = folder / "nilm-demo"
     assert "simulated" in done.stdout and "[8/8]" in done.stderr
     assert not CHATTER.search(done.stdout + done.stderr), done.stderr
     reports = re.findall(r"\S+report\.html", done.stdout)
-    assert len(reports) == 3 and all((tmp_path / report).stat().st_size > 10_000 for report in reports)
+    assert len(reports) == 3 and all((folder / report).stat().st_size > 10_000 for report in reports)
     metrics = json.loads((out / "metrics.json").read_text())
     assert metrics["protocol"] == "site" and metrics["macro_f1"] > 0.9
     members = {path.stem for path in (out / "model").glob("*.onnx")}
@@ -58,6 +66,26 @@ def test_the_demo_runs_every_step_quietly_and_says_that_its_data_is_simulated(ni
     assert len(events) == len(truth)
     assert (events.predicted == truth.label).mean() >= 0.8
     assert len(list(out.glob("*.bento"))) == 1
+
+
+def test_the_readmes_commands_and_query_work_after_the_demo(demo, nilm, python, monkeypatch):
+    folder, readme = demo[0], (ROOT / "README.md").read_text()
+    commands = re.findall(r"^nilm (.*)", readme, re.M)
+    assert len(commands) == 3
+    for command in commands:
+        nilm(*command.split(), cwd=folder, python=python)
+    monkeypatch.chdir(folder)
+    assert duckdb.sql(re.search(r"```sql\n(.*?)```", readme, re.S)[1]).fetchone()[0] == "Kettle"
+    # The service's tests run its manual's line against a served Bento.
+    assert re.search(r"^curl .*", readme, re.M)[0] in (ROOT / "docs" / "service.md").read_text()
+
+
+def test_the_manuals_links_lead_somewhere():
+    for page in (ROOT / "README.md", *(ROOT / "docs").glob("*.md")):
+        for name, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+            headings = re.findall(r"^#+ (.*)", (page.parent / (name or page.name)).read_text(), re.M)
+            anchors = [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
+            assert not anchor or anchor in anchors, f"{page.name}: {name}#{anchor}"
 
 
 def test_run_on_real_recordings_sets_a_bad_one_aside_and_finishes(nilm, python, shared_data, tmp_path):
