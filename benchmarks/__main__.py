@@ -27,6 +27,7 @@ def main() -> None:
         for name, *arguments in (
             ("kernels",),
             ("ingest",),
+            ("memory",),
             ("train",),
             ("score", *model),
             ("disaggregate",),

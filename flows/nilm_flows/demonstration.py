@@ -47,7 +47,7 @@ def demo(out: str | Path = "nilm-demo", *, compute: Compute | None = None) -> De
             [*map(str, made), f"Simulated a year of an office's meters in {simulate_meter_export(office)}"]
         )
 
-    log.info("This demo runs on simulated data, and takes about two minutes.")
+    log.info("This demo runs on simulated data, and takes a minute or two.")
     steps: Steps = {
         "simulate": simulate_all,
         **model_steps(archive, out, recipe="light", folds=3, compute=compute),

@@ -75,7 +75,7 @@ def test_the_readmes_commands_and_query_work_after_the_demo(demo, nilm, python, 
     for command in commands:
         nilm(*command.split(), cwd=folder, python=python)
     monkeypatch.chdir(folder)
-    assert duckdb.sql(re.search(r"```sql\n(.*?)```", readme, re.S)[1]).fetchone()[0] == "Kettle"
+    assert duckdb.sql(re.search(r"```sql\n(.*?)```", readme, re.S)[1]).fetchall()[0][0] == "Kettle"
     # The service's tests run its manual's line against a served Bento.
     assert re.search(r"^curl .*", readme, re.M)[0] in (ROOT / "docs" / "service.md").read_text()
 
