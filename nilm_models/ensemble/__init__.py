@@ -8,7 +8,6 @@ __getattr__, __all__ = lazy_exports(
         "EntropyEnsembleClassifier": "estimator",
         "Vote": "fusion",
         "WEIGHTINGS": "fusion",
-        "entropy_weights": "fusion",
         "measure_diversity": "diversity",
     },
 )

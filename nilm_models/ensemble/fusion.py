@@ -23,11 +23,6 @@ def softmax(scores: np.ndarray) -> np.ndarray:
     return odds / odds.sum(axis=-1, keepdims=True)
 
 
-def entropy_weights(probabilities: np.ndarray) -> np.ndarray:
-    """Each member's weight for each row (eq. 32): the surer the member, the larger."""
-    return softmax(-entropies(probabilities))
-
-
 def temper(probabilities: np.ndarray, temperature: float | np.ndarray) -> np.ndarray:
     """Flatten (above 1) or sharpen (below 1) probabilities, keeping their order."""
     return softmax(np.log(probabilities + _FLOOR / probabilities.shape[-1]) / temperature)
@@ -63,7 +58,7 @@ class Vote(BaseModel, frozen=True):
         return Fused(fused, members, bits, weights)
 
     def _weights(self, bits: np.ndarray) -> np.ndarray:
-        if self.weighting == "entropy":
+        if self.weighting == "entropy":  # eq. 32: the surer the member, the larger its weight
             return softmax(-bits)
         if self.fixed_weights is not None:
             return np.tile(self.fixed_weights, (len(bits), 1))
