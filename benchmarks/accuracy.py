@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.harness import SHARED_DATA, print_table, scratch
-from nilm_etl.compute import Compute
+from nilm_etl.core.compute import Compute
 from nilm_etl.lake import ingest
 from nilm_models.evaluation import evaluate
 from nilm_models.training import RECIPES, Augmentation, Recipe

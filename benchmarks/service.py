@@ -17,7 +17,7 @@ import pyarrow as pa
 
 from benchmarks.harness import NILM, print_table, scratch, time_call, time_command
 from benchmarks.http_load import BENTOML, Load, Server, post, running, send
-from nilm_etl.quiet import disable_telemetry
+from nilm_etl.core.telemetry import disable_telemetry
 from nilm_etl.signal import analyse
 from nilm_etl.simulation import Capture, captures, mains_capture
 from nilm_models.model import load_model

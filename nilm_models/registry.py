@@ -9,7 +9,7 @@ from typing import Literal
 
 from pydantic import BaseModel, ValidationError
 
-from nilm_etl.errors import InputError
+from nilm_etl.core.errors import InputError
 
 _INDEX = "registry.json"
 
@@ -101,7 +101,7 @@ def _copy_whole(source: Path, target: Path) -> None:
 def _editing(folder: Path) -> Iterator[Registry]:
     from filelock import FileLock
 
-    from nilm_etl.lake.storage import Storage
+    from nilm_etl.core.storage import Storage
 
     if not (folder / _INDEX).exists() and any(path.is_file() for path in folder.glob("[!.]*")):
         raise InputError(f"{folder} holds other files: a registry needs a folder of its own")

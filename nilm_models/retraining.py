@@ -6,8 +6,8 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 
-from nilm_etl.compute import Compute
-from nilm_etl.errors import InputError
+from nilm_etl.core.compute import Compute
+from nilm_etl.core.errors import InputError
 from nilm_models.evaluation.assessment import Assessment, assess
 from nilm_models.model.folder import load_model
 from nilm_models.registry import promote, read_registry, resolve_model

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-from nilm_etl.quiet import disable_telemetry
+from nilm_etl.core.telemetry import disable_telemetry
 
 disable_telemetry()
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"

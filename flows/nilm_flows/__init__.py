@@ -1,11 +1,9 @@
 """Prefect flows, deployments and the command line."""
 
-from nilm_etl.lazy import lazy_exports
-from nilm_etl.quiet import disable_telemetry
+import lazy_loader
+
+from nilm_etl.core.telemetry import disable_telemetry
 
 disable_telemetry()
 
-__getattr__, __all__ = lazy_exports(
-    __name__,
-    {"demo": "demonstration", "deploy": "deployment", "run": "pipeline"},
-)
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -9,8 +9,8 @@ from shutil import which
 from typing import Any
 
 import nilm_models
-from nilm_etl.compute import Compute
-from nilm_etl.progress import log
+from nilm_etl.core.compute import Compute
+from nilm_etl.core.progress import log
 from nilm_etl.simulation import simulate, simulate_mains
 from nilm_etl.simulation.meters import simulate_meter_export
 from nilm_flows.pipeline import Steps, model_steps, run_steps

@@ -4,13 +4,13 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import nilm_etl
 import nilm_models
 import nilm_serving
-from nilm_etl.compute import Compute
-from nilm_etl.progress import log
+from nilm_etl.core.compute import Compute
+from nilm_etl.core.progress import log
 from nilm_etl.sources import SourceOptions, list_recordings
 from nilm_flows.runtime import publish_summary, run_as_flow, run_task
 from nilm_models.training.recipes import find_recipe
@@ -34,7 +34,7 @@ def run(
     out: str | Path,
     *,
     options: SourceOptions | None = None,
-    cycles: int | str | None = None,
+    cycles: int | Literal["all"] | None = None,
     recipe: str = "default",
     folds: int = 10,
     compute: Compute | None = None,
@@ -57,7 +57,7 @@ def model_steps(
     folds: int,
     compute: Compute | None,
     options: SourceOptions | None = None,
-    cycles: int | str | None = None,
+    cycles: int | Literal["all"] | None = None,
 ) -> Steps:
     lake, model = out / "lake", out / "model"
     return {

@@ -16,9 +16,9 @@ from prefect.events.worker import EventsWorker
 from prefect.logging.handlers import APILogHandler, APILogWorker
 from prefect.settings import PREFECT_API_URL, get_current_settings, temporary_settings
 
-from nilm_etl.errors import InputError
-from nilm_etl.progress import log
-from nilm_etl.sources import without_credentials
+from nilm_etl.core.errors import InputError
+from nilm_etl.core.paths import without_credentials
+from nilm_etl.core.progress import log
 
 Result = TypeVar("Result")
 

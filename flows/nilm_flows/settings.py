@@ -17,9 +17,10 @@ from pydantic import (
 )
 from pydantic_settings import BaseSettings, SettingsError
 
-from nilm_etl.compute import Compute
-from nilm_etl.errors import InputError
-from nilm_etl.sources import SourceOptions, without_credentials
+from nilm_etl.core.compute import Compute
+from nilm_etl.core.errors import InputError
+from nilm_etl.core.paths import without_credentials
+from nilm_etl.sources import SourceOptions
 from nilm_etl.sources.times import zone_named
 from nilm_models.training.recipes import find_recipe
 

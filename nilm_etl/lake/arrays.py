@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nilm_etl.lake.storage import Storage
+from nilm_etl.core.storage import Storage
 
 
 class Layout(NamedTuple):

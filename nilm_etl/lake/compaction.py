@@ -8,9 +8,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from nilm_etl.core.storage import Storage
 from nilm_etl.lake.ledger import Ledger
 from nilm_etl.lake.parts import MOST_ROWS, Part, PartWriter, read_array, read_features
-from nilm_etl.lake.storage import Storage
 from nilm_etl.signal.columns import POINTS
 
 SMALL_ROWS = MOST_ROWS // 8

@@ -8,11 +8,11 @@ from itertools import count
 import numpy as np
 import pyarrow as pa
 
-from nilm_etl.lake.blocks import Block, Failure, Share, analyse_share
+from nilm_etl.batch.blocks import Block, Failure, Share, analyse_share
+from nilm_etl.batch.identity import recording_key
+from nilm_etl.core.storage import Storage
 from nilm_etl.lake.columns import FLAG_COLUMNS, SCHEMA
-from nilm_etl.lake.identity import recording_key
 from nilm_etl.lake.parts import MOST_ROWS, Part, PartWriter
-from nilm_etl.lake.storage import Storage
 from nilm_etl.signal.columns import FEATURE_NAMES
 from nilm_etl.signal.cycles import CycleCount
 from nilm_etl.sources import Recording

@@ -9,22 +9,23 @@ from functools import lru_cache, partial
 from itertools import chain, islice
 from time import sleep
 
-from nilm_etl.compute import Compute
-from nilm_etl.errors import InputError
-from nilm_etl.lake import ledger, moves, plan
-from nilm_etl.lake.blocks import NO_CYCLES, RETRY_PAUSES_S, Failure, Share
+from nilm_etl.batch import plan
+from nilm_etl.batch.blocks import NO_CYCLES, RETRY_PAUSES_S, Failure, Share
+from nilm_etl.batch.identity import digest, recording_key
+from nilm_etl.batch.problems import Problem, list_problems, nothing_usable
+from nilm_etl.core.compute import Compute
+from nilm_etl.core.errors import InputError
+from nilm_etl.core.paths import Location, as_text
+from nilm_etl.core.progress import log
+from nilm_etl.core.storage import Storage
+from nilm_etl.lake import ledger, moves
 from nilm_etl.lake.extraction import Outcome, crashed, extract
-from nilm_etl.lake.identity import digest, recording_key
 from nilm_etl.lake.ledger import FORMAT_VERSION, Entry, Settings
-from nilm_etl.lake.problems import Problem, list_problems, nothing_usable
-from nilm_etl.lake.storage import Location, Storage
 from nilm_etl.lake.writing import LakeWriter, write_lake
-from nilm_etl.progress import log
 from nilm_etl.signal.columns import FEATURE_VERSION
 from nilm_etl.signal.cycles import MOST_CYCLES, CycleCount
 from nilm_etl.signal.steadiness import WINDOW
 from nilm_etl.sources import Recording, SourceOptions, list_recordings, source_location
-from nilm_etl.sources.files import as_text
 
 
 @dataclass

@@ -11,9 +11,9 @@ from typing import Literal, NamedTuple
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from nilm_etl.errors import InputError
+from nilm_etl.core.errors import InputError
+from nilm_etl.core.storage import Storage
 from nilm_etl.lake.parts import Part
-from nilm_etl.lake.storage import Storage
 
 FORMAT_VERSION = 1
 MARKER = "lake.json"

@@ -2,8 +2,8 @@
 
 from collections import Counter
 
+from nilm_etl.core.storage import Storage
 from nilm_etl.lake.ledger import Entry, Ledger
-from nilm_etl.lake.storage import Storage
 
 
 def holders(ledger: Ledger) -> dict[tuple[str, str | None], Entry]:

@@ -9,10 +9,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from nilm_etl.errors import InputError
+from nilm_etl.core.errors import InputError
+from nilm_etl.core.storage import Storage
 from nilm_etl.lake.arrays import LAYOUTS, GroupWriter
 from nilm_etl.lake.columns import TEXT_COLUMNS
-from nilm_etl.lake.storage import Storage
 from nilm_etl.signal.columns import FEATURE_NAMES, POINTS
 
 MOST_ROWS = 2**17

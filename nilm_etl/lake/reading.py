@@ -7,11 +7,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from nilm_etl.errors import InputError
+from nilm_etl.core.errors import InputError
+from nilm_etl.core.paths import Location
+from nilm_etl.core.storage import Storage
 from nilm_etl.lake import ledger
 from nilm_etl.lake.columns import SCHEMA
 from nilm_etl.lake.parts import Part, read_array, read_features
-from nilm_etl.lake.storage import Location, Storage
 from nilm_etl.lake.stretches import Bundle, Stretches, bundles, read_bundles
 from nilm_etl.signal.columns import FEATURE_VERSION, POINTS
 

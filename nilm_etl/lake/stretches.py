@@ -9,9 +9,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from nilm_etl.core.storage import Storage
 from nilm_etl.lake.columns import FLAG_COLUMNS
 from nilm_etl.lake.parts import Part, read_array, read_features
-from nilm_etl.lake.storage import Storage
 from nilm_etl.signal.stretches import average_stretches
 
 _TEXTS = ("recording", "channel", "label", "site", "kind", "source", "recording_key")

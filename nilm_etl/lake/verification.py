@@ -6,14 +6,15 @@ from functools import partial
 
 import numpy as np
 
-from nilm_etl.compute import Compute, Session
-from nilm_etl.errors import InputError
+from nilm_etl.batch.problems import list_problems
+from nilm_etl.core.compute import Compute, Session
+from nilm_etl.core.errors import InputError
+from nilm_etl.core.lock import exclusive
+from nilm_etl.core.paths import Location
+from nilm_etl.core.storage import Storage
 from nilm_etl.lake import ledger
 from nilm_etl.lake.compaction import Piece
-from nilm_etl.lake.lock import exclusive
 from nilm_etl.lake.parts import CHUNK_ROWS, MOST_ROWS, DamagedPartError, read_array, read_features
-from nilm_etl.lake.problems import list_problems
-from nilm_etl.lake.storage import Location, Storage
 from nilm_etl.lake.writing import write_lake
 
 _BLOCK_ROWS = 8 * CHUNK_ROWS

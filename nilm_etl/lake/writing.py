@@ -14,13 +14,13 @@ from uuid import uuid4
 
 import pyarrow as pa
 
-from nilm_etl.compute import Compute, Session
-from nilm_etl.errors import InputError
+from nilm_etl.core.compute import Compute, Session
+from nilm_etl.core.errors import InputError
+from nilm_etl.core.lock import exclusive
+from nilm_etl.core.progress import log
+from nilm_etl.core.storage import Storage
 from nilm_etl.lake import compaction, ledger, parts
 from nilm_etl.lake.ledger import MARKER, Settings
-from nilm_etl.lake.lock import exclusive
-from nilm_etl.lake.storage import Storage
-from nilm_etl.progress import log
 
 _PART_NAME = re.compile(r"\d{6,}-\d{4,}-[0-9a-f]{8}(-\d+)?-[0-9a-f]{6}")
 _OWN_NAMES = {"features", "arrays", "staged", "ledger", "recordings.parquet", "rejected.parquet"}

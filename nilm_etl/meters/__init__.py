@@ -1,14 +1,5 @@
 """Interval meter exports, as people really save them, read into one shape."""
 
-from nilm_etl.lazy import lazy_exports
+import lazy_loader
 
-__getattr__, __all__ = lazy_exports(
-    __name__,
-    {
-        "MeterOptions": "options",
-        "Readings": "readings",
-        "Loads": "loads",
-        "choose_loads": "loads",
-        "read_meters": "meters",
-    },
-)
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -9,7 +9,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from nilm_etl.errors import InputError
+from nilm_etl.core.errors import InputError
 
 _MONTH = "(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\\.?"
 _DAY = r"\d{1,2}(?:st|nd|rd|th|\.)?"

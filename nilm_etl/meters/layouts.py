@@ -10,7 +10,7 @@ from itertools import compress
 import numpy as np
 import pandas as pd
 
-from nilm_etl.errors import InputError
+from nilm_etl.core.errors import InputError
 from nilm_etl.meters.dates import Stamps, parse_clocks
 from nilm_etl.meters.numbers import to_numbers
 from nilm_etl.meters.options import MeterOptions

@@ -7,7 +7,7 @@ from itertools import combinations
 
 import numpy as np
 
-from nilm_etl.errors import InputError
+from nilm_etl.core.errors import InputError
 from nilm_etl.meters import vocabulary
 from nilm_etl.meters.readings import Readings
 from nilm_etl.meters.vocabulary import EXTREME, NET, TOTAL, WATT_HOURS, WATTS, WHOLE_SITE, says, unit_of

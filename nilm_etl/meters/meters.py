@@ -13,8 +13,10 @@ from typing import NamedTuple
 import fsspec
 from fsspec.core import OpenFile
 
-from nilm_etl.compute import Compute
-from nilm_etl.errors import InputError
+from nilm_etl.core.compute import Compute
+from nilm_etl.core.errors import InputError
+from nilm_etl.core.paths import without_credentials
+from nilm_etl.core.progress import track
 from nilm_etl.meters.layouts import DUPLICATE, Contents, read_table
 from nilm_etl.meters.nem12 import is_nem12, read_nem12
 from nilm_etl.meters.options import MeterOptions
@@ -22,8 +24,7 @@ from nilm_etl.meters.readings import Readings, combine, contradict, shared_colum
 from nilm_etl.meters.shelf import Shelf
 from nilm_etl.meters.tables import parquet_table, text_table, workbook_tables
 from nilm_etl.meters.vocabulary import not_a_load, unit_of
-from nilm_etl.progress import track
-from nilm_etl.sources.files import storage_errors, without_credentials
+from nilm_etl.sources.files import storage_errors
 
 UNNAMED = "meter"
 Files = str | PathLike[str] | Sequence[str | PathLike[str]]

@@ -5,7 +5,7 @@ from collections import Counter
 
 import numpy as np
 
-from nilm_etl.errors import InputError
+from nilm_etl.core.errors import InputError
 from nilm_etl.meters.dates import Stamps
 from nilm_etl.meters.layouts import Contents
 from nilm_etl.meters.readings import Readings, combine

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from nilm_etl.errors import InputError
+from nilm_etl.core.errors import InputError
 
 _MISSING = r"(?i)|[-?—]+|n/?a|nan|null|none|#.*"
 _SENTINELS = (-999.0, -9999.0, -99999.0, -999.9, -9999.9)

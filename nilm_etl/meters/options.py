@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from nilm_etl.errors import InputError
+from nilm_etl.core.errors import InputError
 from nilm_etl.sources.times import zone_named
 
 

@@ -6,7 +6,7 @@ from functools import reduce
 
 import numpy as np
 
-from nilm_etl.errors import InputError
+from nilm_etl.core.errors import InputError
 from nilm_etl.meters.times import OFFSETS
 
 _LEAST_CONFLICT = 24  # rows; an export's last interval or two are often revised in the next

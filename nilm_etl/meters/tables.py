@@ -13,7 +13,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from nilm_etl.errors import InputError
+from nilm_etl.core.errors import InputError
 from nilm_etl.meters.dates import STAMP
 from nilm_etl.meters.vocabulary import TIME, says, unit_of
 

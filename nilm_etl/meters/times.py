@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from nilm_etl.errors import InputError
+from nilm_etl.core.errors import InputError
 from nilm_etl.meters.dates import CLOCK, STAMP, Stamps, parse_clocks, parse_stamps
 from nilm_etl.meters.options import MeterOptions
 from nilm_etl.meters.vocabulary import END, TIME, UTC, find_column, says, words

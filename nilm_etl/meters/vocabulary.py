@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Iterable
 from functools import lru_cache
 
-from nilm_etl.errors import InputError
+from nilm_etl.core.errors import InputError
 
 WATTS = {"W": 1.0, "kW": 1e3, "MW": 1e6}
 WATT_HOURS = {"Wh": 1.0, "kWh": 1e3, "MWh": 1e6}

@@ -8,7 +8,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from nilm_etl.jit import exact_kernel, inline_kernel
+from nilm_etl.core.jit import exact_kernel, inline_kernel
 from nilm_etl.signal.lanes import LANES, load, splat, total
 
 LONGEST_BRIDGED_CYCLES = 30

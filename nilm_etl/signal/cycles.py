@@ -6,7 +6,7 @@ from typing import Literal
 import numpy as np
 from numpy.typing import ArrayLike
 
-from nilm_etl.errors import InputError
+from nilm_etl.core.errors import InputError
 from nilm_etl.signal.columns import FEATURE_NAMES
 from nilm_etl.signal.features import features_from
 from nilm_etl.signal.frame import FRAME_MARGIN_CYCLES, frame_cycles

@@ -3,8 +3,8 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from nilm_etl.errors import InputError
-from nilm_etl.jit import inline_kernel, kernel, kernel_floats
+from nilm_etl.core.errors import InputError
+from nilm_etl.core.jit import inline_kernel, kernel, kernel_floats
 from nilm_etl.signal.columns import FEATURE_NAMES, HARMONICS, POINTS
 from nilm_etl.signal.lanes import LANES, load, splat, total
 from nilm_etl.signal.levels import I_PEAK, I_RMS, I_SPAN, POWER, V_RMS, measure_waves

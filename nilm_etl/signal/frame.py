@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from nilm_etl.jit import exact_kernel
+from nilm_etl.core.jit import exact_kernel
 from nilm_etl.signal.columns import POINTS, Flag
 from nilm_etl.signal.crossings import (
     LONGEST_BRIDGED_CYCLES,

@@ -3,8 +3,8 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from nilm_etl.errors import InputError
-from nilm_etl.jit import exact_kernel, inline_kernel
+from nilm_etl.core.errors import InputError
+from nilm_etl.core.jit import exact_kernel, inline_kernel
 from nilm_etl.signal.columns import POINTS
 from nilm_etl.signal.features import as_waves
 from nilm_etl.signal.levels import extremes

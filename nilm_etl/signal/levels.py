@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from nilm_etl.jit import inline_kernel, kernel
+from nilm_etl.core.jit import inline_kernel, kernel
 from nilm_etl.signal.columns import LARGEST_READING, POINTS, Flag
 from nilm_etl.signal.lanes import LANES, Lanes, equal, higher, highest, load, lower, lowest, splat, total
 from nilm_etl.signal.plateaus import plateau_flags, shortest_plateau

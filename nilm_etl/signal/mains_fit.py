@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nilm_etl.jit import kernel
+from nilm_etl.core.jit import kernel
 
 # Odd harmonics only: with even ones, one cycle could be fitted equally well at any period.
 _ORDERS = 4

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from nilm_etl.jit import kernel
+from nilm_etl.core.jit import kernel
 from nilm_etl.signal.columns import Flag
 
 _CLIPPED = int(Flag.CLIPPED)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from nilm_etl.jit import inline_kernel, kernel
+from nilm_etl.core.jit import inline_kernel, kernel
 from nilm_etl.signal.columns import POINTS
 from nilm_etl.signal.lanes import LANES, Lanes, fold, load, splat, store, total
 

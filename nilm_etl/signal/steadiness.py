@@ -5,7 +5,7 @@ Every rule looks a bounded number of cycles back and ahead, so blocks agree wher
 
 import numpy as np
 
-from nilm_etl.jit import exact_kernel
+from nilm_etl.core.jit import exact_kernel
 from nilm_etl.signal.columns import Flag
 from nilm_etl.signal.levels import I_RMS, POWER, V_RMS
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from nilm_etl.errors import InputError
+from nilm_etl.core.errors import InputError
 
 
 def average_stretches(

@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import ArrayLike
 
-from nilm_etl.errors import InputError
-from nilm_etl.jit import kernel_floats
+from nilm_etl.core.errors import InputError
+from nilm_etl.core.jit import kernel_floats
 from nilm_etl.signal.columns import LARGEST_READING
 from nilm_etl.signal.mains_fit import MainsFit, fit_mains, level_and_period
 

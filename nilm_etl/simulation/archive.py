@@ -7,8 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
-from nilm_etl.errors import InputError
-from nilm_etl.progress import track
+from nilm_etl.core.errors import InputError
+from nilm_etl.core.progress import track
 from nilm_etl.simulation.appliances import APPLIANCES, Unit
 from nilm_etl.simulation.files import (
     FileFormat,

@@ -8,7 +8,7 @@ from typing import Any, Literal, get_args
 
 import numpy as np
 
-from nilm_etl.errors import InputError
+from nilm_etl.core.errors import InputError
 
 FileFormat = Literal["flac", "csv"]
 Block = tuple[np.ndarray, np.ndarray]

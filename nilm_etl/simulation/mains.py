@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from nilm_etl.errors import InputError
-from nilm_etl.progress import track
+from nilm_etl.core.errors import InputError
+from nilm_etl.core.progress import track
 from nilm_etl.simulation.appliances import APPLIANCES
 from nilm_etl.simulation.files import (
     Block,

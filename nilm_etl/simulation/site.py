@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.random import Generator
 
-from nilm_etl.errors import InputError
-from nilm_etl.jit import kernel
+from nilm_etl.core.errors import InputError
+from nilm_etl.core.jit import kernel
 from nilm_etl.simulation.appliances import Unit, appliance_named
 
 _TABLE_POINTS = 1024

@@ -6,10 +6,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from nilm_etl.errors import InputError
-from nilm_etl.progress import log
+from nilm_etl.core.errors import InputError
+from nilm_etl.core.paths import without_credentials
+from nilm_etl.core.progress import log
 from nilm_etl.sources import limits
-from nilm_etl.sources.files import storage_errors, without_credentials
+from nilm_etl.sources.files import storage_errors
 
 _PROGRESS_LINES = 20
 _SILENCE_LIMIT_S = 60

@@ -2,8 +2,6 @@
 
 import errno
 import io
-import os
-import re
 import shutil
 import tempfile
 import zipfile
@@ -13,7 +11,8 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from typing import IO, Any
 
-from nilm_etl.errors import InputError
+from nilm_etl.core.errors import InputError
+from nilm_etl.core.paths import as_text, without_credentials
 from nilm_etl.sources import limits
 from nilm_etl.sources.caching import per_thread_cache
 
@@ -30,19 +29,6 @@ def is_failure_of_machine(error: Exception) -> bool:
     if isinstance(error, OSError) and error.errno not in (None, errno.EINVAL):
         return True
     return isinstance(error, StorageError | MemoryError | ImportError)
-
-
-def without_credentials(text: str) -> str:
-    """Drop the user, password and query string from every URL in the text."""
-    if "://" not in text:
-        return text
-    text = re.sub(r"(?<=://)(?:[^/\s]*|[^/\s:@]*:(?!:|\d{2,5}/)[^@\s]*)@", "", text)
-    return re.sub(r"(://[^\s?]*)\?\S*?(?=::|['\"\s]|$)", r"\1", text)
-
-
-def as_text(path: str) -> str:
-    """A file's name may hold bytes that are no text, which Parquet could not store."""
-    return os.fsencode(path).decode(errors="backslashreplace")
 
 
 @dataclass(frozen=True, slots=True)

@@ -5,9 +5,10 @@ import posixpath
 import re
 from collections.abc import Iterable, Iterator
 
-from nilm_etl.errors import InputError
+from nilm_etl.core.errors import InputError
+from nilm_etl.core.paths import without_credentials
 from nilm_etl.sources.archives import ARCHIVES
-from nilm_etl.sources.files import File, UnusableFile, without_credentials
+from nilm_etl.sources.files import File, UnusableFile
 from nilm_etl.sources.formats import READERS
 from nilm_etl.sources.manifest import manifest_recordings
 from nilm_etl.sources.options import SourceOptions

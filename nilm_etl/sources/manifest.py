@@ -8,9 +8,10 @@ from collections.abc import Iterator
 from dataclasses import fields
 from functools import cached_property, lru_cache
 
-from nilm_etl.errors import InputError
-from nilm_etl.progress import log
-from nilm_etl.sources.files import File, UnusableFile, without_credentials
+from nilm_etl.core.errors import InputError
+from nilm_etl.core.paths import without_credentials
+from nilm_etl.core.progress import log
+from nilm_etl.sources.files import File, UnusableFile
 from nilm_etl.sources.options import NUMERIC_OPTIONS, SourceOptions
 from nilm_etl.sources.plain import file_recordings
 from nilm_etl.sources.recording import Recording

@@ -4,7 +4,7 @@ import re
 from datetime import UTC, datetime, tzinfo
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
-from nilm_etl.errors import InputError
+from nilm_etl.core.errors import InputError
 
 _UNIX_SECONDS = re.compile(r"\d{9,10}(\.\d*)?")
 _ISO_EXAMPLE = "write it like 2024-03-01T12:00:00+01:00"

@@ -9,7 +9,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
-from nilm_etl.errors import InputError
+from nilm_etl.core.errors import InputError
+from nilm_etl.core.paths import as_text, without_credentials
 from nilm_etl.sources import limits
 from nilm_etl.sources.files import (
     File,
@@ -17,10 +18,8 @@ from nilm_etl.sources.files import (
     RemoteFile,
     UnusableFile,
     ZippedFile,
-    as_text,
     open_zip,
     storage_errors,
-    without_credentials,
 )
 
 Tree = dict[str, File]

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nilm_etl.errors import InputError
+from nilm_etl.core.errors import InputError
 from nilm_etl.sources.files import MemoryFile
 from nilm_etl.sources.options import SourceOptions
 from nilm_etl.sources.recording import Recording

@@ -1,18 +1,5 @@
 """A building's mains in; appliance events, runs and energy out."""
 
-from nilm_etl.lazy import lazy_exports
+import lazy_loader
 
-__getattr__, __all__ = lazy_exports(
-    __name__,
-    {
-        "DELAY_S": "stream",
-        "Disaggregator": "stream",
-        "Energy": "results",
-        "Event": "results",
-        "Run": "results",
-        "DisaggregationSummary": "batch",
-        "disaggregate": "batch",
-        "LearningSummary": "learning",
-        "learn_from_events": "learning",
-    },
-)
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -10,12 +10,13 @@ from itertools import count
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from nilm_etl.compute import Compute
-from nilm_etl.errors import InputError
-from nilm_etl.lake import plan
-from nilm_etl.lake.identity import recordings_outside
-from nilm_etl.lake.problems import Problem, list_problems, nothing_usable
-from nilm_etl.lake.storage import Location, Storage
+from nilm_etl.batch import plan
+from nilm_etl.batch.identity import recordings_outside
+from nilm_etl.batch.problems import Problem, list_problems, nothing_usable
+from nilm_etl.core.compute import Compute
+from nilm_etl.core.errors import InputError
+from nilm_etl.core.paths import Location
+from nilm_etl.core.storage import Storage
 from nilm_etl.sources import Recording, SourceOptions, source_location
 from nilm_etl.sources.times import zone_named
 from nilm_models.disaggregation.ledger import DAY_S

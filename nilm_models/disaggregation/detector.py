@@ -6,7 +6,7 @@ looks a bounded number of cycles back and ahead, so the steps do not depend on h
 
 import numpy as np
 
-from nilm_etl.jit import exact_kernel
+from nilm_etl.core.jit import exact_kernel
 
 WINDOW = 12
 _BRIEF = 4  # a window that shows whether an edge is sharp

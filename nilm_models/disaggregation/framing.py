@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nilm_etl.errors import InputError
+from nilm_etl.core.errors import InputError
 from nilm_etl.signal import FRAME_MARGIN_CYCLES, SURVEY_SECONDS, Flag, Frame, Supply, frame_cycles, survey
 
 _LEAST_NEW_S = 0.25

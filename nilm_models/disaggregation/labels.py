@@ -7,7 +7,7 @@ from pathlib import Path, PurePosixPath
 
 import numpy as np
 
-from nilm_etl.errors import InputError
+from nilm_etl.core.errors import InputError
 from nilm_etl.sources import Recording
 from nilm_etl.sources.sheets import number, read_sheet
 from nilm_etl.sources.times import to_utc

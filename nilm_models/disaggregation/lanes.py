@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nilm_etl.errors import InputError
-from nilm_etl.lake.problems import Problem
-from nilm_etl.progress import log
+from nilm_etl.batch.problems import Problem
+from nilm_etl.core.errors import InputError
+from nilm_etl.core.progress import log
 from nilm_etl.sources import Recording, Waveforms, open_recording
 from nilm_models.disaggregation.channel import LONGEST_BRIDGED_GAP_S
 

@@ -7,10 +7,10 @@ from pathlib import Path
 
 import numpy as np
 
-from nilm_etl.compute import Compute
-from nilm_etl.errors import InputError
-from nilm_etl.lake.problems import Problem, list_problems, nothing_usable
-from nilm_etl.lake.storage import Location
+from nilm_etl.batch.problems import Problem, list_problems, nothing_usable
+from nilm_etl.core.compute import Compute
+from nilm_etl.core.errors import InputError
+from nilm_etl.core.paths import Location
 from nilm_etl.sources import SourceOptions, source_location
 from nilm_models.disaggregation.batch import mains_recordings, site_results
 from nilm_models.disaggregation.labels import EventIndex, Label, archive_labels, read_labels

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from nilm_etl.errors import InputError
+from nilm_etl.core.errors import InputError
 from nilm_etl.signal import POINTS
 from nilm_models.disaggregation.results import Event
 from nilm_models.disaggregation.runs import distance

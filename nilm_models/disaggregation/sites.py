@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from nilm_etl.errors import InputError
-from nilm_etl.lake.problems import Problem
-from nilm_etl.progress import log, track
+from nilm_etl.batch.problems import Problem
+from nilm_etl.core.errors import InputError
+from nilm_etl.core.progress import log, track
 from nilm_etl.signal import SURVEY_SECONDS, survey
 from nilm_etl.sources import Recording, Waveforms, open_recording
 from nilm_models.disaggregation.lanes import READ_SAMPLES, Header, Lane, sort_into_lanes

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from nilm_etl.errors import InputError
+from nilm_etl.core.errors import InputError
 from nilm_etl.signal import FEATURE_NAMES, describe
 from nilm_models.disaggregation.channel import Channel, Named
 from nilm_models.disaggregation.framing import Framer

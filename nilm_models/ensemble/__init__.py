@@ -1,13 +1,5 @@
 """The ensemble method on any table of features: elimination, diversity, calibration and fusion."""
 
-from nilm_etl.lazy import lazy_exports
+import lazy_loader
 
-__getattr__, __all__ = lazy_exports(
-    __name__,
-    {
-        "EntropyEnsembleClassifier": "estimator",
-        "Vote": "fusion",
-        "WEIGHTINGS": "fusion",
-        "measure_diversity": "diversity",
-    },
-)
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

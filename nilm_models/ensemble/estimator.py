@@ -11,7 +11,7 @@ from sklearn.utils import check_consistent_length, check_random_state
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from nilm_etl.errors import InputError
+from nilm_etl.core.errors import InputError
 from nilm_models.ensemble.elimination import eliminate_features
 from nilm_models.ensemble.folds import Split, grouped_folds, learnable
 from nilm_models.ensemble.fusion import WEIGHTINGS, Fused, Weighting

@@ -22,7 +22,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
 from sklearn.tree import DecisionTreeClassifier
 
-from nilm_etl.errors import InputError
+from nilm_etl.core.errors import InputError
 
 
 class _AllRows:

@@ -1,13 +1,5 @@
 """How well a recipe, or a saved model, names recordings that it has not seen."""
 
-from nilm_etl.lazy import lazy_exports
+import lazy_loader
 
-__getattr__, __all__ = lazy_exports(
-    __name__,
-    {
-        "Assessment": "assessment",
-        "EvaluationSummary": "cross_validation",
-        "assess": "assessment",
-        "evaluate": "cross_validation",
-    },
-)
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

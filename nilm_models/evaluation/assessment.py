@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from nilm_etl.errors import InputError
+from nilm_etl.core.errors import InputError
 from nilm_models.evaluation.measures import confusion, summarise
 from nilm_models.model.folder import load_model
 from nilm_models.registry import resolve_model

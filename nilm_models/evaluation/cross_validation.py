@@ -8,10 +8,10 @@ from typing import Any, get_args
 
 import numpy as np
 
-from nilm_etl.compute import Compute
-from nilm_etl.errors import InputError
-from nilm_etl.lake.storage import Storage
-from nilm_etl.progress import log
+from nilm_etl.core.compute import Compute
+from nilm_etl.core.errors import InputError
+from nilm_etl.core.progress import log
+from nilm_etl.core.storage import Storage
 from nilm_models.ensemble.folds import Split, grouped_folds
 from nilm_models.ensemble.fusion import Weighting
 from nilm_models.evaluation.metrics import gather_metrics

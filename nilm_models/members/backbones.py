@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from nilm_etl.errors import InputError
+from nilm_etl.core.errors import InputError
 
 SMALL = ("compact", "cnn")
 _SMALL_IMAGE_SIZE = 32

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from nilm_etl.errors import InputError
+from nilm_etl.core.errors import InputError
 from nilm_models.members.backbones import Backbone
 
 _EMBEDDING = 32

@@ -1,13 +1,5 @@
 """A trained model: its folder, what it is shown, and its answers. Needs no training library."""
 
-from nilm_etl.lazy import lazy_exports
+import lazy_loader
 
-__getattr__, __all__ = lazy_exports(
-    __name__,
-    {
-        "FORMAT_VERSION": "card",
-        "Identification": "decision",
-        "Model": "runtime",
-        "load_model": "folder",
-    },
-)
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

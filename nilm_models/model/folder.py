@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from nilm_etl.errors import InputError
+from nilm_etl.core.errors import InputError
 from nilm_models.model.card import FORMAT_VERSION, Description, KnownAnswer, checksum
 from nilm_models.model.runtime import Model
 

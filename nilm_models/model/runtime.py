@@ -7,7 +7,7 @@ import numpy as np
 import onnxruntime
 from numpy.typing import ArrayLike
 
-from nilm_etl.errors import InputError
+from nilm_etl.core.errors import InputError
 from nilm_etl.signal.columns import POINTS
 from nilm_models.model.card import Description, MemberCard
 from nilm_models.model.decision import Identification

@@ -1,14 +1,5 @@
 """How consumption patterns evolve: online clustering of meter readings, period by period."""
 
-from nilm_etl.lazy import lazy_exports
+import lazy_loader
 
-__getattr__, __all__ = lazy_exports(
-    __name__,
-    {
-        "track_patterns": "tracking",
-        "PatternsSummary": "tracking",
-        "Lamda": "estimators",
-        "PublishedLamda": "estimators",
-        "XMeans": "estimators",
-    },
-)
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, ClusterMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from nilm_etl.errors import InputError
+from nilm_etl.core.errors import InputError
 from nilm_models.patterns.learner import RECENT_READINGS, Memory, learn
 from nilm_models.patterns.methods import LamdaMethod, Method, PublishedLamdaMethod, XMeansMethod
 

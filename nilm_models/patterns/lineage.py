@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nilm_etl.jit import kernel
+from nilm_etl.core.jit import kernel
 from nilm_models.patterns.methods.centres import Method, squared_distances, squared_gap
 
 _INHERITED = 0.25  # a cluster is inherited when the other period has this much of its share there

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from nilm_etl.errors import InputError
+from nilm_etl.core.errors import InputError
 from nilm_etl.meters.layouts import DUPLICATE
 from nilm_etl.meters.loads import Loads, choose_loads
 from nilm_etl.meters.meters import are_different_meters

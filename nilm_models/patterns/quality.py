@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from nilm_etl.jit import kernel
+from nilm_etl.core.jit import kernel
 from nilm_models.patterns.methods.centres import class_means, spread_sample, squared_distances
 
 SILHOUETTE_READINGS = 1000  # its cost grows with the square, so a larger period is sampled

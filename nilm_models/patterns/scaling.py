@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nilm_etl.jit import kernel
+from nilm_etl.core.jit import kernel
 
 _GLITCH = 100  # times the usual peak of the largest load; one such value would flatten a load for good
 _IDLE = 0.002  # of the widest range; the flicker of an idle circuit is not stretched beyond this

@@ -15,8 +15,8 @@ from typing import IO, Any
 
 import numpy as np
 
-from nilm_etl.errors import InputError
-from nilm_etl.lake.storage import Storage
+from nilm_etl.core.errors import InputError
+from nilm_etl.core.storage import Storage
 from nilm_etl.meters.readings import Readings
 from nilm_models.patterns.history import History, Period
 from nilm_models.patterns.learner import Memory, Transition

@@ -9,12 +9,12 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from nilm_etl.compute import Compute
-from nilm_etl.errors import InputError
+from nilm_etl.core.compute import Compute
+from nilm_etl.core.errors import InputError
+from nilm_etl.core.progress import track
 from nilm_etl.meters.meters import Files, Meters, read_meters
 from nilm_etl.meters.options import MeterOptions
 from nilm_etl.meters.shelf import Shelf
-from nilm_etl.progress import track
 from nilm_models.patterns import state as states
 from nilm_models.patterns.findings import load_findings, meter_finding, pattern_findings
 from nilm_models.patterns.meter import Job, MeterResult, SetAside, run_jobs

@@ -1,8 +1,5 @@
 """Bulk scoring, of a source or of a lake, to Parquet."""
 
-from nilm_etl.lazy import lazy_exports
+import lazy_loader
 
-__getattr__, __all__ = lazy_exports(
-    __name__,
-    {"ScoreSummary": "output", "score": "sources", "score_lake": "lakes"},
-)
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

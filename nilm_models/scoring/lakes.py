@@ -6,11 +6,12 @@ from functools import partial
 
 import pyarrow as pa
 
-from nilm_etl.compute import Compute, Session
-from nilm_etl.errors import InputError
-from nilm_etl.lake.problems import Problem, nothing_usable
+from nilm_etl.batch.problems import Problem, nothing_usable
+from nilm_etl.core.compute import Compute, Session
+from nilm_etl.core.errors import InputError
+from nilm_etl.core.paths import Location
+from nilm_etl.core.storage import Storage
 from nilm_etl.lake.reading import open_lake
-from nilm_etl.lake.storage import Location, Storage
 from nilm_etl.lake.stretches import Bundle, Stretches, read_bundles
 from nilm_etl.signal import strongest
 from nilm_models.scoring.output import Output, ScoreSummary

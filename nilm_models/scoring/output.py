@@ -9,9 +9,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from nilm_etl.errors import InputError
-from nilm_etl.lake.problems import Problem
-from nilm_etl.lake.storage import Location, Storage
+from nilm_etl.batch.problems import Problem
+from nilm_etl.core.errors import InputError
+from nilm_etl.core.paths import Location
+from nilm_etl.core.storage import Storage
 
 _ROW_GROUP_ROWS = 2**16
 

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from nilm_etl.errors import InputError
-from nilm_etl.lake.problems import Problem
-from nilm_etl.lake.storage import Location
+from nilm_etl.batch.problems import Problem
+from nilm_etl.core.errors import InputError
+from nilm_etl.core.paths import Location
 from nilm_models.model import Model, load_model
 from nilm_models.model.runtime import checked_waves
 from nilm_models.registry import resolve_model

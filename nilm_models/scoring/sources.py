@@ -8,13 +8,13 @@ from time import sleep
 import numpy as np
 import pyarrow as pa
 
-from nilm_etl.compute import Compute, Session
-from nilm_etl.errors import InputError
-from nilm_etl.lake import plan
-from nilm_etl.lake.blocks import NO_CYCLES, RETRY_PAUSES_S, Failure, Share, analyse_share
-from nilm_etl.lake.identity import recording_key, recordings_outside
-from nilm_etl.lake.problems import Problem, nothing_usable
-from nilm_etl.lake.storage import Location
+from nilm_etl.batch import plan
+from nilm_etl.batch.blocks import NO_CYCLES, RETRY_PAUSES_S, Failure, Share, analyse_share
+from nilm_etl.batch.identity import recording_key, recordings_outside
+from nilm_etl.batch.problems import Problem, nothing_usable
+from nilm_etl.core.compute import Compute, Session
+from nilm_etl.core.errors import InputError
+from nilm_etl.core.paths import Location
 from nilm_etl.signal import signature
 from nilm_etl.signal.steadiness import WINDOW
 from nilm_etl.sources import Recording, SourceOptions, source_location

@@ -1,17 +1,5 @@
 """From a lake to a model folder."""
 
-from nilm_etl.lazy import lazy_exports
+import lazy_loader
 
-__getattr__, __all__ = lazy_exports(
-    __name__,
-    {
-        "Augmentation": "augmentation",
-        "Examples": "examples",
-        "RECIPES": "recipes",
-        "Recipe": "recipes",
-        "TrainingSummary": "trainer",
-        "read_examples": "sampling",
-        "train": "trainer",
-        "train_waves": "trainer",
-    },
-)
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from nilm_etl.errors import InputError
+from nilm_etl.core.errors import InputError
 from nilm_models.ensemble.folds import Split, grouped_folds, learnable
 from nilm_models.ensemble.fusion import Weighting
 from nilm_models.ensemble.novelty import Novelty

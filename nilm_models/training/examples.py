@@ -11,8 +11,8 @@ from typing import Any, Literal, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from nilm_etl.errors import InputError
-from nilm_etl.progress import log
+from nilm_etl.core.errors import InputError
+from nilm_etl.core.progress import log
 from nilm_models.model.decision import is_off
 from nilm_models.model.inputs import Harmonics
 from nilm_models.model.runtime import checked_waves

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
-from nilm_etl.errors import InputError
+from nilm_etl.core.errors import InputError
 from nilm_models.ensemble.fusion import WEIGHTINGS, Weighting
 from nilm_models.model.inputs import FEATURE_SETS
 from nilm_models.training.augmentation import Augmentation

@@ -1,17 +1,18 @@
 """Reading examples from lakes of any size, evenly across types and sites, in bounded memory."""
 
 import hashlib
+import os
 from collections.abc import Collection, Iterator, Sequence
-from pathlib import Path
 
 import numpy as np
 
-from nilm_etl.errors import InputError
-from nilm_etl.progress import log
+from nilm_etl.core.errors import InputError
+from nilm_etl.core.paths import Location
+from nilm_etl.core.progress import log
 from nilm_etl.signal.columns import Flag
 from nilm_models.training.examples import Examples, name_key
 
-Lakes = str | Path | Sequence[str | Path]
+Lakes = Location | Sequence[Location]
 
 MAX_EXAMPLES = 20_000  # of a kilobyte each
 _FLAWS = int(Flag.CLIPPED | Flag.DROPOUT | Flag.VOLTAGE_DIP)
@@ -50,7 +51,7 @@ def labelled_batches(lake: Lakes) -> Iterator[Examples]:
     """Each recording's signature, and a bounded number of its other sound stretches."""
     from nilm_etl.lake import open_lake
 
-    locations = [lake] if isinstance(lake, str | Path) else list(dict.fromkeys(lake))
+    locations = [lake] if isinstance(lake, str | os.PathLike) else list(dict.fromkeys(lake))
     unlabelled, found = 0, False
     for location in locations:
         for rows in open_lake(location).stretches():

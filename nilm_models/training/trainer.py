@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from nilm_etl.compute import Compute
-from nilm_etl.errors import InputError
-from nilm_etl.progress import log
+from nilm_etl.core.compute import Compute
+from nilm_etl.core.errors import InputError
+from nilm_etl.core.progress import log
 from nilm_models.ensemble.fusion import Weighting
 from nilm_models.model.card import Description, checksum
 from nilm_models.model.folder import check_destination, save_model

@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 from filelock import FileLock, Timeout
 
-from nilm_etl.compute import Compute, Session
-from nilm_etl.errors import InputError
-from nilm_etl.progress import log
+from nilm_etl.core.compute import Compute, Session
+from nilm_etl.core.errors import InputError
+from nilm_etl.core.progress import log
 from nilm_models.training.examples import Examples
 from nilm_models.training.fits import Fit, Result, choose_features, fit_network, fit_numeric, time_network
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from nilm_etl.errors import InputError
+from nilm_etl.core.errors import InputError
 from nilm_etl.signal import POINTS, signature
 from nilm_models.model.runtime import checked_waves
 from nilm_models.scoring.scorer import Scorer, Subject

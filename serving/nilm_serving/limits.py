@@ -1,6 +1,6 @@
 """What one request, and one worker process, may hold. Each limit is checked before the work it bounds."""
 
-from nilm_etl.errors import InputError
+from nilm_etl.core.errors import InputError
 
 MIB = 2**20
 

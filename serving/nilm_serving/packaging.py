@@ -15,6 +15,7 @@ _PACKAGES = ("nilm_etl", "nilm_models", "nilm_serving")
 _LIBRARIES = (
     "bentoml",
     "flatbuffers",
+    "lazy-loader",
     "numba",
     "numpy",
     "onnxruntime",

@@ -15,8 +15,8 @@ import uvicorn
 from starlette.types import ASGIApp
 from uvicorn.supervisors import Multiprocess
 
-from nilm_etl.errors import InputError
-from nilm_etl.progress import log
+from nilm_etl.core.errors import InputError
+from nilm_etl.core.progress import log
 from nilm_serving.settings import LOOPBACK, read_settings
 
 _MODEL_VARIABLE = "NILM_SERVED_MODEL"

@@ -10,7 +10,7 @@ from bentoml._internal.utils.analytics.usage_stats import do_not_track
 from starlette.middleware.cors import CORSMiddleware
 from starlette.types import ASGIApp
 
-from nilm_etl.errors import InputError
+from nilm_etl.core.errors import InputError
 from nilm_serving.settings import LOOPBACK, Settings, read_settings
 
 NAME = "nilm"

@@ -5,7 +5,7 @@ import ipaddress
 from pydantic import Field, SecretStr, ValidationError
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
-from nilm_etl.errors import InputError
+from nilm_etl.core.errors import InputError
 
 LOOPBACK = "127.0.0.1"
 HOW_TO_SET_A_KEY = "Set NILM_API_KEY to a long random text, such as the output of `openssl rand -hex 32`."

@@ -4,12 +4,12 @@ import sys
 
 import pytest
 
-from nilm_etl.compute import Compute
-from nilm_etl.errors import InputError
+from nilm_etl.core.compute import Compute
+from nilm_etl.core.errors import InputError
 
 UNGUARDED = """
 import logging, multiprocessing, os
-from nilm_etl.compute import Compute
+from nilm_etl.core.compute import Compute
 
 logging.basicConfig()
 print("started")

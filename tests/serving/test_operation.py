@@ -23,7 +23,7 @@ def test_the_bento_holds_the_model_the_code_and_only_pinned_serving_requirements
     assert {"bentoml", "onnxruntime", "llvmlite"} < {line.partition("==")[0] for line in requirements}
     with tarfile.open(bento.file) as archive:
         names = {os.path.normpath(name) for name in archive.getnames()}
-    assert {"src/model/model.json", "src/nilm_etl/jit.py", "src/nilm_serving/page/index.html"} < names
+    assert {"src/model/model.json", "src/nilm_etl/core/jit.py", "src/nilm_serving/page/index.html"} < names
     assert not [name for name in names if name.endswith((".pyc", ".nbi", ".nbc", ".pkl"))]
     assert [file.name for file in bento.file.parent.iterdir()] == [bento.file.name]
     assert "BENTOML_HOST=0.0.0.0" in (bento.path / "env/docker/Dockerfile").read_text()

@@ -15,7 +15,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from nilm_etl.errors import InputError
+from nilm_etl.core.errors import InputError
 from nilm_serving import limits
 from nilm_serving.decoding import tables
 from nilm_serving.decoding.isolation import isolated

@@ -6,8 +6,8 @@ import sys
 
 import typer
 
-from nilm_etl.errors import InputError
-from nilm_etl.progress import log
+from nilm_etl.core.errors import InputError
+from nilm_etl.core.progress import log
 from nilm_flows.cli import (
     archives,
     disaggregation,

@@ -33,7 +33,7 @@ def disaggregate(
     scheduler: Scheduler = None,
 ) -> None:
     """Turn a building's mains into appliance events and energy."""
-    from nilm_etl.compute import Compute
+    from nilm_etl.core.compute import Compute
     from nilm_models import disaggregation
 
     summary = run_step(
@@ -79,7 +79,7 @@ def learn(
     scheduler: Scheduler = None,
 ) -> None:
     """Train a model on labelled events in the mains, such as the unknown ones that you have named."""
-    from nilm_etl.compute import Compute
+    from nilm_etl.core.compute import Compute
     from nilm_models import disaggregation
 
     summary = run_step(

@@ -1,10 +1,10 @@
 """Filling and checking the lake."""
 
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from nilm_etl.errors import InputError
+from nilm_etl.core.errors import InputError
 from nilm_flows.cli.options import SOME_SET_ASIDE, Lake, Scheduler, Source, Workers
 from nilm_flows.cli.source_options import with_source_options
 from nilm_flows.steps import run_step
@@ -26,7 +26,7 @@ Repair = Annotated[
 ]
 
 
-def parse_cycles(text: str | None) -> int | str | None:
+def parse_cycles(text: str | None) -> Any:
     """A number becomes one; `ingest` judges the rest."""
     return text if text is None else int(text) if text.isdecimal() else text.lower()
 
@@ -43,7 +43,7 @@ def ingest(
 ) -> None:
     """Add a source's new and changed recordings to a lake."""
     import nilm_etl.lake
-    from nilm_etl.compute import Compute
+    from nilm_etl.core.compute import Compute
 
     compute = Compute(workers, scheduler)
     summary = run_step(
@@ -58,7 +58,7 @@ def ingest(
 def verify(lake: Lake, repair: Repair = False, workers: Workers = None, scheduler: Scheduler = None) -> None:
     """Check that a lake is whole."""
     import nilm_etl.lake
-    from nilm_etl.compute import Compute
+    from nilm_etl.core.compute import Compute
 
     result = run_step(nilm_etl.lake.verify, lake, repair=repair, compute=Compute(workers, scheduler))
     if not result.ok:

@@ -54,7 +54,7 @@ def train(
     scheduler: Scheduler = None,
 ) -> None:
     """Train a model on a lake's labelled recordings."""
-    from nilm_etl.compute import Compute
+    from nilm_etl.core.compute import Compute
     from nilm_models import training
 
     summary = run_step(
@@ -97,7 +97,7 @@ def evaluate(
     scheduler: Scheduler = None,
 ) -> None:
     """Cross-validate the whole training recipe, on sites that it has not seen."""
-    from nilm_etl.compute import Compute
+    from nilm_etl.core.compute import Compute
     from nilm_models import evaluation
 
     summary = run_step(

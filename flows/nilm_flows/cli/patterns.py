@@ -47,7 +47,7 @@ def patterns(
     scheduler: Scheduler = None,
 ) -> None:
     """Find what changed in meter readings, when, and which loads caused it."""
-    from nilm_etl.compute import Compute
+    from nilm_etl.core.compute import Compute
     from nilm_models.patterns.tracking import track_patterns
 
     summary = run_step(

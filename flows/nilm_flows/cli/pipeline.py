@@ -38,7 +38,7 @@ def run(
     scheduler: Scheduler = None,
 ) -> None:
     """Ingest, train, evaluate and package, as one Prefect flow."""
-    from nilm_etl.compute import Compute
+    from nilm_etl.core.compute import Compute
 
     summary = nilm_flows.run(
         source,

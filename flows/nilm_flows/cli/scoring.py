@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from nilm_etl.errors import InputError
+from nilm_etl.core.errors import InputError
 from nilm_flows.cli.options import SOME_SET_ASIDE, Model, Scheduler, Workers
 from nilm_flows.cli.source_options import with_source_options
 from nilm_flows.steps import run_step
@@ -29,14 +29,14 @@ def score(
     scheduler: Scheduler = None,
 ) -> None:
     """Name the appliance in each recording."""
-    from nilm_etl.compute import Compute
+    from nilm_etl.core.compute import Compute
     from nilm_models import scoring
 
     if (source is None) == (lake is None):
         raise InputError("give either a SOURCE or --lake")
     compute = Compute(workers, scheduler)
     if lake is None:
-        summary = run_step(scoring.score, source, model, out, options=options, compute=compute)
+        summary = run_step(scoring.score, str(source), model, out, options=options, compute=compute)
     elif options != type(options)():
         raise InputError("options that describe a source have no effect on a lake: leave them out")
     else:

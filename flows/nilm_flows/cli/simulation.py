@@ -1,12 +1,13 @@
 """Simulated data."""
 
+from collections.abc import Callable
 from datetime import datetime
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import typer
 
-from nilm_etl.errors import InputError
+from nilm_etl.core.errors import InputError
 from nilm_flows.steps import run_step
 
 commands = typer.Typer()
@@ -59,8 +60,9 @@ def simulate(
         seconds=seconds if days is None else days * 86_400,
         appliances=None if appliances is None else [label.strip() for label in appliances.split(",")],
     )
+    write: Callable[..., object] = simulation.simulate_mains if mains else simulation.simulate
     summary = run_step(
-        simulation.simulate_mains if mains else simulation.simulate,
+        write,
         folder,
         sample_rate=sample_rate,
         mains_frequency=mains_frequency,

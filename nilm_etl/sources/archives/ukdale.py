@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from functools import cache
 
-from nilm_etl.errors import InputError
+from nilm_etl.core.errors import InputError
 from nilm_etl.sources.archives.matching import metadata_errors, nearest, take
 from nilm_etl.sources.files import File
 from nilm_etl.sources.options import SourceOptions, how_to_give

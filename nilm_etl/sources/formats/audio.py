@@ -7,7 +7,7 @@ from contextlib import ExitStack
 import numpy as np
 import soundfile
 
-from nilm_etl.errors import InputError
+from nilm_etl.core.errors import InputError
 from nilm_etl.sources.columns import Column
 from nilm_etl.sources.files import File
 from nilm_etl.sources.formats.table import Table

@@ -9,7 +9,7 @@ from datetime import datetime, timedelta, timezone
 import comtrade
 import numpy as np
 
-from nilm_etl.errors import InputError
+from nilm_etl.core.errors import InputError
 from nilm_etl.sources import limits
 from nilm_etl.sources.columns import Column
 from nilm_etl.sources.files import File

@@ -6,7 +6,7 @@ from contextlib import ExitStack
 import numpy as np
 from numpy.lib import format as npy
 
-from nilm_etl.errors import InputError
+from nilm_etl.core.errors import InputError
 from nilm_etl.sources import limits
 from nilm_etl.sources.columns import Column
 from nilm_etl.sources.formats.table import Table

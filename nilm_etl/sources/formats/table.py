@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from nilm_etl.errors import InputError
+from nilm_etl.core.errors import InputError
 from nilm_etl.sources.columns import Column, Selection
 from nilm_etl.sources.options import SourceOptions
 

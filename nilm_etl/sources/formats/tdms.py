@@ -7,7 +7,7 @@ from datetime import UTC
 import numpy as np
 from nptdms import TdmsFile
 
-from nilm_etl.errors import InputError
+from nilm_etl.core.errors import InputError
 from nilm_etl.sources.columns import Column, Selection
 from nilm_etl.sources.formats.table import Table, common_length, rate_among
 from nilm_etl.sources.recording import Recording

@@ -8,7 +8,7 @@ from typing import NamedTuple, NoReturn
 
 import numpy as np
 
-from nilm_etl.errors import InputError
+from nilm_etl.core.errors import InputError
 from nilm_etl.sources import limits
 from nilm_etl.sources.caching import per_thread_cache
 from nilm_etl.sources.columns import Selection

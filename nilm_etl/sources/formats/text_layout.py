@@ -4,7 +4,7 @@ import csv
 import re
 from dataclasses import dataclass
 
-from nilm_etl.errors import InputError
+from nilm_etl.core.errors import InputError
 from nilm_etl.sources.columns import Column, is_unit, role_of
 from nilm_etl.sources.formats.text_rows import MISSING_WORDS, Dialect
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nilm_etl.jit import exact_kernel, inline_kernel, scanning_kernel
+from nilm_etl.core.jit import exact_kernel, inline_kernel, scanning_kernel
 
 # What a field is for, beside the number of its row in the output.
 UNUSED, TIME, _SURPLUS = -1, -2, -3

@@ -5,7 +5,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from nilm_etl.jit import inline_kernel, kernel
+from nilm_etl.core.jit import inline_kernel, kernel
 
 # Searching for the number of clusters takes many passes, so it is done on this many readings at most.
 SEARCH_READINGS = 2048

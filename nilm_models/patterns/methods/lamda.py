@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nilm_etl.errors import InputError
-from nilm_etl.jit import kernel
+from nilm_etl.core.errors import InputError
+from nilm_etl.core.jit import kernel
 from nilm_models.patterns.methods.centres import Clustering
 
 NON_INFORMATIVE = 0.5

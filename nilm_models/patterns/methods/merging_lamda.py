@@ -9,8 +9,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nilm_etl.errors import InputError
-from nilm_etl.jit import inline_kernel, kernel
+from nilm_etl.core.errors import InputError
+from nilm_etl.core.jit import inline_kernel, kernel
 from nilm_models.patterns.methods.centres import (
     Clustering,
     cheapest_pair,

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nilm_etl.errors import InputError
+from nilm_etl.core.errors import InputError
 from nilm_models.patterns.methods.centres import (
     Clustering,
     cheapest_pair,

@@ -16,7 +16,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from nilm_etl.errors import InputError
+from nilm_etl.core.errors import InputError
 from nilm_models.model import Model
 from nilm_models.scoring.scorer import Scorer
 from nilm_serving import limits, metrics

@@ -7,7 +7,7 @@ import numpy as np
 import orjson
 from pydantic import BaseModel, ValidationError
 
-from nilm_etl.errors import InputError
+from nilm_etl.core.errors import InputError
 from nilm_serving import limits
 from nilm_serving.api import schemas
 from nilm_serving.limits import check_limit

@@ -17,7 +17,7 @@ from typing import Any, TypeVar
 
 import psutil
 
-from nilm_etl.errors import InputError
+from nilm_etl.core.errors import InputError
 from nilm_serving import limits
 from nilm_serving.limits import Refusal
 

@@ -1,6 +1,6 @@
 """One uploaded file, read as `nilm score` reads it."""
 
-from nilm_etl.errors import InputError
+from nilm_etl.core.errors import InputError
 from nilm_etl.sources import SourceOptions, read_upload
 from nilm_serving import limits
 from nilm_serving.api.schemas import RecordingQuery

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from nilm_etl.errors import InputError
+from nilm_etl.core.errors import InputError
 from nilm_serving import limits
 from nilm_serving.decoding.arrow_size import FILE_MAGIC, decompressed_size
 from nilm_serving.decoding.isolation import isolated

@@ -11,9 +11,10 @@ import fsspec
 import pandas as pd
 import pytest
 
-from nilm_etl.compute import Compute
-from nilm_etl.lake import ingest, lock, open_lake
-from nilm_etl.lake.storage import Storage
+from nilm_etl.core import lock
+from nilm_etl.core.compute import Compute
+from nilm_etl.core.storage import Storage
+from nilm_etl.lake import ingest, open_lake
 from nilm_etl.lake.writing import write_lake
 from nilm_etl.simulation import simulate
 from nilm_models.scoring import score, score_lake

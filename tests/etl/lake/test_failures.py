@@ -13,10 +13,10 @@ import psutil
 import pyarrow.parquet as pq
 import pytest
 
-from nilm_etl.compute import Compute
-from nilm_etl.errors import InputError
+from nilm_etl.core.compute import Compute
+from nilm_etl.core.errors import InputError
+from nilm_etl.core.storage import Storage
 from nilm_etl.lake import compaction, ingest, open_lake, writing
-from nilm_etl.lake.storage import Storage
 from tests.etl.lake.support import NILM, assert_holds, contents, extract_or_crash, query, start, wait_for
 
 

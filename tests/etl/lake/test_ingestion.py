@@ -8,8 +8,9 @@ import pandas as pd
 import pytest
 import soundfile
 
-from nilm_etl.errors import InputError
-from nilm_etl.lake import blocks, compaction, extraction, ingest, open_lake, plan, verify
+from nilm_etl.batch import blocks, plan
+from nilm_etl.core.errors import InputError
+from nilm_etl.lake import compaction, extraction, ingest, open_lake, verify
 from nilm_etl.signal import FEATURE_NAMES, analyse, draw
 from nilm_etl.sources import SourceOptions
 from tests.etl.lake.support import RATE, Archive, assert_holds, contents, query, samples

@@ -14,7 +14,7 @@ import pytest
 import soundfile
 import zarr
 
-from nilm_etl.errors import InputError
+from nilm_etl.core.errors import InputError
 from nilm_etl.lake import COLUMNS, ingest, open_lake, verify
 from nilm_etl.lake.columns import SCHEMA
 from nilm_etl.signal import Flag

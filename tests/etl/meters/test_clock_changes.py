@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from nilm_etl.errors import InputError
+from nilm_etl.core.errors import InputError
 
 CHANGES = [
     ("America/New_York", "2024-03-09"),

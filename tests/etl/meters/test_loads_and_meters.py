@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from nilm_etl.errors import InputError
+from nilm_etl.core.errors import InputError
 from nilm_etl.meters import MeterOptions, choose_loads, read_meters
 from nilm_etl.meters.vocabulary import not_a_load
 

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from nilm_etl.errors import InputError
+from nilm_etl.core.errors import InputError
 from nilm_etl.meters import MeterOptions
 
 TIMES = pd.date_range("2024-01-12 06:00", periods=48, freq="h", unit="us")

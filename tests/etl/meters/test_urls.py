@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from nilm_etl.errors import InputError
+from nilm_etl.core.errors import InputError
 from nilm_etl.meters import MeterOptions, read_meters
 
 # Several of the reader's blocks long.

@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nilm_etl.errors import InputError
+from nilm_etl.core.errors import InputError
 from nilm_etl.signal import SURVEY_SECONDS, Cycles, Flag, analyse, analyse_block, margin_samples, survey
 from tests.etl.signal.reference import mains
 

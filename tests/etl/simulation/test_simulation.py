@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from nilm_etl.errors import InputError
+from nilm_etl.core.errors import InputError
 from nilm_etl.signal import FEATURE_NAMES, analyse, describe
 from nilm_etl.simulation import APPLIANCES, capture, mains_capture, simulate, simulate_mains
 from nilm_etl.sources import list_recordings, open_recording

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from nilm_etl.errors import InputError
+from nilm_etl.core.errors import InputError
 from nilm_etl.sources import SourceOptions, list_recordings, open_recording
 
 

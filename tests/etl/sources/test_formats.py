@@ -14,7 +14,7 @@ import pytest
 import soundfile
 from nptdms import ChannelObject, TdmsWriter
 
-from nilm_etl.errors import InputError
+from nilm_etl.core.errors import InputError
 from nilm_etl.sources import SourceOptions, captures, list_recordings, open_recording, read_upload
 from nilm_etl.sources.formats import READERS, open_table, parquet
 

@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from nilm_etl.errors import InputError
+from nilm_etl.core.errors import InputError
 from nilm_etl.sources import SourceOptions, list_recordings
 from nilm_etl.sources.times import to_utc
 

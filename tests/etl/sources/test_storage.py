@@ -13,16 +13,9 @@ import numpy as np
 import pytest
 import soundfile
 
-from nilm_etl.errors import InputError
-from nilm_etl.sources import (
-    SourceOptions,
-    fetch,
-    files,
-    limits,
-    list_recordings,
-    open_recording,
-    without_credentials,
-)
+from nilm_etl.core.errors import InputError
+from nilm_etl.core.paths import without_credentials
+from nilm_etl.sources import SourceOptions, fetch, files, limits, list_recordings, open_recording
 
 MANIFEST = "path,label,sample_rate\nday 1/a.csv,Kettle,2000\n"
 

@@ -11,8 +11,8 @@ import pytest
 import soundfile
 from playwright.sync_api import sync_playwright
 
-from nilm_etl.compute import Compute
-from nilm_etl.errors import InputError
+from nilm_etl.core.compute import Compute
+from nilm_etl.core.errors import InputError
 from nilm_etl.simulation import mains_capture, simulate_mains
 from nilm_etl.sources import SourceOptions
 from nilm_models.disaggregation import disaggregate

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from nilm_etl.errors import InputError
+from nilm_etl.core.errors import InputError
 from nilm_etl.lake import ingest
 from nilm_etl.simulation import mains_capture, simulate, simulate_mains
 from nilm_etl.sources import SourceOptions

@@ -10,7 +10,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import check_estimator
 
-from nilm_etl.errors import InputError
+from nilm_etl.core.errors import InputError
 from nilm_models.ensemble import EntropyEnsembleClassifier
 
 

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.metrics import precision_recall_fscore_support
 
-from nilm_etl.errors import InputError
+from nilm_etl.core.errors import InputError
 from nilm_etl.lake import ingest
 from nilm_etl.simulation import simulate
 from nilm_models.evaluation import evaluate, measures

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from nilm_etl.errors import InputError
+from nilm_etl.core.errors import InputError
 from nilm_models.ensemble.learners import LEARNERS, fit_learner, make_learner
 from nilm_models.members.backbones import find_backbone
 from nilm_models.members.export import export_learner

@@ -11,7 +11,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import check_estimator
 
-from nilm_etl.errors import InputError
+from nilm_etl.core.errors import InputError
 from nilm_models.patterns import Lamda, PublishedLamda, XMeans
 from nilm_models.patterns.methods import PublishedLamdaMethod
 from nilm_models.patterns.methods.lamda import global_adequacy

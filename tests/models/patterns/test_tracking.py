@@ -6,8 +6,8 @@ import pytest
 from sklearn.cluster import KMeans
 from sklearn.metrics import adjusted_rand_score, pairwise_distances, silhouette_score
 
-from nilm_etl.compute import Compute
-from nilm_etl.errors import InputError
+from nilm_etl.core.compute import Compute
+from nilm_etl.core.errors import InputError
 from nilm_etl.simulation.meters import BIRTH_MONTH, DRIFT_MONTH, LOADS, MERGE_MONTH, simulate_readings
 from nilm_models.patterns import track_patterns
 

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from nilm_etl.compute import Compute
-from nilm_etl.errors import InputError
+from nilm_etl.core.compute import Compute
+from nilm_etl.core.errors import InputError
 from nilm_etl.lake import ingest
 from nilm_etl.simulation import simulate
 from nilm_models.evaluation import assess

@@ -1,4 +1,4 @@
-"""One run at a time writes a lake. The others wait, but not for a run that has died."""
+"""One run at a time writes a folder. The others wait or refuse, but not for a run that has died."""
 
 import json
 import os
@@ -10,20 +10,28 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from itertools import count
 from uuid import uuid4
 
-from nilm_etl.lake.storage import Storage
-from nilm_etl.progress import log
+from nilm_etl.core.errors import InputError
+from nilm_etl.core.progress import log
+from nilm_etl.core.storage import Storage
 
 LOCK = ".lock"
 HEARTBEAT_SECONDS = 2.0
 LEASE_SECONDS = 30.0
 
 
-def exclusive(storage: Storage) -> AbstractContextManager[None]:
-    return _file_lock(storage) if storage.is_local else _lease(storage)
+def exclusive(storage: Storage, *, wait: bool = True) -> AbstractContextManager[None]:
+    """Hold a folder's lock, making the folder if need be. Unless told to `wait`, refuse a folder in use."""
+    return _file_lock(storage, wait) if storage.is_local else _lease(storage, wait)
+
+
+def _meet_holder(storage: Storage, wait: bool) -> None:
+    if not wait:
+        raise InputError(f"another run is using {storage}: wait for it, or write elsewhere") from None
+    log.info("Waiting for another run that is writing %s", storage)
 
 
 @contextmanager
-def _file_lock(storage: Storage) -> Iterator[None]:
+def _file_lock(storage: Storage, wait: bool) -> Iterator[None]:
     """The operating system releases this lock when its holder dies."""
     from filelock import FileLock, Timeout
 
@@ -31,7 +39,7 @@ def _file_lock(storage: Storage) -> Iterator[None]:
     try:
         lock.acquire(blocking=False)
     except Timeout:
-        log.info("Waiting for another run that is writing %s", storage)
+        _meet_holder(storage, wait)
         lock.acquire()
     try:
         yield
@@ -40,10 +48,10 @@ def _file_lock(storage: Storage) -> Iterator[None]:
 
 
 @contextmanager
-def _lease(storage: Storage) -> Iterator[None]:
+def _lease(storage: Storage, wait: bool) -> Iterator[None]:
     """An object that its holder keeps rewriting. If a stalled holder wakes, the ledger refuses its commit."""
     holder = {"run": uuid4().hex, "host": socket.gethostname(), "pid": os.getpid()}
-    _acquire(storage, holder)
+    _acquire(storage, holder, wait)
     released = threading.Event()
     heart = threading.Thread(target=_beat, args=(storage, holder, released), daemon=True)
     heart.start()
@@ -56,21 +64,24 @@ def _lease(storage: Storage) -> Iterator[None]:
             storage.remove(LOCK)
 
 
-def _acquire(storage: Storage, holder: dict[str, object]) -> None:
+def _acquire(storage: Storage, holder: dict[str, object], wait: bool) -> None:
     while True:
         try:
             return storage.create(LOCK, json.dumps(holder).encode())
         except FileExistsError:
-            log.info("Waiting for another run that is writing %s", storage)
-            _outwait_holder(storage)
+            if _is_held_by(storage, holder):  # the store took the write, lost its answer, and was asked again
+                return None
+            _outwait_holder(storage, wait)
 
 
-def _outwait_holder(storage: Storage) -> None:
+def _outwait_holder(storage: Storage, wait: bool) -> None:
     """Return once the lock is gone. Only this machine's clock is read, so clocks need not agree."""
-    seen, since = None, time.monotonic()
+    seen, since, beats = None, time.monotonic(), 0
     while (current := _read(storage)) is not None:
         if current != seen:
-            seen, since = current, time.monotonic()
+            seen, since, beats = current, time.monotonic(), beats + 1
+            if beats == 2:  # only a second beat shows that the holder lives
+                _meet_holder(storage, wait)
         if time.monotonic() - since > LEASE_SECONDS or _has_died_here(current):
             storage.remove(LOCK)
             return

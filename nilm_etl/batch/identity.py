@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from hashlib import blake2b
 
-from nilm_etl.lake.storage import Location
+from nilm_etl.core.paths import Location
 from nilm_etl.sources import Recording, SourceOptions, list_recordings, source_location
 
 

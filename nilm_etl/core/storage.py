@@ -1,20 +1,29 @@
-"""The few file operations that the lake needs, each all-or-nothing on a disk and on an object store."""
+"""The few file operations that we need, each all-or-nothing on a disk and on an object store."""
 
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+import posixpath
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
+from http import HTTPStatus
+from tempfile import NamedTemporaryFile
 from typing import IO, Any
 from uuid import uuid4
 
 import fsspec
 from fsspec.implementations.local import LocalFileSystem
 
-from nilm_etl.errors import InputError
-from nilm_etl.sources import without_credentials
+from nilm_etl.core.errors import InputError
+from nilm_etl.core.paths import Location, as_location, without_credentials
 
-Location = str | os.PathLike[str]
+DRAFT_SUFFIX = ".draft"
+_CONFLICT_PAUSES_S = (0.05, 0.2, 1.0, 3.0)  # a rival's write to the same name ends within a request's time
+_ERRORS_BY_STATUS: dict[int | None, type[OSError]] = {
+    HTTPStatus.PRECONDITION_FAILED: FileExistsError,
+    HTTPStatus.CONFLICT: BlockingIOError,
+}
 
 
 @dataclass(frozen=True)
@@ -26,12 +35,18 @@ class Storage:
     @classmethod
     def at(cls, location: Location) -> "Storage":
         """A local folder becomes absolute, as workers have a current directory of their own."""
-        url = os.fspath(location)
+        url = as_location(location)
         try:
             filesystem, path = fsspec.url_to_fs(url)
         except (ValueError, ImportError) as error:
             raise InputError(without_credentials(f"cannot use {url}: {error}")) from None
         return cls(path if isinstance(filesystem, LocalFileSystem) else url.rstrip("/"))
+
+    @classmethod
+    def of_file(cls, location: Location) -> tuple["Storage", str]:
+        """The folder that holds a file, and the file's name in it."""
+        folder, name = posixpath.split(cls.at(location).url)
+        return cls(folder), name
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Storage, (self.url,)  # workers bring their own credentials
@@ -52,7 +67,10 @@ class Storage:
         return isinstance(self.filesystem, LocalFileSystem)
 
     def path(self, name: str) -> str:
-        return f"{self._root}/{name}".rstrip("/")
+        return f"{self._root.rstrip('/')}/{name}".rstrip("/") or "/"
+
+    def folder(self, name: str) -> "Storage":
+        return Storage(f"{self.url.rstrip('/')}/{name}")
 
     def zarr_store(self, name: str) -> Any:
         """Given a URL, Zarr would open a connection of its own for each array, and never close it."""
@@ -65,13 +83,19 @@ class Storage:
         return FsspecStore(filesystem, read_only=True, path=self.path(name))
 
     def _call(self, operation: str, name: str, *arguments: Any, **options: Any) -> Any:
+        with self._errors():
+            return getattr(self.filesystem, operation)(self.path(name), *arguments, **options)
+
+    @contextmanager
+    def _errors(self) -> Iterator[None]:
         """Each store's library has errors of its own, whose text may quote a URL in full."""
         try:
-            return getattr(self.filesystem, operation)(self.path(name), *arguments, **options)
+            yield
         except (FileNotFoundError, FileExistsError, NotADirectoryError):
             raise
         except Exception as error:
-            raise OSError(without_credentials(f"cannot use {self}: {error}")) from None
+            kind = _ERRORS_BY_STATUS.get(_http_status(error), OSError)
+            raise kind(without_credentials(f"cannot use {self}: {error}")) from None
 
     def type_of(self, name: str) -> str | None:
         """Either "file" or "directory", if it exists."""
@@ -98,11 +122,12 @@ class Storage:
         return self._call("cat_file", name)
 
     def put(self, name: str, content: bytes) -> None:
-        """For files that nobody reads yet: on a disk, a kill may leave this one partial."""
+        """For files that nobody reads yet: on a disk this one may be partial until it is flushed."""
         self._make_parent(name)
         self._call("pipe_file", name, content)
 
     def write(self, name: str, content: bytes) -> None:
+        """Write a file that appears whole or not at all, and that outlasts a power cut."""
         if self.is_local:
             with self.writing(name) as file:
                 file.write(content)
@@ -110,27 +135,54 @@ class Storage:
             self.put(name, content)
 
     def create(self, name: str, content: bytes) -> None:
-        """Write, or raise FileExistsError. On a disk only the holder of the lake's lock may rely on that."""
-        if not self.is_local:
-            self._call("pipe_file", name, content, mode="create")
-        elif self.exists(name):
-            raise FileExistsError(self.path(name))
-        else:
-            self.write(name, content)
+        """Write, or raise FileExistsError. On a disk only the holder of the folder's lock may rely on that.
+
+        S3 answers 412 if the name is taken, and 409 if the write met a rival's and should be tried again.
+        """
+        if self.is_local:
+            if self.exists(name):
+                raise FileExistsError(self.path(name))
+            return self.write(name, content)
+        for pause_s in _CONFLICT_PAUSES_S:
+            with suppress(BlockingIOError):
+                return self._call("pipe_file", name, content, mode="create")
+            time.sleep(pause_s)
+        return self._call("pipe_file", name, content, mode="create")
 
     @contextmanager
     def writing(self, name: str) -> Iterator[IO[bytes]]:
-        """A file that appears under its name only once it is whole."""
-        folder, slash, base = name.rpartition("/")
-        draft = f"{folder}{slash}.{base}.{uuid4().hex[:8]}.draft"
+        """As `write`, from a stream."""
+        if not self.is_local:
+            with NamedTemporaryFile() as spool:
+                yield spool
+                spool.flush()
+                with self._errors():
+                    self.filesystem.put_file(spool.name, self.path(name))
+            return
+        folder, base = posixpath.split(name)
+        draft = posixpath.join(folder, f".{base}.{uuid4().hex[:8]}{DRAFT_SUFFIX}")
         self._make_parent(name)
         try:
-            with self.filesystem.open(self.path(draft), "wb") as file:
+            with open(self.path(draft), "wb") as file:
                 yield file
+            _flush(self.path(draft))
             self.move(draft, name)
         except BaseException:
             self.remove(draft)
             raise
+        self.flush([folder])
+
+    def flush(self, names: Iterable[str]) -> None:
+        """Make files or folders outlast a power cut, along with the folders that lead to them."""
+        if not self.is_local:
+            return
+        flushed = {""}
+        for name in names:
+            while name not in flushed:
+                flushed.add(name)
+                _flush(self.path(name))
+                name = posixpath.dirname(name)
+        _flush(self.path(""))
 
     def move(self, old: str, new: str) -> None:
         if self.is_local:
@@ -151,3 +203,23 @@ class Storage:
     def _make_parent(self, name: str) -> None:
         if self.is_local:
             os.makedirs(os.path.dirname(self.path(name)), exist_ok=True)
+
+
+def writing(location: Location) -> AbstractContextManager[IO[bytes]]:
+    """A stream to a path or URL. The file appears whole or not at all."""
+    folder, name = Storage.of_file(location)
+    return folder.writing(name)
+
+
+def _flush(path: str) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def _http_status(error: Exception) -> int | None:
+    """s3fs turns botocore's error into an OSError that has lost the status, but keeps it as the cause."""
+    response = getattr(error.__cause__, "response", None)
+    return response.get("ResponseMetadata", {}).get("HTTPStatusCode") if isinstance(response, dict) else None

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nilm_etl.errors import InputError
+from nilm_etl.core.errors import InputError
 from nilm_etl.signal.cycles import CycleCount, Cycles, analyse_block, margin_samples
 from nilm_etl.signal.supply import SURVEY_SECONDS, Supply, survey
 from nilm_etl.sources import Recording, Waveforms, open_recording

@@ -12,8 +12,8 @@ from importlib.machinery import ModuleSpec
 from typing import Any, NoReturn, TypeVar
 from uuid import uuid4
 
-from nilm_etl.errors import InputError
-from nilm_etl.progress import log, track
+from nilm_etl.core.errors import InputError
+from nilm_etl.core.progress import log, track
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from nilm_etl.errors import InputError
+from nilm_etl.core.errors import InputError
 
 _SHOWN = 10
 

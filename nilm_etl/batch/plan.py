@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from math import ceil
 
-from nilm_etl.lake.blocks import Share
+from nilm_etl.batch.blocks import Share
 from nilm_etl.sources import Recording
 
 # Work is counted in samples, of which a core gets through some 50 million a second.

@@ -1,0 +1,12 @@
+from .core.compute import Compute as Compute
+from .core.errors import InputError as InputError
+from .lake import ingest as ingest
+from .lake import open_lake as open_lake
+from .lake import verify as verify
+from .signal import analyse as analyse
+from .simulation import simulate as simulate
+from .simulation import simulate_mains as simulate_mains
+from .sources import SourceOptions as SourceOptions
+from .sources import fetch as fetch
+from .sources import list_recordings as list_recordings
+from .sources import open_recording as open_recording

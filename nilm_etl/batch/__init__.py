@@ -1,0 +1,1 @@
+"""The walk over a source's recordings in blocks, which ingest, scoring and disaggregation share."""

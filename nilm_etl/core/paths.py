@@ -1,0 +1,40 @@
+"""Paths and URLs as users give them."""
+
+import os
+import re
+from pathlib import Path
+
+from nilm_etl.core.errors import InputError
+
+Location = str | os.PathLike[str]
+
+# `Path("s3://bucket")` keeps only one of the slashes. A scheme has two letters or more, unlike a drive.
+_SCHEME = re.compile(r"([a-z][a-z0-9+]+):/+", re.IGNORECASE)
+
+
+def as_location(location: Location) -> str:
+    """The path or URL as text, with the slash that `pathlib` drops from a URL put back."""
+    text = os.fspath(location)
+    scheme = _SCHEME.match(text)
+    return f"{scheme[1]}://{text[scheme.end() :]}" if scheme and "://" not in text else text
+
+
+def local_path(location: Location, what: str) -> Path:
+    """A path on this machine. Raises InputError for a URL, with `what` naming the thing that lies there."""
+    text = as_location(location)
+    if _SCHEME.match(text):
+        raise InputError(f"{what} must be a local path, and {without_credentials(text)} is a URL")
+    return Path(text).expanduser()
+
+
+def without_credentials(text: str) -> str:
+    """Drop the user, password and query string from every URL in the text."""
+    if "://" not in text:
+        return text
+    text = re.sub(r"(?<=://)(?:[^/\s]*|[^/\s:@]*:(?!:|\d{2,5}/)[^@\s]*)@", "", text)
+    return re.sub(r"(://[^\s?]*)\?\S*?(?=::|['\"\s]|$)", r"\1", text)
+
+
+def as_text(path: str) -> str:
+    """A file's name may hold bytes that are no text, which Parquet could not store."""
+    return os.fsencode(path).decode(errors="backslashreplace")

@@ -1,0 +1,9 @@
+from .columns import COLUMNS as COLUMNS
+from .ingestion import IngestSummary as IngestSummary
+from .ingestion import ingest as ingest
+from .ledger import FORMAT_VERSION as FORMAT_VERSION
+from .reading import Lake as Lake
+from .reading import open_lake as open_lake
+from .stretches import Stretches as Stretches
+from .verification import Verification as Verification
+from .verification import verify as verify

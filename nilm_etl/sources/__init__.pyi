@@ -1,0 +1,10 @@
+from .download import fetch as fetch
+from .listing import list_recordings as list_recordings
+from .options import SourceOptions as SourceOptions
+from .recording import LabelledEvent as LabelledEvent
+from .recording import Recording as Recording
+from .tree import source_location as source_location
+from .upload import Upload as Upload
+from .upload import read_upload as read_upload
+from .waveforms import Waveforms as Waveforms
+from .waveforms import open_recording as open_recording
