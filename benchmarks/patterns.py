@@ -16,7 +16,7 @@ from benchmarks.harness import NILM, SHARED_DATA, print_table, scratch, time_cal
 from nilm_etl.meters import choose_loads, read_meters
 from nilm_etl.simulation.meters import LOADS, simulate_meter_export, simulate_readings
 from nilm_models.patterns import Lamda, PublishedLamda, XMeans, track_patterns
-from nilm_models.patterns.series import by_reading, split_periods
+from nilm_models.patterns.meter.series import by_reading, split_periods
 
 # The targets are set on the first two. The others check that the defaults carry over.
 MAIN_FILES = ("nrel-office-2011.csv", "charlottesville-circuits.csv")

@@ -1,5 +1,5 @@
-from .estimators import Lamda as Lamda
-from .estimators import PublishedLamda as PublishedLamda
-from .estimators import XMeans as XMeans
-from .tracking import PatternsSummary as PatternsSummary
+from .online.estimators import Lamda as Lamda
+from .online.estimators import PublishedLamda as PublishedLamda
+from .online.estimators import XMeans as XMeans
+from .report.summary import PatternsSummary as PatternsSummary
 from .tracking import track_patterns as track_patterns

@@ -5,13 +5,13 @@ import io
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _TEMPLATES = Environment(
-    loader=PackageLoader("nilm_models.reports"),
+    loader=ChoiceLoader([PackageLoader("nilm_models.reports"), PackageLoader("nilm_models", "")]),
     autoescape=True,
     undefined=StrictUndefined,
     trim_blocks=True,

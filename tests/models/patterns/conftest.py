@@ -3,7 +3,7 @@ import pytest
 
 from nilm_etl.simulation.meters import simulate_readings
 from nilm_models.patterns import track_patterns
-from nilm_models.patterns.outputs import TABLES
+from nilm_models.patterns.report.tables import TABLES
 
 
 @pytest.fixture(scope="session")
@@ -14,7 +14,7 @@ def office():
 @pytest.fixture
 def track(tmp_path, monkeypatch):
     """Track frames or files and return the tables, without the report, which takes most of the time."""
-    monkeypatch.setattr("nilm_models.reports.patterns.write_reports", lambda *arguments: None)
+    monkeypatch.setattr("nilm_models.patterns.report.pages.write_reports", lambda *arguments: None)
 
     def track(*sources, **options):
         files = list(sources)

@@ -13,10 +13,10 @@ from sklearn.utils.estimator_checks import check_estimator
 
 from nilm_etl.core.errors import InputError
 from nilm_models.patterns import Lamda, PublishedLamda, XMeans
+from nilm_models.patterns.meter.quality import davies_bouldin, silhouette
 from nilm_models.patterns.methods import PublishedLamdaMethod
 from nilm_models.patterns.methods.lamda import global_adequacy
 from nilm_models.patterns.methods.xmeans import bic, pham
-from nilm_models.patterns.quality import davies_bouldin, silhouette
 
 A, B, C, D = np.array([[1, 1, 1, 1], [9, 2, 1, 5], [9, 8, 3, 5], [2, 3, 9, 9]], float)
 UP = np.array([0, 1, 0, 0])

@@ -8,7 +8,9 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from nilm_etl.core.errors import InputError
-from nilm_models.patterns import history, state
+from nilm_etl.core.lock import exclusive
+from nilm_etl.core.storage import Storage
+from nilm_models.patterns.meter import history, state
 
 
 def assert_same(tables, others):
@@ -110,7 +112,7 @@ def test_the_state_is_versioned_and_free_of_pickle(track, office, tmp_path):
 def test_a_damaged_or_busy_state_is_named(track, office, tmp_path):
     folder = tmp_path / "state"
     track(office[:900], state=folder)
-    with state.locked(folder), pytest.raises(InputError, match="another run"):
+    with exclusive(Storage.at(folder)), pytest.raises(InputError, match="another run"):
         track(office[900:], state=folder)
     path = state.meter_path(folder, "meter")
     path.write_bytes(path.read_bytes()[:999])

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nilm_models.patterns.series import Series
+from nilm_models.patterns.meter.series import Series
 
 LEAST_DAYS = 28
 SEASON = "the season"

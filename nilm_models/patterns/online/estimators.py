@@ -8,8 +8,8 @@ from sklearn.base import BaseEstimator, ClusterMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from nilm_etl.core.errors import InputError
-from nilm_models.patterns.learner import RECENT_READINGS, Memory, learn
 from nilm_models.patterns.methods import LamdaMethod, Method, PublishedLamdaMethod, XMeansMethod
+from nilm_models.patterns.online.learner import RECENT_READINGS, Memory, learn
 
 _WINDOW = 256
 

@@ -6,7 +6,7 @@ from nilm_etl.meters.options import check_choice
 
 
 @dataclass(frozen=True)
-class Settings:
+class PatternSettings:
     method: str = "lamda"
     period: str = "month"
     by: str = "reading"

@@ -9,11 +9,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from nilm_etl.core.storage import writing
 from nilm_etl.meters.times import OFFSETS
-from nilm_models.patterns.history import Period
-from nilm_models.patterns.learner import Transition
-from nilm_models.patterns.meter import MeterResult
-from nilm_models.patterns.state import replacing
+from nilm_models.patterns.meter.analysis import MeterResult
+from nilm_models.patterns.meter.history import Period
+from nilm_models.patterns.online.learner import Transition
 
 TABLES = ("assignments", "centroids", "transitions", "quality", "ranking")
 _TEXT, _WHOLE, _REAL = pa.string(), pa.int64(), pa.float64()
@@ -62,7 +62,7 @@ def write_tables(out: Path, results: list[MeterResult], whole: Mapping[str, Mete
         "ranking": (_METERS, [meter_row(result) for result in by_change(results)]),
     }
     for name, (columns, rows) in tables.items():
-        with replacing(out / f"{name}.parquet") as stream:
+        with writing(out / f"{name}.parquet") as stream:
             pq.write_table(pa.Table.from_pylist(rows, pa.schema(columns)), stream)
 
 
@@ -83,7 +83,7 @@ def _write_assignments(
     own = {"meter": _TEXT, "time": pa.timestamp("us", zone), "period": _TEXT, "cluster": _WHOLE}
     schema = pa.schema(own | loads | {"unusual": pa.bool_()})
     with (
-        replacing(path) as stream,
+        writing(path) as stream,
         pq.ParquetWriter(stream, schema, use_dictionary=[*_KEYS, "cluster"]) as writer,
     ):
         for start in range(0, len(results), _METERS_A_ROW_GROUP):

@@ -5,10 +5,10 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from nilm_models.patterns.lineage import Lineage, Side, nearest_centre, trace
 from nilm_models.patterns.methods import Method
 from nilm_models.patterns.methods.centres import sample_columns, spread_sample
-from nilm_models.patterns.scaling import Range, as_columns
+from nilm_models.patterns.online.lineage import Lineage, Side, nearest_centre, trace
+from nilm_models.patterns.online.scaling import Range, as_columns
 
 RECENT_READINGS = 1024
 _DORMANT_PATTERNS = 64
@@ -62,14 +62,16 @@ class Memory(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Step:
+class LearntBatch:
     memory: Memory
     labels: np.ndarray  # positions in the memory's `ids` and `centres`
     transitions: list[Transition]
     opened: int
 
 
-def learn(method: Method, memory: Memory, rows: np.ndarray, *, window: int, shared_scale: bool) -> Step:
+def learn(
+    method: Method, memory: Memory, rows: np.ndarray, *, window: int, shared_scale: bool
+) -> LearntBatch:
     """Learn a batch. One shorter than `window` is judged together with the readings just before it."""
     columns = as_columns(rows)
     if len(rows) < window:
@@ -94,7 +96,7 @@ def learn(method: Method, memory: Memory, rows: np.ndarray, *, window: int, shar
         recent=sample_columns(columns, RECENT_READINGS),
         recent_labels=new.labels,
     )
-    return Step(following, labels[-len(rows) :], transitions, found.opened)
+    return LearntBatch(following, labels[-len(rows) :], transitions, found.opened)
 
 
 def _name(method: Method, memory: Memory, seen: Range, new: Side) -> tuple[Memory, list[Transition]]:

@@ -6,13 +6,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from nilm_etl.meters.loads import usual_step
-from nilm_models.patterns.learner import Memory, Step, Transition, learn
+from nilm_models.patterns.meter.quality import davies_bouldin, silhouette
+from nilm_models.patterns.meter.series import Series, split_periods
+from nilm_models.patterns.meter.settings import PatternSettings
 from nilm_models.patterns.methods import METHODS
 from nilm_models.patterns.methods.centres import class_means
-from nilm_models.patterns.quality import davies_bouldin, silhouette
-from nilm_models.patterns.scaling import as_columns
-from nilm_models.patterns.series import Series, split_periods
-from nilm_models.patterns.settings import Settings
+from nilm_models.patterns.online.learner import LearntBatch, Memory, Transition, learn
+from nilm_models.patterns.online.scaling import as_columns
 
 # The fewest rows to judge at once: nearly a week of hourly readings, or four weeks of days.
 _READINGS_WINDOW, _DAYS_WINDOW = 160, 28
@@ -47,7 +47,9 @@ class History:
         return cls([], Memory.empty(loads), np.empty(0, np.int32), np.empty(0, np.float32))
 
 
-def follow(series: Series, settings: Settings, saved: History | None = None) -> tuple[History, History]:
+def follow(
+    series: Series, settings: PatternSettings, saved: History | None = None
+) -> tuple[History, History]:
     """The whole history, and the history up to the last period, which more readings may yet join.
 
     `saved` is such a checkpoint. If any row before it has changed, everything is learnt again.
@@ -67,7 +69,7 @@ def _digest(series: Series, rows: int) -> str:
 
 
 def _extend(
-    history: History, series: Series, periods: list[tuple[str, slice]], settings: Settings
+    history: History, series: Series, periods: list[tuple[str, slice]], settings: PatternSettings
 ) -> History:
     memory, results = history.memory, list(history.periods)
     patterns, unusual = [history.patterns], [history.unusual]
@@ -83,16 +85,18 @@ def _extend(
     return History(results, memory, np.concatenate(patterns), np.concatenate(unusual))
 
 
-def _step(memory: Memory, rows: np.ndarray, earlier: list[Period], settings: Settings, window: int) -> Step:
+def _step(
+    memory: Memory, rows: np.ndarray, earlier: list[Period], settings: PatternSettings, window: int
+) -> LearntBatch:
     """A few rows, such as the midnight that closes an export, are no evidence of a transition."""
     method, sizes = METHODS[settings.method], [sum(period.sizes) for period in earlier[-window:]]
     if 10 * len(rows) < window and 5 * len(rows) <= max(sizes, default=0):
-        return Step(memory, memory.label(method, rows), [], 0)
+        return LearntBatch(memory, memory.label(method, rows), [], 0)
     step = learn(method, memory, rows, window=window, shared_scale=settings.by == "day")
     return step if sum(sizes) >= 0.75 * window else replace(step, transitions=[])
 
 
-def _describe(name: str, rows: np.ndarray, step: Step) -> tuple[Period, np.ndarray]:
+def _describe(name: str, rows: np.ndarray, step: LearntBatch) -> tuple[Period, np.ndarray]:
     seen = step.memory.range
     ids, labels, sizes = np.unique(step.memory.ids[step.labels], return_inverse=True, return_counts=True)
     believed = as_columns(rows.clip(seen.low, seen.high))

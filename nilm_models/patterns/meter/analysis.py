@@ -11,20 +11,20 @@ from nilm_etl.meters.layouts import DUPLICATE
 from nilm_etl.meters.loads import Loads, choose_loads
 from nilm_etl.meters.meters import are_different_meters
 from nilm_etl.meters.readings import Readings, combine
-from nilm_models.patterns import state
-from nilm_models.patterns.history import History, Period, follow
+from nilm_models.patterns.meter import state
+from nilm_models.patterns.meter.history import History, Period, follow
+from nilm_models.patterns.meter.series import Series, by_day, by_reading, split_periods
+from nilm_models.patterns.meter.settings import PatternSettings
+from nilm_models.patterns.meter.shifts import Shift, find_shifts, moved_share
 from nilm_models.patterns.methods import METHODS
-from nilm_models.patterns.scaling import Range, as_columns
-from nilm_models.patterns.series import Series, by_day, by_reading, split_periods
-from nilm_models.patterns.settings import Settings
-from nilm_models.patterns.shifts import Shift, find_shifts, moved_share
+from nilm_models.patterns.online.scaling import Range, as_columns
 
 
 @dataclass(frozen=True)
-class Job:
+class MeterJob:
     meter: str
     readings: Readings | None  # None for a meter that only the state has
-    settings: Settings
+    settings: PatternSettings
     state_file: Path | None
     in_state: bool
     name_assumed: bool
@@ -76,11 +76,11 @@ class SetAside:
     reason: str
 
 
-def run_jobs(jobs: list[Job]) -> list[MeterResult | SetAside]:
+def run_jobs(jobs: list[MeterJob]) -> list[MeterResult | SetAside]:
     return [_run(job) for job in jobs]
 
 
-def _run(job: Job) -> MeterResult | SetAside:
+def _run(job: MeterJob) -> MeterResult | SetAside:
     readings, saved, duplicates = _with_state(job)
     settings = job.settings
     try:
@@ -124,7 +124,7 @@ def _believed(series: Series) -> Series:
     return replace(series, values=values)
 
 
-def _with_state(job: Job) -> tuple[Readings, History | None, int]:
+def _with_state(job: MeterJob) -> tuple[Readings, History | None, int]:
     """All of the meter's readings, its checkpoint, and how many of the new rows it already had."""
     if job.state_file is None or not job.in_state:
         assert job.readings is not None

@@ -8,38 +8,22 @@ import hashlib
 import json
 import zipfile
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
 
 from nilm_etl.core.errors import InputError
-from nilm_etl.core.storage import Storage
+from nilm_etl.core.storage import writing
 from nilm_etl.meters.readings import Readings
-from nilm_models.patterns.history import History, Period
-from nilm_models.patterns.learner import Memory, Transition
-from nilm_models.patterns.settings import Settings
+from nilm_models.patterns.meter.history import History, Period
+from nilm_models.patterns.meter.settings import PatternSettings
+from nilm_models.patterns.online.learner import Memory, Transition
 
 FORMAT_VERSION = 1
 _INDEX = "state.json"
-
-
-def replacing(path: Path) -> AbstractContextManager[IO[bytes]]:
-    return Storage(str(path.parent.absolute())).writing(path.name)
-
-
-@contextmanager
-def locked(folder: Path) -> Iterator[None]:
-    from filelock import FileLock, Timeout
-
-    (folder / "meters").mkdir(parents=True, exist_ok=True)
-    try:
-        with FileLock(folder / ".lock", timeout=0):
-            yield
-    except Timeout:
-        raise InputError(f"another run is using the state in {folder}") from None
 
 
 def read_index(folder: Path) -> tuple[dict[str, Any], list[str]]:
@@ -53,9 +37,9 @@ def read_index(folder: Path) -> tuple[dict[str, Any], list[str]]:
         return index["settings"] | {"columns": columns and tuple(columns)}, index["meters"]
 
 
-def write_index(folder: Path, settings: Settings, meters: list[str]) -> None:
+def write_index(folder: Path, settings: PatternSettings, meters: list[str]) -> None:
     index = {"format_version": FORMAT_VERSION, "settings": asdict(settings), "meters": meters}
-    with replacing(folder / _INDEX) as stream:
+    with writing(folder / _INDEX) as stream:
         stream.write(json.dumps(index, indent=1).encode())
 
 
@@ -74,7 +58,7 @@ def save_meter(path: Path, readings: Readings, checkpoint: History) -> None:
     }
     arrays |= checkpoint.memory._asdict() | {"patterns": checkpoint.patterns, "unusual": checkpoint.unusual}
     arrays["description"] = np.frombuffer(json.dumps(description).encode(), np.uint8)
-    with replacing(path) as stream:
+    with writing(path) as stream:
         np.savez(stream, allow_pickle=False, **arrays)
 
 

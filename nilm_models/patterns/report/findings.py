@@ -4,11 +4,11 @@ import numpy as np
 import pandas as pd
 
 from nilm_etl.meters.vocabulary import WATT_HOURS
-from nilm_models.patterns.history import Period
-from nilm_models.patterns.learner import Transition
-from nilm_models.patterns.meter import MeterResult
-from nilm_models.patterns.outputs import dated_transitions
-from nilm_models.patterns.shifts import SEASON, Shift, has_enough_days
+from nilm_models.patterns.meter.analysis import MeterResult
+from nilm_models.patterns.meter.history import Period
+from nilm_models.patterns.meter.shifts import SEASON, Shift, has_enough_days
+from nilm_models.patterns.online.learner import Transition
+from nilm_models.patterns.report.tables import dated_transitions
 
 _MOST_DRIVERS = 3
 _MOST_TRANSITIONS = 6

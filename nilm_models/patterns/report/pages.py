@@ -2,20 +2,18 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from nilm_models.patterns import findings
-from nilm_models.patterns.history import Period
-from nilm_models.patterns.meter import MeterResult
-from nilm_models.patterns.outputs import dated_transitions, meter_row
-from nilm_models.patterns.settings import Settings
-from nilm_models.reports import patterns_figures as figures
+from nilm_models.patterns.meter.analysis import MeterResult
+from nilm_models.patterns.meter.history import Period
+from nilm_models.patterns.meter.settings import PatternSettings
+from nilm_models.patterns.report import charts as figures
+from nilm_models.patterns.report import findings
+from nilm_models.patterns.report.summary import PatternsSummary
+from nilm_models.patterns.report.tables import dated_transitions, meter_row
 from nilm_models.reports.page import write_page
-
-if TYPE_CHECKING:
-    from nilm_models.patterns.tracking import PatternsSummary
 
 _METHOD_NAMES = {"lamda": "LAMDA", "xmeans": "X-means", "lamda-published": "LAMDA as published"}
 _RANKED_METERS = 200
@@ -23,10 +21,10 @@ _UNUSUAL_ROWS = 15
 
 
 def write_reports(
-    summary: "PatternsSummary",
+    summary: PatternsSummary,
     ranked: list[MeterResult],
     whole: Mapping[str, MeterResult],
-    settings: Settings,
+    settings: PatternSettings,
     pages: int,
 ) -> None:
     shared = {"summary": summary, "settings": settings, "method_names": _METHOD_NAMES}
@@ -39,17 +37,17 @@ def write_reports(
     for link, result in zip(links, ranked, strict=False):
         _write_meter(summary.report.with_name(link), whole[result.meter], settings, shared)
     rows = [meter_row(result) for result in ranked[:_RANKED_METERS]]
-    write_page(summary.report, "patterns_meters.html", meters=rows, links=links, **shared)
+    write_page(summary.report, "patterns/report/templates/fleet.html", meters=rows, links=links, **shared)
 
 
-def _write_meter(path: Path, result: MeterResult, settings: Settings, shared: dict[str, Any]) -> None:
+def _write_meter(path: Path, result: MeterResult, settings: PatternSettings, shared: dict[str, Any]) -> None:
     series, history = result.series, result.history
     members = {int(pattern): history.patterns == pattern for pattern in np.unique(history.patterns)}
     believed = series.values.clip(history.memory.low, history.memory.high)
     means = {pattern: believed[rows].mean(axis=0) for pattern, rows in members.items()}
     write_page(
         path,
-        "patterns.html",
+        "patterns/report/templates/meter.html",
         result=result,
         first_day=series.clock[0].astype("M8[D]"),
         last_day=series.clock[-1].astype("M8[D]"),
@@ -57,7 +55,7 @@ def _write_meter(path: Path, result: MeterResult, settings: Settings, shared: di
         transitions=[findings.transition_sentence(result, *dated) for dated in dated_transitions(result)],
         pictures=_pictures(result, means, settings),
         patterns=[_pattern(result, pattern, members[pattern], means[pattern]) for pattern in members],
-        ledger=[_ledger_row(period, index == 0) for index, period in enumerate(history.periods)],
+        period_rows=[_transition_row(period, index == 0) for index, period in enumerate(history.periods)],
         quality=_quality(result),
         unusual=_unusual(result),
         unusual_count=int((history.unusual > 1).sum()),
@@ -67,7 +65,9 @@ def _write_meter(path: Path, result: MeterResult, settings: Settings, shared: di
     )
 
 
-def _pictures(result: MeterResult, means: dict[int, np.ndarray], settings: Settings) -> dict[str, str | None]:
+def _pictures(
+    result: MeterResult, means: dict[int, np.ndarray], settings: PatternSettings
+) -> dict[str, str | None]:
     return {
         "load": figures.load_figure(result),
         "centroids": figures.centroid_figure(result),
@@ -92,7 +92,7 @@ def _pattern(result: MeterResult, pattern: int, members: np.ndarray, mean: np.nd
     }
 
 
-def _ledger_row(period: Period, first: bool) -> dict[str, Any]:
+def _transition_row(period: Period, first: bool) -> dict[str, Any]:
     """A row of the creation and merge table."""
     words = {"emerge": "", "split": " from {}", "merge": " into {}", "drift": "", "fade": ""}
     cells: dict[str, list[str]] = {kind: [] for kind in words}

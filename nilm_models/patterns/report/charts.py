@@ -8,7 +8,7 @@ from matplotlib.dates import AutoDateLocator, ConciseDateFormatter, date2num
 from matplotlib.figure import Figure
 
 from nilm_etl.meters.loads import usual_step
-from nilm_models.patterns.meter import MeterResult
+from nilm_models.patterns.meter.analysis import MeterResult
 from nilm_models.reports.page import data_url, new_figure
 
 _PALETTE = np.array(

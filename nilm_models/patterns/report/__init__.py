@@ -1,0 +1,1 @@
+"""What a run hands back: tables, sentences and pages."""
