@@ -19,7 +19,7 @@ from nilm_etl.sources.options import SourceOptions
 from nilm_etl.sources.recording import Recording
 
 _SIGNALS = ("voltage", "current")
-_SETTINGS = ("sample_rate", "label", "site", "mains_frequency", "kind", "start_time")
+_SETTINGS = ("sample_rate", "label", "site", "mains_frequency", "kind", "start_time", "channel")
 _BYTES_AT_ONCE = 4 * limits.MB
 
 

@@ -96,7 +96,7 @@ def _value(name: str, text: str, decimal_mark: str) -> str | float | None:
         return None
     if name in NUMERIC_OPTIONS:
         return number(name, text, decimal_mark)
-    if name.endswith("_column"):
+    if name.endswith("_column") or name in ("channel", "supply"):
         return re.sub(r"^(\d+)\.0$", r"\1", text)  # pandas writes indices so when a cell is blank
     if text == "#N/A":
         raise InputError(f"{name} is #N/A, a spreadsheet's failed look-up")

@@ -1,6 +1,7 @@
 """What a manifest row, or the options of the same names, can say about a recording."""
 
 import math
+import re
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -8,6 +9,7 @@ from nilm_etl.core.errors import InputError
 from nilm_etl.sources.times import zone_named
 
 KINDS = ("appliance", "mains")
+SUPPLIES = ("single", "split", "three")
 NUMERIC_OPTIONS = ("sample_rate", "voltage_scale", "current_scale", "mains_frequency")
 
 
@@ -15,8 +17,35 @@ NUMERIC_OPTIONS = ("sample_rate", "voltage_scale", "current_scale", "mains_frequ
 class SourceOptions:
     """What the files do not say themselves. A manifest's cell or an archive's metadata comes first.
 
-    A column is a name or an index from 0; several, for phases or circuits, are joined by commas.
-    Volts and amps are the sample times the scale. Times without an offset are in `timezone`, by default UTC.
+    Parameters
+    ----------
+    sample_rate : float, optional
+        Samples a second.
+    time_column, voltage_column, current_column : str or int, optional
+        A name or an index from 0. Several, for phases or circuits, are joined by commas.
+    voltage_scale, current_scale : float, optional
+        Volts and amps are the sample times the scale. Audio samples lie in [-1, 1].
+    label : str, optional
+        The appliance type.
+    site : str, optional
+        The home or lab.
+    kind : {"appliance", "mains"}, optional
+    start_time : str or datetime, optional
+        When the recording starts.
+    mains_frequency : float, optional
+        In Hz. By default it is measured.
+    timezone : str, optional
+        The site's zone, such as "Europe/Berlin": that of times without an offset, by default UTC.
+    channel : str, optional
+        The name of a file's only channel. For a file of several, their names in order, joined by
+        commas; or one name, which goes before each of the file's own, as in "garage/A".
+    supply : {"single", "split", "three"}, optional
+        How many phases feed the site. "split" is the two opposite legs of a North American home.
+
+    Raises
+    ------
+    InputError
+        If a value is impossible, such as a scale of zero or an unknown zone.
     """
 
     sample_rate: float | None = None
@@ -31,6 +60,8 @@ class SourceOptions:
     start_time: str | datetime | None = None
     mains_frequency: float | None = None
     timezone: str | None = None
+    channel: str | None = None
+    supply: str | None = None
 
     def __post_init__(self) -> None:
         for name in NUMERIC_OPTIONS:
@@ -42,6 +73,21 @@ class SourceOptions:
             raise InputError(f"kind is {self.kind!r}; it must be 'appliance' or 'mains'")
         if self.timezone is not None:
             zone_named(self.timezone)
+        if self.channel is not None:
+            object.__setattr__(self, "channel", _tidy_channel(str(self.channel)))
+        if self.supply is not None:
+            object.__setattr__(self, "supply", _tidy_supply(str(self.supply)))
+
+    def name_channels(self, found: tuple[str, ...]) -> tuple[str, ...]:
+        """The names of a file's channels, given those that its columns suggest."""
+        if self.channel is None:
+            return found
+        given = tuple(self.channel.split(","))
+        if len(given) == len(found):
+            return given
+        if len(given) == 1:
+            return tuple(f"{self.channel}/{name}" for name in found)
+        raise InputError(f"channel is {self.channel!r}, but the file has {len(found)} channel(s)")
 
     def overridden(self, **values: object) -> "SourceOptions":
         """A copy with each value that is not None in place of the option of its name."""
@@ -54,6 +100,21 @@ def _check_number(name: str, value: float) -> None:
     if not math.isfinite(value) or value == 0 or (value < 0 and not may_be_negative):
         wanted = "other than zero" if may_be_negative else "above zero"
         raise InputError(f"{name} is {value:g}; it must be a number {wanted}")
+
+
+def _tidy_channel(text: str) -> str:
+    names = [name.strip() for name in text.split(",")]
+    if not all(names) or len(set(names)) < len(names):
+        raise InputError(f"channel is {text!r}; it must be a name, or different names joined by commas")
+    return ",".join(names)
+
+
+def _tidy_supply(text: str) -> str:
+    word = re.sub(r"[\W_]*(phase|ph)$", "", text.strip().lower())
+    word = {"1": "single", "3": "three"}.get(word, word)
+    if word not in SUPPLIES:
+        raise InputError(f"supply is {text!r}; it must be 'single', 'split' or 'three'")
+    return word
 
 
 def how_to_give(*names: str) -> str:

@@ -29,7 +29,7 @@ class Waveforms:
         self._selection = select(table.columns, table.choices(options), table.voltage_leads)
         table.select(self._selection)
         self._timeline = _timeline(recording, table, self._selection)
-        self.channels: tuple[str, ...] = self._selection.channels
+        self.channels: tuple[str, ...] = options.name_channels(self._selection.channels)
         self.sample_count: int = int(self._timeline.run_samples[-1]) if self._timeline else table.row_count
         _check_count(self.sample_count)
         self.sample_rate: float = _sample_rate(recording, table, self._timeline)

@@ -21,6 +21,8 @@ _OPTIONS: dict[str, tuple[Any, str]] = {
     "start_time": (str, "When the recording starts, such as 2024-03-01T12:00:00+01:00."),
     "mains_frequency": (float, "In Hz. Default: measured from the voltage."),
     "timezone": (str, "The zone of times without an offset, such as Europe/Berlin. Default: UTC."),
+    "channel": (str, "The name of a file's only channel, or of each of its channels, joined by commas."),
+    "supply": (str, "How many phases feed the site: 'single', 'split' or 'three'."),
 }
 
 
