@@ -62,7 +62,7 @@ def evaluate(
     The recipe is also trained without each of up to `left_out_types` types, to test `unknown`. Evaluations
     given one `keep_fits` folder share the fits that their recipes have in common.
     """
-    from nilm_models.reports.evaluation import write_report
+    from nilm_models.evaluation.report import write_report
 
     folder = local_folder(out)
     chosen = find_recipe(recipe, backbone=backbone, weighting=weighting, learners=learners, epochs=epochs)

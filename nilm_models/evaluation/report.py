@@ -19,7 +19,7 @@ _MISTAKES_SHOWN = 12
 def write_report(path: Path, metrics: dict[str, Any], outcomes: Outcomes) -> None:
     write_page(
         path,
-        "evaluation.html",
+        "evaluation/report.html",
         metrics=metrics,
         features=list({name: None for row in metrics["members"].values() for name in row["features"]}),
         confusion=_confusion(metrics),
