@@ -3,7 +3,9 @@
 import errno
 import io
 import shutil
+import sys
 import tempfile
+import traceback
 import zipfile
 import zlib
 from collections.abc import Iterator
@@ -18,6 +20,7 @@ from nilm_etl.sources.caching import per_thread_cache
 
 _HELD_IN_MEMORY_BYTES = 32 * limits.MB
 _REMOTE_BUFFER_BYTES = 2 * limits.MB
+_DECODERS = {"comtrade", "h5py", "nptdms", "numpy", "pyarrow", "scipy", "soundfile", "zipfile"}
 
 
 class StorageError(OSError):
@@ -29,6 +32,16 @@ def is_failure_of_machine(error: Exception) -> bool:
     if isinstance(error, OSError) and error.errno not in (None, errno.EINVAL):
         return True
     return isinstance(error, StorageError | MemoryError | ImportError)
+
+
+def raised_by_decoder(error: Exception) -> bool:
+    """A format's library blames the file. What our own code raises, other than InputError, is our fault."""
+    modules = [frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_tb(error.__traceback__)]
+    packages = [name.partition(".")[0] for name in modules]
+    return (
+        next(name for name in reversed(packages) if name not in sys.stdlib_module_names - _DECODERS)
+        in _DECODERS
+    )
 
 
 @dataclass(frozen=True, slots=True)

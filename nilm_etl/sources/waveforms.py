@@ -6,11 +6,11 @@ from datetime import datetime
 
 import numpy as np
 
-from nilm_etl.core.errors import InputError
+from nilm_etl.core.errors import InputError, ReaderError
 from nilm_etl.sources import limits
 from nilm_etl.sources.caching import per_thread_cache
 from nilm_etl.sources.columns import Selection, select
-from nilm_etl.sources.files import is_failure_of_machine
+from nilm_etl.sources.files import is_failure_of_machine, raised_by_decoder
 from nilm_etl.sources.formats import open_table
 from nilm_etl.sources.formats.table import LOWEST_RATE_HZ, Table
 from nilm_etl.sources.options import how_to_give
@@ -81,10 +81,12 @@ def _naming(recording: Recording) -> Iterator[None]:
     try:
         yield
     except InputError as error:
-        raise InputError(f"{recording.id}: {error}") from None
+        raise type(error)(f"{recording.id}: {error}") from None
     except Exception as error:  # each decoder has its own errors for a damaged file
         if is_failure_of_machine(error):
             raise
+        if not raised_by_decoder(error):
+            raise ReaderError.of(error) from error
         cause = getattr(error, "error_string", None) or str(error) or type(error).__name__
         kind = recording.file.suffix[1:].upper()
         raise InputError(f"{recording.id}: the file is damaged or is not {kind}: {cause}") from error
