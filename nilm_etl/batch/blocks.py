@@ -3,11 +3,13 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from nilm_etl.core.errors import InputError
+from nilm_etl.batch.polarity import Polarity
+from nilm_etl.core.errors import InputError, ReaderError
 from nilm_etl.signal.cycles import CycleCount, Cycles, analyse_block, margin_samples
 from nilm_etl.signal.supply import SURVEY_SECONDS, Supply, survey
 from nilm_etl.sources import Recording, Waveforms, open_recording
@@ -44,18 +46,24 @@ NO_CYCLES = Failure("no cycle is free of dropouts", lasting=True)
 RETRY_PAUSES_S = (0.2, 1.0)
 
 
-def analyse_share(share: Share, cycles: CycleCount) -> Iterator[Block | Failure]:
+def analyse_share(share: Share, cycles: CycleCount, polarity: Polarity) -> Iterator[Block | Failure]:
     """A share's cycles, in time order for each channel. A failure comes last, and voids what came before."""
     try:
         with open_recording(share.recording) as waveform:
-            yield from walk(waveform, share.recording.kind, cycles, share.span(waveform.sample_count))
+            yield from walk(
+                waveform, share.recording.kind, cycles, share.span(waveform.sample_count), polarity
+            )
     except InputError as error:
-        yield Failure(str(error), lasting=True)
-    except Exception as error:  # one recording must not stop the night's run
+        yield Failure(str(error), lasting=not isinstance(error, ReaderError))
+    except (OSError, MemoryError) as error:
         yield Failure(f"{type(error).__name__}: {error}", lasting=False)
+    except Exception as error:  # one recording must not stop the night's run
+        yield Failure(str(ReaderError.of(error)), lasting=False)
 
 
-def walk(waveform: Waveforms, kind: str, cycles: CycleCount, span: tuple[int, int]) -> Iterator[Block]:
+def walk(
+    waveform: Waveforms, kind: str, cycles: CycleCount, span: tuple[int, int], polarity: Polarity
+) -> Iterator[Block]:
     """The rows of `analyse` whose cycles start within `span`, in bounded memory."""
     window = SlidingWindow(waveform)
     if waveform.sample_count * len(waveform.channels) <= BLOCK_SAMPLES:
@@ -68,7 +76,10 @@ def walk(waveform: Waveforms, kind: str, cycles: CycleCount, span: tuple[int, in
         first = max(0, start - margin)
         voltage, current = window.read(first, keep[1] + margin)
         for channel, volts, amps, supply in zip(waveform.channels, voltage, current, supplies, strict=True):
-            found = analyse_block(volts, amps, supply, first_sample=first, keep=keep, cycles=cycles)
+            is_reversed = partial(polarity.is_reversed, channel)
+            found = analyse_block(
+                volts, amps, supply, first_sample=first, keep=keep, cycles=cycles, is_reversed=is_reversed
+            )
             if len(found):
                 yield Block(channel, waveform.start_time, found)
 

@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from nilm_etl.batch.blocks import Block, Failure, Share, analyse_share
 from nilm_etl.batch.identity import recording_key
+from nilm_etl.batch.polarity import Polarity
 from nilm_etl.core.storage import Storage
 from nilm_etl.lake.columns import FLAG_COLUMNS, SCHEMA
 from nilm_etl.lake.parts import MOST_ROWS, Part, PartWriter
@@ -55,7 +56,7 @@ def crashed(task: tuple[str, list[Share]]) -> tuple[list[Part], list[Outcome]]:
 
 def _extract_share(share: Share, cycles: CycleCount, sink: "_Sink") -> Outcome:
     outcome = Outcome()
-    for block in analyse_share(share, cycles):
+    for block in analyse_share(share, cycles, Polarity()):
         if isinstance(block, Failure):
             outcome.failure = block
         else:

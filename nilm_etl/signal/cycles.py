@@ -1,5 +1,6 @@
 """From samples to the rows that the lake stores and the models see."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
@@ -73,14 +74,20 @@ def analyse_block(
     first_sample: int = 0,
     keep: tuple[int, int] | None = None,
     cycles: CycleCount = WINDOW,
+    is_reversed: Callable[[int], bool] = lambda energy: energy < 0,
 ) -> Cycles:
-    """The rows of `analyse` whose cycles start within `keep`. Samples count from the recording's start."""
+    """The rows of `analyse` whose cycles start within `keep`. Samples count from the recording's start.
+
+    An appliance does not export, so negative energy means a reversed probe. Where the block is only part
+    of a recording, `is_reversed` is shown the block's `Frame.clear_energy`, and answers for the whole.
+    """
     frame = frame_cycles(voltage, current, supply, first_sample=first_sample)
+    first, stop = keep or (0, np.inf)
+    kept = (np.maximum(frame.starts, 0) >= first) & (frame.starts < stop)
+    if supply.kind == "appliance" and is_reversed(frame.clear_energy(kept)):
+        frame.reverse_probe()
     steady, place = find_stretches(frame.starts, frame.stops, frame.levels, frame.flags, _per_stretch(cycles))
-    chosen = np.ones(len(frame), bool) if cycles == "all" else place >= 0
-    if keep is not None:
-        chosen &= (np.maximum(frame.starts, 0) >= keep[0]) & (frame.starts < keep[1])
-    rows = np.flatnonzero(chosen)
+    rows = np.flatnonzero(kept if cycles == "all" else kept & (place >= 0))
     waves, offset_s, place = frame.waves(rows), frame.offset_s, place[rows]
     return Cycles(
         offset_s=offset_s[rows],

@@ -19,9 +19,11 @@ from nilm_etl.signal.resampling import extend, resample
 from nilm_etl.signal.sinc import edge_table, interpolation_table
 from nilm_etl.signal.supply import SHORT_CYCLES, Supply, as_samples
 
-_POLARITY_REACH = 5
 # Cycles this many periods inside a block's ends are the same in any block.
-FRAME_MARGIN_CYCLES = LONGEST_BRIDGED_CYCLES + _POLARITY_REACH + 3
+FRAME_MARGIN_CYCLES = LONGEST_BRIDGED_CYCLES + 3
+
+# Phase error and noise can take an idle or purely reactive load this far below zero.
+_PHASE_ERROR_SHARE, _NOISE_W = 0.05, 0.5
 
 _DIP = 0.9  # of the supply's voltage, as in EN 50160
 _INTERRUPTION = 0.1
@@ -65,6 +67,18 @@ class Frame:
     def active_power_w(self) -> np.ndarray:
         return self.levels[:, POWER]
 
+    def clear_energy(self, which: np.ndarray) -> int:
+        """The chosen cycles' energy where its sign is beyond doubt, in milliwatt-cycles.
+
+        It is a whole number, so that a recording's sum is the same however it is cut into blocks.
+        """
+        return _clear_energy(self.levels, self.flags, which)
+
+    def reverse_probe(self) -> None:
+        """Invert the current."""
+        self.levels[:, POWER] *= -1
+        self.flags[:] ^= _REVERSED_PROBE
+
     def waves(self, which: np.ndarray | slice = slice(None)) -> np.ndarray:
         """Aligned waves of the chosen cycles."""
         polarity = np.where(self.flags[which] & _REVERSED_PROBE, -1.0, 1.0)
@@ -88,8 +102,6 @@ def frame_cycles(voltage: ArrayLike, current: ArrayLike, supply: Supply, *, firs
     origin = first_sample - before
     levels, flags = measure(volts, amps, starts - origin, stops - origin, edge_table())
     _flag_supply_faults(levels, flags, bridged, supply.v_rms)
-    if supply.kind == "appliance":
-        _correct_polarity(levels, flags, starts, stops)
     return Frame(supply.sample_rate, starts, stops, levels, flags, volts, amps, origin, table)
 
 
@@ -114,17 +126,10 @@ def _flag_supply_faults(levels: np.ndarray, flags: np.ndarray, bridged: np.ndarr
 
 
 @exact_kernel
-def _correct_polarity(levels: np.ndarray, flags: np.ndarray, starts: np.ndarray, stops: np.ndarray) -> None:
-    """An appliance does not export, so clearly negative power around a cycle means a reversed probe."""
+def _clear_energy(levels: np.ndarray, flags: np.ndarray, which: np.ndarray) -> int:
+    total = 0
     for cycle in range(flags.size):
-        reach = (_POLARITY_REACH + 0.5) * (stops[cycle] - starts[cycle])
-        margin = 0.0
-        for near in range(max(0, cycle - _POLARITY_REACH), min(flags.size, cycle + _POLARITY_REACH + 1)):
-            if not flags[near] & _DROPOUT and abs(starts[near] - starts[cycle]) < reach:
-                # Phase error and noise can take an idle or purely reactive load a little below zero.
-                margin += levels[near, POWER] + max(0.05 * levels[near, V_RMS] * levels[near, I_RMS], 0.5)
-        if margin < 0:
-            flags[cycle] |= _REVERSED_PROBE
-    for cycle in range(flags.size):
-        if flags[cycle] & _REVERSED_PROBE:
-            levels[cycle, POWER] *= -1
+        doubt_w = max(_PHASE_ERROR_SHARE * levels[cycle, V_RMS] * levels[cycle, I_RMS], _NOISE_W)
+        if which[cycle] and not flags[cycle] & _DROPOUT and abs(levels[cycle, POWER]) > doubt_w:
+            total += round(1000 * levels[cycle, POWER])
+    return total

@@ -11,6 +11,7 @@ import pyarrow as pa
 from nilm_etl.batch import plan
 from nilm_etl.batch.blocks import NO_CYCLES, RETRY_PAUSES_S, Failure, Share, analyse_share
 from nilm_etl.batch.identity import recording_key, recordings_outside
+from nilm_etl.batch.polarity import Polarity
 from nilm_etl.batch.problems import Problem, nothing_usable
 from nilm_etl.core.compute import Compute, Session
 from nilm_etl.core.errors import InputError
@@ -73,13 +74,17 @@ def _score_task(scorer: Scorer, source: str, shares: list[Share]) -> tuple[list[
     return scorer.score(usable), problems + refused
 
 
-def _subjects(share: Share, source: str) -> list[Subject] | Failure:
-    members = defaultdict(list)
-    for block in analyse_share(share, WINDOW):
+def _subjects(
+    share: Share, source: str, reversed_channels: frozenset[str] | None = None
+) -> list[Subject] | Failure:
+    members, polarity = defaultdict(list), Polarity(reversed_channels)
+    for block in analyse_share(share, WINDOW, polarity):
         if isinstance(block, Failure):
             return block
         cycles = block.cycles
         members[block.channel].append((cycles.stretch_start_s, cycles.waves, cycles["frequency_hz"]))
+    if reversed_channels is None and not polarity.was_right:
+        return _subjects(share, source, polarity.reversed_channels)
     recording = share.recording
     described = (
         recording.label,

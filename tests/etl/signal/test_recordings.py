@@ -2,6 +2,7 @@
 
 import itertools
 from dataclasses import fields
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -9,6 +10,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from nilm_etl.batch.polarity import Polarity
 from nilm_etl.core.errors import InputError
 from nilm_etl.signal import SURVEY_SECONDS, Cycles, Flag, analyse, analyse_block, margin_samples, survey
 from tests.etl.signal.reference import mains
@@ -58,14 +60,18 @@ def test_blocks_give_the_rows_of_the_whole_wherever_they_are_cut(seed, wanted, s
     head = int(SURVEY_SECONDS * sample_rate)
     supply = survey(voltage[:head], current[:head], sample_rate)
     cuts, margin = [0, *np.sort(random.integers(0, size, 5)), size], margin_samples(supply, wanted)
-    blocks = []
-    for keep in itertools.pairwise(cuts):
-        part = slice(max(0, keep[0] - margin), keep[1] + margin)
-        blocks.append(
-            analyse_block(
-                voltage[part], current[part], supply, first_sample=part.start, keep=keep, cycles=wanted
+
+    def in_blocks(polarity):
+        how = {"cycles": wanted, "is_reversed": partial(polarity.is_reversed, "1")}
+        for keep in itertools.pairwise(cuts):
+            part = slice(max(0, keep[0] - margin), keep[1] + margin)
+            yield analyse_block(
+                voltage[part], current[part], supply, first_sample=part.start, keep=keep, **how
             )
-        )
+
+    blocks = list(in_blocks(first := Polarity()))
+    if not first.was_right:
+        blocks = list(in_blocks(Polarity(first.reversed_channels)))
     for field in fields(Cycles):
         joined = np.concatenate([getattr(block, field.name) for block in blocks])
         np.testing.assert_array_equal(joined, getattr(whole, field.name), err_msg=field.name)
@@ -207,3 +213,13 @@ def test_every_real_capture_of_one_period_is_one_cycle(shared_data, name):
         cycles = analyse(row.voltage, row.current, row.sample_rate)
         assert cycles["frequency_hz"].tolist() == [60]
         assert cycles["i_rms"][0] == pytest.approx(row.current.std(), rel=1e-3)
+
+
+def test_a_console_on_standby_has_one_polarity(shared_data):
+    path = shared_data.parent / "cases/sources/standby-bursts/console.csv"
+    voltage, current = np.loadtxt(path, delimiter=",", skiprows=1).T
+    for sign in (1, -1):
+        found = analyse(voltage, sign * current, 7680, cycles="all")
+        assert len(set(found.flags & Flag.REVERSED_PROBE)) == 1
+        mean_w = abs(np.mean((voltage - voltage.mean()) * (current - current.mean())))
+        assert found["active_power_w"].mean() == pytest.approx(mean_w, rel=0.05)
