@@ -17,7 +17,7 @@ import numpy as np
 from benchmarks.harness import NILM, Timing, print_table, scratch, time_call, time_command
 from benchmarks.ingest_peers import RATE
 from nilm_etl.lake import ingest
-from nilm_etl.simulation import Capture, captures
+from nilm_etl.simulation import ApplianceCapture, captures
 
 SECONDS = 30
 CYCLES = 50 * SECONDS
@@ -28,7 +28,7 @@ MANIFEST_COLUMNS = ["path", "label", "site", "sample_rate"] + [
 FORMATS = ("flac", "csv", "wav", "npy", "h5", "tdms", "parquet", "cfg")
 
 
-def write_file(path: Path, capture: Capture) -> np.ndarray:
+def write_file(path: Path, capture: ApplianceCapture) -> np.ndarray:
     """Returns the scales of the voltage and the current."""
     import h5py
     import nptdms
@@ -78,7 +78,7 @@ def write_comtrade(path: Path, table: np.ndarray) -> None:
 class Archives:
     """Archives of one format, of any size."""
 
-    def __init__(self, folder: Path, suffix: str, originals: list[Capture]) -> None:
+    def __init__(self, folder: Path, suffix: str, originals: list[ApplianceCapture]) -> None:
         self.folder, self.suffix, self.originals = folder / suffix, suffix, originals
         self.folder.mkdir()
         self.scales = [write_file(self.folder / f"{n}.{suffix}", one) for n, one in enumerate(originals)]

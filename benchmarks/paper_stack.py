@@ -16,14 +16,14 @@ from sklearn.preprocessing import StandardScaler
 from transformers import SwinConfig, SwinForImageClassification
 
 from nilm_etl.signal import analyse, describe, draw
-from nilm_etl.simulation import Capture
+from nilm_etl.simulation import ApplianceCapture
 from nilm_models.ensemble.fusion import Vote
 
 _FEATURES, _PIXELS = 20, 224
 
 
 class PaperStack:
-    def __init__(self, training: Sequence[Capture]) -> None:
+    def __init__(self, training: Sequence[ApplianceCapture]) -> None:
         torch.set_num_threads(1)  # as many as one worker of the service uses
         labels = [capture.label for capture in training]
         features, _ = _describe(training)
@@ -38,7 +38,7 @@ class PaperStack:
         self._members = [learner.fit(self._scaler.transform(features), labels) for learner in learners]
         self._swin = SwinForImageClassification(SwinConfig(num_labels=len(set(labels)))).eval()
 
-    def identify(self, captures: Sequence[Capture]) -> np.ndarray:
+    def identify(self, captures: Sequence[ApplianceCapture]) -> np.ndarray:
         features, waves = _describe(captures)
         images = torch.from_numpy(draw(waves, size=_PIXELS)).float()[:, None].expand(-1, 3, -1, -1)
         with torch.inference_mode():
@@ -48,7 +48,7 @@ class PaperStack:
         return Vote().fuse(np.stack(votes, axis=1)).probabilities
 
 
-def _describe(captures: Sequence[Capture]) -> tuple[np.ndarray, np.ndarray]:
+def _describe(captures: Sequence[ApplianceCapture]) -> tuple[np.ndarray, np.ndarray]:
     signatures = [analyse(each.voltage, each.current, each.sample_rate).signature() for each in captures]
     waves, frequency_hz = map(np.array, zip(*signatures, strict=True))
     return describe(waves, frequency_hz)[:, :_FEATURES], waves

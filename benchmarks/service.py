@@ -19,7 +19,7 @@ from benchmarks.harness import NILM, print_table, scratch, time_call, time_comma
 from benchmarks.http_load import BENTOML, Load, Server, post, running, send
 from nilm_etl.core.telemetry import disable_telemetry
 from nilm_etl.signal import analyse
-from nilm_etl.simulation import Capture, captures, mains_capture
+from nilm_etl.simulation import ApplianceCapture, captures, mains_capture
 from nilm_models.model import load_model
 from nilm_serving.decoding.captures import BINARY
 from nilm_serving.decoding.tables import ARROW_STREAM, PARQUET, write_table
@@ -29,23 +29,23 @@ CONNECTIONS = 16
 ROUNDS = 3  # the servers take turns, so that a disturbance falls on all of them
 
 
-def simulated(cycles: int, sites: int = 2) -> list[Capture]:
+def simulated(cycles: int, sites: int = 2) -> list[ApplianceCapture]:
     return list(
         captures(sites=sites, takes=1, seconds=cycles / 60, sample_rate=RATE, mains_frequency=60, seed=1)
     )
 
 
-def as_json(capture: Capture, **changes: object) -> bytes:
+def as_json(capture: ApplianceCapture, **changes: object) -> bytes:
     body = {"voltage": capture.voltage.tolist(), "current": capture.current.tolist(), "sample_rate": RATE}
     return post("/identify", json.dumps(body | changes).encode())
 
 
-def as_binary(capture: Capture, path: str = "/identify") -> bytes:
+def as_binary(capture: ApplianceCapture, path: str = "/identify") -> bytes:
     pairs = np.column_stack([capture.voltage, capture.current]).astype("<f4")
     return post(f"{path}?sample_rate={RATE}", pairs.tobytes(), BINARY)
 
 
-def as_table(some: Sequence[Capture], media_type: str) -> bytes:
+def as_table(some: Sequence[ApplianceCapture], media_type: str) -> bytes:
     rows = [{"sample_rate": RATE, "voltage": each.voltage, "current": each.current} for each in some]
     return post("/identify/bulk", write_table(pa.Table.from_pylist(rows), media_type), media_type)
 

@@ -23,7 +23,10 @@ def exact_kernel(function: Function) -> Function:
 
 
 def scanning_kernel(function: Function) -> Function:
-    """For kernels that allocate nothing: with no reference counts, handing an array to a helper is free."""
+    """For kernels that allocate nothing: with no reference counts, handing an array to a helper is free.
+
+    Numba has no public name for this option. A test fails if it goes or loses its effect.
+    """
     return njit(_nrt=False, **_OPTIONS)(function)
 
 

@@ -9,7 +9,7 @@ from functools import lru_cache
 import numpy as np
 
 from nilm_etl.core.jit import exact_kernel, inline_kernel
-from nilm_etl.signal.lanes import LANES, load, splat, total
+from nilm_etl.signal.simd import SIMD_WIDTH, load, splat, total
 
 LONGEST_BRIDGED_CYCLES = 30
 
@@ -28,9 +28,9 @@ def fundamental_filter(period: float) -> np.ndarray:
 
 @inline_kernel
 def _filtered(voltage: np.ndarray, taps: np.ndarray, centre: int) -> float:
-    first, whole = centre - taps.size // 2, taps.size - taps.size % LANES
+    first, whole = centre - taps.size // 2, taps.size - taps.size % SIMD_WIDTH
     sums = splat(0)
-    for tap in range(0, whole, LANES):
+    for tap in range(0, whole, SIMD_WIDTH):
         sums += load(voltage, first + tap) * load(taps, tap)
     value = total(sums)
     for tap in range(whole, taps.size):

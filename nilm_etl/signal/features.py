@@ -6,8 +6,8 @@ from numpy.typing import ArrayLike
 from nilm_etl.core.errors import InputError
 from nilm_etl.core.jit import inline_kernel, kernel, kernel_floats
 from nilm_etl.signal.columns import FEATURE_NAMES, HARMONICS, POINTS
-from nilm_etl.signal.lanes import LANES, load, splat, total
 from nilm_etl.signal.levels import I_PEAK, I_RMS, I_SPAN, POWER, V_RMS, measure_waves
+from nilm_etl.signal.simd import SIMD_WIDTH, load, splat, total
 
 _FEATURE_COUNT = len(FEATURE_NAMES)
 _FIRST_HARMONIC = FEATURE_NAMES.index("i_h1_rms")
@@ -19,7 +19,7 @@ _BASIS = (np.stack([np.cos(_ANGLES), -np.sin(_ANGLES)], axis=1) * np.sqrt(2) / P
 @inline_kernel
 def _phasor(waves: np.ndarray, first: int, basis: np.ndarray, order: int) -> complex:
     real = imaginary = splat(0)
-    for point in range(0, POINTS, LANES):
+    for point in range(0, POINTS, SIMD_WIDTH):
         real += load(waves, first + point) * load(basis, (2 * order - 2) * POINTS + point)
         imaginary += load(waves, first + point) * load(basis, (2 * order - 1) * POINTS + point)
     return complex(np.float64(total(real)), np.float64(total(imaginary)))
@@ -29,7 +29,7 @@ def _phasor(waves: np.ndarray, first: int, basis: np.ndarray, order: int) -> com
 def _harmonic_rms(waves: np.ndarray, first: int, basis: np.ndarray, fundamental: complex) -> float:
     """What a wave holds beyond its fundamental is all its other harmonics together."""
     real, imaginary, squares = splat(fundamental.real * POINTS), splat(fundamental.imag * POINTS), splat(0)
-    for point in range(0, POINTS, LANES):
+    for point in range(0, POINTS, SIMD_WIDTH):
         rest = (
             load(waves, first + point) - real * load(basis, point) - imaginary * load(basis, POINTS + point)
         )

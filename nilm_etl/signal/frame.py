@@ -13,9 +13,9 @@ from nilm_etl.signal.crossings import (
     fundamental_filter,
     rising_crossings,
 )
-from nilm_etl.signal.lanes import LANES
 from nilm_etl.signal.levels import I_RMS, POWER, V_RMS, measure
 from nilm_etl.signal.resampling import extend, resample
+from nilm_etl.signal.simd import SIMD_WIDTH
 from nilm_etl.signal.sinc import edge_table, interpolation_table
 from nilm_etl.signal.supply import SHORT_CYCLES, Supply, as_samples
 
@@ -91,7 +91,7 @@ def frame_cycles(voltage: ArrayLike, current: ArrayLike, supply: Supply, *, firs
     volts, amps = as_samples(voltage, current)
     starts, stops, bridged = _find_cycles(volts, supply, int(first_sample))
     table = interpolation_table(max(1.0, round(supply.nominal_period / POINTS, 2)))
-    before = table.shape[1] // 2 + LANES
+    before = table.shape[1] // 2 + SIMD_WIDTH
     overhang = max(0, int(stops[-1]) - first_sample - volts.size) if len(stops) else 0
     regular = (stops - starts)[~bridged]
     first, last = (regular[0], regular[-1]) if len(regular) else (supply.period, supply.period)

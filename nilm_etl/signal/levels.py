@@ -4,20 +4,21 @@ import numpy as np
 
 from nilm_etl.core.jit import inline_kernel, kernel
 from nilm_etl.signal.columns import LARGEST_READING, POINTS, Flag
-from nilm_etl.signal.lanes import LANES, Lanes, equal, higher, highest, load, lower, lowest, splat, total
 from nilm_etl.signal.plateaus import plateau_flags, shortest_plateau
+from nilm_etl.signal.simd import SIMD_WIDTH, Vector, equal, higher, highest, load, lower, lowest, splat, total
 
 V_RMS, I_RMS, POWER, I_PEAK, I_SPAN = range(5)
 LEVEL_COUNT = 5
 
 _DROPOUT = int(Flag.DROPOUT)
-_LAST_LANES = np.repeat(np.array([0, 1], np.float32), LANES)  # from index n on, it selects the last n lanes
+# From index n on, it selects a vector's last n elements.
+_TAIL_MASK = np.repeat(np.array([0, 1], np.float32), SIMD_WIDTH)
 
-Sums = tuple[Lanes, Lanes, Lanes, Lanes, Lanes]
+Sums = tuple[Vector, Vector, Vector, Vector, Vector]
 
 
 @inline_kernel
-def _add(sums: Sums, volts: Lanes, amps: Lanes, weights: Lanes) -> Sums:
+def _add(sums: Sums, volts: Vector, amps: Vector, weights: Vector) -> Sums:
     v, i, vv, ii, vi = sums
     weighted_volts, weighted_amps = weights * volts, weights * amps
     return (
@@ -38,14 +39,14 @@ def _moments(
     # Summing about the first sample keeps a large offset from costing precision.
     v_pivot, i_pivot, zero = splat(voltage[first]), splat(current[first]), splat(0)
     sums = (zero, zero, zero, zero, zero)
-    for index in range(first, end - LANES + 1, LANES):
+    for index in range(first, end - SIMD_WIDTH + 1, SIMD_WIDTH):
         sums = _add(sums, load(voltage, index) - v_pivot, load(current, index) - i_pivot, splat(1))
     fractions = edges.shape[0] - 1
     start_row, stop_row = round(start % 1 * fractions), round(stop % 1 * fractions)
     for index, weights in (
-        (end - LANES, load(_LAST_LANES, (end - first) % LANES)),
-        (first - LANES // 2, zero - load(edges, start_row * LANES)),
-        (end - LANES // 2, load(edges, stop_row * LANES)),
+        (end - SIMD_WIDTH, load(_TAIL_MASK, (end - first) % SIMD_WIDTH)),
+        (first - SIMD_WIDTH // 2, zero - load(edges, start_row * SIMD_WIDTH)),
+        (end - SIMD_WIDTH // 2, load(edges, stop_row * SIMD_WIDTH)),
     ):
         sums = _add(sums, load(voltage, index) - v_pivot, load(current, index) - i_pivot, weights)
     count = end - first + (stop_row - start_row) / fractions
@@ -57,8 +58,8 @@ def _moments(
 @inline_kernel
 def extremes(signal: np.ndarray, first: int, end: int) -> tuple[float, float]:
     """Lowest and highest value between two flat indices."""
-    low = high = load(signal, end - LANES)
-    for index in range(first, end - LANES, LANES):
+    low = high = load(signal, end - SIMD_WIDTH)
+    for index in range(first, end - SIMD_WIDTH, SIMD_WIDTH):
         low, high = lower(low, load(signal, index)), higher(high, load(signal, index))
     return lowest(low), highest(high)
 
@@ -75,8 +76,8 @@ def _sensor_flags(
 ) -> int:
     """A quick count of suspect samples spares most cycles the search for plateaus."""
     repeats = at_peak = splat(0)
-    for step in range(first, end, LANES):
-        index = min(step, end - LANES)
+    for step in range(first, end, SIMD_WIDTH):
+        index = min(step, end - SIMD_WIDTH)
         repeats += equal(load(voltage, index), load(voltage, index - 1))
         at_peak += equal(load(current, index), splat(low)) + equal(load(current, index), splat(high))
     flags = 0
@@ -115,7 +116,7 @@ def measure_waves(waves: np.ndarray) -> np.ndarray:
     for cycle in range(waves.shape[0]):
         first, zero = cycle * 2 * POINTS, splat(0)
         sums = (zero, zero, zero, zero, zero)
-        for index in range(first, first + POINTS, LANES):
+        for index in range(first, first + POINTS, SIMD_WIDTH):
             sums = _add(sums, load(waves, index), load(waves, index + POINTS), splat(1 / POINTS))
         low, high = extremes(waves, first + POINTS, first + 2 * POINTS)
         levels[cycle, V_RMS], levels[cycle, I_RMS] = np.sqrt(total(sums[2])), np.sqrt(total(sums[3]))

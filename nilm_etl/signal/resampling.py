@@ -4,7 +4,7 @@ import numpy as np
 
 from nilm_etl.core.jit import inline_kernel, kernel
 from nilm_etl.signal.columns import POINTS
-from nilm_etl.signal.lanes import LANES, Lanes, fold, load, splat, store, total
+from nilm_etl.signal.simd import SIMD_WIDTH, Vector, fold, load, splat, store, total
 
 
 @kernel
@@ -42,10 +42,10 @@ def extend(
 @kernel
 def _centre(waves: np.ndarray, first: int, gain: float) -> None:
     sums = splat(0)
-    for index in range(first, first + POINTS, LANES):
+    for index in range(first, first + POINTS, SIMD_WIDTH):
         sums += load(waves, index)
     mean = splat(total(sums) / POINTS)
-    for index in range(first, first + POINTS, LANES):
+    for index in range(first, first + POINTS, SIMD_WIDTH):
         store(waves, index, (load(waves, index) - mean) * splat(gain))
 
 
@@ -57,11 +57,11 @@ def _four_points(
     firsts: np.ndarray,
     rows: np.ndarray,
     point: int,
-) -> tuple[Lanes, Lanes]:
-    """Four points of each signal, each still spread over four lanes."""
+) -> tuple[Vector, Vector]:
+    """Four points of each signal, each still spread over four elements."""
     v0 = v1 = v2 = v3 = i0 = i1 = i2 = i3 = splat(0)
     a, b, c, d = firsts[point], firsts[point + 1], firsts[point + 2], firsts[point + 3]
-    for tap in range(0, table.shape[1], LANES):
+    for tap in range(0, table.shape[1], SIMD_WIDTH):
         weights = load(table, rows[point] + tap)
         v0, i0 = v0 + weights * load(voltage, a + tap), i0 + weights * load(current, a + tap)
         weights = load(table, rows[point + 1] + tap)
@@ -102,9 +102,9 @@ def resample(
             store(partial, 4 * point, volts)
             store(partial, 4 * (POINTS + point), amps)
         wave = cycle * 2 * POINTS
-        for point in range(0, 2 * POINTS, LANES):
-            left = fold(load(partial, 4 * point), load(partial, 4 * point + LANES))
-            right = fold(load(partial, 4 * point + 2 * LANES), load(partial, 4 * point + 3 * LANES))
+        for point in range(0, 2 * POINTS, SIMD_WIDTH):
+            left = fold(load(partial, 4 * point), load(partial, 4 * point + SIMD_WIDTH))
+            right = fold(load(partial, 4 * point + 2 * SIMD_WIDTH), load(partial, 4 * point + 3 * SIMD_WIDTH))
             store(waves, wave + point, fold(left, right))
         _centre(waves, wave, 1.0)
         _centre(waves, wave + POINTS, polarity[cycle])

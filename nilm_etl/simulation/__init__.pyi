@@ -1,5 +1,5 @@
 from .appliances import APPLIANCES as APPLIANCES
-from .archive import Capture as Capture
+from .archive import ApplianceCapture as ApplianceCapture
 from .archive import capture as capture
 from .archive import captures as captures
 from .archive import simulate as simulate

@@ -24,7 +24,7 @@ _SHORTEST_SWITCH_ON_S = 1.5  # leaves the slowest motor time to settle
 
 
 @dataclass(frozen=True)
-class Capture:
+class ApplianceCapture:
     """One recording in memory: float32 volts and amps."""
 
     recording: str
@@ -46,7 +46,7 @@ def capture(
     mains_frequency: float = 50,
     mains_voltage: float = 230,
     seed: int = 0,
-) -> Capture:
+) -> ApplianceCapture:
     """One recording of a site's appliance, which is already running unless `switch_on_s` is given."""
     place = Site(site, seed, Grid(sample_rate, mains_frequency, mains_voltage))
     return _record(place, label, place.unit(label), take, seconds, switch_on_s)
@@ -62,7 +62,7 @@ def captures(
     mains_frequency: float = 50,
     mains_voltage: float = 230,
     seed: int = 0,
-) -> Iterator[Capture]:
+) -> Iterator[ApplianceCapture]:
     """`takes` recordings of each appliance at each site. From 1.5 s, every other take holds the switch-on."""
     if min(sites, takes, len(appliances)) < 1:
         raise InputError("An archive needs at least one site, one appliance and one take.")
@@ -112,7 +112,7 @@ def simulate(
 
 def _record(
     site: Site, label: str, unit: Unit, take: int, seconds: float, switch_on_s: float | None
-) -> Capture:
+) -> ApplianceCapture:
     if not 0 < seconds <= _LONGEST_S:
         raise InputError(f"An appliance's recording lasts up to {_LONGEST_S} s, not {seconds:g}.")
     random, rate = generator(site.seed, site.name, label, "take", take), site.grid.sample_rate
@@ -122,4 +122,4 @@ def _record(
     loads = use(label, unit, [take % len(unit.states)], [on_s, np.inf], random)
     samples = site.record(loads, first_sample, round(seconds * rate), random)
     name = f"{site.name}/{label.lower().replace(' ', '-')}-{take}"
-    return Capture(name, label, site.name, samples.voltage, samples.current, rate)
+    return ApplianceCapture(name, label, site.name, samples.voltage, samples.current, rate)

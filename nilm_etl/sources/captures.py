@@ -101,7 +101,7 @@ def _cursor(file: File) -> BatchCursor:
     return BatchCursor(parquet, [names[name] for name in _SIGNALS], rows_at_once)
 
 
-class Capture(Table):
+class CaptureRow(Table):
     columns = (Column("voltage"), Column("current"))
 
     def __init__(self, recording: Recording, resources: ExitStack) -> None:

@@ -67,6 +67,30 @@ def single_file(source: str | os.PathLike[str]) -> File:
     return files[0]
 
 
+def files_at(source: str | os.PathLike[str]) -> list[File]:
+    """The files that a path, folder, zip, URL or glob names. Raises InputError if it does not exist."""
+    source = os.fspath(source)
+    try:
+        return list(walk(source).values())
+    except InputError:
+        if not (re.search(r"[*?[]", source) and (matching := _matching(source))):
+            raise
+    return matching
+
+
+def _matching(pattern: str) -> list[File]:
+    import fsspec
+    from fsspec.implementations.local import LocalFileSystem
+
+    with storage_errors(without_credentials(pattern)):
+        filesystem, location = fsspec.core.url_to_fs(pattern)
+        found = sorted(filesystem.glob(location, detail=True).items())
+    if isinstance(filesystem, LocalFileSystem):
+        return [file for path, _ in found for file in walk(path).values()]
+    files = (_remote_file(posixpath.basename(at), filesystem, it) for at, it in found if it["type"] == "file")
+    return [member for file in files for member in _unzipped(file)]
+
+
 def _local_files(source: str) -> tuple[list[File], bool]:
     location = source_location(source)
     if not os.path.exists(os.path.expanduser(source)):

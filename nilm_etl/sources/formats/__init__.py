@@ -26,7 +26,7 @@ READERS = {
 def open_table(recording: Recording, resources: ExitStack) -> "Table":
     file = recording.file
     if recording.row is not None:
-        return resolve_name("nilm_etl.sources.captures:Capture")(recording, resources)
+        return resolve_name("nilm_etl.sources.captures:CaptureRow")(recording, resources)
     if file.suffix not in READERS:
         raise InputError(f"this type of file cannot be read; the known types are {' '.join(READERS)}")
     if file.size == 0 and file.stamp:

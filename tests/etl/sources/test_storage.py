@@ -213,3 +213,19 @@ def test_a_failed_download_leaves_nothing(website, tmp_path):
     assert list((tmp_path / "out").iterdir()) == []
     with pytest.raises(InputError, match="choose from: plaid"):
         fetch("whited", tmp_path / "out", url=f"http://{website.host}/plaid")
+
+
+def test_a_glob_names_files_here_and_behind_a_url(tmp_path):
+    import fsspec
+
+    from nilm_etl.sources.tree import files_at
+
+    for root in (str(tmp_path), f"memory://{tmp_path.name}"):
+        for name in ("a/1.csv", "b/2.csv", "b/3.txt", "odd[1].csv"):
+            with fsspec.open(f"{root}/{name}", "wb") as file:
+                file.write(b"x")
+        assert [file.name for file in files_at(f"{root}/*/*.csv")] == ["1.csv", "2.csv"]
+        assert [file.name for file in files_at(f"{root}/b")] == ["2.csv", "3.txt"]
+        assert [file.name for file in files_at(f"{root}/odd[1].csv")] == ["odd[1].csv"]
+        with pytest.raises(InputError, match="does not exist"):
+            files_at(f"{root}/*.flac")

@@ -1,4 +1,4 @@
-"""Sixteen float32 values handled as one inside kernels, with `+`, `-` and `*`.
+"""SIMD vectors of sixteen float32 values for kernels, with `+`, `-` and `*`.
 
 A cycle's loops are a few dozen samples long, too short for the compiler to vectorise well by itself.
 LLVM maps this type onto whatever vector registers the processor has. Nothing here checks bounds.
@@ -12,40 +12,40 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic, models, overload, register_model
 
-LANES = 16
+SIMD_WIDTH = 16
 
-_VECTOR = ir.VectorType(ir.FloatType(), LANES)
-_INDICES = ir.VectorType(ir.IntType(32), LANES)
+_LLVM_VECTOR = ir.VectorType(ir.FloatType(), SIMD_WIDTH)
+_INDICES = ir.VectorType(ir.IntType(32), SIMD_WIDTH)
 
 Combine = Callable[[ir.IRBuilder, ir.Value, ir.Value], ir.Value]
-Lanes = Any  # exists in compiled code only
+Vector = Any  # exists in compiled code only
 
 
-class _LanesType(types.Type):
+class _VectorType(types.Type):
     def __init__(self) -> None:
-        super().__init__(name="Lanes")
+        super().__init__(name="SimdVector")
 
 
-@register_model(_LanesType)
-class _LanesModel(models.PrimitiveModel):
-    def __init__(self, manager: Any, lanes_type: _LanesType) -> None:
-        super().__init__(manager, lanes_type, _VECTOR)
+@register_model(_VectorType)
+class _VectorModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, vector_type: _VectorType) -> None:
+        super().__init__(manager, vector_type, _LLVM_VECTOR)
 
 
-_LANES = _LanesType()
+_VECTOR = _VectorType()
 
 
 def _address(
     context: Any, builder: ir.IRBuilder, array_type: Any, array: ir.Value, index: ir.Value
 ) -> ir.Value:
     if array_type.dtype != types.float32 or array_type.layout != "C":
-        raise TypeError(f"lanes need a contiguous float32 array, not {array_type}")
+        raise TypeError(f"vectors need a contiguous float32 array, not {array_type}")
     data = context.make_array(array_type)(context, builder, array).data
-    return builder.bitcast(builder.gep(data, [index]), _VECTOR.as_pointer())
+    return builder.bitcast(builder.gep(data, [index]), _LLVM_VECTOR.as_pointer())
 
 
-def _shuffle(builder: ir.IRBuilder, left: ir.Value, right: ir.Value, lanes: Any) -> ir.Value:
-    return builder.shuffle_vector(left, right, ir.Constant(_INDICES, list(lanes)))
+def _shuffle(builder: ir.IRBuilder, left: ir.Value, right: ir.Value, places: Any) -> ir.Value:
+    return builder.shuffle_vector(left, right, ir.Constant(_INDICES, list(places)))
 
 
 @intrinsic
@@ -53,9 +53,9 @@ def load(typing: Any, array: Any, index: Any) -> Any:
     """The values from a flat index on."""
 
     def generate(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> ir.Value:
-        return builder.load(_address(context, builder, array, *arguments), align=4, typ=_VECTOR)
+        return builder.load(_address(context, builder, array, *arguments), align=4, typ=_LLVM_VECTOR)
 
-    return _LANES(array, types.intp), generate
+    return _VECTOR(array, types.intp), generate
 
 
 @intrinsic
@@ -65,27 +65,27 @@ def store(typing: Any, array: Any, index: Any, values: Any) -> Any:
     def generate(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> None:
         builder.store(arguments[2], _address(context, builder, array, *arguments[:2]), align=4)
 
-    return types.void(array, types.intp, _LANES), generate
+    return types.void(array, types.intp, _VECTOR), generate
 
 
 @intrinsic
 def splat(typing: Any, value: Any) -> Any:
-    """One value in every lane."""
+    """One value in every element."""
 
     def generate(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> ir.Value:
-        first = builder.insert_element(ir.Constant(_VECTOR, None), arguments[0], ir.IntType(32)(0))
-        return _shuffle(builder, first, first, [0] * LANES)
+        first = builder.insert_element(ir.Constant(_LLVM_VECTOR, None), arguments[0], ir.IntType(32)(0))
+        return _shuffle(builder, first, first, [0] * SIMD_WIDTH)
 
-    return _LANES(types.float32), generate
+    return _VECTOR(types.float32), generate
 
 
-def _lanewise(combine: Combine) -> Any:
-    def lanewise(typing: Any, left: Any, right: Any) -> Any:
-        return _LANES(_LANES, _LANES), lambda context, builder, signature, arguments: combine(
+def _elementwise(combine: Combine) -> Any:
+    def elementwise(typing: Any, left: Any, right: Any) -> Any:
+        return _VECTOR(_VECTOR, _VECTOR), lambda context, builder, signature, arguments: combine(
             builder, *arguments
         )
 
-    return intrinsic(lanewise)
+    return intrinsic(elementwise)
 
 
 def _across(combine: Combine) -> Any:
@@ -93,12 +93,12 @@ def _across(combine: Combine) -> Any:
         values = arguments[0]
         for distance in (8, 4, 2, 1):
             values = combine(
-                builder, values, _shuffle(builder, values, values, (k ^ distance for k in range(LANES)))
+                builder, values, _shuffle(builder, values, values, (k ^ distance for k in range(SIMD_WIDTH)))
             )
         return builder.extract_element(values, ir.IntType(32)(0))
 
     def across(typing: Any, values: Any) -> Any:
-        return types.float32(_LANES), generate
+        return types.float32(_VECTOR), generate
 
     return intrinsic(across)
 
@@ -114,19 +114,19 @@ def _choose(comparison: str) -> Combine:
 
 
 def _equal(builder: ir.IRBuilder, left: ir.Value, right: ir.Value) -> ir.Value:
-    return builder.uitofp(builder.fcmp_ordered("==", left, right), _VECTOR)
+    return builder.uitofp(builder.fcmp_ordered("==", left, right), _LLVM_VECTOR)
 
 
 def _fold(builder: ir.IRBuilder, left: ir.Value, right: ir.Value) -> ir.Value:
-    return builder.fadd(*(_shuffle(builder, left, right, range(odd, 2 * LANES, 2)) for odd in (0, 1)))
+    return builder.fadd(*(_shuffle(builder, left, right, range(odd, 2 * SIMD_WIDTH, 2)) for odd in (0, 1)))
 
 
 def _define_operator(symbol: Any, instruction: str) -> None:
-    compiled = _lanewise(_arithmetic(instruction))
+    compiled = _elementwise(_arithmetic(instruction))
 
     @overload(symbol)
     def resolve(left, right):  # type: ignore[no-untyped-def]  # Numba wants it to match the lambda
-        return (lambda left, right: compiled(left, right)) if left == right == _LANES else None
+        return (lambda left, right: compiled(left, right)) if left == right == _VECTOR else None
 
 
 for _symbols, _instruction in (
@@ -137,10 +137,10 @@ for _symbols, _instruction in (
     for _symbol in _symbols:
         _define_operator(_symbol, _instruction)
 
-lower = _lanewise(_choose("<"))
-higher = _lanewise(_choose(">"))
-equal = _lanewise(_equal)  # one where equal, else zero
-fold = _lanewise(_fold)  # sums of neighbouring lanes: eight from the left operand, then eight from the right
+lower = _elementwise(_choose("<"))
+higher = _elementwise(_choose(">"))
+equal = _elementwise(_equal)  # one where equal, else zero
+fold = _elementwise(_fold)  # sums of neighbours: eight from the left operand, then eight from the right
 total = _across(_arithmetic("fadd"))
 lowest = _across(_choose("<"))
 highest = _across(_choose(">"))
