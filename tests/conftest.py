@@ -1,12 +1,17 @@
 import os
+import shutil
 import subprocess
 import sys
+from contextlib import contextmanager
 from pathlib import Path
+from uuid import uuid4
 
+import fsspec
 import pytest
 from hypothesis import settings
 
 from nilm_etl.core.telemetry import disable_telemetry
+from tests import servers
 
 disable_telemetry()
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
@@ -14,12 +19,22 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 SHARED_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
+S3_KEYS = {
+    "AWS_ACCESS_KEY_ID": "dummy",
+    "AWS_SECRET_ACCESS_KEY": "dummy-secret-4f1c",
+    "AWS_DEFAULT_REGION": "us-east-1",
+}
+
+
+def absent(reason):
+    """CI has everything, so there a skip would only hide a test that did not run."""
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
 
 
 @pytest.fixture(scope="session")
 def shared_data():
     if not SHARED_DATA.is_dir():
-        pytest.skip("the real data is not in ../shared/data")
+        absent("the real data is not in ../shared/data")
     return SHARED_DATA
 
 
@@ -49,3 +64,52 @@ def nilm():
         return done
 
     return run
+
+
+@pytest.fixture(scope="session")
+def moto_url():
+    with servers.moto() as url:
+        yield url
+
+
+@pytest.fixture(scope="session")
+def seaweedfs_url(tmp_path_factory):
+    if not (program := shutil.which("weed", path=Path(sys.executable).parent) or shutil.which("weed")):
+        pytest.skip("SeaweedFS's `weed` is not on PATH; `make test` fetches it where micromamba is")
+    with servers.seaweedfs(program, tmp_path_factory.mktemp("seaweedfs"), os.environ | S3_KEYS) as url:
+        yield url
+
+
+@contextmanager
+def new_bucket(server_url):
+    """Point this process and its children at the server, and yield the URL of an empty bucket there."""
+    forget_connections = fsspec.get_filesystem_class("s3").clear_instance_cache
+    with pytest.MonkeyPatch.context() as patch:
+        for name, value in (S3_KEYS | {"AWS_ENDPOINT_URL": server_url}).items():
+            patch.setenv(name, value)
+        forget_connections()
+        url = f"s3://test-{uuid4().hex[:12]}"
+        fsspec.filesystem("s3", use_listings_cache=False).mkdir(url)
+        yield url
+        forget_connections()
+
+
+@pytest.fixture
+def bucket(moto_url):
+    """The URL of an empty bucket on a mock of S3."""
+    with new_bucket(moto_url) as url:
+        yield url
+
+
+@pytest.fixture(scope="module")
+def module_bucket(moto_url):
+    """As `bucket`, for a module's fixtures."""
+    with new_bucket(moto_url) as url:
+        yield url
+
+
+@pytest.fixture
+def real_bucket(seaweedfs_url):
+    """The URL of an empty bucket on SeaweedFS, whose answers differ from the mock's."""
+    with new_bucket(seaweedfs_url) as url:
+        yield url
