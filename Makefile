@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test lint bench browser lock
+.PHONY: install demo test lint bench browser object-store check-install lock
 
 install: .venv/.installed
 
@@ -21,7 +21,13 @@ browser:
 	@command -v chromium >/dev/null || ! command -v apt-get >/dev/null || test "$$(id -u)" != 0 || \
 		(apt-get update -qq && apt-get install -y -qq chromium >/dev/null)
 
-test: install browser
+# Without SeaweedFS, the tests against a real S3 store skip and say so.
+object-store: install
+	@test -x $(BIN)/weed || command -v weed >/dev/null || ! command -v micromamba >/dev/null || \
+		(micromamba create --yes --quiet --prefix "$(CURDIR)/.venv/seaweedfs" --override-channels --channel conda-forge seaweedfs && \
+		ln -sf ../seaweedfs/bin/weed $(BIN)/weed)
+
+test: install browser object-store
 	$(BIN)/pytest -q -n 2 --dist loadscope
 
 lint: install
@@ -33,8 +39,11 @@ lint: install
 bench: install
 	@$(BIN)/python -m benchmarks
 
-# Needs uv. Which CUDA libraries torch needs depends on its build, so pip adds those itself.
+check-install: install
+	@UV=$(BIN)/uv infra/check-install.sh
+
+# Which CUDA libraries torch needs depends on its build, so pip adds those itself.
 lock:
-	uv pip compile pyproject.toml --extra dev --universal --python-version 3.11 --no-header --no-annotate --quiet \
+	$(BIN)/uv pip compile pyproject.toml --extra dev --universal --python-version 3.11 --no-header --no-annotate --quiet \
 		-o infra/requirements.txt
 	sed -i.old -E '/^(nvidia-|cuda-|triton)/d' infra/requirements.txt && rm infra/requirements.txt.old

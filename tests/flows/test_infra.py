@@ -51,3 +51,12 @@ def test_the_container_copies_only_what_exists_and_is_not_ignored():
     allowed = (INFRA.parent / ".dockerignore").read_text().split()
     for name in " ".join(copied).split():
         assert (INFRA.parent / name).exists() and f"!{name}" in allowed
+
+
+def test_the_container_takes_torch_for_the_cpu_before_anything_can_ask_for_it():
+    text = (INFRA / "Containerfile").read_text()
+    assert (
+        text.index("ARG TORCH_BACKEND=cpu")
+        < text.index("--torch-backend")
+        < text.index("requirements.txt . ")
+    )
