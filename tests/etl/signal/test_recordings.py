@@ -221,5 +221,5 @@ def test_a_console_on_standby_has_one_polarity(shared_data):
     for sign in (1, -1):
         found = analyse(voltage, sign * current, 7680, cycles="all")
         assert len(set(found.flags & Flag.REVERSED_PROBE)) == 1
-        mean_w = abs(np.mean((voltage - voltage.mean()) * (current - current.mean())))
-        assert found["active_power_w"].mean() == pytest.approx(mean_w, rel=0.05)
+        assert (found["reactive_power_var"] < 0).all()
+        assert found["active_power_w"].mean() == pytest.approx(6.42, abs=0.01)
