@@ -9,6 +9,7 @@ from .patterns import Lamda as Lamda
 from .patterns import PublishedLamda as PublishedLamda
 from .patterns import XMeans as XMeans
 from .patterns import track_patterns as track_patterns
+from .registry import models_trained_on as models_trained_on
 from .registry import promote as promote
 from .registry import rollback as rollback
 from .retraining import retrain as retrain

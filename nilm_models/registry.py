@@ -1,50 +1,25 @@
-"""A folder of model versions, one of them current: promotion, rollback and their history."""
+"""Changing a registry's current model, and asking what its versions learned from."""
 
-import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Literal
-
-from pydantic import BaseModel, ValidationError
 
 from nilm_etl.core.errors import InputError
-
-_INDEX = "registry.json"
-
-
-class Promotion(BaseModel):
-    version: str
-    time: datetime
-
-
-class Registry(BaseModel):
-    """`promotions` is a stack: the last is current, and a rollback removes it. Versions stay on disk."""
-
-    format_version: Literal[1] = 1
-    promotions: list[Promotion] = []
-    rolled_back: list[str] = []  # retraining never promotes these again
-
-    @property
-    def current(self) -> str | None:
-        return self.promotions[-1].version if self.promotions else None
-
-    def __str__(self) -> str:
-        lines = [
-            f"{entry.version}  promoted {entry.time:%Y-%m-%d %H:%M} UTC{'  (current)' * (age == 0)}"
-            for age, entry in enumerate(reversed(self.promotions))
-        ]
-        return "\n".join(lines) or "No model has been promoted."
-
-
-def read_registry(registry: str | Path) -> Registry:
-    """The registry's history, which is empty until the first promotion."""
-    index = Path(registry).expanduser() / _INDEX
-    try:
-        return Registry.model_validate_json(index.read_bytes()) if index.exists() else Registry()
-    except ValidationError as error:
-        raise InputError(f"{index} is damaged, or was written by a newer release") from error
+from nilm_etl.core.lock import exclusive
+from nilm_etl.core.outputs import check_folder
+from nilm_etl.core.paths import Location
+from nilm_etl.core.storage import Storage
+from nilm_models.model.folder import holds_model, load_model, read_description, write_model
+from nilm_models.model.promotions import (
+    INDEX_FILE,
+    VERSIONS,
+    Promotion,
+    Registry,
+    read_registry,
+    version_folder,
+)
 
 
 def resolve_model(model: str | Path) -> Path:
@@ -53,60 +28,150 @@ def resolve_model(model: str | Path) -> Path:
     return folder if current is None else folder / "versions" / current
 
 
-def promote(model: str | Path, registry: str | Path) -> Registry:
-    """Make a model current. `model` is its folder, or a version that the registry holds."""
-    from nilm_models.model import load_model
+def promote(model: Location, registry: Location) -> Registry:
+    """Make a model the registry's current one, copying it there if it is new.
 
-    registry = Path(registry).expanduser()
-    versions = registry / "versions"
-    source = resolve_model(
-        model if Path(model).exists() or not (versions / model).exists() else versions / model
-    )
-    version = load_model(source).version
-    with _editing(registry) as index:
-        try:
-            load_model(versions / version)
-        except InputError:  # it is new, or the registry's copy is damaged
-            _copy_whole(source, versions / version)
-        index.rolled_back = [other for other in index.rolled_back if other != version]
-        if index.current != version:
-            index.promotions.append(Promotion(version=version, time=datetime.now(UTC)))
+    Parameters
+    ----------
+    model : path, URL or str
+        A model folder, another registry, or a version that this registry holds.
+    registry : path or URL
+        The registry's folder, which is made if need be.
+
+    Returns
+    -------
+    Registry
+        The history, with this model current.
+
+    Raises
+    ------
+    InputError
+        If the model cannot be loaded, or the folder holds files that are no registry's.
+    """
+    folder = check_registry(registry)
+    if not Storage.at(model).exists("") and model in folder.children(VERSIONS):
+        model = version_folder(folder, str(model)).url
+    loaded = load_model(model)
+    with _editing(folder) as index:
+        copy = version_folder(folder, loaded.version)
+        if not _is_whole(copy, loaded.version):
+            write_model(loaded, copy)
+        index.rolled_back = [other for other in index.rolled_back if other != loaded.version]
+        if index.current != loaded.version:
+            index.promotions.append(Promotion(version=loaded.version, time=datetime.now(UTC)))
     return index
 
 
-def rollback(registry: str | Path) -> Registry:
-    """Make the model before the current one current again."""
-    from nilm_models.model import load_model
+def rollback(registry: Location) -> Registry:
+    """Make the model before the current one current again.
 
-    registry = Path(registry).expanduser()
-    if not (registry / _INDEX).exists():
-        raise InputError(f"{registry} is not a model registry: it has no {_INDEX}")
-    with _editing(registry) as index:
+    Parameters
+    ----------
+    registry : path or URL
+        The registry's folder.
+
+    Returns
+    -------
+    Registry
+        The history, without the model that was current.
+
+    Raises
+    ------
+    InputError
+        If there is no earlier model, or it cannot be loaded.
+    """
+    folder = Storage.at(registry)
+    if not folder.exists(INDEX_FILE):
+        raise InputError(f"{folder} is not a model registry: it has no {INDEX_FILE}")
+    with _editing(folder) as index:
         if len(index.promotions) < 2:
-            raise InputError(f"{registry} has no earlier model to roll back to")
-        load_model(registry / "versions" / index.promotions[-2].version)
+            raise InputError(f"{folder} has no earlier model to roll back to")
+        load_model(version_folder(folder, index.promotions[-2].version).url)
         index.rolled_back.append(index.promotions.pop().version)
     return index
 
 
-def _copy_whole(source: Path, target: Path) -> None:
-    draft = target.with_name(".draft")
-    shutil.rmtree(draft, ignore_errors=True)
-    shutil.copytree(source, draft)
-    shutil.rmtree(target, ignore_errors=True)
-    draft.rename(target)
+def check_registry(registry: Location) -> Storage:
+    """A folder that is a registry, or may become one."""
+    folder = check_folder(registry, {})
+    if read_registry(registry).current is None:
+        names = [name for name in folder.children("") if name != INDEX_FILE and not name.startswith(".")]
+        if any(folder.type_of(name) == "file" for name in names):
+            raise InputError(f"{folder} holds other files: a registry needs a folder of its own")
+    return folder
+
+
+def _is_whole(copy: Storage, version: str) -> bool:
+    try:
+        return load_model(copy.url).version == version
+    except InputError:
+        return False
 
 
 @contextmanager
-def _editing(folder: Path) -> Iterator[Registry]:
-    from filelock import FileLock
-
-    from nilm_etl.core.storage import Storage
-
-    if not (folder / _INDEX).exists() and any(path.is_file() for path in folder.glob("[!.]*")):
-        raise InputError(f"{folder} holds other files: a registry needs a folder of its own")
-    folder.mkdir(parents=True, exist_ok=True)
-    with FileLock(folder / ".lock"):
-        index = read_registry(folder)
+def _editing(folder: Storage) -> Iterator[Registry]:
+    """The index is written last, so it never names a version that is not all there."""
+    with exclusive(folder):
+        index = read_registry(folder.url)
         yield index
-        Storage.at(folder).write(_INDEX, index.model_dump_json(indent=2).encode())
+        folder.write(INDEX_FILE, index.model_dump_json(indent=2).encode())
+
+
+@dataclass(frozen=True)
+class TrainedModel:
+    """A stored model that learned from a site, or that may have.
+
+    Attributes
+    ----------
+    folder : str
+        Its path or URL, without credentials.
+    version : str or None
+        None if its `model.json` cannot be read, so that nothing rules it out.
+    current : bool
+        Whether it is its registry's current model.
+    """
+
+    folder: str
+    version: str | None
+    current: bool = False
+
+    def __str__(self) -> str:
+        if self.version is None:
+            return f"{self.folder} (its sites cannot be read)"
+        return f"model {self.version} in {self.folder}{' (current)' * self.current}"
+
+
+def models_trained_on(site: str | Iterable[str], models: Location) -> list[TrainedModel]:
+    """Find the models that learned from a site, and so hold some of its features and waves.
+
+    Parameters
+    ----------
+    site : str, or several
+        The site's name, or all the names that it has had. As in training, case and spaces do not matter.
+    models : path or URL
+        A model folder, or a registry, of which every version is looked at, rolled back or not.
+
+    Returns
+    -------
+    list of TrainedModel
+
+    Raises
+    ------
+    InputError
+        If `models` is neither a model folder nor a registry.
+    """
+    names, root = [site] if isinstance(site, str) else list(site), Storage.at(models)
+    current = read_registry(models).current
+    folders = [root, *(version_folder(root, version) for version in root.children(VERSIONS))]
+    if not (folders := list(filter(holds_model, folders))):
+        raise InputError(f"{root} is neither a model folder nor a registry")
+    found = []
+    for folder in folders:
+        try:
+            description = read_description(folder)
+        except InputError:
+            found.append(TrainedModel(str(folder), None))
+        else:
+            if description.sites_among(names):
+                found.append(TrainedModel(str(folder), description.version, description.version == current))
+    return found

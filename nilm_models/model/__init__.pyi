@@ -1,4 +1,4 @@
-from .card import FORMAT_VERSION as FORMAT_VERSION
 from .decision import Identification as Identification
 from .folder import load_model as load_model
+from .folder import save_model as save_model
 from .runtime import Model as Model

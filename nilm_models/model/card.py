@@ -2,6 +2,8 @@
 
 import hashlib
 import json
+import unicodedata
+from collections.abc import Iterable
 from typing import Any, Literal
 
 import numpy as np
@@ -45,6 +47,15 @@ class Description(BaseModel, frozen=True):
     decider: Decider
     known_answers: list[KnownAnswer] = []
 
+    @property
+    def member_names(self) -> tuple[str, ...]:
+        return tuple(member.name for member in self.members)
+
+    def sites_among(self, names: Iterable[str]) -> list[str]:
+        """Those of the sites that it learned from that have one of these names, however spelt."""
+        keys = set(map(name_key, names))
+        return [site for site in self.training["sites"] if name_key(site) in keys]
+
     def fingerprint(self) -> str:
         """The model's version: it changes with any graph, setting or figure."""
         # Python writes a float the same way in every release, which pydantic does not promise.
@@ -53,3 +64,8 @@ class Description(BaseModel, frozen=True):
 
 def checksum(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()
+
+
+def name_key(name: str) -> str:
+    """What names that differ only in case, spaces or Unicode form have in common."""
+    return "".join(unicodedata.normalize("NFKC", name).casefold().split())

@@ -1,115 +1,182 @@
-"""The model folder: `model.json` beside one ONNX graph for each member."""
+"""The model folder: `model.json` beside one ONNX graph for each member.
+
+Object stores cannot rename a folder. So a new model is first written whole to `.incoming/`, where readers
+prefer it from the moment that its `model.json` is there, and is then copied into place. A kill at any point
+leaves the old model or the new one, and the next writer finishes the copy.
+"""
 
 import json
-import shutil
-import uuid
-from collections.abc import Mapping
-from pathlib import Path
-
-import numpy as np
 
 from nilm_etl.core.errors import InputError
-from nilm_models.model.card import FORMAT_VERSION, Description, KnownAnswer, checksum
+from nilm_etl.core.outputs import check_folder
+from nilm_etl.core.paths import Location
+from nilm_etl.core.storage import DRAFT_SUFFIX, Storage
+from nilm_models.model.card import FORMAT_VERSION, Description, checksum
+from nilm_models.model.promotions import INDEX_FILE, VERSIONS, read_registry, version_folder
 from nilm_models.model.runtime import Model
 
 DESCRIPTION_FILE = "model.json"
-# Another processor's rounding may tip a few of a forest's trees the other way.
-_KNOWN_ANSWER_TOLERANCE = 0.05
+_INCOMING = ".incoming"
 
 
-def load_model(folder: str | Path, *, threads: int = 1) -> Model:
-    """Load a model, after checking its files and that it still gives the answers that it gave when saved."""
-    path = Path(folder).expanduser()
-    description = _read_description(path)
-    graphs = {member.name: _read_graph(path, member.name, description) for member in description.members}
-    model = Model(description, graphs, threads)
-    known = description.known_answers
-    answers = model.identify([answer.wave for answer in known], [answer.frequency_hz for answer in known])
-    expected = [answer.member_probabilities for answer in known]
-    if not np.allclose(answers.member_probabilities, expected, atol=_KNOWN_ANSWER_TOLERANCE):
-        raise InputError(f"the model in {path} no longer gives the answers it was saved with: train it again")
-    return model
+def load_model(model: Location | Model, *, threads: int = 1) -> Model:
+    """Load a model, after checking its files and that it still gives the answers that it gave when saved.
+
+    Parameters
+    ----------
+    model : path, URL or Model
+        A model folder, or a registry, which stands for its current version. A Model is returned as it is.
+    threads : int
+        The threads that each member may use for one call.
+
+    Returns
+    -------
+    Model
+
+    Raises
+    ------
+    InputError
+        If no model is there, or it is damaged or of another format.
+    """
+    if isinstance(model, Model):
+        return model
+    folder = Storage.at(model)
+    if (current := read_registry(model).current) is not None:
+        folder = version_folder(folder, current)
+    while True:
+        source, text = _newest(folder)
+        try:
+            description = _parse(text, folder)
+            graphs = {name: _read_graph(source, name, description) for name in description.member_names}
+            return Model(description, graphs, threads).started()
+        except InputError:
+            if _newest(folder) == (source, text):  # otherwise it was replaced while we read
+                raise
 
 
-def _read_description(path: Path) -> Description:
-    if not (path / DESCRIPTION_FILE).is_file():
-        cause = f"it has no {DESCRIPTION_FILE}" if path.is_dir() else "there is no such folder"
-        raise InputError(f"{path} is not a model: {cause}. `nilm train` makes one")
+def read_description(folder: Storage) -> Description:
+    return _parse(_newest(folder)[1], folder)
+
+
+def holds_model(folder: Storage) -> bool:
+    return _newest(folder)[1] is not None
+
+
+def _newest(folder: Storage) -> tuple[Storage, bytes | None]:
+    """Where the whole model lies, and its description."""
+    incoming = folder.folder(_INCOMING)
+    text = _read(incoming, DESCRIPTION_FILE)
+    return (folder, _read(folder, DESCRIPTION_FILE)) if text is None else (incoming, text)
+
+
+def _read(folder: Storage, name: str) -> bytes | None:
     try:
-        content = json.loads((path / DESCRIPTION_FILE).read_bytes())
+        return folder.read(name)
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+
+
+def _parse(text: bytes | None, folder: Storage) -> Description:
+    if text is None:
+        is_folder = folder.type_of("") == "directory"
+        cause = f"it has no {DESCRIPTION_FILE}" if is_folder else "there is no such folder"
+        raise InputError(f"{folder} is not a model: {cause}. `nilm train` makes one")
+    try:
+        content = json.loads(text)
         written_as = content["format_version"]
         description = Description.model_validate(content) if written_as == FORMAT_VERSION else None
     except (ValueError, KeyError, TypeError) as error:
-        raise _damaged(path, f"{DESCRIPTION_FILE} cannot be read") from error
+        raise _damaged(folder, f"{DESCRIPTION_FILE} cannot be read") from error
     if description is None:
         raise InputError(
-            f"the model in {path} has format {written_as}, and this release reads format {FORMAT_VERSION}"
+            f"the model in {folder} has format {written_as}, and this release reads format {FORMAT_VERSION}"
         )
     if description.version != description.fingerprint():
-        raise _damaged(path, f"{DESCRIPTION_FILE} was changed after training")
+        raise _damaged(folder, f"{DESCRIPTION_FILE} was changed after training")
     return description
 
 
-def _read_graph(path: Path, name: str, description: Description) -> bytes:
-    file = path / f"{name}.onnx"
-    if not file.is_file():
-        raise _damaged(path, f"{file.name} is missing")
-    content = file.read_bytes()
-    if checksum(content) != description.checksums.get(name):
-        raise _damaged(path, f"{file.name} does not match its checksum")
+def _read_graph(folder: Storage, member: str, description: Description) -> bytes:
+    name = _graph_file(member)
+    if (content := _read(folder, name)) is None:
+        raise _damaged(folder, f"{name} is missing")
+    if checksum(content) != description.checksums.get(member):
+        raise _damaged(folder, f"{name} does not match its checksum")
     return content
 
 
-def _damaged(path: Path, cause: str) -> InputError:
-    return InputError(f"the model in {path} is damaged: {cause}. Restore it, or train it again")
+def _damaged(folder: Storage, cause: str) -> InputError:
+    return InputError(f"the model in {folder} is damaged: {cause}. Restore it, or train it again")
 
 
-def check_destination(folder: Path) -> None:
-    """Refuse to replace anything but an empty folder or a model with nothing else in it."""
-    if not folder.exists() or (folder.is_dir() and not any(folder.iterdir())):
-        return
-    ours = _own_files(folder)
-    if not ours:
+def _graph_file(member: str) -> str:
+    return f"{member}.onnx"
+
+
+def save_model(model: Model, folder: Location) -> None:
+    """Write a model folder. Readers, and a kill, see the earlier model or this one, never a mix.
+
+    Parameters
+    ----------
+    model : Model
+    folder : path or URL
+        A new or empty folder, or one that holds a model and nothing else.
+
+    Raises
+    ------
+    InputError
+        If the folder holds anything else.
+    """
+    write_model(model, check_destination(folder))
+
+
+def check_destination(location: Location) -> Storage:
+    """A folder that is new, or holds a model and nothing else. Hidden files are left alone."""
+    folder = check_folder(location, {})
+    ours = {*_own_files(folder), *_own_files(folder.folder(_INCOMING))}
+    others = [name for name in folder.children("") if name not in ours and not name.startswith(".")]
+    registry, _, _ = folder.url.rpartition(f"/{VERSIONS}/")
+    if INDEX_FILE in others or (registry and Storage(registry).exists(INDEX_FILE)):
+        raise InputError(f"{folder} belongs to a registry: name a new folder, and then `nilm promote` it")
+    if others and not ours:
         raise InputError(f"{folder} exists and is not a model: name a new folder")
-    others = sorted(
-        file.name for file in folder.iterdir() if file.name not in ours and file.name != ".DS_Store"
-    )
     if others:
-        raise InputError(f"{folder} holds {others[0]} beside its model, which replacing it would delete")
+        raise InputError(
+            f"{folder} holds {others[0]} beside its model, and a model needs a folder of its own"
+        )
+    return folder
 
 
-def _own_files(folder: Path) -> set[str]:
+def write_model(model: Model, folder: Storage) -> None:
+    """As `save_model`, whatever the folder holds. One writer at a time."""
+    _move_in(folder)
+    incoming = folder.folder(_INCOMING)
+    for member, graph in model.graphs.items():
+        incoming.write(_graph_file(member), graph)
+    incoming.write(DESCRIPTION_FILE, model.description.model_dump_json().encode())
+    _move_in(folder)
+
+
+def _move_in(folder: Storage) -> None:
+    """Put the incoming model in place if it is whole, and drop it if not."""
+    incoming = folder.folder(_INCOMING)
+    if new := _own_files(incoming):
+        outdated = set(_own_files(folder)) - set(new)
+        for name in folder.children(""):
+            if name in outdated or (name.startswith(".") and name.endswith(DRAFT_SUFFIX)):
+                folder.remove(name)
+        for name in new:
+            folder.write(name, incoming.read(name))
+        incoming.remove(DESCRIPTION_FILE)
+        incoming.flush([])
+    folder.remove_folder(_INCOMING)
+
+
+def _own_files(folder: Storage) -> list[str]:
+    """The files that the folder's description names, and then itself."""
     try:
-        checksums = json.loads((folder / DESCRIPTION_FILE).read_bytes())["checksums"]
-        return {DESCRIPTION_FILE, *(f"{name}.onnx" for name in checksums)}
-    except (OSError, ValueError, KeyError, TypeError):
-        return set()
-
-
-def save_model(
-    folder: Path, description: Description, graphs: Mapping[str, bytes], waves: np.ndarray, hertz: np.ndarray
-) -> Description:
-    """Write under a work name and rename, with the answers to `waves` to check at each load."""
-    answers = Model(description, graphs).identify(waves, hertz).member_probabilities
-    known = [
-        KnownAnswer(wave=wave.tolist(), frequency_hz=frequency, member_probabilities=answer.round(5).tolist())
-        for wave, frequency, answer in zip(waves, hertz, answers, strict=True)
-    ]
-    description = description.model_copy(update={"known_answers": known})
-    description = description.model_copy(update={"version": description.fingerprint()})
-    check_destination(folder)
-    work = folder.with_name(f".{folder.name}.{uuid.uuid4().hex}")
-    new, old = work / "new", work / "old"
-    new.mkdir(parents=True)
-    try:
-        (new / DESCRIPTION_FILE).write_text(description.model_dump_json(), encoding="utf-8")
-        for name, content in graphs.items():
-            (new / f"{name}.onnx").write_bytes(content)
-        if folder.exists():
-            folder.rename(old)
-        new.rename(folder)
-    finally:
-        if old.exists() and not folder.exists():
-            old.rename(folder)
-        shutil.rmtree(work)
-    return description
+        content = json.loads(_read(folder, DESCRIPTION_FILE) or "")
+        members = content["checksums"] if "decider" in content else None
+        return [*map(_graph_file, members), DESCRIPTION_FILE] if members else []
+    except (ValueError, KeyError, TypeError):
+        return []

@@ -1,7 +1,7 @@
 """Running a model's ONNX graphs."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import onnxruntime
@@ -15,6 +15,10 @@ from nilm_models.model.inputs import Harmonics
 
 # Keeps a network's working memory within the cache for small images, and bounded for large ones.
 _PIXELS_AT_ONCE = 2**18
+# Another processor's rounding may tip a few of a forest's trees the other way.
+_KNOWN_ANSWER_TOLERANCE = 0.05
+# No meter reads this many volts or amps, and the square would overflow a member's arithmetic.
+_LARGEST_SAMPLE = 1e9
 
 
 class Graph:
@@ -38,14 +42,27 @@ class Graph:
 
 
 class Model:
-    """A loaded model folder. Safe to share between threads."""
+    """A model, as `load_model` returns it. Threads may share it, and it pickles whole, for workers.
+
+    Attributes
+    ----------
+    version : str
+        A hash of its content.
+    classes : tuple of str
+        The types that it knows, in the order of the probabilities.
+    member_names : tuple of str
+        Its members, in the order of their votes.
+    """
 
     def __init__(self, description: Description, graphs: Mapping[str, bytes], threads: int = 1) -> None:
-        self.description = description
+        self.description, self.graphs, self._threads = description, graphs, threads
         self.version = description.version
         self.classes = tuple(description.decider.types)
-        self.member_names = tuple(member.name for member in description.members)
-        self._graphs = [Graph(member, graphs[member.name], threads) for member in description.members]
+        self.member_names = description.member_names
+        self._members: list[Graph] | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Model, (self.description, self.graphs, self._threads)
 
     @property
     def card(self) -> dict[str, Any]:
@@ -60,13 +77,56 @@ class Model:
         }
 
     def identify(self, waves: ArrayLike, frequency_hz: ArrayLike) -> Identification:
-        """Name each of `waves` (rows, 2, 128), volts then amps, as `nilm_etl.signal` aligns them."""
+        """Name the appliance behind each wave.
+
+        Parameters
+        ----------
+        waves : array of shape (rows, 2, 128)
+            One cycle a row, in volts and then amps, as `nilm_etl.signal` aligns them.
+        frequency_hz : float, or array of shape (rows,)
+            The mains frequency, in hertz.
+
+        Returns
+        -------
+        Identification
+
+        Raises
+        ------
+        InputError
+            If the shapes are wrong, or a value is not finite.
+        """
+        return self._identify(self._running_members(), waves, frequency_hz)
+
+    def started(self) -> Self:
+        """Start and check the members now, which a copy in another process does at its first call."""
+        self._running_members()
+        return self
+
+    def _running_members(self) -> list[Graph]:
+        if self._members is None:
+            cards = self.description.members
+            members = [Graph(card, self.graphs[card.name], self._threads) for card in cards]
+            if not self._gives_known_answers(members):
+                raise InputError(
+                    f"model {self.version} no longer gives the answers it was saved with: train it again"
+                )
+            self._members = members
+        return self._members
+
+    def _gives_known_answers(self, members: list[Graph]) -> bool:
+        if not (known := self.description.known_answers):  # training has yet to record them
+            return True
+        found = self._identify(members, [row.wave for row in known], [row.frequency_hz for row in known])
+        expected = [row.member_probabilities for row in known]
+        return np.allclose(found.member_probabilities, expected, atol=_KNOWN_ANSWER_TOLERANCE)
+
+    def _identify(self, members: list[Graph], waves: ArrayLike, frequency_hz: ArrayLike) -> Identification:
         array, frequencies = checked_waves(waves, frequency_hz)
         harmonics = Harmonics.of(array)
-        members = np.empty((len(array), len(self._graphs), len(self.classes)))
-        for index, graph in enumerate(self._graphs if len(array) else ()):
-            members[:, index] = graph.probabilities(harmonics)
-        return self.description.decider.decide(array, frequencies, harmonics, members)
+        probabilities = np.empty((len(array), len(members), len(self.classes)))
+        for index, member in enumerate(members if len(array) else ()):
+            probabilities[:, index] = member.probabilities(harmonics)
+        return self.description.decider.decide(array, frequencies, harmonics, probabilities)
 
 
 def checked_waves(waves: ArrayLike, frequency_hz: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
@@ -75,7 +135,6 @@ def checked_waves(waves: ArrayLike, frequency_hz: ArrayLike) -> tuple[np.ndarray
         raise InputError(f"waves must have the shape (rows, 2, {POINTS}), not {array.shape}")
     if frequencies.shape not in ((), (len(array),)):
         raise InputError(f"{len(array)} waves need one frequency each, not {frequencies.size}")
-    # No meter reads this much, and its square would overflow a member's arithmetic.
-    if not ((np.abs(array) < 1e9).all() and np.isfinite(frequencies).all()):
+    if not ((np.abs(array) < _LARGEST_SAMPLE).all() and np.isfinite(frequencies).all()):
         raise InputError("waves and frequencies must be finite, and in volts, amps and hertz")
     return array, np.broadcast_to(frequencies, len(array))

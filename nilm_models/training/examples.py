@@ -1,7 +1,6 @@
 """Labelled waves, and the groups that must stay together when some are held out."""
 
 import hashlib
-import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, fields, replace
@@ -13,6 +12,7 @@ from numpy.typing import ArrayLike
 
 from nilm_etl.core.errors import InputError
 from nilm_etl.core.progress import log
+from nilm_models.model.card import name_key
 from nilm_models.model.decision import is_off
 from nilm_models.model.inputs import Harmonics
 from nilm_models.model.runtime import checked_waves
@@ -102,11 +102,6 @@ class Examples:
         """Without unlabelled rows, and with one spelling for each type and site."""
         labelled = self[self.labels != ""]
         return replace(labelled, labels=_one_spelling(labelled.labels), sites=_one_spelling(labelled.sites))
-
-
-def name_key(name: str) -> str:
-    """What names that differ only in case, spaces or Unicode form have in common."""
-    return "".join(unicodedata.normalize("NFKC", name).casefold().split())
 
 
 def _texts(values: Iterable[Any]) -> np.ndarray:

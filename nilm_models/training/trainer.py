@@ -12,8 +12,9 @@ from nilm_etl.core.compute import Compute
 from nilm_etl.core.errors import InputError
 from nilm_etl.core.progress import log
 from nilm_models.ensemble.fusion import Weighting
-from nilm_models.model.card import Description, checksum
+from nilm_models.model.card import Description, KnownAnswer, checksum
 from nilm_models.model.folder import check_destination, save_model
+from nilm_models.model.runtime import Model
 from nilm_models.training.ensembles import Ensemble, Syllabus, fit_ensembles
 from nilm_models.training.examples import Examples, check_trainable
 from nilm_models.training.recipes import Recipe, find_recipe
@@ -122,7 +123,8 @@ def _train(
             decider=ensemble.decider,
         )
         known = examples[_evenly(rows, _KNOWN_ANSWERS)]
-        description = save_model(folder, description, graphs, known.waves, known.frequency_hz)
+        description = _with_known_answers(description, graphs, known)
+        save_model(Model(description, graphs), folder)
     return TrainingSummary(
         model=str(model),
         version=description.version,
@@ -132,6 +134,17 @@ def _train(
         sites=len(description.training["sites"]),
         **{name: description.evaluation[name] for name in ("protocol", "accuracy", "macro_f1")},
     )
+
+
+def _with_known_answers(description: Description, graphs: dict[str, bytes], known: Examples) -> Description:
+    """Add the answers to check at each load, and then the version, which covers them."""
+    answers = Model(description, graphs).identify(known.waves, known.frequency_hz).member_probabilities
+    known_answers = [
+        KnownAnswer(wave=wave.tolist(), frequency_hz=frequency, member_probabilities=answer.round(5).tolist())
+        for wave, frequency, answer in zip(known.waves, known.frequency_hz, answers, strict=True)
+    ]
+    description = description.model_copy(update={"known_answers": known_answers})
+    return description.model_copy(update={"version": description.fingerprint()})
 
 
 def _evenly(rows: np.ndarray, count: int) -> np.ndarray:

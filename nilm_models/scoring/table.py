@@ -1,0 +1,78 @@
+"""The score table: a row for each channel of each recording."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import ArrayLike
+
+from nilm_etl.batch.problems import Problem
+from nilm_etl.core.errors import InputError
+from nilm_etl.signal.columns import POINTS, Flag
+from nilm_models.model.runtime import Model, checked_waves
+
+_WAVES_AT_ONCE = 1024  # bounds the members' working memory
+_FLAG_NAMES = [[str(flag.name).lower() for flag in Flag(bits)] for bits in range(2 ** len(Flag))]
+
+
+class Subject(NamedTuple):
+    """One channel of one recording, and the wave that stands for it."""
+
+    recording: str
+    channel: str
+    label: str | None
+    site: str | None
+    kind: str
+    source: str
+    recording_key: str
+    fingerprint: str
+    wave: np.ndarray
+    frequency_hz: float
+    flags: int  # every Flag of the cycles that stand for its steady stretches
+
+
+def answer_table(model: Model, waves: ArrayLike, frequency_hz: ArrayLike, flags: Iterable[int]) -> pa.Table:
+    """The model's own columns of the scores, `predicted` to `model_version`, for any number of waves."""
+    found = model.identify(np.reshape(waves, (-1, 2, POINTS)), frequency_hz)
+    classes = np.array(model.classes, dtype=object)
+    columns = {
+        "predicted": _text(found.predicted),
+        "confidence": found.confidence,
+        "unknown": found.unknown,
+        "unknown_reason": _text(found.unknown_reason),
+        "flags": pa.array([_FLAG_NAMES[bits] for bits in flags], pa.list_(pa.string())),
+        **{f"probability_{name}": found.probabilities[:, index] for index, name in enumerate(classes)},
+    }
+    for index, member in enumerate(model.member_names):
+        columns[f"{member}_vote"] = _text(classes[found.member_probabilities[:, index].argmax(axis=1)])
+        columns[f"{member}_entropy"] = found.entropies[:, index]
+        columns[f"{member}_weight"] = found.weights[:, index]
+    return pa.table(columns | {"model_version": _text([model.version] * len(found.predicted))})
+
+
+def score_table(model: Model, subjects: Sequence[Subject]) -> pa.Table:
+    given = {name: [getattr(subject, name) for subject in subjects] for name in Subject._fields}
+    answers = answer_table(model, given["wave"], given["frequency_hz"], given["flags"])
+    return pa.table(
+        {name: _text(given[name]) for name in ("recording", "channel", "label", "site", "kind")}
+        | dict(zip(answers.column_names, answers.columns, strict=True))
+        | {name: _text(given[name]) for name in ("source", "recording_key", "fingerprint")}
+    )
+
+
+def score_subjects(model: Model, subjects: Iterable[Subject]) -> tuple[list[pa.Table], list[Problem]]:
+    """Waves that a model refuses are set aside first, as one of them would fail its whole batch."""
+    usable, problems = [], []
+    for subject in subjects:
+        try:
+            checked_waves(subject.wave[None], subject.frequency_hz)
+            usable.append(subject)
+        except InputError as error:
+            problems.append(Problem(subject.recording, f"{error}: check the scales"))
+    starts = range(0, len(usable), _WAVES_AT_ONCE)
+    return [score_table(model, usable[start : start + _WAVES_AT_ONCE]) for start in starts], problems
+
+
+def _text(values: Any) -> pa.Array:
+    return pa.array(values, pa.string())
