@@ -13,7 +13,8 @@ from nilm_etl.core.compute import Compute
 from nilm_etl.core.progress import log
 from nilm_etl.simulation import simulate, simulate_mains
 from nilm_etl.simulation.meters import simulate_meter_export
-from nilm_flows.pipeline import Steps, model_steps, run_steps
+from nilm_flows.pipeline import model_steps
+from nilm_flows.runtime import Steps, run_as_flow
 
 
 @dataclass(frozen=True)
@@ -59,4 +60,4 @@ def demo(out: str | Path = "nilm-demo", *, compute: Compute | None = None) -> De
         ),
         "patterns": partial(nilm_models.track_patterns, office, out / "patterns", compute=compute),
     }
-    return DemoSummary(out, run_steps("nilm-demo", steps))
+    return DemoSummary(out, run_as_flow("nilm-demo", steps))

@@ -16,7 +16,7 @@ from prefect.types.entrypoint import EntrypointType
 from prefect.workers.process import ProcessWorker
 
 from nilm_flows import scheduled
-from nilm_flows.runtime import check_server
+from nilm_flows.prefect_server import check_server
 from nilm_flows.settings import Job, Settings, read_settings
 
 
@@ -31,7 +31,23 @@ class Deployments:
 
 
 def deploy(settings: str | Path = "nilm.toml") -> Deployments:
-    """Make the server's deployments those of the settings file. Running it again updates them."""
+    """Make the Prefect server's deployments those of a settings file. Running it again updates them.
+
+    Parameters
+    ----------
+    settings : str or Path
+        The TOML file, as docs/operations.md describes it.
+
+    Returns
+    -------
+    Deployments
+        The schedule of each deployment, by its name, and the work pool that runs them.
+
+    Raises
+    ------
+    InputError
+        If a setting is wrong, or no Prefect API is configured or answers.
+    """
     chosen = read_settings(settings)
     check_server()
     _ensure_pool(chosen.work_pool)

@@ -1,6 +1,5 @@
 """`nilm run`: from an archive to an evaluated, packaged model, as one flow."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -10,12 +9,9 @@ import nilm_etl
 import nilm_models
 import nilm_serving
 from nilm_etl.core.compute import Compute
-from nilm_etl.core.progress import log
 from nilm_etl.sources import SourceOptions, list_recordings
-from nilm_flows.runtime import publish_summary, run_as_flow, run_task
+from nilm_flows.runtime import Steps, run_as_flow
 from nilm_models.training.recipes import find_recipe
-
-Steps = dict[str, Callable[[], Any]]
 
 
 @dataclass(frozen=True)
@@ -39,14 +35,42 @@ def run(
     folds: int = 10,
     compute: Compute | None = None,
 ) -> RunSummary:
-    """Ingest, train, evaluate and package. `out` gets `lake`, `model`, the evaluation and a `.bento` file."""
+    """Ingest, train, evaluate and package, as one Prefect flow.
+
+    Parameters
+    ----------
+    source : str or Path
+        A file, folder, zip or fsspec URL of labelled recordings.
+    out : str or Path
+        The folder for `lake`, `model`, `metrics.json`, `report.html` and a `.bento` file.
+    options : SourceOptions, optional
+        What the files do not say themselves, such as the sample rate.
+    cycles : int or "all", optional
+        Cycles to keep of each steady stretch. Default: the lake's own setting, or 10.
+    recipe : str
+        "default", "paper", "light" or "quick".
+    folds : int
+        Folds of the evaluation, each of which trains once more.
+    compute : Compute, optional
+        Where the work runs. Default: a worker for each core of this machine.
+
+    Returns
+    -------
+    RunSummary
+        `steps` has what each step's function returned, by the step's name.
+
+    Raises
+    ------
+    InputError
+        If the source, the recipe or `out` cannot be used, or the configured Prefect API does not answer.
+    """
     # A wrong call should not have to wait for Prefect's server.
     find_recipe(recipe)
     next(iter(list_recordings(source, options)), None)
     steps = model_steps(
         source, Path(out), options=options, cycles=cycles, recipe=recipe, folds=folds, compute=compute
     )
-    return RunSummary(Path(out), run_steps("nilm-run", steps))
+    return RunSummary(Path(out), run_as_flow("nilm-run", steps))
 
 
 def model_steps(
@@ -69,17 +93,3 @@ def model_steps(
         ),
         "package": partial(nilm_serving.package, model, out=out),
     }
-
-
-def run_steps(flow_name: str, steps: Steps) -> dict[str, Any]:
-    """Run the steps in order as the tasks of one flow."""
-
-    def body() -> dict[str, Any]:
-        results = {}
-        for number, (name, work) in enumerate(steps.items(), start=1):
-            log.info("\n[%d/%d] %s", number, len(steps), name.capitalize())
-            results[name] = run_task(name, work)
-        publish_summary(flow_name, results)
-        return results
-
-    return run_as_flow(flow_name, body)

@@ -7,7 +7,7 @@ from prefect import flow
 
 import nilm_etl
 import nilm_models
-from nilm_flows.runtime import forwarded_log, publish_summary, run_task
+from nilm_flows.runtime import Steps, run_steps
 from nilm_flows.settings import Job, Settings
 from nilm_models.registry import read_registry
 
@@ -31,7 +31,7 @@ def nightly(settings: Settings) -> None:
     }
     if read_registry(settings.registry).current is None:
         steps["score"] = lambda: "Nothing was scored, as no model has been promoted yet."
-    _run_steps("nightly", settings, job, steps)
+    _run_job("nightly", settings, job, steps)
 
 
 @flow(name="nilm-weekly")
@@ -46,7 +46,7 @@ def weekly(settings: Settings) -> None:
         held_out_share=job.held_out_share,
         compute=settings.compute,
     )
-    _run_steps("weekly", settings, job, {"retrain": retrain})
+    _run_job("weekly", settings, job, {"retrain": retrain})
 
 
 @flow(name="nilm-disaggregation")
@@ -63,7 +63,7 @@ def disaggregation(settings: Settings) -> None:
         interval=job.interval,
         compute=settings.compute,
     )
-    _run_steps("disaggregation", settings, job, {"disaggregate": disaggregate})
+    _run_job("disaggregation", settings, job, {"disaggregate": disaggregate})
 
 
 @flow(name="nilm-patterns")
@@ -79,20 +79,14 @@ def patterns(settings: Settings) -> None:
         compute=settings.compute,
         **job.options,
     )
-    _run_steps("patterns", settings, job, {"patterns": track})
+    _run_job("patterns", settings, job, {"patterns": track})
 
 
-def _run_steps(name: str, settings: Settings, job: Job, steps: dict[str, Callable[[], object]]) -> None:
-    results: dict[str, object] = dict.fromkeys(steps, "Did not finish: see the log.")
-    with forwarded_log():
-        try:
-            for step, work in steps.items():
-                results[step] = run_task(
-                    step,
-                    work,
-                    retries=settings.retries,
-                    delay_seconds=settings.retry_delay_seconds,
-                    timeout_seconds=job.timeout_hours * 3600,
-                )
-        finally:
-            publish_summary(f"nilm-{name}-{settings.name}", results)
+def _run_job(name: str, settings: Settings, job: Job, steps: Steps) -> None:
+    run_steps(
+        steps,
+        summary_key=f"nilm-{name}-{settings.name}",
+        retries=settings.retries,
+        retry_delay_seconds=settings.retry_delay_seconds,
+        timeout_seconds=job.timeout_hours * 3600,
+    )

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import ParamSpec, TypeVar
 
@@ -15,16 +16,10 @@ def run_step(
     """Call a public function on behalf of a command."""
     if not _api_configured():
         return function(*args, **kwargs)
-    from nilm_flows.runtime import publish_summary, run_as_flow
+    from nilm_flows.runtime import run_as_flow
 
-    name = "nilm-" + function.__name__.replace("_", "-")
-
-    def step() -> Result:
-        result = function(*args, **kwargs)
-        publish_summary(name, {function.__name__: result})
-        return result
-
-    return run_as_flow(name, step)
+    name = function.__name__
+    return run_as_flow(f"nilm-{name.replace('_', '-')}", {name: partial(function, *args, **kwargs)})[name]
 
 
 def _api_configured() -> bool:

@@ -8,7 +8,7 @@ from nilm_etl.core.compute import Compute
 from nilm_etl.core.errors import InputError
 
 UNGUARDED = """
-import logging, multiprocessing, os
+import atexit, logging, multiprocessing, os
 from nilm_etl.core.compute import Compute
 
 logging.basicConfig()
@@ -16,6 +16,7 @@ print("started")
 
 def work(task):
     logging.kept = multiprocessing.Lock()  # as Numba and Blosc keep one
+    atexit.register(print, "an orderly exit, which takes seconds with torch")
     return task, os.getpid()
 
 results = list(Compute(workers=2).map(work, [3, 1, 1, (len, "x")], "Testing"))

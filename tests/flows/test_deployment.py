@@ -149,7 +149,7 @@ def test_a_wrong_login_is_named(server, nilm):
 
 
 LEAKY_STEP = """
-from nilm_flows.runtime import run_as_flow, run_task
+from nilm_flows.runtime import run_as_flow
 
 def work():
     try:
@@ -157,17 +157,16 @@ def work():
     except KeyError as error:
         raise RuntimeError("403 from https://127.0.0.1/a.csv?token=hunter%d" % 2) from error
 
-for body in (work, lambda: run_task("read", work)):
-    try:
-        run_as_flow("leaky", body)
-    except OSError as error:
-        print(error)
+try:
+    run_as_flow("leaky", {"read": work})
+except OSError as error:
+    print(error)
 """
 
 
 def test_prefect_stores_no_credentials_from_an_error(server):
     printed = subprocess.check_output([sys.executable, "-c", LEAKY_STEP], env=os.environ | server.env)
-    assert printed.decode().splitlines() == ["RuntimeError: 403 from https://127.0.0.1/a.csv"] * 2
+    assert printed.decode().splitlines() == ["RuntimeError: 403 from https://127.0.0.1/a.csv"]
     for kind in ("logs", "flow_runs", "task_runs"):
         stored = server.api.post(f"{kind}/filter", json={}).text
         assert "hunter2" not in stored
@@ -176,11 +175,11 @@ def test_prefect_stores_no_credentials_from_an_error(server):
 
 WAITING_FLOW = """
 import signal, time
-from nilm_flows.runtime import run_as_flow, run_task
+from nilm_flows.runtime import run_as_flow
 
 signal.signal(signal.SIGINT, signal.default_int_handler)
 try:
-    run_as_flow("waiting", lambda: run_task("wait", lambda: (print(flush=True), time.sleep(600))))
+    run_as_flow("waiting", {"wait": lambda: (print(flush=True), time.sleep(600))})
 except KeyboardInterrupt:
     raise SystemExit(130)
 """
