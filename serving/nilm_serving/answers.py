@@ -8,12 +8,12 @@ import numpy as np
 from nilm_etl.signal import FEATURE_NAMES, Flag, analyse, describe
 from nilm_models.model import Identification, Model
 from nilm_models.model.runtime import checked_waves
-from nilm_serving.api.schemas import Measurements
-from nilm_serving.decoding.captures import Capture
+from nilm_serving.decoding.captures import DecodedCapture
+from nilm_serving.schemas import CycleMeasurements
 
 Answer = dict[str, Any]
 
-_MEASURED = tuple(Measurements.model_fields)
+_MEASURED = tuple(CycleMeasurements.model_fields)
 _MEASURED_COLUMNS = [FEATURE_NAMES.index(name) for name in _MEASURED]
 
 
@@ -25,7 +25,7 @@ class Signature(NamedTuple):
     flags: int = 0
 
 
-def signature_of(capture: Capture) -> Signature:
+def signature_of(capture: DecodedCapture) -> Signature:
     cycles = analyse(
         capture.voltage, capture.current, capture.sample_rate, mains_frequency=capture.mains_frequency
     )
@@ -35,7 +35,7 @@ def signature_of(capture: Capture) -> Signature:
 
 
 def identify(model: Model, signatures: Sequence[Signature]) -> list[Answer]:
-    """An answer for each signature, in the form of `schemas.Answer`."""
+    """An answer for each signature, in the form of `schemas.IdentifyAnswer`."""
     waves = np.stack([signature.wave for signature in signatures])
     frequency_hz = np.array([signature.frequency_hz for signature in signatures])
     found = model.identify(waves, frequency_hz)

@@ -9,7 +9,7 @@ from nilm_serving.metrics import BATCH_SIZE
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-_ENOUGH_FOR_A_BATCH = 32
+_ENOUGH_FOR_A_BATCH = 32  # a larger one saves little more, and holds up the event loop for longer
 
 
 class Batcher(Generic[Item, Result]):

@@ -6,9 +6,10 @@ import shutil
 import sys
 
 import bentoml
-from bentoml._internal import configuration
-from bentoml._internal.bento.build_config import BentoBuildConfig, BentoEnvSchema
 from bentoml.exceptions import NotFound
+
+from nilm_etl.core.storage import writing
+from nilm_serving.internals import build_unsaved
 
 # These reach only the Dockerfile. A container must listen on all its addresses, so it needs a key to start.
 _CONTAINER_ENVIRONMENT = {
@@ -19,22 +20,21 @@ _CONTAINER_ENVIRONMENT = {
 
 
 def build(version: str, file: str) -> str:
-    # BentoML would install uv into the user's environment to lock requirements that are pinned already.
-    configuration.get_uv_command = list
-    config = BentoBuildConfig(
+    bento = build_unsaved(
+        version,
+        _CONTAINER_ENVIRONMENT,
         service="service:service",
         labels={"model_version": version},
-        envs=[BentoEnvSchema(name, value) for name, value in _CONTAINER_ENVIRONMENT.items()],
         python={"requirements_txt": "requirements.txt", "lock_packages": False},
     )
-    bento = bentoml.Bento.create(config, version=version)
     with contextlib.suppress(NotFound):  # only now that its replacement is built
         bentoml.delete(bento.tag)
     bento.save()
     if file:
         # BentoML reads its target as a URL, so it is not shown a user's path, which may hold # or %.
         exported = bentoml.export_bento(bento.tag, os.path.abspath("exported.bento"))
-        os.replace(shutil.move(exported, f"{file}.unfinished"), file)
+        with open(exported, "rb") as source, writing(file) as target:
+            shutil.copyfileobj(source, target)
     return bentoml.get(bento.tag).path
 
 

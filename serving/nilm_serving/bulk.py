@@ -14,7 +14,7 @@ from nilm_models.model.runtime import checked_waves
 from nilm_models.scoring.scorer import Scorer, Subject
 from nilm_serving import limits
 from nilm_serving.answers import Signature, signature_of
-from nilm_serving.decoding.captures import Capture
+from nilm_serving.decoding.captures import DecodedCapture
 from nilm_serving.decoding.tables import Kind, is_list, numbers, read_table, require_columns, samples, texts
 
 CAPTURE_COLUMNS: dict[str, Kind] = {
@@ -36,14 +36,15 @@ CYCLE_COLUMNS: dict[str, Kind] = {
 _ORIGIN: dict[str, Any] = dict.fromkeys(name for name in Subject._fields if name not in Signature._fields)
 # Scored, and its row dropped, when every item is bad: the table still needs its columns.
 _BLANK = Signature(np.zeros((2, POINTS), np.float32), 50.0)
+_LOWEST_HZ, _HIGHEST_HZ = 40, 70  # no grid strays this far, so the column holds something else
 
 
-class Item(NamedTuple):
+class BulkItem(NamedTuple):
     names: dict[str, str | None]  # the columns that say which item an answer is for
     signature: Callable[[], Signature]
 
 
-def capture_items(body: bytes) -> list[Item]:
+def capture_items(body: bytes) -> list[BulkItem]:
     """A capture table's rows. One without a name is named by its number, from 0."""
     table = read_table(body, CAPTURE_COLUMNS, limits.MAX_CAPTURES)
     require_columns(table, "sample_rate", "voltage", "current")
@@ -56,7 +57,7 @@ def capture_items(body: bytes) -> list[Item]:
         strict=True,
     )
     return [
-        Item(
+        BulkItem(
             {"recording": str(number) if name is None else name, "channel": None},
             partial(_capture_signature, *cells),
         )
@@ -64,7 +65,7 @@ def capture_items(body: bytes) -> list[Item]:
     ]
 
 
-def cycle_items(body: bytes) -> list[Item]:
+def cycle_items(body: bytes) -> list[BulkItem]:
     """The lake's feature rows with their cycles, gathered by recording and channel."""
     table = read_table(body, CYCLE_COLUMNS, limits.MAX_CYCLES)
     if "cycle" not in table.column_names:
@@ -85,7 +86,7 @@ def cycle_items(body: bytes) -> list[Item]:
         np.array(numbers(table, "frequency_hz"), np.float64),
     )
     return [
-        Item(
+        BulkItem(
             {"recording": name or "", "channel": channel, "source": source},
             partial(_cycles_signature, table["cycle"], *columns, np.array(rows)),
         )
@@ -93,7 +94,7 @@ def cycle_items(body: bytes) -> list[Item]:
     ]
 
 
-def score_items(scorer: Scorer, items: Sequence[Item]) -> pa.Table:
+def score_items(scorer: Scorer, items: Sequence[BulkItem]) -> pa.Table:
     """The columns of `nilm score`, and `error`. They are the same whatever the rows hold."""
     outcomes = [_attempt(item) for item in items]
     good = [outcome for outcome in outcomes if isinstance(outcome, Signature)]
@@ -111,7 +112,7 @@ def score_items(scorer: Scorer, items: Sequence[Item]) -> pa.Table:
     return pa.table(columns | dict(zip(scores.column_names, scores.columns, strict=True)))
 
 
-def _attempt(item: Item) -> Signature | str:
+def _attempt(item: BulkItem) -> Signature | str:
     try:
         return item.signature()
     except InputError as error:
@@ -126,7 +127,7 @@ def _capture_signature(
     if mains_frequency is not None and np.isnan(mains_frequency):  # as pandas writes an empty cell
         mains_frequency = None
     return signature_of(
-        Capture(samples(voltage, "voltage"), samples(current, "current"), sample_rate, mains_frequency)
+        DecodedCapture(samples(voltage, "voltage"), samples(current, "current"), sample_rate, mains_frequency)
     )
 
 
@@ -140,7 +141,7 @@ def _cycles_signature(
     if not len(rows):
         raise InputError("no row has a stretch_start_s, so none of these cycles stands for a steady stretch")
     rows = rows[np.argsort(stretch_start_s[rows], kind="stable")]
-    if not ((frequency_hz[rows] > 40) & (frequency_hz[rows] < 70)).all():
+    if not ((frequency_hz[rows] > _LOWEST_HZ) & (frequency_hz[rows] < _HIGHEST_HZ)).all():
         raise InputError("frequency_hz must be near 50 or 60")
     with np.errstate(over="ignore"):
         waves, frequencies = checked_waves([_wave(cycles[row]) for row in rows], frequency_hz[rows])

@@ -14,16 +14,20 @@ from packaging.utils import canonicalize_name
 _PACKAGES = ("nilm_etl", "nilm_models", "nilm_serving")
 _LIBRARIES = (
     "bentoml",
+    "fastapi",
     "flatbuffers",
     "lazy-loader",
     "numba",
     "numpy",
     "onnxruntime",
     "orjson",
+    "prometheus-client",
+    "psutil",
     "pyarrow",
     "pydantic",
     "pydantic-settings",
     "soundfile",
+    "uvicorn",
 )
 _ENTRY = """\
 from pathlib import Path
@@ -36,7 +40,17 @@ service = create_service(Path(__file__).with_name("model"))
 
 @dataclass(frozen=True)
 class Bento:
-    """A Bento in BentoML's local store. `file` is its exported copy, if one was asked for."""
+    """A Bento in BentoML's local store.
+
+    Attributes
+    ----------
+    tag : str
+        `nilm:VERSION`, as `bentoml serve` takes it.
+    path : Path
+        Its folder in the store.
+    file : Path or None
+        Its exported copy, if one was asked for.
+    """
 
     tag: str
     path: Path
@@ -50,7 +64,26 @@ class Bento:
 def package(model: str | Path, *, out: str | Path | None = None) -> Bento:
     """Build `nilm:VERSION` from a model folder, or from a registry's current version.
 
-    It replaces an earlier Bento of the same model. With `out`, it is also written there as a `.bento` file.
+    It replaces an earlier Bento of the same model.
+
+    Parameters
+    ----------
+    model : str or Path
+        A model's folder, or a registry.
+    out : str or Path, optional
+        A folder in which the Bento is also written, as `nilm-VERSION.bento`.
+
+    Returns
+    -------
+    Bento
+        Its tag, and where it is.
+
+    Raises
+    ------
+    InputError
+        If the model cannot be used.
+    OSError
+        If BentoML cannot build the Bento, or it cannot be written.
     """
     from nilm_models.model import load_model
     from nilm_models.model.folder import DESCRIPTION_FILE

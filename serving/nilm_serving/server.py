@@ -20,14 +20,32 @@ from nilm_etl.core.progress import log
 from nilm_serving.settings import LOOPBACK, read_settings
 
 _MODEL_VARIABLE = "NILM_SERVED_MODEL"
-_SECONDS_TO_FINISH = 90
+_SECONDS_TO_FINISH = 90  # enough for a body to arrive and be decoded, each at its limit
+_SECONDS_TO_ANSWER_SUPERVISOR = 60  # a worker that compiles the kernels is slow to answer, and not dead
+_BACKLOG = 2048  # as Uvicorn's own sockets have
 
 
 def serve(model: str | Path, *, host: str = LOOPBACK, port: int = 3000, workers: int | None = None) -> None:
     """Serve a model folder, or a registry's current version, until SIGTERM or Ctrl-C.
 
-    This is the service that `package` puts in a Bento. Any `host` but loopback needs `NILM_API_KEY`.
-    Several workers are spawned, so a script that asks for them needs a `__main__` guard.
+    This is the service that `package` puts in a Bento.
+
+    Parameters
+    ----------
+    model : str or Path
+        A model's folder, or a registry.
+    host : str
+        The address to listen on. Any but loopback needs `NILM_API_KEY`.
+    port : int
+        The TCP port. 0 takes any free one.
+    workers : int, optional
+        Worker processes, each using one core. The default is `NILM_SERVICE_WORKERS`, or 1.
+        Several are spawned, so a script that asks for them needs a `__main__` guard.
+
+    Raises
+    ------
+    InputError
+        If the model or a setting cannot be used, `host` needs a key, or the port is taken.
     """
     from nilm_models.model import load_model
     from nilm_models.registry import resolve_model
@@ -45,7 +63,7 @@ def serve(model: str | Path, *, host: str = LOOPBACK, port: int = 3000, workers:
             log_level="warning",
             server_header=False,
             timeout_graceful_shutdown=_SECONDS_TO_FINISH,
-            timeout_worker_healthcheck=60,
+            timeout_worker_healthcheck=_SECONDS_TO_ANSWER_SUPERVISOR,
         )
         log.info("Serving model %s at %s (Ctrl-C stops it)", version, _url(listener))
         if config.workers > 1:
@@ -56,7 +74,7 @@ def serve(model: str | Path, *, host: str = LOOPBACK, port: int = 3000, workers:
 
 def create_app() -> ASGIApp:
     """What each worker runs."""
-    from bentoml._internal.context import server_context
+    from bentoml import server_context
     from prometheus_client import values
 
     from nilm_serving.service import NAME, create_service
@@ -75,7 +93,7 @@ def _listen(host: str, port: int) -> socket.socket:
     """Listening starts before the warm-up, so an early call waits for its answer and is not refused."""
     try:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        listener = socket.create_server((host, port), family=family, backlog=2048)
+        listener = socket.create_server((host, port), family=family, backlog=_BACKLOG)
     except OSError as error:
         raise InputError(f"Cannot listen on {host} port {port}: {error.strerror}") from None
     # Without this each answer waits 40 ms for an acknowledgement.

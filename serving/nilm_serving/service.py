@@ -5,13 +5,12 @@ from typing import Any
 
 import bentoml
 import click
-from bentoml._internal.server.http.traffic import TimeoutMiddleware
-from bentoml._internal.utils.analytics.usage_stats import do_not_track
 from starlette.middleware.cors import CORSMiddleware
 from starlette.types import ASGIApp
 
 from nilm_etl.core.errors import InputError
-from nilm_serving.settings import LOOPBACK, Settings, read_settings
+from nilm_serving import internals
+from nilm_serving.settings import LOOPBACK, ServiceSettings, read_settings
 
 NAME = "nilm"
 _LATENCY_BUCKETS_S = [0.001, 0.002, 0.004, 0.008, 0.016, 0.032, 0.064, 0.125, 0.25, 0.5, 1.0, 2.0, 4.0, 16.0]
@@ -27,14 +26,14 @@ class GatedService(bentoml.Service):
     """
 
     def to_asgi(self, is_main: bool = True) -> ASGIApp:
-        from nilm_serving.api.app import PUBLIC_PATHS, create_app
+        from nilm_serving.api.app import create_app
+        from nilm_serving.api.page import PUBLIC_PATHS
         from nilm_serving.gate import Gate
 
         endpoints = create_app(self.inner.model_folder)
         self.mount_asgi_app(endpoints)
         app = super().to_asgi(is_main)
-        # It holds each finished request for a minute, and cannot stop a thread. The limits bound the work.
-        app.user_middleware = [each for each in app.user_middleware if each.cls is not TimeoutMiddleware]
+        internals.remove_timeout(app)
         settings = read_settings()
         paths = [*endpoints.state.paths, *_FROM_BENTOML]
         gate = Gate(app, keys=settings.keys, paths=paths, open_paths={*PUBLIC_PATHS, *_SWAGGER_UI})
@@ -44,21 +43,21 @@ class GatedService(bentoml.Service):
 
     @property
     def openapi_spec(self) -> dict[str, Any]:
-        from nilm_serving.api.openapi import describe_api
+        from nilm_serving.api.app import declare_app
 
-        return describe_api(examples={})  # making them would compile the kernels during a build
+        return declare_app().openapi()  # with no model, which would compile the kernels during a build
 
     def schema(self) -> dict[str, Any]:
         """Lets BentoML's own clients call the JSON endpoints as methods."""
         from nilm_serving.api.openapi import client_routes
 
-        return {**super().schema(), "routes": client_routes()}
+        return {**super().schema(), "routes": client_routes(self.openapi_spec)}
 
 
 def create_service(folder: Path) -> GatedService:
     """The service for the model in `folder`."""
     settings = read_settings()
-    do_not_track.cache_clear()  # `bentoml serve` read it before this package turned telemetry off
+    internals.reread_telemetry_setting()
 
     class Nilm:
         """Names appliances from voltage and current. The page at `/` tries it, and `/docs` describes it."""
@@ -80,7 +79,7 @@ def create_service(folder: Path) -> GatedService:
     )(Nilm)
 
 
-def _check_host_of_command(settings: Settings) -> None:
+def _check_host_of_command(settings: ServiceSettings) -> None:
     """Stop `bentoml serve --host` before it listens. Under any other launcher the gate refuses each call."""
     command = click.get_current_context(silent=True)
     host = command.params.get("host") if command else None

@@ -11,7 +11,7 @@ LOOPBACK = "127.0.0.1"
 HOW_TO_SET_A_KEY = "Set NILM_API_KEY to a long random text, such as the output of `openssl rand -hex 32`."
 
 
-class Settings(BaseSettings):
+class ServiceSettings(BaseSettings):
     model_config = SettingsConfigDict(env_prefix="NILM_", env_ignore_empty=True)
 
     api_key: SecretStr = Field(
@@ -35,9 +35,9 @@ class Settings(BaseSettings):
             raise InputError(f"Serving on {host!r} needs an API key. {HOW_TO_SET_A_KEY}")
 
 
-def read_settings() -> Settings:
+def read_settings() -> ServiceSettings:
     try:
-        return Settings()
+        return ServiceSettings()
     except ValidationError as error:
         fault = error.errors()[0]
         raise InputError(f"NILM_{str(fault['loc'][0]).upper()}: {fault['msg']}") from None

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from nilm_serving.api.endpoints import ENDPOINTS
+POSTS = ["/identify", "/identify/recording", "/identify/bulk", "/identify/cycles", "/disaggregate"]
 
 
 @pytest.fixture(scope="module")
@@ -22,10 +22,11 @@ def assert_described(description, path, answer):
     jsonschema_rs.validate({**schema, "components": description["components"]}, answer.json())
 
 
-@pytest.mark.parametrize("path", [endpoint.path for endpoint in ENDPOINTS])
+@pytest.mark.parametrize("path", POSTS)
 def test_every_example_works_and_its_answer_fits_the_description(service, description, path):
     operation = description["paths"][path]["post"]
-    query = {each["name"]: each["example"] for each in operation["parameters"] if "example" in each}
+    required = [each for each in operation.get("parameters", []) if each["required"]]
+    query = {each["name"]: each["schema"]["examples"][0] for each in required}
     for media_type, content in operation["requestBody"]["content"].items():
         (example,) = content["examples"].values()
         body = (
@@ -39,6 +40,12 @@ def test_every_example_works_and_its_answer_fits_the_description(service, descri
         assert answer.status_code == 200, answer.text
         assert '"predicted":"Kettle"' in answer.text
         assert_described(description, path, answer)
+
+
+def test_the_description_lists_every_endpoint_and_only_our_error_shape(description):
+    gets = ["/model", "/examples", "/examples/{name}", "/metrics", "/readyz", "/livez"]
+    assert list(description["paths"]) == POSTS + gets
+    assert "HTTPValidationError" not in description["components"]["schemas"]
 
 
 def test_schemathesis_finds_nothing(served, tmp_path):

@@ -1,1 +1,1 @@
-"""The endpoints, what they take and give, and their OpenAPI description."""
+"""The FastAPI application: a module of routes for each subject, and what they share."""

@@ -20,7 +20,7 @@ TABLE_TYPES = (PARQUET, ARROW_STREAM, ARROW_FILE)
 
 Kind = Literal["text", "numbers", "lists of numbers", "cycles"]
 
-_BYTES_FOR_A_VALUE = 8
+_BYTES_FOR_A_VALUE = 8  # a float64, the widest number that a column holds
 
 
 def format_of(body: bytes) -> str:

@@ -15,26 +15,26 @@ from nilm_serving.decoding.captures import BINARY, JSON
 from nilm_serving.decoding.tables import ARROW_FILE, ARROW_STREAM, PARQUET, write_table
 
 SAMPLE_RATE = 6400
-MAINS_SAMPLE_RATE = 2000  # keeps the example short enough to stand in the OpenAPI description
+MAINS_SAMPLE_RATE = 2000  # keeps the body short enough to stand in the OpenAPI description
 APPLIANCES = {label.lower().replace(" ", "-"): label for label in simulation.APPLIANCES}
 TABLE_ENDINGS = {PARQUET: "parquet", ARROW_STREAM: "arrows", ARROW_FILE: "arrow"}
 
 _SITE = 1000  # far from the sites of a simulated archive, so no model has seen these units
 
 
-class Example(NamedTuple):
+class SimulatedBody(NamedTuple):
     media_type: str
-    body: bytes
+    content: bytes
 
 
-def examples_for(model: Model) -> dict[str, Example]:
+def bodies_for(model: Model) -> dict[str, SimulatedBody]:
     """By the name under `/examples/`. They use a supply that the model knows, or it would trust none."""
     supply = model.description.decider.supplies[0]
-    return _examples(round((supply.lowest_v + supply.highest_v) / 2), supply.frequency_hz)
+    return _bodies(round((supply.lowest_v + supply.highest_v) / 2), supply.frequency_hz)
 
 
 @cache
-def _examples(volts: float, hertz: float) -> dict[str, Example]:
+def _bodies(volts: float, hertz: float) -> dict[str, SimulatedBody]:
     grid: dict[str, Any] = {"mains_voltage": volts, "mains_frequency": hertz}
     captures = {
         name: simulation.capture(label, site=_SITE, seconds=0.2, sample_rate=SAMPLE_RATE, **grid)
@@ -48,7 +48,7 @@ def _examples(volts: float, hertz: float) -> dict[str, Example]:
         "mains.f32": _as_binary(mains),
         "kettle.csv": _as_csv(captures["kettle"]),
         **{
-            f"{name}.{ending}": Example(media_type, write_table(table, media_type))
+            f"{name}.{ending}": SimulatedBody(media_type, write_table(table, media_type))
             for name, table in tables.items()
             for media_type, ending in TABLE_ENDINGS.items()
         },
@@ -59,24 +59,24 @@ def _pairs(capture: Any) -> np.ndarray:
     return np.column_stack([capture.voltage, capture.current])
 
 
-def _as_json(capture: Any) -> Example:
+def _as_json(capture: Any) -> SimulatedBody:
     body = {
         "sample_rate": capture.sample_rate,
         "voltage": capture.voltage.round(1),
         "current": capture.current.round(4),
     }
-    return Example(JSON, orjson.dumps(body, option=orjson.OPT_SERIALIZE_NUMPY))
+    return SimulatedBody(JSON, orjson.dumps(body, option=orjson.OPT_SERIALIZE_NUMPY))
 
 
-def _as_binary(capture: Any) -> Example:
-    return Example(BINARY, _pairs(capture).astype("<f4").tobytes())
+def _as_binary(capture: Any) -> SimulatedBody:
+    return SimulatedBody(BINARY, _pairs(capture).astype("<f4").tobytes())
 
 
-def _as_csv(capture: Any) -> Example:
+def _as_csv(capture: Any) -> SimulatedBody:
     text = io.BytesIO()
     times = np.arange(len(capture.voltage)) / capture.sample_rate
     np.savetxt(text, np.c_[times, _pairs(capture)], "%.8g", ",", header="time,voltage,current", comments="")
-    return Example("text/csv", text.getvalue())
+    return SimulatedBody("text/csv", text.getvalue())
 
 
 def _capture_table(captures: dict[str, Any]) -> pa.Table:

@@ -12,7 +12,7 @@ MainsFrequency = Annotated[float | None, Field(gt=0, description="50 or 60. Meas
 Name = Annotated[str, Field(max_length=MAX_NAME_LENGTH)]
 
 
-class Capture(BaseModel):
+class CaptureBody(BaseModel):
     """Simultaneous samples of one channel, at least one mains period long. `null` is a lost sample."""
 
     model_config = ConfigDict(strict=True)
@@ -23,18 +23,20 @@ class Capture(BaseModel):
     mains_frequency: MainsFrequency = None
 
 
-class Query(BaseModel):
+class StrictQuery(BaseModel):
     # A misspelt or misplaced option would otherwise change nothing, silently.
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
 
 
-class CaptureQuery(Query):
-    sample_rate: float | None = Field(None, gt=0, description="Needed with the binary form, and only there.")
-    mains_frequency: float | None = Field(None, gt=0, description="Only with the binary form.")
+class CaptureQuery(StrictQuery):
+    sample_rate: float | None = Field(
+        default=None, gt=0, description="Needed with the binary form, and only there."
+    )
+    mains_frequency: float | None = Field(default=None, gt=0, description="Only with the binary form.")
 
 
-class ShowCycle(Query):
-    show_cycle: bool = Field(False, description="Add the averaged cycle that the model saw.")
+class ShowCycle(StrictQuery):
+    show_cycle: bool = Field(default=False, description="Add the averaged cycle that the model saw.")
 
 
 class IdentifyQuery(ShowCycle, CaptureQuery):
@@ -42,24 +44,27 @@ class IdentifyQuery(ShowCycle, CaptureQuery):
 
 
 class RecordingQuery(ShowCycle):
-    name: Name = Field(description="The file's name, whose ending tells its format. It is never opened.")
-    sample_rate: float | None = Field(None, gt=0, description="Where the file gives none.")
+    name: Name = Field(
+        description="The file's name, whose ending tells its format. It is never opened.",
+        examples=["kettle.csv"],
+    )
+    sample_rate: float | None = Field(default=None, gt=0, description="Where the file gives none.")
     mains_frequency: MainsFrequency = None
-    time_column: Name | None = Field(None, description="A name, or an index from 0.")
-    voltage_column: Name | None = Field(None, description="A name, or an index from 0.")
-    current_column: Name | None = Field(None, description="A name, or an index from 0.")
-    voltage_scale: float | None = Field(None, description="Volts for each unit in the file.")
-    current_scale: float | None = Field(None, description="Amps for each unit in the file.")
+    time_column: Name | None = Field(default=None, description="A name, or an index from 0.")
+    voltage_column: Name | None = Field(default=None, description="A name, or an index from 0.")
+    current_column: Name | None = Field(default=None, description="A name, or an index from 0.")
+    voltage_scale: float | None = Field(default=None, description="Volts for each unit in the file.")
+    current_scale: float | None = Field(default=None, description="Amps for each unit in the file.")
 
 
-class Member(BaseModel):
+class MemberVote(BaseModel):
     name: str
     vote: str = Field(description="The type that this member finds most probable.")
     entropy: float = Field(description="Of its probabilities. Lower is surer.")
     weight: float = Field(description="Its share in the answer. The weights add up to 1.")
 
 
-class Measurements(BaseModel):
+class CycleMeasurements(BaseModel):
     """Of the averaged cycle."""
 
     frequency_hz: float
@@ -71,27 +76,27 @@ class Measurements(BaseModel):
     i_thd: float
 
 
-class Cycle(BaseModel):
+class AveragedCycle(BaseModel):
     """One period, from the rising zero of the voltage."""
 
     voltage: list[float]
     current: list[float]
 
 
-class Answer(BaseModel):
+class IdentifyAnswer(BaseModel):
     predicted: str = Field(description="Always the best guess.")
     confidence: float
     unknown: bool = Field(description="True when the guess should not be trusted.")
     unknown_reason: str | None
     probabilities: dict[str, float]
-    members: list[Member]
-    measurements: Measurements
+    members: list[MemberVote]
+    measurements: CycleMeasurements
     flags: list[str] = Field(description="Any of clipped, dropout, voltage_dip and reversed_probe.")
     model_version: str
-    cycle: Cycle | None = Field(None, description="With `show_cycle=true`.")
+    cycle: AveragedCycle | None = Field(default=None, description="With `show_cycle=true`.")
 
 
-class Item(BaseModel):
+class BulkRow(BaseModel):
     """A row of `nilm score`, with `probability_TYPE`, `MEMBER_vote`, `MEMBER_entropy` and `MEMBER_weight`."""
 
     model_config = ConfigDict(extra="allow")
@@ -106,11 +111,11 @@ class Item(BaseModel):
     error: str | None = Field(description="Why this item has no answer.")
 
 
-class Items(BaseModel):
-    items: list[Item]
+class BulkAnswer(BaseModel):
+    items: list[BulkRow]
 
 
-class Event(BaseModel):
+class MainsEvent(BaseModel):
     offset_s: float
     switch: Literal["on", "off"]
     delta_power_w: float
@@ -123,19 +128,19 @@ class Event(BaseModel):
     settling_time_s: float
 
 
-class Energy(BaseModel):
+class MainsEnergy(BaseModel):
     appliance: str = Field(description="A type, or always_on, unknown or generation.")
     energy_wh: float
 
 
-class Disaggregation(BaseModel):
-    events: list[Event]
-    energy: list[Energy]
+class MainsAnswer(BaseModel):
+    events: list[MainsEvent]
+    energy: list[MainsEnergy]
     duration_s: float
     model_version: str
 
 
-class Card(BaseModel):
+class ModelCard(BaseModel):
     """The model's types, members, training supply and evaluation."""
 
     model_config = ConfigDict(extra="allow")
@@ -143,9 +148,9 @@ class Card(BaseModel):
     version: str
 
 
-class Examples(BaseModel):
+class SimulatedAppliances(BaseModel):
     examples: list[str] = Field(description="Simulated appliances. `/examples/NAME` is a body for /identify.")
 
 
-class Error(BaseModel):
+class ErrorAnswer(BaseModel):
     error: str = Field(description="The cause and, where known, the fix.")

@@ -1,0 +1,38 @@
+"""The routes that show what is served: the model's card, and simulated bodies to try it with."""
+
+from fastapi import APIRouter, Request, Response
+
+from nilm_serving import schemas
+from nilm_serving.api import media, openapi
+from nilm_serving.api.worker import worker_of
+from nilm_serving.simulated_bodies import APPLIANCES
+
+router = APIRouter()
+
+
+@router.head("/model", include_in_schema=False)
+@router.get("/model", name="model", summary="The model's card", response_model=schemas.ModelCard)
+async def model_card(request: Request) -> Response:
+    return media.respond_json(worker_of(request).model.card)
+
+
+@router.head("/examples", include_in_schema=False)
+@router.get(
+    "/examples",
+    name="examples",
+    summary="The simulated appliances",
+    response_model=schemas.SimulatedAppliances,
+)
+async def simulated_appliances() -> Response:
+    return media.respond_json({"examples": list(APPLIANCES)})
+
+
+@router.head("/examples/{name}", include_in_schema=False)
+@router.get(
+    "/examples/{name}",
+    name="example",
+    summary="A simulated body for one of the endpoints",
+    responses=openapi.GIVES_BODY,
+)
+async def simulated_body(request: Request, name: str) -> Response:
+    return media.respond(*worker_of(request).bodies[name])  # the gate passes no other name

@@ -1,0 +1,114 @@
+"""The routes that name appliances. Their docstrings are shown in the reference."""
+
+from collections.abc import Callable
+from typing import Annotated
+
+from fastapi import APIRouter, Query, Request, Response
+
+from nilm_serving import answers, bulk, limits, metrics, schemas
+from nilm_serving.answers import Signature, signature_of
+from nilm_serving.api import media, openapi
+from nilm_serving.api.worker import ServiceWorker, worker_of
+from nilm_serving.decoding.captures import BINARY, JSON, read_capture
+from nilm_serving.decoding.recordings import read_recording
+from nilm_serving.decoding.tables import format_of, write_table
+from nilm_serving.simulated_bodies import SAMPLE_RATE, TABLE_ENDINGS
+
+_QUICK_BODY_BYTES = limits.MIB  # analysed in a few milliseconds, which the event loop can spare
+
+router = APIRouter(prefix="/identify", responses=openapi.BODY_ERRORS)
+
+
+@router.post(
+    "",
+    summary="Name the appliance in one capture",
+    response_model=schemas.IdentifyAnswer,
+    openapi_extra=openapi.takes_capture("kettle", SAMPLE_RATE),
+)
+async def identify(request: Request, query: Annotated[schemas.IdentifyQuery, Query()]) -> Response:
+    """The answer is the one that `nilm score` gives for the same samples."""
+    worker, (body, media_type) = worker_of(request), await media.capture_body(request)
+
+    def analyse() -> Signature:
+        return signature_of(read_capture(body, media_type, query))
+
+    signature = analyse() if len(body) <= _QUICK_BODY_BYTES else await worker.in_turn(analyse)
+    return await _answer(worker, signature, query.show_cycle)
+
+
+@router.post(
+    "/recording",
+    summary="Name the appliance in one file",
+    response_model=schemas.IdentifyAnswer,
+    openapi_extra=openapi.takes_files({BINARY: "kettle.csv"}),
+)
+async def identify_recording(request: Request, query: Annotated[schemas.RecordingQuery, Query()]) -> Response:
+    """The body is a CSV, TSV, WAV, FLAC or NPY file as it stands. The options are those of a manifest."""
+    worker, body = worker_of(request), await media.file_body(request)
+    signature = await worker.in_turn(lambda: signature_of(read_recording(body, query)))
+    return await _answer(worker, signature, query.show_cycle)
+
+
+@router.post(
+    "/bulk",
+    summary="Name the appliances in many captures",
+    responses=openapi.GIVES_TABLE,
+    openapi_extra=openapi.takes_table("captures"),
+)
+async def identify_bulk(request: Request, _: Annotated[schemas.StrictQuery, Query()]) -> Response:
+    """The body is a capture table: `sample_rate`, the list columns `voltage` and `current`, and optionally
+    `recording` and `mains_frequency`.
+    """
+    return await _answer_table(request, bulk.capture_items)
+
+
+@router.post(
+    "/cycles",
+    summary="Name the appliances in rows read from the lake",
+    responses=openapi.GIVES_TABLE,
+    openapi_extra=openapi.takes_table("cycles"),
+)
+async def identify_cycles(request: Request, _: Annotated[schemas.StrictQuery, Query()]) -> Response:
+    """The body is the lake's feature rows, each with its aligned cycle in the list column `cycle`: 128 volts,
+    then 128 amps, in one list or in two. `recording`, `channel`, `stretch_start_s` and `frequency_hz` are
+    required too. An item is one channel of one recording.
+    """
+    return await _answer_table(request, bulk.cycle_items)
+
+
+def warm_up(worker: ServiceWorker) -> None:
+    """Compile the kernels and load every library, by answering each kind of body."""
+    body = {name: each.content for name, each in worker.bodies.items()}
+    captures = [
+        read_capture(body["kettle"], JSON, schemas.CaptureQuery()),
+        read_capture(body["kettle.f32"], BINARY, schemas.CaptureQuery(sample_rate=SAMPLE_RATE)),
+        read_recording(body["kettle.csv"], schemas.RecordingQuery(name="kettle.csv")),
+    ]
+    answers.identify(worker.model, [signature_of(capture) for capture in captures])
+    for ending in TABLE_ENDINGS.values():
+        items = [bulk.capture_items(body[f"captures.{ending}"]), bulk.cycle_items(body[f"cycles.{ending}"])]
+        for some in items:
+            bulk.score_items(worker.scorer, some)
+
+
+async def _answer(worker: ServiceWorker, signature: Signature, show_cycle: bool) -> Response:
+    answer = await worker.batcher.submit(signature)
+    metrics.count_answer(answer["predicted"], answer["unknown"])
+    if show_cycle:
+        answer["cycle"] = {"voltage": signature.wave[0].tolist(), "current": signature.wave[1].tolist()}
+    return media.respond_json(answer)
+
+
+async def _answer_table(request: Request, read_items: Callable[[bytes], list[bulk.BulkItem]]) -> Response:
+    worker, body = worker_of(request), await media.file_body(request)
+    media_type = media.accepted_table_type(request) or format_of(body)
+
+    def answer() -> Response:
+        scores = bulk.score_items(worker.scorer, read_items(body))
+        for row in scores.select(["predicted", "unknown"]).drop_null().to_pylist():
+            metrics.count_answer(**row)
+        if media_type == JSON:
+            return media.respond_json({"items": scores.to_pylist()})
+        return media.respond(media_type, write_table(scores, media_type))
+
+    return await worker.in_turn(answer)

@@ -1,0 +1,42 @@
+"""What one worker process holds: the model, and the thread on which long jobs take turns."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import TypeVar
+
+import anyio.to_thread
+from fastapi import Request
+
+from nilm_etl.core.paths import Location
+from nilm_models.scoring.scorer import Scorer
+from nilm_serving import limits, metrics
+from nilm_serving.answers import identify
+from nilm_serving.batching import Batcher
+from nilm_serving.simulated_bodies import bodies_for
+
+Result = TypeVar("Result")
+
+
+class ServiceWorker:
+    def __init__(self, model: Location) -> None:
+        self.scorer = Scorer.of(model)
+        self.model = self.scorer.model
+        self.bodies = bodies_for(self.model)
+        self.batcher = Batcher(partial(identify, self.model))
+        self._one_thread = anyio.CapacityLimiter(1)
+        self._long_jobs = 0
+        metrics.start_at_zero(self.model.classes)
+
+    async def in_turn(self, job: Callable[[], Result]) -> Result:
+        """Run a long job off the event loop, which goes on answering small requests."""
+        if self._long_jobs > limits.MAX_LONG_JOBS:  # one runs, and the others wait
+            raise limits.busy()
+        self._long_jobs += 1
+        try:
+            return await anyio.to_thread.run_sync(job, limiter=self._one_thread)
+        finally:
+            self._long_jobs -= 1
+
+
+def worker_of(request: Request) -> ServiceWorker:
+    return request.app.state.worker
