@@ -20,8 +20,8 @@ from pydantic_settings import BaseSettings, SettingsError
 from nilm_etl.core.compute import Compute
 from nilm_etl.core.errors import InputError
 from nilm_etl.core.paths import without_credentials
+from nilm_etl.parsing.dates import zone_named
 from nilm_etl.sources import SourceOptions
-from nilm_etl.sources.times import zone_named
 from nilm_models.training.recipes import find_recipe
 
 # In these a name before the @ is a container's or a user's. Elsewhere it may be a token.

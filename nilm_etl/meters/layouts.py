@@ -11,8 +11,6 @@ import numpy as np
 import pandas as pd
 
 from nilm_etl.core.errors import InputError
-from nilm_etl.meters.dates import Stamps, parse_clocks
-from nilm_etl.meters.numbers import to_numbers
 from nilm_etl.meters.options import MeterOptions
 from nilm_etl.meters.readings import Readings, combine
 from nilm_etl.meters.tables import Table
@@ -28,6 +26,8 @@ from nilm_etl.meters.vocabulary import (
     unit_of,
     words,
 )
+from nilm_etl.parsing.date_columns import Stamps, parse_clocks
+from nilm_etl.parsing.number_columns import to_numbers
 
 DUPLICATE = "duplicate"
 _SLOT = re.compile(

@@ -1,37 +1,29 @@
 """Files in, each meter's readings out."""
 
-import io
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import chain, islice, pairwise
-from os import PathLike
+from itertools import chain, pairwise
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
-import fsspec
-from fsspec.core import OpenFile
-
 from nilm_etl.core.compute import Compute
 from nilm_etl.core.errors import InputError
-from nilm_etl.core.paths import without_credentials
 from nilm_etl.core.progress import track
+from nilm_etl.core.spill import Spill
+from nilm_etl.meters.files import Files, MeterFile, list_files
 from nilm_etl.meters.layouts import DUPLICATE, Contents, read_table
 from nilm_etl.meters.nem12 import is_nem12, read_nem12
 from nilm_etl.meters.options import MeterOptions
 from nilm_etl.meters.readings import Readings, combine, contradict, shared_columns
-from nilm_etl.meters.shelf import Shelf
 from nilm_etl.meters.tables import parquet_table, text_table, workbook_tables
 from nilm_etl.meters.vocabulary import not_a_load, unit_of
-from nilm_etl.sources.files import storage_errors
+from nilm_etl.parsing.text import decoded
+from nilm_etl.parsing.workbooks import is_workbook
 
 UNNAMED = "meter"
-Files = str | PathLike[str] | Sequence[str | PathLike[str]]
-
-_SUFFIXES = (".csv", ".tsv", ".txt", ".parquet", ".xlsx", ".csv.gz")
 _FILES_A_TASK = 200
-_MAX_FILE_BYTES, _BLOCK_BYTES = 2**31, 2**20
 
 
 @dataclass(frozen=True)
@@ -63,8 +55,8 @@ def read_meters(
     `known` names the meters that earlier runs have seen. `results` are files that the caller will write.
     """
     options = options or MeterOptions()
-    paths = _list_files([files] if isinstance(files, str | PathLike) else files, results)
-    shelf, parts = Shelf[_Part, Readings](), list[_Part]()
+    paths = list_files(files, results)
+    spill, parts = Spill[_Part, Readings](), list[_Part]()
     unused, text_columns = Counter[str](), dict[str, None]()
     for file, found in zip(paths, _read_all(paths, options, compute or Compute()), strict=True):
         unused += found.unused
@@ -72,12 +64,12 @@ def read_meters(
         while found.meters:
             readings = found.meters.pop(0)
             for piece in _column_meters(readings) if options.meter_per == "column" else [readings]:
-                parts.append(_Part(len(parts), PurePosixPath(without_credentials(file.path)), piece.meter))
-                shelf[parts[-1]] = piece
-    by_meter, assumed = _by_meter(shelf, options, known)
-    meters = Shelf[str, Readings]()
+                parts.append(_Part(len(parts), file.path, piece.meter))
+                spill[parts[-1]] = piece
+    by_meter, assumed = _by_meter(spill, options, known)
+    meters = Spill[str, Readings]()
     for name, own in sorted(by_meter.items()):
-        same = [replace(shelf[part], meter=name) for part in own]
+        same = [replace(spill[part], meter=name) for part in own]
         if options.meter is None and (options.meter_per == "column" or not any(part.meter for part in own)):
             _check_one_meter(name, same)
         meters[name] = whole = combine(same)
@@ -85,71 +77,31 @@ def read_meters(
     return Meters(meters, +unused, list(text_columns), assumed)
 
 
-def _list_files(sources: Sequence[str | PathLike[str]], results: Collection[Path]) -> list[OpenFile]:
-    files, written = [], {path.resolve() for path in results}
-    for source in sources:
-        with storage_errors(without_credentials(str(source))):
-            files += _files_at(str(source), written)
-    if not files:
-        raise InputError("no meter file was given")
-    return files
-
-
-def _files_at(source: str, written: set[Path]) -> list[OpenFile]:
-    system, path = fsspec.url_to_fs(source)
-    if system.isfile(path):
-        if Path(path).resolve() in written:
-            raise InputError(f"{path} would be replaced by a result; give another --out")
-        found = [path]
-    else:
-        listed = filter(_is_table, system.find(path)) if system.isdir(path) else system.glob(path)
-        found = sorted(name for name in listed if Path(name).resolve() not in written)
-    if not found:
-        shown = without_credentials(path)
-        raise InputError(f"{shown}: no such file, or no CSV, Parquet or xlsx file in that folder")
-    return [
-        OpenFile(system, name, compression="gzip" if without_credentials(name).endswith(".gz") else None)
-        for name in found
-    ]
-
-
-def _is_table(path: str) -> bool:
-    return path.lower().endswith(_SUFFIXES) and not PurePosixPath(path).name.startswith((".", "~"))
-
-
-def _read_all(files: list[OpenFile], options: MeterOptions, compute: Compute) -> Iterator[Contents]:
+def _read_all(files: list[MeterFile], options: MeterOptions, compute: Compute) -> Iterator[Contents]:
     if len(files) <= _FILES_A_TASK:
         return (_read_file(file, options) for file in track(files, "Reading files", len(files)))
     tasks = [files[start : start + _FILES_A_TASK] for start in range(0, len(files), _FILES_A_TASK)]
     return chain.from_iterable(compute.map(partial(_read_files, options=options), tasks, "Batches of files"))
 
 
-def _read_files(files: list[OpenFile], options: MeterOptions) -> list[Contents]:
+def _read_files(files: list[MeterFile], options: MeterOptions) -> list[Contents]:
     return [_read_file(file, options) for file in files]
 
 
-def _read_file(file: OpenFile, options: MeterOptions) -> Contents:
-    origin, content = without_credentials(file.path), io.BytesIO()
-    with storage_errors(origin), file as stream:
-        # In blocks, as one read would set aside the whole limit for the smallest file.
-        blocks = iter(partial(stream.read, _BLOCK_BYTES), b"")
-        content.writelines(islice(blocks, _MAX_FILE_BYTES // _BLOCK_BYTES + 1))
+def _read_file(file: MeterFile, options: MeterOptions) -> Contents:
+    content = file.read()
     try:
-        return _read_content(content.getvalue(), options)
-    except UnicodeDecodeError:
-        raise InputError(f'{origin} is not UTF-8 text; save it as "CSV UTF-8", xlsx or Parquet') from None
+        return _read_content(content, options)
     except InputError as error:
-        raise InputError(f"{origin}: {error}") from None
+        raise InputError(f"{file.file.origin}: {error}") from None
 
 
 def _read_content(content: bytes, options: MeterOptions) -> Contents:
-    if len(content) > _MAX_FILE_BYTES:
-        raise InputError("larger than 2 GiB; split it by meter or by month")
     if content.startswith(b"PAR1"):
         return read_table(parquet_table(content), options)
-    if content.startswith(b"PK\x03\x04"):
+    if is_workbook(content):
         return _read_workbook(content, options)
-    text = content.decode("utf-8-sig")
+    text = decoded(content, None)
     if not text.strip():
         raise InputError("the file is empty")
     return read_nem12(text, options.timezone) if is_nem12(text) else read_table(text_table(text), options)

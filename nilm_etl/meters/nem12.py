@@ -6,10 +6,10 @@ from collections import Counter
 import numpy as np
 
 from nilm_etl.core.errors import InputError
-from nilm_etl.meters.dates import Stamps
 from nilm_etl.meters.layouts import Contents
 from nilm_etl.meters.readings import Readings, combine
 from nilm_etl.meters.times import place
+from nilm_etl.parsing.date_columns import Stamps
 
 _MARKET_OFFSET = np.timedelta64(10, "h")  # the market keeps standard time all year, in every state
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from nilm_etl.core.errors import InputError
-from nilm_etl.sources.times import zone_named
+from nilm_etl.parsing.dates import zone_named
 
 
 def check_choice(option: str, value: str | None, choices: tuple[str, ...]) -> None:

@@ -2,11 +2,8 @@
 
 import csv
 import io
-import re
-import zipfile
 from collections import Counter
 from dataclasses import dataclass, field
-from datetime import timedelta
 from itertools import islice
 
 import pandas as pd
@@ -14,15 +11,14 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from nilm_etl.core.errors import InputError
-from nilm_etl.meters.dates import STAMP
-from nilm_etl.meters.vocabulary import TIME, says, unit_of
+from nilm_etl.meters.vocabulary import TIME, says
+from nilm_etl.parsing.dates import match_stamp
+from nilm_etl.parsing.numbers import is_number
+from nilm_etl.parsing.tables import find_delimiter, find_header, numbered_rows
+from nilm_etl.parsing.workbooks import read_workbook
 
 _HEAD_ROWS = 200
-_SEPARATORS = "\t;|,"
 _SLOTS_A_DAY = 24
-_MAX_WORKBOOK_BYTES = 2**30
-_NUMBER = re.compile(r"[-+$€£]?[\d.,' ]*\d(?:[eE][-+]?\d+)?\s*(?i:[km]?wh?)?")
-_UNIT_LIKE = re.compile(r"(?i)[(\[].*[)\]]|units?|.{0,3}|deg ?[cf]|k?var?h?|[ymdhs:/. -]+")
 
 
 @dataclass
@@ -47,20 +43,7 @@ def parquet_table(content: bytes) -> Table:
 
 def workbook_tables(content: bytes) -> dict[str, Table]:
     """A table for each sheet that holds dated readings."""
-    import openpyxl
-
-    try:
-        if (
-            sum(part.file_size for part in zipfile.ZipFile(io.BytesIO(content)).infolist())
-            > _MAX_WORKBOOK_BYTES
-        ):
-            raise InputError("the workbook unpacks to more than 1 GiB; save it as CSV")
-        book = openpyxl.load_workbook(io.BytesIO(content), read_only=True, data_only=True)
-        sheets = [
-            (sheet.title, [list(map(_as_text, row)) for row in sheet.values]) for sheet in book.worksheets
-        ]
-    except (zipfile.BadZipFile, KeyError, OSError, SyntaxError):
-        raise InputError("not an xlsx workbook; unpack it, or save it as xlsx or CSV") from None
+    sheets = list(read_workbook(content).items())
     dated = [(title, rows) for title, rows in sheets if _first_dated_row(rows[:_HEAD_ROWS]) is not None]
     return {title: _sheet_table(rows) for title, rows in dated or sheets[:1]}
 
@@ -71,22 +54,12 @@ def _sheet_table(rows: list[list[str]]) -> Table:
     return _under_header(pd.DataFrame(rows, dtype="str"), rows[:_HEAD_ROWS], None)
 
 
-def _as_text(value: object) -> str:
-    if isinstance(value, timedelta):
-        return "{}:{:02d}".format(*divmod(round(value.total_seconds() / 60), 60))
-    return "" if value is None else str(value).strip()
-
-
 def text_table(text: str) -> Table:
     text = text.replace("\0", "")
     lines = [line for line in islice(io.StringIO(text, newline=None), _HEAD_ROWS) if line.strip()]
-    late = lines[len(lines) // 2 :]
-    separator = next(
-        (mark for mark in _SEPARATORS if 2 * sum(mark in line for line in late) > len(late)), ","
-    )
     try:
-        rows = csv.reader(io.StringIO(text, newline=None), delimiter=separator, skipinitialspace=True)
-        head = [[cell.strip() for cell in row] for row in islice(rows, _HEAD_ROWS)]
+        separator = find_delimiter(lines)
+        head = [cells for _, cells in islice(numbered_rows(text, separator), _HEAD_ROWS)]
         _first_reading(head)
         cells = _read_cells(text, separator, max(map(len, head)))
     except (csv.Error, pd.errors.ParserError) as error:
@@ -112,7 +85,7 @@ def _read_cells(text: str, separator: str, width: int) -> pd.DataFrame:
 
 def _first_dated_row(head: list[list[str]]) -> int | None:
     """The first row with a date in the dates' column and no header below it, unlike an "Exported on" line."""
-    dates = [{at for at, cell in enumerate(row[:40]) if re.match(STAMP, cell)} for row in head]
+    dates = [{at for at, cell in enumerate(row[:40]) if match_stamp(cell)} for row in head]
     for column, _ in Counter(at for columns in dates for at in columns).most_common(1):
         dated = [index for index, columns in enumerate(dates) if column in columns]
         usual = sorted(_count_numbers(head[index]) for index in dated)[len(dated) // 2]
@@ -124,11 +97,11 @@ def _first_dated_row(head: list[list[str]]) -> int | None:
 
 
 def _is_header(row: list[str]) -> bool:
-    return any(says(cell, TIME) for cell in row[:40]) and not any(re.match(STAMP, cell) for cell in row[:40])
+    return any(says(cell, TIME) for cell in row[:40]) and not any(match_stamp(cell) for cell in row[:40])
 
 
 def _count_numbers(row: list[str]) -> int:
-    return sum(_NUMBER.fullmatch(cell) is not None for cell in row)
+    return sum(map(is_number, row))
 
 
 def _first_reading(head: list[list[str]]) -> int:
@@ -142,12 +115,8 @@ def _first_reading(head: list[list[str]]) -> int:
 
 def _under_header(cells: pd.DataFrame, head: list[list[str]], separator: str | None) -> Table:
     first = _first_reading(head)
-    above = [index for index in range(first) if any(head[index]) and not _is_reading(head[index])]
-    units = head[above.pop()] if len(above) > 1 and _is_units(head[above[-1]], head[above[-2]]) else []
-    header = head[above[-1]] if above else []
-    groups = head[above[-2]] if len(above) > 1 and len(head[above[-2]]) == len(header) else []
-    start = max(
-        (index + 1 for index in range(first) if head[index] in (header, units) and head[index]), default=0
+    header, units, groups, titles, start = find_header(
+        [[] if _is_reading(row) else row for row in head[:first]]
     )
     body = cells.iloc[start:].apply(lambda column: column.str.strip().replace("", None))
     filled = body.notna()
@@ -158,7 +127,7 @@ def _under_header(cells: pd.DataFrame, head: list[list[str]], separator: str | N
             "If commas mark the decimals, separate the columns with semicolons"
         )
     blank = ~filled.any(axis=1)
-    unused = Counter({"above the header": above[-1] if above else 0, "blank": int(blank.sum())})
+    unused = Counter({"above the header": titles, "blank": int(blank.sum())})
     unused["with too many cells"] = int(surplus.sum())
     body = body[~blank & ~surplus].iloc[:, : len(header) or None].reset_index(drop=True)
     body.columns = _names(header, groups, body.shape[1])
@@ -172,11 +141,6 @@ def _under_header(cells: pd.DataFrame, head: list[list[str]], separator: str | N
 def _is_reading(row: list[str]) -> bool:
     """A row of readings whose date is spoilt. A header that names the hours by number is longer."""
     return len(row) < _SLOTS_A_DAY and 2 * _count_numbers(row) >= sum(map(bool, row)) and not _is_header(row)
-
-
-def _is_units(row: list[str], above: list[str]) -> bool:
-    named_above = len(above) >= len(row) and sum(map(bool, above)) >= sum(map(bool, row))
-    return named_above and all(_UNIT_LIKE.fullmatch(cell) or unit_of(cell) == cell for cell in row)
 
 
 def _names(header: list[str], groups: list[str], width: int) -> list[str]:

@@ -6,15 +6,15 @@ import numpy as np
 import pandas as pd
 
 from nilm_etl.core.errors import InputError
-from nilm_etl.meters.dates import CLOCK, STAMP, Stamps, parse_clocks, parse_stamps
 from nilm_etl.meters.options import MeterOptions
 from nilm_etl.meters.vocabulary import END, TIME, UTC, find_column, says, words
+from nilm_etl.parsing.date_columns import Stamps, parse_clocks, parse_stamps
+from nilm_etl.parsing.dates import CLOCK, STAMP, unix_unit
 
 # The zone of a file that gives each time's offset from UTC but not the zone's name.
 OFFSETS = "offsets"
 
 _SECOND, _HOUR, _DAY = np.timedelta64(1, "s"), np.timedelta64(1, "h"), np.timedelta64(1, "D")
-_EPOCH_UNITS = {"s": 1e9, "ms": 1e12, "us": 1e15, "ns": 1e18}
 # One zone for each set of dates and hours at which clocks go back.
 _CLOCK_CHANGES = (
     *("America/New_York", "America/Mexico_City", "America/Santiago", "America/Sao_Paulo"),
@@ -85,10 +85,8 @@ def _from_serials(numbers: pd.Series) -> tuple[Stamps, str | None]:
     if typical < 1e6:
         days = pd.to_datetime(numbers, unit="D", origin="1899-12-30")
         return Stamps(days.dt.round("s").to_numpy("M8[us]"), None), None
-    unit = next(unit for unit, size in _EPOCH_UNITS.items() if typical < 10 * size)
-    return Stamps(
-        pd.to_datetime(numbers, unit=unit).to_numpy("M8[us]"), np.zeros(len(numbers), "m8[m]")
-    ), "UTC"
+    moments = pd.to_datetime(numbers * (unix_unit(typical) or np.nan), unit="s").dt.round("ms")
+    return Stamps(moments.to_numpy("M8[us]"), np.zeros(len(numbers), "m8[m]")), "UTC"
 
 
 def _from_calendar_columns(table: pd.DataFrame) -> Times:

@@ -6,10 +6,10 @@ from collections.abc import Iterable
 from functools import lru_cache
 
 from nilm_etl.core.errors import InputError
+from nilm_etl.parsing.units import UNITS, read_unit
 
-WATTS = {"W": 1.0, "kW": 1e3, "MW": 1e6}
-WATT_HOURS = {"Wh": 1.0, "kWh": 1e3, "MWh": 1e6}
-_UNITS = {unit.lower(): unit for unit in WATTS | WATT_HOURS} | {"watts": "W", "watt": "W"}
+WATTS = {symbol: unit.factor for symbol, unit in UNITS.items() if unit.quantity == "power"}
+WATT_HOURS = {symbol: unit.factor for symbol, unit in UNITS.items() if unit.quantity == "energy"}
 
 
 def _any_of(*phrases: str) -> re.Pattern[str]:
@@ -93,8 +93,8 @@ def unit_of(name: str) -> str | None:
     bracketed = [words(inner) for inner in re.findall(r"[(\[]([^)\]]*)", name)]
     # A lone W elsewhere is as likely the west wing.
     inside = [word for word in words(name).split() if len(word) > 1]
-    found = [word for word in (*bracketed, *words(name).split()[-1:], *inside) if word in _UNITS]
-    return _UNITS[found[0]] if found else None
+    units = filter(None, map(read_unit, (*bracketed, *words(name).split()[-1:], *inside)))
+    return next((unit.symbol for unit in units if unit.quantity in ("power", "energy")), None)
 
 
 def not_a_load(name: str, unit: str | None) -> str | None:

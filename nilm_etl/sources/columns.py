@@ -8,6 +8,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from nilm_etl.core.errors import InputError
+from nilm_etl.parsing.units import Unit, read_unit
 from nilm_etl.sources import limits
 from nilm_etl.sources.options import SourceOptions, how_to_give
 
@@ -19,21 +20,6 @@ _WORDS = {
     "time": {"time", "timestamp", "datetime", "zeit", "temps", "tiempo", "tempo", "время", "时间", "t",
              "seconds", "second"},
 }  # fmt: skip
-_UNITS = {
-    **dict.fromkeys(("v", "volt", "volts"), ("voltage", 1.0)),
-    **dict.fromkeys(("a", "amp", "amps", "ampere", "amperes"), ("current", 1.0)),
-    **dict.fromkeys(("s", "sec", "secs", "second", "seconds"), ("time", 1.0)),
-    "kv": ("voltage", 1e3),
-    "mv": ("voltage", 1e-3),
-    "ka": ("current", 1e3),
-    "ma": ("current", 1e-3),
-    "ua": ("current", 1e-6),
-    "μa": ("current", 1e-6),
-    "ms": ("time", 1e-3),
-    "us": ("time", 1e-6),
-    "μs": ("time", 1e-6),
-    "ns": ("time", 1e-9),
-}
 _DERIVED = re.compile(r"rms|peak|thd|angle|freq|power|scale|range|zone|\b(min|max|avg|mean)\b")
 _FILLER = {"value", "values", "phase", "line", "l", "ac", "in", "raw", "signal", "waveform", "data"}
 _LETTER_AND_PHASE = re.compile(r"(?P<letter>[vui])(?P<phase>[abcnl])n?|(?P<before>[abc])(?P<after>[vi])")
@@ -75,8 +61,9 @@ class _Meaning(NamedTuple):
     is_spelled_out: bool = False  # `current`, as against `i` or a bare unit
 
 
-def is_unit(text: str) -> bool:
-    return _folded(text).strip("()[] ") in _UNITS
+def _unit(text: str) -> Unit | None:
+    unit = read_unit(text)
+    return unit if unit and unit.quantity in _WORDS else None
 
 
 def role_of(column: Column) -> str | None:
@@ -119,7 +106,7 @@ def _meaning(column: Column) -> _Meaning:
     if column.is_clock:
         return _Meaning("time", "", 1.0, is_spelled_out=True)
     words, unit = _words_and_unit(column)
-    unit_role, multiple = _UNITS.get(unit, (None, None))
+    _, unit_role, multiple = _unit(unit) or (None, None, None)
     if _DERIVED.search(" ".join(words)):
         return _Meaning(None, "", multiple, unit_role)
     naming = [(len(word) > 1, role) for word in words for role, known in _WORDS.items() if word in known]
@@ -131,12 +118,12 @@ def _meaning(column: Column) -> _Meaning:
 def _words_and_unit(column: Column) -> tuple[list[str], str]:
     name, unit = column.name, _folded(column.unit).strip("()[] ")
     bracketed = re.search(r"[(\[]([^()\[\]]*)[)\]]\s*$", unicodedata.normalize("NFKC", name))
-    if bracketed and is_unit(bracketed[1]):
+    if bracketed and _unit(bracketed[1]):
         name, unit = bracketed.string[: bracketed.start()], _folded(bracketed[1])
     spaced = re.sub(r"(?<=[a-z]{2})(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})", " ", name)
     words = re.findall(r"ai\d+|\d+|[^\W\d_]+", _folded(spaced))  # ai0 is an analog input, not a current
     # In `current_A` the letter may be a phase, and is kept as one; in `current_1_A` it is the unit.
-    if not unit and words and words[-1] in _UNITS:
+    if not unit and words and _unit(words[-1]):
         unit = words[-1]
         if unit != "a" or sum(word not in _FILLER for word in words) != 2:
             words = words[:-1]

@@ -15,6 +15,7 @@ from typing import IO, Any
 
 from nilm_etl.core.errors import InputError
 from nilm_etl.core.paths import as_text, without_credentials
+from nilm_etl.parsing.text import decoded
 from nilm_etl.sources import limits
 from nilm_etl.sources.caching import per_thread_cache
 
@@ -69,15 +70,22 @@ class File:
         """A seekable stream at the file's start."""
         raise NotImplementedError
 
-    def read_text(self) -> str:
-        """For manifests and other metadata."""
-        if self.size > limits.METADATA_BYTES:
-            raise InputError(f"{self.origin} is over the limit of {limits.METADATA_BYTES // limits.MB} MB")
+    def read_bytes(self, limit: int = limits.METADATA_BYTES) -> bytes:
+        """All of a file that is read whole, such as a manifest."""
+        if self.size > limit:
+            raise InputError(f"{self.origin} is over the limit of {limit // limits.MB:,} MB")
+        return self._content()
+
+    def read_text(self, encoding: str | None = None) -> str:
+        content = self.read_bytes()
+        try:
+            return decoded(content, encoding)
+        except InputError as error:
+            raise InputError(f"{self.origin}: {error}") from None
+
+    def _content(self) -> bytes:
         with self.open() as stream:
-            try:
-                return stream.read().decode("utf-8-sig")
-            except UnicodeDecodeError:
-                raise InputError(f'{self.origin} is not UTF-8 text; save it as "CSV UTF-8"') from None
+            return stream.read()
 
 
 @dataclass(frozen=True, slots=True)
@@ -136,6 +144,9 @@ class RemoteFile(File):
         finally:
             if ranges.failure:
                 raise ranges.failure
+
+    def _content(self) -> bytes:
+        return self.fetch(None, None)  # in one request, as not every server takes ranges
 
     def fetch(self, start: int | None, stop: int | None) -> bytes:
         with storage_errors(self.origin):

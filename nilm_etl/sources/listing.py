@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 
 from nilm_etl.core.errors import InputError
 from nilm_etl.core.paths import without_credentials
+from nilm_etl.parsing.dates import to_utc
 from nilm_etl.sources.archives import ARCHIVES
 from nilm_etl.sources.files import File, UnusableFile
 from nilm_etl.sources.formats import READERS
@@ -14,7 +15,6 @@ from nilm_etl.sources.manifest import manifest_recordings
 from nilm_etl.sources.options import SourceOptions
 from nilm_etl.sources.plain import file_recordings
 from nilm_etl.sources.recording import Recording
-from nilm_etl.sources.times import to_utc
 from nilm_etl.sources.tree import Tree, walk
 
 _PAPERWORK = re.compile(r"(read_?me|licen[cs]e|notes?|changelog|citation|\w*sums)\b.*\.txt", re.IGNORECASE)

@@ -11,11 +11,12 @@ from functools import cached_property, lru_cache
 from nilm_etl.core.errors import InputError
 from nilm_etl.core.paths import without_credentials
 from nilm_etl.core.progress import log
+from nilm_etl.parsing.numbers import number
+from nilm_etl.parsing.sheets import read_sheet
 from nilm_etl.sources.files import File, UnusableFile
 from nilm_etl.sources.options import NUMERIC_OPTIONS, SourceOptions
 from nilm_etl.sources.plain import file_recordings
 from nilm_etl.sources.recording import Recording
-from nilm_etl.sources.sheets import number, read_sheet
 from nilm_etl.sources.tree import MANIFEST_NAME, Tree
 
 _COLUMNS = ("path", *(field.name for field in fields(SourceOptions)))
@@ -95,7 +96,7 @@ def _value(name: str, text: str, decimal_mark: str) -> str | float | None:
     if name != "site" and text.lower() in _NOTHING:  # a site may well be called NA
         return None
     if name in NUMERIC_OPTIONS:
-        return number(name, text, decimal_mark)
+        return number(name, text, decimal_mark, at_least=1000 if name == "sample_rate" else 0)
     if name.endswith("_column") or name in ("channel", "supply"):
         return re.sub(r"^(\d+)\.0$", r"\1", text)  # pandas writes indices so when a cell is blank
     if text == "#N/A":

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from nilm_etl.core.errors import InputError
-from nilm_etl.sources.times import zone_named
+from nilm_etl.parsing.dates import zone_named
 
 KINDS = ("appliance", "mains")
 SUPPLIES = ("single", "split", "three")

@@ -7,17 +7,15 @@ from datetime import UTC, datetime
 import numpy as np
 
 from nilm_etl.core.errors import InputError
+from nilm_etl.parsing.dates import DAY_S, SECOND_FRACTIONS, unix_unit
 from nilm_etl.sources.columns import Selection
 from nilm_etl.sources.formats.table import Table
 
 RATE_TOLERANCE = 0.002  # clocks and rounded rates differ by less; 50 against 60 Hz by far more
 
 _TOO_COARSE = 0.3
-_UNITS_S = (1.0, 1e-3, 1e-6, 1e-9)
 _ROWS_AT_ONCE = 1 << 20
-_DAY_S = 86_400.0
 _GAP_STEPS = 1.5  # a step this many times the usual one has skipped a sample
-_EPOCH_RANGE_S = (3e8, 5e9)  # 1979 to 2128
 
 
 @dataclass(frozen=True)
@@ -39,7 +37,7 @@ class Timeline:
         """Without a unit, the column may count milliseconds, microseconds, nanoseconds or samples."""
         if self.uncertainty > _TOO_COARSE or (not self.has_unit and self.sample_rate == 1):
             return True
-        units = (1.0,) if self.has_unit else _UNITS_S
+        units = (1.0,) if self.has_unit else SECOND_FRACTIONS
         tolerance = RATE_TOLERANCE + 2 * self.uncertainty
         return any(abs(self.sample_rate / unit / rate - 1) <= tolerance for unit in units)
 
@@ -93,7 +91,7 @@ def _steps(table: Table, selection: Selection) -> Iterator[np.ndarray]:
             float, copy=False
         )
         if selection.time is not None and table.columns[selection.time].is_clock:
-            steps[steps < 1 - _DAY_S] += _DAY_S  # midnight
+            steps[steps < 1 - DAY_S] += DAY_S  # midnight
         yield steps
         start += len(steps)
 
@@ -118,7 +116,6 @@ def _unit_and_start(table: Table, selection: Selection) -> tuple[float, datetime
     """Times since 1970 give away their unit by their size."""
     first = float(table.read_times(0, 1)[0])
     stated = selection.seconds_per_unit
-    for unit in (stated,) if stated else _UNITS_S:
-        if _EPOCH_RANGE_S[0] < first * unit < _EPOCH_RANGE_S[1]:
-            return unit, datetime.fromtimestamp(first * unit, UTC)
+    if unit := unix_unit(first, (stated,) if stated else SECOND_FRACTIONS):
+        return unit, datetime.fromtimestamp(first * unit, UTC)
     return stated or 1.0, None

@@ -7,6 +7,7 @@ from datetime import datetime
 import numpy as np
 
 from nilm_etl.core.errors import InputError, ReaderError
+from nilm_etl.parsing.dates import to_utc
 from nilm_etl.sources import limits
 from nilm_etl.sources.caching import per_thread_cache
 from nilm_etl.sources.columns import Selection, select
@@ -16,7 +17,6 @@ from nilm_etl.sources.formats.table import LOWEST_RATE_HZ, Table
 from nilm_etl.sources.options import how_to_give
 from nilm_etl.sources.recording import Recording
 from nilm_etl.sources.timeline import RATE_TOLERANCE, Timeline, read_timeline
-from nilm_etl.sources.times import to_utc
 
 
 class Waveforms:

@@ -17,8 +17,8 @@ from nilm_etl.core.compute import Compute
 from nilm_etl.core.errors import InputError
 from nilm_etl.core.paths import Location
 from nilm_etl.core.storage import Storage
+from nilm_etl.parsing.dates import zone_named
 from nilm_etl.sources import Recording, SourceOptions, source_location
-from nilm_etl.sources.times import zone_named
 from nilm_models.disaggregation.ledger import DAY_S
 from nilm_models.disaggregation.naming import SEAL_NAME, TABLE_NAME, naming_table, seal
 from nilm_models.disaggregation.results import GENERATION, MIN_STEP_W

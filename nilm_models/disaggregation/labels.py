@@ -8,9 +8,10 @@ from pathlib import Path, PurePosixPath
 import numpy as np
 
 from nilm_etl.core.errors import InputError
+from nilm_etl.parsing.dates import to_utc
+from nilm_etl.parsing.numbers import number
+from nilm_etl.parsing.sheets import read_sheet
 from nilm_etl.sources import Recording
-from nilm_etl.sources.sheets import number, read_sheet
-from nilm_etl.sources.times import to_utc
 from nilm_etl.sources.tree import single_file
 from nilm_models.disaggregation.naming import decode_wave
 from nilm_models.disaggregation.results import RESERVED_NAMES, Event
@@ -69,7 +70,7 @@ def _label(place: str, row: dict[str, str], decimal_mark: str, timezone: str | N
     recording = row.get("recording", "").replace("\\", "/") or None
     known = place, row["label"], row.get("site"), recording, row.get("channel"), switch
     if "offset_s" in row and (recording or "time" not in row):
-        offset_s = number("offset_s", row["offset_s"].removesuffix("s").strip(), decimal_mark)
+        offset_s = number("offset_s", row["offset_s"], decimal_mark)
         if not 0 <= offset_s < np.inf:
             raise InputError(
                 f"offset_s is {row['offset_s']!r}; it must be seconds from the recording's start"

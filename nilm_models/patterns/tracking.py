@@ -11,10 +11,10 @@ from nilm_etl.core.compute import Compute
 from nilm_etl.core.errors import InputError
 from nilm_etl.core.lock import exclusive
 from nilm_etl.core.progress import track
+from nilm_etl.core.spill import Spill
 from nilm_etl.core.storage import Storage
 from nilm_etl.meters.meters import Files, Meters, read_meters
 from nilm_etl.meters.options import MeterOptions
-from nilm_etl.meters.shelf import Shelf
 from nilm_models.patterns.meter import state as states
 from nilm_models.patterns.meter.analysis import MeterJob, MeterResult, SetAside, run_jobs
 from nilm_models.patterns.meter.settings import PatternSettings
@@ -64,7 +64,7 @@ def track_patterns(
         tables = [out / f"{name}.parquet" for name in TABLES]
         meters = read_meters(files, options, known=known, results=tables, compute=compute)
         out.mkdir(parents=True, exist_ok=True)
-        names, whole = sorted({*known, *meters.readings}), Shelf[str, MeterResult]()
+        names, whole = sorted({*known, *meters.readings}), Spill[str, MeterResult]()
         job = partial(_job, meters, set(known), settings, folder, compare)
         results, set_aside = _collect(track(_run(names, job, compute), "Meters", len(names)), whole)
         if folder is not None:
@@ -118,7 +118,7 @@ def _run(
 
 
 def _collect(
-    outcomes: Iterator[MeterResult | SetAside], whole: Shelf[str, MeterResult]
+    outcomes: Iterator[MeterResult | SetAside], whole: Spill[str, MeterResult]
 ) -> tuple[list[MeterResult], dict[str, str]]:
     """The results without their rows, which go to `whole`, and why the other meters were set aside."""
     results, set_aside = [], {}

@@ -1,18 +1,19 @@
 """How a text file is laid out, from its first lines: delimiter, titles, header and units."""
 
-import csv
 import re
 from dataclasses import dataclass
 
 from nilm_etl.core.errors import InputError
-from nilm_etl.sources.columns import Column, is_unit, role_of
-from nilm_etl.sources.formats.text_rows import MISSING_WORDS, Dialect
+from nilm_etl.parsing.dates import match_stamp
+from nilm_etl.parsing.numbers import MISSING_WORDS, may_be_thousands
+from nilm_etl.parsing.tables import find_delimiter, find_header, split
+from nilm_etl.parsing.text import wrong_encoding
+from nilm_etl.sources.columns import Column, role_of
+from nilm_etl.sources.formats.text_rows import Dialect
 
-_DELIMITERS = ";\t|, "
+# What the kernel reads as a number, and as a time of day.
 _NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?", re.IGNORECASE)
-_CLOCK = re.compile(r"[^:]{0,24}\d:\d\d(:\d\d)?(?P<fraction>[.,]\d+)?( ?[AP]M| ?Z| ?UTC| ?[+-]\d\d:?\d\d)?")
-_DATE = re.compile(r"\d{1,4}[-./]\w{1,3}[-./]\d{1,4}")
-_MAYBE_THOUSANDS = re.compile(r"-?[1-9]\d{0,2}[.,]\d{3}")
+_CLOCK = re.compile(r"[^:]{0,24}\d:\d\d(:\d\d)?([.,]\d+)?( ?[AP]M| ?Z| ?UTC| ?[+-]\d\d:?\d\d)?")
 
 
 @dataclass(frozen=True)
@@ -26,19 +27,17 @@ class Layout:
 def find_layout(head: bytes, least_numbers: int) -> Layout | None:
     """None when these lines are not mostly rows of that many numbers."""
     if b"\0" in head:
-        raise InputError('the file is not UTF-8 text; save it as "CSV UTF-8"')
+        raise wrong_encoding(None)
     lines = head.splitlines(keepends=True)
     filled = [line for line in lines if len(line) > 2 and line.strip(b",;\t\r\n ")]
-    probes = {_decoded(filled[len(filled) * tenths // 10]) for tenths in (5, 7, 9) if filled}
-    splits = [
-        (_split(line, it), it) for line in sorted(probes) for it in _DELIMITERS if it in line or it == ","
-    ]
-    typical, delimiter = max(splits, key=lambda split: _likeness_to_samples(split[0]), default=([], ","))
+    probes = [_decoded(filled[len(filled) * tenths // 10]) for tenths in (5, 7, 9) if filled]
+    delimiter = find_delimiter([_decoded(line) for line in filled[:: len(filled) // 8 + 1]])
+    typical = max((split(line, delimiter) for line in probes), key=_likeness_to_samples, default=[])
     numeric = [index for index, cell in enumerate(typical) if _is_value(cell)]
     above: list[str] = []
     is_below_header = False
     for number, line in enumerate(lines if len(numeric) >= least_numbers else []):
-        cells = _split(_decoded(line), delimiter)
+        cells = split(_decoded(line), delimiter)
         is_row = _has_number(cells, numeric) if is_below_header else _is_sample_row(cells, numeric)
         if is_row and not (number == 0 and _is_counting(cells)):
             _check_decimal_marks(lines[number:], delimiter, numeric)
@@ -51,13 +50,6 @@ def find_layout(head: bytes, least_numbers: int) -> Layout | None:
 
 def _decoded(line: bytes) -> str:
     return line.decode("utf-8-sig", errors="replace").rstrip("\r\n")
-
-
-def _split(line: str, delimiter: str) -> list[str]:
-    if delimiter == " ":
-        return [cell.strip('"') for cell in re.findall(r'"[^"]*"|\S+(?: [(\[]\S+[)\]])?', line)]
-    cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True)) if '"' in line else None
-    return [cell.strip() for cell in cells or line.split(delimiter)]
 
 
 def _is_value(cell: str) -> bool:
@@ -94,7 +86,7 @@ def _check_decimal_marks(lines: list[bytes], delimiter: str, numeric: list[int])
     """The kernel takes either mark for a decimal one, which a mark between thousands must not pass for."""
     if delimiter == "," and not any(b'"' in line for line in lines):
         return
-    rows = [_split(_decoded(line), delimiter) for line in lines[:200]]
+    rows = [split(_decoded(line), delimiter) for line in lines[:200]]
     for index in numeric:
         cells = [row[index] for row in rows if index < len(row) and _NUMBER.fullmatch(row[index])]
         for mark in ",.":
@@ -109,11 +101,11 @@ def _check_decimal_marks(lines: list[bytes], delimiter: str, numeric: list[int])
 def _are_thousands(marked: list[str], cells: list[str]) -> bool:
     """Grouped numbers always have three digits after the mark, and smaller ones appear beside them."""
     is_plain = re.compile(r"-?[1-9]\d{1,2}([.,]\d+)?").fullmatch
-    return all(map(_MAYBE_THOUSANDS.fullmatch, marked)) and any(map(is_plain, set(cells) - set(marked)))
+    return all(map(may_be_thousands, marked)) and any(map(is_plain, set(cells) - set(marked)))
 
 
 def _layout(delimiter: str, offset: int, above: list[str], first: list[str], typical: list[str]) -> Layout:
-    names, units = _header(above, delimiter)
+    names, units, *_ = find_header([_header_cells(line, delimiter) for line in above], _names_signals)
     clock = next((index for index, cell in enumerate(first) if _CLOCK.fullmatch(cell)), -1)
     has_comma = delimiter == "," and clock >= 0 and _is_split_clock(first, clock, names)
     if has_comma:
@@ -138,27 +130,11 @@ def _is_split_clock(cells: list[str], clock: int, names: list[str]) -> bool:
 def _moment(cells: list[str], clock: int) -> str | None:
     if clock < 0:
         return None
-    if _DATE.search(cells[clock]) or re.search(r"\b\d{4}\b.* \d+:", cells[clock]):
-        return cells[clock]
-    return next((f"{cell} {cells[clock]}" for cell in cells if _DATE.fullmatch(cell)), None)
-
-
-def _header(above: list[str], delimiter: str) -> tuple[list[str], list[str]]:
-    """The names, and the units if a row of them follows. Titles and settings may stand around them."""
-    rows = [row for line in above if any(row := _header_cells(line, delimiter))]
-    wide = [row for row in rows if sum(map(bool, row)) >= 2] or rows[-1:]
-    units = wide.pop() if len(wide) > 1 and _is_unit_row(wide[-1]) and len(wide[-2]) >= len(wide[-1]) else []
-    for row in reversed(wide):
-        if _names_signals(row):
-            return row, units
-    return wide[-1] if wide else [], units
+    stamps = (cells[clock], *(f"{cell} {cells[clock]}" for cell in cells if match_stamp(cell)))
+    return next((stamp for stamp in stamps if match_stamp(stamp)), None)
 
 
 def _header_cells(line: str, delimiter: str) -> list[str]:
     line = line.lstrip("#% ")
     own_delimiter = next((it for it in ",;\t" if it in line), " ") if delimiter == " " else delimiter
-    return _split(line, own_delimiter)
-
-
-def _is_unit_row(cells: list[str]) -> bool:
-    return 2 * sum(map(is_unit, cells)) > sum(map(bool, cells))
+    return split(line, own_delimiter)

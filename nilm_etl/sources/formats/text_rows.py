@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nilm_etl.core.jit import exact_kernel, inline_kernel, scanning_kernel
+from nilm_etl.parsing.numbers import MISSING_WORDS
 
 # What a field is for, beside the number of its row in the output.
 UNUSED, TIME, _SURPLUS = -1, -2, -3
@@ -24,7 +25,6 @@ _POWERS_OF_TEN = 10.0 ** np.arange(309)
 _FULL = 10**17  # more digits than a float holds
 _LOWER_CASE = 0x20
 
-MISSING_WORDS = ("nan", "-nan", "+nan", "na", "n/a", "#n/a", "null", "none", "inf", "-inf", "+inf", "-", "?")
 _MISSING_CODES = tuple(int.from_bytes(word.encode()) for word in MISSING_WORDS)
 
 # People leave a few rows of bare delimiters as spacing; pandas writes a dropout as many.

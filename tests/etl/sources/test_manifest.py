@@ -5,8 +5,8 @@ from datetime import UTC, datetime
 import pytest
 
 from nilm_etl.core.errors import InputError
+from nilm_etl.parsing.dates import to_utc
 from nilm_etl.sources import SourceOptions, list_recordings
-from nilm_etl.sources.times import to_utc
 
 CLEAN = "path,label,sample_rate,current_scale\nкухня/café.csv,Kettle,2000,0.5\n"
 

@@ -122,7 +122,7 @@ def test_monthly_bills_are_not_said_to_have_no_step(track, office):
 
 
 def test_a_fleet_waits_on_disk(track, office, tmp_path, monkeypatch):
-    monkeypatch.setattr("nilm_etl.meters.shelf._IN_MEMORY_BYTES", 1)
+    monkeypatch.setattr("nilm_etl.core.spill._IN_MEMORY_BYTES", 1)
     monkeypatch.setattr("nilm_models.patterns.tracking._METERS_A_TASK", 1)
     monkeypatch.setattr("nilm_models.patterns.report.tables._METERS_A_ROW_GROUP", 1)
     (fleet := tmp_path / "fleet").mkdir()

@@ -13,8 +13,8 @@ Value = TypeVar("Value")
 _IN_MEMORY_BYTES = 2**25
 
 
-class Shelf(Mapping[Key, Value]):
-    """Unlike `shelve`'s, its file has no name: nothing else can alter it, and a kill leaves no copy."""
+class Spill(Mapping[Key, Value]):
+    """Its file has no name: nothing else can alter it, and a kill leaves no copy."""
 
     def __init__(self) -> None:
         self._file = SpooledTemporaryFile(_IN_MEMORY_BYTES)  # noqa: SIM115

@@ -1,19 +1,18 @@
 """Columns of text as numbers, whichever way the decimal and the thousands are marked."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
 from nilm_etl.core.errors import InputError
+from nilm_etl.parsing.numbers import DECORATION, GROUPING, MISSING_WORDS, WRITTEN_WITH
 
-_MISSING = r"(?i)|[-?—]+|n/?a|nan|null|none|#.*"
+_MISSING = "(?i)|[-?—]+|#.*|" + "|".join(map(re.escape, MISSING_WORDS))
 _SENTINELS = (-999.0, -9999.0, -99999.0, -999.9, -9999.9)
 _LARGEST = 1e30  # loggers write the largest float32 for "no value"
-_DECORATION = r"(?i)[\s'’$€£+]|[km]?wh?$"
-_WRITTEN_WITH = {
-    "point": r"-?(?:(?:\d+|[1-9]\d{0,2}(?:,\d{2,3})*,\d{3})(?:\.\d*)?|\.\d+)(?:[eE]-?\d+)?",
-    "comma": r"-?(?:(?:\d+|[1-9]\d{0,2}(?:\.\d{3})+)(?:,\d*)?|,\d+)(?:[eE]-?\d+)?",
-}
+_ENERGY_UNIT = r"\s*[km]?wh?$"
 
 
 def to_numbers(table: pd.DataFrame, *, decimal: str | None, separator: str | None) -> dict[str, np.ndarray]:
@@ -60,8 +59,8 @@ class _Spelling:
     def __init__(self, column: pd.Series) -> None:
         self.codes, texts = pd.factorize(column.fillna(""))
         texts = pd.Series(texts).str.normalize("NFKC").str.replace("−", "-")
-        self.texts = texts.str.replace(_DECORATION, "", regex=True)
-        self.fits = {mark: self.texts.str.fullmatch(form).to_numpy() for mark, form in _WRITTEN_WITH.items()}
+        self.texts = texts.str.replace(f"{DECORATION}|{_ENERGY_UNIT}", "", regex=True, case=False)
+        self.fits = {mark: self.texts.str.fullmatch(form).to_numpy() for mark, form in WRITTEN_WITH.items()}
         point, comma = self.fits.values()
         uses = np.bincount(self.codes)
         words = ~(point | comma | self.texts.str.fullmatch(_MISSING).to_numpy())
@@ -71,7 +70,7 @@ class _Spelling:
 
     def settle(self, name: str, separator: str | None) -> str:
         """The mark when every value is like 1,234 or 987, which can be read with either."""
-        numeric = self.texts[self.fits["point"]]
+        numeric = self.texts[self.fits["."]]
         marked = numeric[numeric.str.contains("[.,]")]
         if marked.empty or (separator == "," and len(marked) < len(numeric)):
             return "point"
@@ -85,7 +84,6 @@ class _Spelling:
     def values(self, mark: str) -> np.ndarray:
         point, comma = self.fits.values()
         with_comma = comma & ~point if mark == "point" else comma
-        plain = self.texts.str.replace(",", "").where(
-            ~with_comma, self.texts.str.replace(".", "").str.replace(",", ".")
-        )
+        as_point, as_comma = (self.texts.str.replace(it, "", regex=True) for it in GROUPING.values())
+        plain = as_point.where(~with_comma, as_comma.str.replace(",", "."))
         return np.asarray(pa.array(plain.where(point | comma)).cast(pa.float64()))[self.codes]
