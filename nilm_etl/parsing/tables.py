@@ -37,12 +37,14 @@ def find_delimiter(lines: Sequence[str], names_columns: Callable[[Row], bool] | 
     filled = [line for line in lines if line.strip(_DELIMITERS + "\r\n ")]
     late = filled[len(filled) // 2 :]
     probes = late[:: len(late) // _PROBED_LINES + 1]
-    counts = {}
+    counts: dict[str, int] = {}
     for delimiter in _DELIMITERS + " ":
         rows = [split(line, delimiter) for line in probes if delimiter in line]
         if 2 * sum(len(row) > 1 for row in rows) > len(probes):
             are_values = [is_value(cell) for row in rows for cell in row]
-            if delimiter != " " or not counts or all(are_values):
+            if all(are_values):
+                return delimiter
+            if delimiter != " " or not counts:
                 counts[delimiter] = sum(are_values)
     return max(counts, key=counts.__getitem__, default=",")
 

@@ -5,6 +5,7 @@ import posixpath
 import re
 import stat
 import zipfile
+import zlib
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
@@ -15,6 +16,7 @@ from nilm_etl.sources import limits
 from nilm_etl.sources.files import (
     File,
     LocalFile,
+    MemoryFile,
     RemoteFile,
     UnusableFile,
     ZippedFile,
@@ -181,9 +183,20 @@ def _list_remote(filesystem: Any, location: str) -> tuple[list[File], bool]:
 
 def _remote_file(path: str, filesystem: Any, details: dict[str, Any]) -> File:
     if details.get("size") is None:
-        raise InputError(f"the server does not tell the size of {path}; download it first")
+        return _downloaded(path, filesystem, details["name"])
     stamp = next((str(details[key]) for key in _VERSION_KEYS if details.get(key)), "")
     return RemoteFile(path, details["size"], stamp, filesystem, details["name"])
+
+
+def _downloaded(path: str, filesystem: Any, location: str) -> File:
+    """A portal makes its export as it sends it, and so tells no size."""
+    content = bytearray()
+    with filesystem.open(location, block_size=0) as stream:
+        while block := stream.read(limits.MB):
+            content += block
+            if len(content) > limits.METADATA_BYTES:
+                raise InputError(f"the server does not tell the size of {path}; download it first")
+    return MemoryFile(path, len(content), str(zlib.crc32(content)), bytes(content))
 
 
 def _is_shown(path: str) -> bool:

@@ -12,13 +12,15 @@ from nilm_etl.meters import MeterOptions, read_meters
 # Several of the reader's blocks long.
 TABLE = pd.DataFrame({"Time": pd.date_range("2024", periods=99_000, freq="min"), "kW": np.arange(99_000) % 7})
 BODIES = {"/good.csv": TABLE.to_csv(index=False).encode(), "/bad.csv": b"no table"}
+BODIES["/streamed.csv"] = BODIES["/good.csv"]
 
 
 class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         body = BODIES.get(self.path.partition("?")[0], b"")
         self.send_response(200 if body else 403)
-        self.send_header("Content-Length", str(len(body)))
+        if not self.path.startswith("/streamed"):
+            self.send_header("Content-Length", str(len(body)))
         self.end_headers()
         with suppress(ConnectionError):
             self.wfile.write(body if self.command == "GET" else b"")
@@ -37,9 +39,10 @@ def url():
         server.shutdown()
 
 
-def test_a_meter_is_named_without_its_urls_token(url):
-    readings = read_meters(url("good"), MeterOptions(meter_per="file")).readings
-    np.testing.assert_array_equal(readings["good"].values[:, 0], TABLE["kW"])
+@pytest.mark.parametrize("name", ["good", "streamed"])
+def test_a_meter_is_named_without_its_urls_token(url, name):
+    readings = read_meters(url(name), MeterOptions(meter_per="file")).readings
+    np.testing.assert_array_equal(readings[name].values[:, 0], TABLE["kW"])
 
 
 @pytest.mark.parametrize("name", ["bad", "forbidden"])
