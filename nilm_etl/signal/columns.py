@@ -46,7 +46,7 @@ FEATURE_NAMES = tuple(feature.name for feature in FEATURES)
 
 
 class Flag(IntFlag):
-    """What was wrong with a cycle as it was recorded."""
+    """What was wrong with a cycle as it was recorded. docs/signal.md says when each is set."""
 
     CLIPPED = 1
     DROPOUT = 2

@@ -11,9 +11,10 @@ import numpy as np
 from nilm_etl.core.jit import exact_kernel, inline_kernel
 from nilm_etl.signal.simd import SIMD_WIDTH, load, splat, total
 
-LONGEST_BRIDGED_CYCLES = 30
+LONGEST_BRIDGED_CYCLES = 30  # a longer loss of voltage is an outage, and leaves no cycles
 
 _IRREGULAR = 0.08  # a cycle this far from the supply's period has lost or gained samples
+_BLIND_PERIODS = 0.6  # the half period that the filter cannot reach at either end, and a little
 
 
 @lru_cache(maxsize=32)
@@ -97,7 +98,11 @@ def cycles_between(
         length = stop - start
         regular = _is_regular(length, period)
         # The filter cannot reach the last half period at either end, so the cycle beside it is repeated.
-        if index == 0 and regular and first_sample - 0.5 <= start - length < first_sample + period * 0.6:
+        if (
+            index == 0
+            and regular
+            and first_sample - 0.5 <= start - length < first_sample + period * _BLIND_PERIODS
+        ):
             starts[count], stops[count] = start - length, start
             count += 1
         pieces = max(1, round(length / period))
@@ -106,7 +111,11 @@ def cycles_between(
             stops[count] = stop if piece == pieces - 1 else start + length * (piece + 1) / pieces
             bridged[count] = not regular
             count += 1
-        if index == crossings.size - 2 and regular and -0.5 <= stop_sample - stop - length < period * 0.6:
+        if (
+            index == crossings.size - 2
+            and regular
+            and -0.5 <= stop_sample - stop - length < period * _BLIND_PERIODS
+        ):
             starts[count], stops[count] = stop, stop + length
             count += 1
     return starts[:count], stops[:count], bridged[:count]

@@ -22,14 +22,30 @@ MOST_CYCLES = 1000
 
 @dataclass(frozen=True)
 class Cycles:
-    """A row a cycle, in time order. `cycles["i_rms"]` is a column of `features`."""
+    """A row a cycle, in time order. `cycles["i_rms"]` is a column of `features`.
+
+    Attributes
+    ----------
+    offset_s : ndarray
+        Each cycle's start, in seconds from the recording's.
+    features : ndarray of shape (cycles, features)
+        In the order and the units of `FEATURES`.
+    waves : ndarray of shape (cycles, 2, POINTS)
+        Volts and amps over the cycle, from the voltage's rising zero.
+    flags : ndarray
+        The bits of `Flag`.
+    steady : ndarray of bool
+        Whether the cycle lies in a steady stretch.
+    stretch_start_s : ndarray
+        The start of the stretch that the cycle represents, in seconds, or NaN.
+    """
 
     offset_s: np.ndarray
     features: np.ndarray
     waves: np.ndarray
     flags: np.ndarray
     steady: np.ndarray
-    stretch_start_s: np.ndarray  # NaN unless the cycle is one of those that represent a stretch
+    stretch_start_s: np.ndarray
 
     def __len__(self) -> int:
         return len(self.offset_s)
@@ -51,7 +67,30 @@ def analyse(
     kind: str = "appliance",
     cycles: CycleCount = WINDOW,
 ) -> Cycles:
-    """The first `cycles` cycles of each steady stretch in a whole recording of volts and amps, or "all"."""
+    """Find and measure the cycles of a whole recording.
+
+    Parameters
+    ----------
+    voltage, current : array_like
+        Volts and amps: flat, and of one length.
+    sample_rate : float
+        Samples a second, from 2 kHz to 20 MHz.
+    mains_frequency : float, optional
+        In Hz. If given, the measured frequency must agree with it.
+    kind : {"appliance", "mains"}
+        An appliance that seems to export has its current inverted. Mains keeps its sign.
+    cycles : int or "all"
+        How many cycles to keep of each steady stretch.
+
+    Returns
+    -------
+    Cycles
+
+    Raises
+    ------
+    InputError
+        If the samples hold no whole cycle of mains. The message gives the cause.
+    """
     volts, amps = as_samples(voltage, current)
     supply = survey(volts, amps, sample_rate, mains_frequency=mains_frequency, kind=kind)
     found = analyse_block(volts, amps, supply, cycles=cycles)
@@ -61,7 +100,20 @@ def analyse(
 
 
 def margin_samples(supply: Supply, cycles: CycleCount = WINDOW) -> int:
-    """How far a block's samples must reach beyond the part that it keeps."""
+    """How far a block's samples must reach beyond the part that it keeps.
+
+    Parameters
+    ----------
+    supply : Supply
+        From `survey`.
+    cycles : int or "all"
+        How many cycles to keep of each steady stretch.
+
+    Returns
+    -------
+    int
+        Samples, on each side.
+    """
     reach = FRAME_MARGIN_CYCLES + RESTLESS_CYCLES + 2 * WINDOW + _per_stretch(cycles)
     return int(1.1 * reach * supply.period)
 
@@ -76,10 +128,28 @@ def analyse_block(
     cycles: CycleCount = WINDOW,
     is_reversed: Callable[[int], bool] = lambda energy: energy < 0,
 ) -> Cycles:
-    """The rows of `analyse` whose cycles start within `keep`. Samples count from the recording's start.
+    """The rows of `analyse` for one block of a long recording.
 
-    An appliance does not export, so negative energy means a reversed probe. Where the block is only part
-    of a recording, `is_reversed` is shown the block's `Frame.clear_energy`, and answers for the whole.
+    Parameters
+    ----------
+    voltage, current : array_like
+        Volts and amps: flat, and of one length.
+    supply : Supply
+        From `survey`, and the same for all blocks of the channel.
+    first_sample : int
+        Where the block begins, in samples from the recording's start.
+    keep : (int, int), optional
+        Keep the cycles that start between these samples of the recording. The block must reach
+        `margin_samples` beyond them. Default: all.
+    cycles : int or "all"
+        How many cycles to keep of each steady stretch.
+    is_reversed : callable
+        For an appliance, it is shown the block's `Frame.clear_energy`, and says whether the probe of
+        the whole recording is reversed. By default the block decides alone.
+
+    Returns
+    -------
+    Cycles
     """
     frame = frame_cycles(voltage, current, supply, first_sample=first_sample)
     first, stop = keep or (0, np.inf)

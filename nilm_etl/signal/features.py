@@ -100,7 +100,25 @@ def as_waves(waves: ArrayLike) -> np.ndarray:
 
 
 def describe(waves: ArrayLike, frequency_hz: ArrayLike) -> np.ndarray:
-    """Feature rows for waves that were averaged, subtracted or augmented, and so have no raw samples."""
+    """Feature rows for waves that were averaged, subtracted or augmented, and so have no raw samples.
+
+    Parameters
+    ----------
+    waves : array_like of shape (cycles, 2, POINTS)
+        Volts and amps over each cycle.
+    frequency_hz : float or array_like
+        The mains frequency, of all waves or of each.
+
+    Returns
+    -------
+    ndarray of shape (cycles, features)
+        In the order and the units of `FEATURES`.
+
+    Raises
+    ------
+    InputError
+        If the waves have another shape.
+    """
     array = as_waves(waves)
     frequencies = np.broadcast_to(np.asarray(frequency_hz, np.float64), len(array)).copy()
     return features_from(array, measure_waves(array), frequencies)

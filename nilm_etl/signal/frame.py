@@ -32,7 +32,19 @@ _DROPOUT, _VOLTAGE_DIP, _REVERSED_PROBE = int(Flag.DROPOUT), int(Flag.VOLTAGE_DI
 
 @dataclass(frozen=True)
 class Frame:
-    """Every cycle of a block. `starts` and `stops` count samples from the recording's start."""
+    """Every cycle of a block. The properties give each cycle's seconds, hertz, volts, amps and watts.
+
+    Attributes
+    ----------
+    sample_rate : float
+        Samples a second.
+    starts, stops : ndarray
+        In samples from the recording's start, with fractions.
+    levels : ndarray of shape (cycles, 5)
+        RMS volts, RMS amps, watts, peak amps and peak-to-peak amps.
+    flags : ndarray
+        The bits of `Flag`.
+    """
 
     sample_rate: float
     starts: np.ndarray
@@ -87,7 +99,21 @@ class Frame:
 
 
 def frame_cycles(voltage: ArrayLike, current: ArrayLike, supply: Supply, *, first_sample: int = 0) -> Frame:
-    """Find and measure the cycles in samples that begin `first_sample` into the recording."""
+    """Find and measure the cycles of one block, with the sensor's own sign.
+
+    Parameters
+    ----------
+    voltage, current : array_like
+        Volts and amps: flat, and of one length.
+    supply : Supply
+        From `survey`, and the same for all blocks of the channel.
+    first_sample : int
+        Where the block begins, in samples from the recording's start.
+
+    Returns
+    -------
+    Frame
+    """
     volts, amps = as_samples(voltage, current)
     starts, stops, bridged = _find_cycles(volts, supply, int(first_sample))
     table = interpolation_table(max(1.0, round(supply.nominal_period / POINTS, 2)))

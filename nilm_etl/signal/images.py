@@ -54,7 +54,27 @@ def _draw(waves: np.ndarray, size: int, joined: bool) -> np.ndarray:
 
 
 def draw(waves: ArrayLike, size: int = IMAGE_SIZE, joined: bool = True) -> np.ndarray:
-    """Images of zeros and ones, of shape (cycles, size, size). Without `joined`, points stay dots."""
+    """Draw each cycle's V-I image.
+
+    Parameters
+    ----------
+    waves : array_like of shape (cycles, 2, POINTS)
+        Volts and amps over each cycle.
+    size : int
+        Pixels a side, from 2 to 4096.
+    joined : bool
+        Whether lines join the points.
+
+    Returns
+    -------
+    ndarray of shape (cycles, size, size)
+        Zeros and ones. A wave with missing values gives a blank image.
+
+    Raises
+    ------
+    InputError
+        If the size is out of range, or the waves have another shape.
+    """
     if not 2 <= size <= 4096:
         raise InputError(f"an image's size must be from 2 to 4096 pixels, not {size}")
     return _draw(as_waves(waves), int(size), bool(joined))

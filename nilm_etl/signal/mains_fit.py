@@ -9,8 +9,9 @@ from nilm_etl.core.jit import kernel
 # Odd harmonics only: with even ones, one cycle could be fitted equally well at any period.
 _ORDERS = 4
 _TERMS = 1 + 2 * _ORDERS
-_POINTS_PER_CYCLE = 64
+_POINTS_PER_CYCLE = 64  # ample for the seventh harmonic; more would only cost time
 _MOST_STEPS = 12
+_LARGEST_MOVE, _SETTLED_MOVE = 0.1, 1e-6  # shares of the frequency; a larger move could reach another minimum
 
 
 class MainsFit(NamedTuple):
@@ -87,8 +88,8 @@ def fit_mains(voltage: np.ndarray, period: float, *, refine: bool) -> MainsFit:
     weights = _solve(_design(values.size, step, np.zeros(_TERMS))[:, :_TERMS], values)
     for _ in range(_MOST_STEPS if refine else 0):
         weights = _solve(_design(values.size, step, weights), values)
-        step += min(max(weights[_TERMS], -0.1 * step), 0.1 * step)
-        if abs(weights[_TERMS]) < 1e-6 * step:
+        step += min(max(weights[_TERMS], -_LARGEST_MOVE * step), _LARGEST_MOVE * step)
+        if abs(weights[_TERMS]) < _SETTLED_MOVE * step:
             break
     period = 2 * np.pi * size / step
     middle = (values.size * size - 1) / 2

@@ -6,6 +6,8 @@ from nilm_etl.core.jit import inline_kernel, kernel
 from nilm_etl.signal.columns import POINTS
 from nilm_etl.signal.simd import SIMD_WIDTH, Vector, fold, load, splat, store, total
 
+_SETTLING_PASSES = 6  # for the two ends of a single period to agree
+
 
 @kernel
 def _repeat_period(
@@ -33,7 +35,7 @@ def extend(
     for index in range(signal.size):
         inside[index] = signal[index]
     # In a capture of about one period each end is interpolated partly from the other, until they agree.
-    for _ in range(6 if signal.size < first_period + table.shape[1] else 1):
+    for _ in range(_SETTLING_PASSES if signal.size < first_period + table.shape[1] else 1):
         _repeat_period(extended, before - 1, -1, -1, first_period, table)
         _repeat_period(extended, end, extended.size, 1, -last_period, table)
     return extended

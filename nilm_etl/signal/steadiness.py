@@ -9,11 +9,11 @@ from nilm_etl.core.jit import exact_kernel
 from nilm_etl.signal.columns import Flag
 from nilm_etl.signal.levels import I_RMS, POWER, V_RMS
 
-WINDOW = 10
+WINDOW = 10  # cycles: the window of IEC 61000-4-7 at 50 Hz
 RESTLESS_CYCLES = 150  # longer than a motor takes to start
 
-_RELATIVE_TOLERANCE = 0.05
-_NOISE_AMPS = 0.015
+_RELATIVE_TOLERANCE = 0.05  # above a running load's flutter, and below a change of its state
+_NOISE_AMPS = 0.015  # lets a load of a few watts be steady under a sensor's noise
 _DROPOUT = int(Flag.DROPOUT)
 _DISTURBED = int(Flag.DROPOUT | Flag.VOLTAGE_DIP)
 

@@ -13,24 +13,44 @@ from nilm_etl.signal.mains_fit import MainsFit, fit_mains, level_and_period
 SURVEY_SECONDS = 10.0
 SHORT_CYCLES = 4  # below this, a fit finds the cycles better than crossings do
 
-_PROBE_SECONDS = 0.2
+_PROBE_SECONDS = 0.2  # ten cycles or more
 _RATES_HZ = (1_990, 20_000_000)  # from 2 kHz, with room for a rate taken from rounded time stamps
 _FREQUENCY_TOLERANCE = 0.06  # wide for any grid, yet mistaking 44.1 kHz for 48 kHz falls outside
-_LEAST_PURITY = 0.9
+_LEAST_PURITY = 0.9  # the fundamental's share of the variance; a square wave has 0.81
 _PURE = 0.97  # over a broken number of periods, even a sine's purity is a little off
 _LEAST_VOLTS = 50.0  # the lowest instrument transformers give 57.7 V
 _MOST_DISTORTION = 0.12  # half as much again as EN 50160 allows a supply
 _LEVEL_PROBES = 12
+_LEAST_PERIOD_SAMPLES = 16  # half of a period at the lowest rate; anything faster is noise
+_MAINS_VOLTS = (90, 300)  # every grid's low voltage, with its tolerance
+_SUSPECT_VOLTS = 85  # below any grid's, so that the "voltage" may be a large current
+_NOMINAL_CUT = (0.97, 1.06)  # how far one cycle's fitted period strays from a capture cut to one period
+_EXACT_CUT = (0.002, 0.005)  # and from any other capture that is taken for one period, below and above
 
 
 @dataclass(frozen=True)
 class Supply:
-    """What all blocks of one channel of a recording share."""
+    """What all blocks of one channel of a recording share.
+
+    Attributes
+    ----------
+    sample_rate : float
+        Samples a second.
+    nominal_hz : float
+        50 or 60.
+    period : float
+        As measured, in samples.
+    first_crossing : float
+        The first rising zero, in samples. Only recordings of a few cycles use it.
+    v_rms : float
+        The usual voltage, in volts.
+    kind : {"appliance", "mains"}
+    """
 
     sample_rate: float
     nominal_hz: float
-    period: float  # measured, in samples
-    first_crossing: float  # in samples; used for recordings of a few cycles only
+    period: float
+    first_crossing: float
     v_rms: float
     kind: str
 
@@ -61,7 +81,28 @@ def survey(
     mains_frequency: float | None = None,
     kind: str = "appliance",
 ) -> Supply:
-    """Measure the supply from the first mains within `SURVEY_SECONDS`, or say why there is none."""
+    """Measure the supply from the first mains within `SURVEY_SECONDS`.
+
+    Parameters
+    ----------
+    voltage, current : array_like
+        Volts and amps: flat, and of one length.
+    sample_rate : float
+        Samples a second, from 2 kHz to 20 MHz.
+    mains_frequency : float, optional
+        In Hz. If given, the measured frequency must agree with it.
+    kind : {"appliance", "mains"}
+        An appliance that seems to export has its current inverted. Mains keeps its sign.
+
+    Returns
+    -------
+    Supply
+
+    Raises
+    ------
+    InputError
+        If there is no mains in that time. The message gives the cause, such as swapped channels.
+    """
     volts, amps = as_samples(voltage, current)
     _check_settings(sample_rate, mains_frequency, kind)
     probe = int(_PROBE_SECONDS * sample_rate)
@@ -135,7 +176,7 @@ def _longest_unbroken(volts: np.ndarray, amps: np.ndarray, sample_rate: float) -
 
 def _measure(signal: np.ndarray, sample_rate: float, stated_hz: float | None) -> tuple[float, MainsFit]:
     rms, period = level_and_period(signal)
-    if rms == 0 or period < 16:
+    if rms == 0 or period < _LEAST_PERIOD_SAMPLES:
         return rms, MainsFit(float(signal.size), 0.0, 0.0, 0.0)
     if signal.size >= SHORT_CYCLES * period:
         return rms, fit_mains(signal, period, refine=False)
@@ -149,9 +190,9 @@ def _measure(signal: np.ndarray, sample_rate: float, stated_hz: float | None) ->
 def _is_one_period(count: int, period: float, sample_rate: float, stated_hz: float | None) -> bool:
     """One cycle pins its period down loosely, so a capture cut to a nominal period gets the benefit."""
     cut_to_nominal = any(abs(count - sample_rate / hz) < 0.5 for hz in (stated_hz or 50, 50, 60))
-    if cut_to_nominal and 0.97 < period / count < 1.06:
+    if cut_to_nominal and _NOMINAL_CUT[0] < period / count < _NOMINAL_CUT[1]:
         return True
-    return count - 0.002 * count < period < count + 0.005 * count + 0.5
+    return count - _EXACT_CUT[0] * count < period < count + _EXACT_CUT[1] * count + 0.5
 
 
 def _checked_nominal(measured_hz: float, sample_rate: float, stated_hz: float | None) -> float:
@@ -170,7 +211,7 @@ _SWAPPED = "the voltage and current channels seem swapped"
 
 def _check_not_swapped(v_rms: float, distortion: float, amps: np.ndarray, sample_rate: float) -> None:
     """Where samples are swapped before they are scaled, both levels look right and only the shapes tell."""
-    if v_rms < 85 and _looks_like_mains(amps, sample_rate):
+    if v_rms < _SUSPECT_VOLTS and _looks_like_mains(amps, sample_rate):
         raise InputError(f"the voltage is only {v_rms:.3g} V and the current looks like mains: {_SWAPPED}")
     if distortion > _MOST_DISTORTION:
         current = _measure(amps, sample_rate, None)[1]
@@ -182,7 +223,8 @@ def _check_not_swapped(v_rms: float, distortion: float, amps: np.ndarray, sample
 
 def _looks_like_mains(signal: np.ndarray, sample_rate: float) -> bool:
     rms, fit = _measure(signal, sample_rate, None)
-    return 90 <= rms <= 300 and fit.purity >= _PURE and fit.distortion <= _MOST_DISTORTION
+    in_range = _MAINS_VOLTS[0] <= rms <= _MAINS_VOLTS[1]
+    return in_range and fit.purity >= _PURE and fit.distortion <= _MOST_DISTORTION
 
 
 def _why_no_mains(v_rms: float, purity: float, amps: np.ndarray, sample_rate: float) -> str:

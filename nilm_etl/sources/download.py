@@ -48,7 +48,28 @@ class FetchSummary:
 def fetch(
     archive: str, folder: str | os.PathLike[str], *, url: str | None = None, md5: str | None = None
 ) -> FetchSummary:
-    """Download an archive into a folder, unless it is there already. `url` and `md5` are for a mirror."""
+    """Download a public archive, unless it is there already.
+
+    Parameters
+    ----------
+    archive : {"plaid"}
+    folder : path
+        A local folder, made if need be.
+    url, md5 : str, optional
+        The address and checksum of a mirror's copy.
+
+    Returns
+    -------
+    FetchSummary
+        The file's `path`, and the `credit` that its authors are due.
+
+    Raises
+    ------
+    InputError
+        If the archive is unknown or its checksum is wrong.
+    OSError
+        If the download fails.
+    """
     import pooch
 
     if archive.lower() not in DOWNLOADS:

@@ -23,10 +23,26 @@ _PAPERWORK = re.compile(r"(read_?me|licen[cs]e|notes?|changelog|citation|\w*sums
 def list_recordings(
     source: str | os.PathLike[str], options: SourceOptions | None = None, *, default_kind: str = "appliance"
 ) -> Iterator[Recording]:
-    """Yield the recordings of a file, folder, zip or fsspec URL in a stable order, decoding no samples.
+    """List a source's recordings in a stable order, decoding no samples.
 
-    Raises InputError when the source as a whole cannot be used. One bad recording is listed all the same,
-    and raises when it is opened.
+    Parameters
+    ----------
+    source : path or URL
+        A file, folder, zip or fsspec URL.
+    options : SourceOptions, optional
+        What the files and their manifest do not say.
+    default_kind : {"appliance", "mains"}
+        The kind of recordings that are given none.
+
+    Yields
+    ------
+    Recording
+        A bad one is listed all the same, and raises when it is opened.
+
+    Raises
+    ------
+    InputError
+        If the source as a whole cannot be used.
     """
     source = os.fspath(source)
     options = options or SourceOptions()

@@ -12,7 +12,16 @@ _LONG_BYTES = 16 * limits.MB
 
 
 class LabelledEvent(NamedTuple):
-    """A switching that the archive's authors marked. `switch` is "on" or "off"."""
+    """A switching that the archive's authors marked.
+
+    Attributes
+    ----------
+    offset_s : float
+        Seconds from the recording's start.
+    switch : {"on", "off"}
+    label : str
+        The appliance type.
+    """
 
     offset_s: float
     switch: str
@@ -21,7 +30,19 @@ class LabelledEvent(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Recording:
-    """Small and picklable, so that it can travel to a worker, which opens it with `open_recording`."""
+    """Small and picklable, so that it can travel to a worker, which opens it with `open_recording`.
+
+    Attributes
+    ----------
+    id : str
+        The path within the source, or a capture's own id.
+    file : File
+        Where its samples lie.
+    options : SourceOptions
+        All that the manifest, the archive and the user say of it.
+    events : tuple of LabelledEvent
+        The switchings that its archive marks.
+    """
 
     id: str
     file: File

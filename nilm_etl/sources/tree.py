@@ -34,7 +34,17 @@ _VERSION_KEYS = ("ETag", "etag", "md5Hash", "CRC", "mtime", "LastModified", "las
 
 
 def source_location(source: str | os.PathLike[str]) -> str:
-    """One spelling for a source however it was given, free of credentials."""
+    """One spelling for a source however it was given.
+
+    Parameters
+    ----------
+    source : path or URL
+
+    Returns
+    -------
+    str
+        An absolute path with links resolved, or a URL free of credentials. A manifest gives its folder.
+    """
     source = os.fspath(source)
     if "://" in source and not source.startswith(("file://", "local://")):
         return without_credentials(source).rstrip("/")

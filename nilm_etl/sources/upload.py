@@ -15,10 +15,24 @@ from nilm_etl.sources.waveforms import open_recording
 # The formats whose length is known before they are decoded, and that refer to no other file.
 UPLOAD_SUFFIXES = (".csv", ".tsv", ".txt", ".wav", ".flac", ".npy")
 
+_SPARE_LINES = 1000  # of a text file, for titles and blank rows
+
 
 @dataclass(frozen=True)
 class Upload:
-    """Volts and amps are float32 (channels, samples)."""
+    """A recording that was read whole.
+
+    Attributes
+    ----------
+    voltage, current : ndarray of shape (channels, samples)
+        Volts and amps, as float32.
+    sample_rate : float
+        Samples a second.
+    mains_frequency : float or None
+        In Hz, if the file or the options give it.
+    channels : tuple of str
+        Their names.
+    """
 
     voltage: np.ndarray
     current: np.ndarray
@@ -30,14 +44,34 @@ class Upload:
 def read_upload(
     content: bytes, name: str, options: SourceOptions | None = None, *, max_samples: int
 ) -> Upload:
-    """Read a file whose type its name tells. `max_samples` counts the samples of all channels together."""
+    """Read one text, audio or NumPy file from bytes.
+
+    Parameters
+    ----------
+    content : bytes
+    name : str
+        The file's name, whose suffix tells its type.
+    options : SourceOptions, optional
+        What the file does not say.
+    max_samples : int
+        The limit on the samples of all channels together.
+
+    Returns
+    -------
+    Upload
+
+    Raises
+    ------
+    InputError
+        If the file cannot be used, or is over the limit.
+    """
     name = posixpath.basename(name.replace("\\", "/"))
     file = MemoryFile(name, len(content), uuid.uuid4().hex, content)
     if file.suffix not in UPLOAD_SUFFIXES:
         raise InputError(f"{name}: only these types can be uploaded: {' '.join(UPLOAD_SUFFIXES)}")
     if file.suffix in (".csv", ".tsv", ".txt"):
         lines = content.count(b"\n") or content.count(b"\r")
-        _check_length(name, lines - 1000, max_samples)  # leaves room for titles and blank rows
+        _check_length(name, lines - _SPARE_LINES, max_samples)
     with open_recording(Recording(name, file, options or SourceOptions())) as opened:
         _check_length(name, opened.sample_count * len(opened.channels), max_samples)
         return Upload(*opened.read(), opened.sample_rate, opened.mains_frequency, opened.channels)

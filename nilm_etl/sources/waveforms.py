@@ -20,7 +20,21 @@ from nilm_etl.sources.timeline import RATE_TOLERANCE, Timeline, read_timeline
 
 
 class Waveforms:
-    """`sample_count` includes samples that a time column shows to be missing, which read as NaN."""
+    """An open recording. `read` gives its volts and amps.
+
+    Attributes
+    ----------
+    channels : tuple of str
+        Their names.
+    sample_count : int
+        Of one channel. It includes samples that a time column shows to be missing, which read as NaN.
+    sample_rate : float
+        Samples a second.
+    mains_frequency : float or None
+        In Hz, if the file or the options give it.
+    start_time : datetime or None
+        In UTC.
+    """
 
     def __init__(self, recording: Recording, table: Table) -> None:
         options = recording.options
@@ -64,9 +78,23 @@ class Waveforms:
 
 @contextmanager
 def open_recording(recording: Recording) -> Iterator[Waveforms]:
-    """Opening and reading raise InputError, as "id: cause", for a recording that cannot be used.
+    """Open a recording, as a context manager.
 
-    A failure of the storage, which a later run may not meet, stays an OSError.
+    Parameters
+    ----------
+    recording : Recording
+        From `list_recordings`.
+
+    Yields
+    ------
+    Waveforms
+
+    Raises
+    ------
+    InputError
+        As "id: cause", on opening or reading a recording that cannot be used.
+    OSError
+        If the storage fails, which a later run may not meet.
     """
     with ExitStack() as resources:
         with _naming(recording):
