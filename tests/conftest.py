@@ -12,6 +12,7 @@ from hypothesis import settings
 
 from nilm_etl.core.telemetry import disable_telemetry
 from tests import servers
+from tests.browser import browser, view  # noqa: F401
 
 disable_telemetry()
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"

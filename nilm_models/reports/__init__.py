@@ -1,1 +1,1 @@
-"""Reports: one HTML file each, which opens offline."""
+"""What every report shares: the page frame, the charts, and how numbers are worded."""

@@ -1,14 +1,68 @@
-"""What every report shares: the template environment, and figures as inline images."""
+"""The frame of every report: a page that needs no network, in which every value is escaped."""
 
 import base64
-import io
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+import hashlib
+import re
+from functools import cache
+from importlib.resources import files
+from typing import IO, Any
 
 from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
 
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
+from nilm_etl.core.paths import Location
+from nilm_etl.core.storage import Storage, writing
+from nilm_models.reports import wording
+from nilm_models.reports.packing import pack
+
+SCRIPT_NAME = "report-charts.js"
+
+_SCRIPT_START = "// Draws the charts and tables of nilm's reports.\n"
+_PLAIN_ROWS = 1000  # of a long table; more would slow the browser down, so the rest is packed
+_LONG_TABLE = Markup('<div class="long" data-noun="{}" data-rows="{}">{}</div>')
+
+
+def write_page(location: Location, template: str, *, script_url: str | None = None, **context: Any) -> None:
+    """Render a template that extends `base.html`, given by its path within `nilm_models`.
+
+    The page holds its own script, which is 2 MB. Pages of one folder can share it: `write_script` it once,
+    and give each the `script_url` that leads there from the page.
+    """
+    script, allowed = _script()
+    page = _TEMPLATES.get_template(template).render(
+        script=script, script_url=script_url, allowed_scripts=allowed, **context
+    )
+    with writing(location) as file:
+        file.write(page.encode(errors="replace"))
+
+
+def write_script(folder: Storage) -> None:
+    folder.write(SCRIPT_NAME, _script()[0].encode())
+
+
+def is_script(file: IO[bytes]) -> bool:
+    """Recognises the shared script for `check_folder`."""
+    return file.read(len(_SCRIPT_START)) == _SCRIPT_START.encode()
+
+
+@cache
+def _script() -> tuple[Markup, Markup]:
+    """Our script with Plotly packed inside it, and the hashes by which a page allows those two alone."""
+    from plotly.offline import get_plotlyjs
+
+    plotly = get_plotlyjs()
+    ours = [(files(__package__) / "static" / name).read_text("utf-8") for name in ("tables.js", "charts.js")]
+    script = "\n".join([f'{_SCRIPT_START}const PLOTLY = "{pack(plotly)}";', *ours])
+    hashes = (base64.b64encode(hashlib.sha256(text.encode()).digest()).decode() for text in (script, plotly))
+    return Markup(script), Markup(" ".join(f"'sha256-{digest}'" for digest in hashes))
+
+
+def _long_table(table: Markup, noun: str) -> Markup:
+    """Lets readers search, sort and page a table of one heading row. `noun` says what its rows are."""
+    rows = re.findall(r"<tr\b.*?</tr>", table, re.DOTALL)
+    plain, rest = "\n".join(rows[: _PLAIN_ROWS + 1]), "".join(rows[_PLAIN_ROWS + 1 :])
+    return _LONG_TABLE.format(noun, rest and pack(rest), Markup(f"<table>{plain}</table>"))
+
 
 _TEMPLATES = Environment(
     loader=ChoiceLoader([PackageLoader("nilm_models.reports"), PackageLoader("nilm_models", "")]),
@@ -17,25 +71,27 @@ _TEMPLATES = Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
+_TEMPLATES.filters |= {
+    "long_table": _long_table,
+    "counted": wording.counted,
+    "fixed": wording.fixed,
+    "percent": wording.percent,
+    "energy": wording.energy,
+    "duration": wording.duration,
+}
 
 
-def new_figure(width: float = 9.0, height: float = 3.5) -> "Figure":
-    """A figure of the given size in inches, free of pyplot's global state."""
+def new_figure(width: float = 9.0, height: float = 3.5) -> Any:
     import matplotlib
     from matplotlib.figure import Figure
 
-    # Labels and column names are users' text: a dollar sign in one must not start a formula.
     matplotlib.rcParams["text.parse_math"] = False
     return Figure(figsize=(width, height), layout="constrained")
 
 
-def data_url(figure: "Figure") -> str:
-    """The figure as the `src` of an `img`."""
+def data_url(figure: Any) -> str:
+    import io
+
     png = io.BytesIO()
     figure.savefig(png, format="png", dpi=120, metadata={"Software": None})
     return "data:image/png;base64," + base64.b64encode(png.getvalue()).decode()
-
-
-def write_page(path: Path, template: str, **context: Any) -> None:
-    """Render a template of `templates/`, which extends `base.html`, with every value escaped."""
-    path.write_text(_TEMPLATES.get_template(template).render(**context), encoding="utf-8")

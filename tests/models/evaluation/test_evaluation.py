@@ -1,5 +1,4 @@
 import json
-import shutil
 from dataclasses import replace
 
 import numpy as np
@@ -90,9 +89,7 @@ def test_labels_that_only_a_site_explains_score_well_at_random_and_badly_by_site
     assert evaluate(lake, tmp_path / "site", **options).accuracy < 0.5
 
 
-def test_one_site_holds_out_recordings_and_says_what_that_means_in_a_browser(tmp_path):
-    from playwright.sync_api import sync_playwright
-
+def test_one_site_holds_out_recordings_and_says_what_that_means_in_a_browser(view, tmp_path):
     lake = relabelled_lake(tmp_path, lambda manifest: manifest.replace("Fan", HOSTILE), sites=1, takes=6)
     with pytest.raises(InputError, match="sites cannot be held out"):
         evaluate(lake, tmp_path / "out", protocol="site")
@@ -100,15 +97,13 @@ def test_one_site_holds_out_recordings_and_says_what_that_means_in_a_browser(tmp
         lake, tmp_path / "out", recipe=replace(TINY, eliminate=True), folds=2, left_out_types=1
     )
     assert summary.protocol == "recording"
-    if (chromium := shutil.which("chromium")) is None:
-        pytest.skip("Chromium is not installed")
-    with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=chromium).new_page(offline=True)
-        page.goto((tmp_path / "out" / "report.html").as_uri())
-        assert "does not show how well other units" in page.inner_text(".note")
-        assert HOSTILE in page.inner_text("body") and page.title() != "run"
-        widths = page.evaluate("[...document.images].map(image => image.naturalWidth)")
-    assert len(widths) >= 6 and all(widths)
+    page = view(tmp_path / "out" / "report.html", phone=True)
+    assert "does not show how well other units" in page.inner_text(".note")
+    assert HOSTILE in page.inner_text("#confusion") and page.title() != "run"
+    assert "of 3 types from 1 site." in page.inner_text("body")
+    cells = page.locator("#confusion td:not(:first-child)").all_inner_texts()
+    assert [int(cell or 0) for cell in cells] == np.ravel(summary.metrics["confusion"]).tolist()
+    assert page.get_by_label("V-I trajectory").count() >= 3
 
 
 def test_a_type_at_one_site_counts_as_missed(tmp_path):
