@@ -101,7 +101,7 @@ def _read_content(content: bytes, options: MeterOptions) -> Contents:
         return read_table(parquet_table(content), options)
     if is_workbook(content):
         return _read_workbook(content, options)
-    text = decoded(content, None)
+    text = decoded(content, options.encoding)
     if not text.strip():
         raise InputError("the file is empty")
     return read_nem12(text, options.timezone) if is_nem12(text) else read_table(text_table(text), options)

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from nilm_etl.core.errors import InputError
 from nilm_etl.parsing.dates import zone_named
+from nilm_etl.parsing.text import check_encoding
 
 
 def check_choice(option: str, value: str | None, choices: tuple[str, ...]) -> None:
@@ -20,6 +21,8 @@ class MeterOptions:
     meter_column: str | None = None
     meter_per: str | None = None
     meter: str | None = None
+    unit: str | None = None
+    encoding: str | None = None
 
     def __post_init__(self) -> None:
         check_choice("--date-order", self.date_order, ("dmy", "mdy", "ymd"))
@@ -27,5 +30,6 @@ class MeterOptions:
         check_choice("--meter-per", self.meter_per, ("file", "folder", "column"))
         if self.meter is not None and self.meter_per is not None:
             raise InputError("--meter and --meter-per both name the meters; give one of them")
+        check_encoding(self.encoding)
         if self.timezone is not None:
             zone_named(self.timezone)

@@ -61,7 +61,7 @@ def _mention_unnamed(files: list[File], used: set[str]) -> None:
 
 
 def _recordings_of(manifest: File, finder: "_Finder", defaults: SourceOptions) -> Iterator[Recording]:
-    rows, decimal_mark = read_sheet(manifest, _COLUMNS, key="path")
+    rows, decimal_mark = read_sheet(manifest, _COLUMNS, key="path", encoding=defaults.encoding)
     if not rows:
         raise InputError(f"{manifest.origin} has a header but names no recordings")
 

@@ -7,6 +7,7 @@ from datetime import datetime
 
 from nilm_etl.core.errors import InputError
 from nilm_etl.parsing.dates import zone_named
+from nilm_etl.parsing.text import check_encoding
 
 KINDS = ("appliance", "mains")
 SUPPLIES = ("single", "split", "three")
@@ -41,6 +42,8 @@ class SourceOptions:
         commas; or one name, which goes before each of the file's own, as in "garage/A".
     supply : {"single", "split", "three"}, optional
         How many phases feed the site. "split" is the two opposite legs of a North American home.
+    encoding : str, optional
+        That of text files and manifests, such as "cp1252" or "utf-16". By default UTF-8.
 
     Raises
     ------
@@ -62,6 +65,7 @@ class SourceOptions:
     timezone: str | None = None
     channel: str | None = None
     supply: str | None = None
+    encoding: str | None = None
 
     def __post_init__(self) -> None:
         for name in NUMERIC_OPTIONS:
@@ -73,6 +77,7 @@ class SourceOptions:
             raise InputError(f"kind is {self.kind!r}; it must be 'appliance' or 'mains'")
         if self.timezone is not None:
             zone_named(self.timezone)
+        check_encoding(self.encoding)
         if self.channel is not None:
             object.__setattr__(self, "channel", _tidy_channel(str(self.channel)))
         if self.supply is not None:

@@ -34,9 +34,9 @@ class Label:
     wave: tuple[np.ndarray, float] | None = None
 
 
-def read_labels(table: str | Path, timezone: str | None) -> list[Label]:
+def read_labels(table: str | Path, timezone: str | None, encoding: str | None = None) -> list[Label]:
     """The rows that name an appliance."""
-    rows, decimal_mark = read_sheet(single_file(table), _COLUMNS, "label")
+    rows, decimal_mark = read_sheet(single_file(table), _COLUMNS, "label", encoding)
     if any("wave" in row for _, row in rows):  # an exported table, perhaps with totals or notes added
         rows = [(line, row) for line, row in rows if "wave" in row or "switch" in row]
     labels = []

@@ -55,8 +55,8 @@ def learn_from_events(
     A model already in the folder is replaced, unless it knows a type that the new one would not.
     """
     tables = [tables] if isinstance(tables, str | Path) else tables
-    timezone = options.timezone if options else None
-    labels = [label for table in tables for label in read_labels(table, timezone)]
+    timezone, encoding = (options.timezone, options.encoding) if options else (None, None)
+    labels = [label for table in tables for label in read_labels(table, timezone, encoding)]
     timed = [label for label in labels if label.wave is None]
     unused, set_aside = list[str](), list[Problem]()
     if source is None and (timed or not labels):

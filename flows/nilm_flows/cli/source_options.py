@@ -23,6 +23,7 @@ _OPTIONS: dict[str, tuple[Any, str]] = {
     "timezone": (str, "The zone of times without an offset, such as Europe/Berlin. Default: UTC."),
     "channel": (str, "The name of a file's only channel, or of each of its channels, joined by commas."),
     "supply": (str, "How many phases feed the site: 'single', 'split' or 'three'."),
+    "encoding": (str, "The encoding of text files, such as cp1252 or utf-16. Default: UTF-8."),
 }
 
 

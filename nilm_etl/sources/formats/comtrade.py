@@ -10,6 +10,7 @@ import comtrade
 import numpy as np
 
 from nilm_etl.core.errors import InputError
+from nilm_etl.parsing.text import codec_for
 from nilm_etl.sources import limits
 from nilm_etl.sources.columns import Column
 from nilm_etl.sources.files import File
@@ -62,7 +63,8 @@ def _halves(recording: Recording) -> tuple[str, bytes]:
         samples = _content(recording.companion)
     else:
         raise InputError("the .dat file of the same name, which holds the samples, is missing")
-    return description.decode("utf-8-sig", errors="replace").replace("\r\n", "\n"), samples
+    text = description.decode(codec_for(description, recording.options.encoding), errors="replace")
+    return text.removeprefix("\ufeff").replace("\r\n", "\n"), samples
 
 
 def _content(file: File) -> bytes:

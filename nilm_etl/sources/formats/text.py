@@ -1,14 +1,17 @@
 """CSV and its kin. A long file is parsed in blocks, and an index of them lets reading start anywhere."""
 
+import os
 import re
+import tempfile
 from bisect import bisect_right
 from collections.abc import Sequence
 from contextlib import ExitStack
-from typing import NamedTuple, NoReturn
+from typing import IO, NamedTuple, NoReturn
 
 import numpy as np
 
 from nilm_etl.core.errors import InputError
+from nilm_etl.parsing.text import codec_for, copy_as_utf8
 from nilm_etl.sources import limits
 from nilm_etl.sources.caching import per_thread_cache
 from nilm_etl.sources.columns import Selection
@@ -45,10 +48,23 @@ def _kept_index(file: File, selection: Selection, data_offset: int) -> _Index:
     return _Index(data_offset)
 
 
+@per_thread_cache(1)
+def _recoded(file: File, encoding: str) -> IO[bytes]:
+    """The kernel reads UTF-8."""
+    copy = tempfile.SpooledTemporaryFile(BLOCK_BYTES)  # noqa: SIM115
+    with file.open() as stream:
+        copy_as_utf8(stream, copy, encoding)
+    return copy
+
+
 class TextTable(Table):
     def __init__(self, recording: Recording, resources: ExitStack) -> None:
         self._file = recording.file
-        self._stream = resources.enter_context(recording.file.open())
+        self._stream, self._size = resources.enter_context(recording.file.open()), recording.file.size
+        encoding = recording.options.encoding
+        if encoding and not codec_for(self._stream.read(_HEAD_BYTES[0]), encoding).startswith("utf-8"):
+            self._stream = _recoded(self._file, encoding)
+            self._size = self._stream.seek(0, os.SEEK_END)
         self._layout = self._find_layout()
         self._blocks: dict[int, _Block] = {}
         self.columns = self._layout.columns
@@ -61,7 +77,7 @@ class TextTable(Table):
             self._uses[selection.time] = text_rows.TIME
         self.start_time = self._layout.first_moment
         offset = self._layout.data_offset
-        is_one_block = self._file.size <= BLOCK_BYTES
+        is_one_block = self._size <= BLOCK_BYTES
         self._index = _Index(offset) if is_one_block else _kept_index(self._file, selection, offset)
 
     @property
@@ -82,7 +98,7 @@ class TextTable(Table):
         layout = None
         for size in _HEAD_BYTES:
             head = self._lines_at(0, size).tobytes()
-            is_last_look = size >= min(self._file.size, _HEAD_BYTES[-1])
+            is_last_look = size >= min(self._size, _HEAD_BYTES[-1])
             layout = find_layout(head, least_numbers=1 if is_last_look else 2)
             if is_last_look or (layout and layout.data_offset < len(head) // 4):
                 break
@@ -92,13 +108,13 @@ class TextTable(Table):
 
     def _lines_at(self, offset: int, size: int) -> np.ndarray:
         """The whole lines within `size` bytes. The file's last gets a line feed, as the kernel needs one."""
-        size = min(size, self._file.size - offset)
+        size = min(size, self._size - offset)
         text = np.empty(size + 1, np.uint8)
         self._stream.seek(offset)
         if self._stream.readinto(text[:size].data) < size:  # type: ignore[attr-defined]
             raise InputError("the file became shorter while it was read")
         text[size] = ord("\n")
-        if offset + size == self._file.size:
+        if offset + size == self._size:
             return text
         tail = text[max(size - _HEAD_BYTES[1], 0) : size].tobytes()
         line_end = max(tail.rfind(b"\n"), tail.rfind(b"\r"))
@@ -112,7 +128,7 @@ class TextTable(Table):
 
     def _index_up_to(self, row: int) -> None:
         index = self._index
-        while index.rows[-1] < row and index.offsets[-1] < self._file.size:
+        while index.rows[-1] < row and index.offsets[-1] < self._size:
             block = self._block(len(index.offsets) - 1)
             if index.footer is None:
                 index.footer = block.odd_line
@@ -136,7 +152,7 @@ class TextTable(Table):
         signals = np.empty((len(self.selection.signals), capacity), np.float32)
         times = np.empty(0 if self.selection.time is None else capacity)
         rows, odd_line, samples_follow = text_rows.parse_rows(
-            text, self._uses, self._layout.dialect, end >= self._file.size, signals, times
+            text, self._uses, self._layout.dialect, end >= self._size, signals, times
         )
         footer = None if odd_line == text_rows.NO_LINE else offset + odd_line
         if footer is not None and (samples_follow or not self._may_start_footer(footer)):
@@ -145,7 +161,7 @@ class TextTable(Table):
 
     def _may_start_footer(self, offset: int) -> bool:
         """A longer rest is likely to be samples in a form that was not understood."""
-        return self._file.size - offset <= min(_FOOTER_BYTES, offset - self._layout.data_offset)
+        return self._size - offset <= min(_FOOTER_BYTES, offset - self._layout.data_offset)
 
     def _refuse_line(self, offset: int) -> NoReturn:
         self._stream.seek(0)
