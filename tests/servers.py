@@ -1,10 +1,17 @@
 """Real servers on loopback, for the tests and the benchmarks."""
 
+import os
 import socket
 import subprocess
 import sys
 import time
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+import httpx
+import psutil
+
+PREFECT = Path(sys.executable).with_name("prefect")
 
 
 def free_ports(count):
@@ -29,13 +36,23 @@ def wait_for(condition, process=None, seconds=120, pause=0.005):
     return found
 
 
+def kill_tree(process):
+    """Kill a process and its descendants, as a power cut would."""
+    if process.poll() is None:
+        parent = psutil.Process(process.pid)
+        for each in (parent, *parent.children(recursive=True)):
+            with suppress(psutil.NoSuchProcess):
+                each.kill()
+        process.wait()
+
+
 @contextmanager
 def background(*command, log=subprocess.DEVNULL, **options):
     with subprocess.Popen([*map(str, command)], stdout=log, stderr=log, **options) as process:
         try:
             yield process
         finally:
-            process.kill()
+            kill_tree(process)
 
 
 @contextmanager
@@ -83,3 +100,70 @@ def dask_cluster(workers, **options):
             running.enter_context(worker)
         wait_for(lambda: listening(port), scheduler, pause=0.05)
         yield address
+
+
+class PrefectServer(ExitStack):
+    """A Prefect server with a login and a database in `folder`. `env` points other processes at it."""
+
+    def __init__(self, folder):
+        super().__init__()
+        [self.port] = free_ports(1)
+        self.folder, url = folder, f"http://127.0.0.1:{self.port}/api"
+        self.api = httpx.Client(base_url=url, timeout=60, auth=("admin", "dummy"))
+        self.env = {
+            "PREFECT_API_URL": url,
+            "PREFECT_HOME": str(folder / "prefect"),
+            "PREFECT_API_AUTH_STRING": "admin:dummy",
+            "PREFECT_SERVER_API_AUTH_STRING": "admin:dummy",
+            "PREFECT_SERVER_UI_ENABLED": "false",
+            # With no scheduler, a test at two in the morning gets no run that it did not ask for.
+            "PREFECT_SERVER_SERVICES_SCHEDULER_ENABLED": "false",
+        }
+
+    def __enter__(self):
+        self.restart()
+        return self
+
+    def restart(self):
+        self.close()
+        command = (PREFECT, "server", "start", "--host", "127.0.0.1", "--port", self.port)
+        process = self.enter_context(background(*command, env=os.environ | self.env))
+        wait_for(lambda: listening(self.port), process, seconds=300, pause=0.2)
+
+    def deployment(self, flow, name="default"):
+        return self.api.get(f"deployments/name/{flow}/{name}").raise_for_status().json()
+
+    def start(self, flow, name="default", **run):
+        path = f"deployments/{self.deployment(flow, name)['id']}/create_flow_run"
+        return self.api.post(path, json=run).raise_for_status().json()["id"]
+
+    def worker(self, *options, env=None):
+        command = (PREFECT, "worker", "start", "--pool", "nilm", *options)
+        return background(*command, env=os.environ | self.env | (env or {}))
+
+    def work(self, *runs):
+        """Let a worker take what is due, and return the runs' final states."""
+        with self.worker("--run-once") as worker:
+            assert worker.wait() == 0
+        return [self.state(run) for run in runs]
+
+    def run(self, run):
+        return self.api.get(f"flow_runs/{run}").raise_for_status().json()
+
+    def state(self, run):
+        return self.run(run)["state"]["type"]
+
+    def summary(self, key):
+        return self.api.get(f"artifacts/{key}/latest").raise_for_status().json()["data"]
+
+    def log(self, run):
+        found = self.api.post("logs/filter", json={"logs": {"flow_run_id": {"any_": [run]}}})
+        return "\n".join(line["message"] for line in found.json())
+
+    def events(self, name):
+        found = self.api.post("events/filter", json={"filter": {"event": {"name": [name]}}}).json()
+        events = found["events"]
+        while found["next_page"]:
+            found = self.api.get(found["next_page"]).json()
+            events += found["events"]
+        return events

@@ -8,14 +8,13 @@ from uuid import UUID
 
 from prefect.client.orchestration import get_client
 from prefect.client.schemas.actions import WorkPoolCreate
-from prefect.client.schemas.objects import ConcurrencyLimitConfig, ConcurrencyLimitStrategy
 from prefect.deployments.runner import RunnerDeployment
 from prefect.exceptions import ObjectAlreadyExists, ObjectNotFound
 from prefect.schedules import Cron
 from prefect.types.entrypoint import EntrypointType
 from prefect.workers.process import ProcessWorker
 
-from nilm_flows import scheduled
+from nilm_flows import monitoring, scheduled
 from nilm_flows.prefect_server import check_server
 from nilm_flows.settings import Job, Settings, read_settings
 
@@ -79,15 +78,14 @@ def _register(flow: Any, job: Job, settings: Settings) -> None:
         name=settings.name,
         schedule=Cron(job.cron, timezone=settings.timezone),
         parameters={"settings": settings.model_dump(mode="json")},
-        # The run that is going on covers what a second one would do.
-        concurrency_limit=ConcurrencyLimitConfig(
-            limit=1, collision_strategy=ConcurrencyLimitStrategy.CANCEL_NEW
-        ),
+        job_variables={"env": {"PREFECT_FLOWS_HEARTBEAT_FREQUENCY": str(monitoring.HEARTBEAT.seconds)}},
         work_pool_name=settings.work_pool,
         entrypoint_type=EntrypointType.MODULE_PATH,
     )
+    deployment_id = cast(UUID, deployment.apply())
     with get_client(sync_client=True) as client:
-        client.resume_deployment(cast(UUID, deployment.apply()))
+        client.resume_deployment(deployment_id)
+    monitoring.watch(deployment_id, deployment.full_name, job.cron)
 
 
 def _withdraw(name: str) -> None:

@@ -33,22 +33,39 @@ def run_as_flow(name: str, steps: Steps) -> dict[str, Any]:
         return recorded()
 
 
-def run_steps(steps: Steps, *, summary_key: str, **task_options: Any) -> dict[str, Any]:
-    """Run each step as a task of the current flow, and show the results as a table in Prefect's UI."""
+def run_steps(
+    steps: Steps, *, summary_key: str, keep_going: bool = False, **task_options: Any
+) -> dict[str, Any]:
+    """Run each step as a task of the current flow, and show the results as a table in Prefect's UI.
+
+    With `keep_going`, a step's error is raised only once the later steps have run.
+    """
     results: dict[str, Any] = dict.fromkeys(steps, "Did not finish: see the log.")
+    errors = []
+    say = log.info if len(steps) > 1 else log.debug  # a single command prints its own result
     with _forwarded_log():
         try:
             for number, (name, work) in enumerate(steps.items(), start=1):
-                if len(steps) > 1:
-                    log.info("\n[%d/%d] %s", number, len(steps), name.capitalize())
-                results[name] = _run_task(name, work, task_options)
-                if len(steps) > 1:  # a single command prints its own result
-                    log.info("%s", results[name])
+                say("\n[%d/%d] %s", number, len(steps), name.capitalize())
+                try:
+                    results[name] = _run_task(name, work, task_options)
+                    say("%s", results[name])
+                except Exception as error:
+                    errors.append(error)
+                    if not keep_going:
+                        break
         finally:
-            # A table, unlike Markdown, keeps users' names as text.
-            rows = [{"step": name, "result": str(result)} for name, result in results.items()]
-            create_table_artifact(rows, key=summary_key)
+            _publish_summary(summary_key, results)
+    if errors:
+        raise errors[0]
     return results
+
+
+def _publish_summary(key: str, results: dict[str, Any]) -> None:
+    """A table, unlike Markdown, keeps users' names as text."""
+    create_table_artifact(
+        [{"step": name, "result": str(result)} for name, result in results.items()], key=key
+    )
 
 
 def _run_task(name: str, work: Callable[[], Any], options: dict[str, Any]) -> Any:

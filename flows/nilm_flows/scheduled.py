@@ -1,19 +1,29 @@
 """The flows that `nilm deploy` schedules. Each takes the settings as its one parameter."""
 
 from collections.abc import Callable
+from contextlib import ExitStack
 from functools import partial
+from uuid import UUID
 
 from prefect import flow
+from prefect.runtime import deployment
+from prefect.states import Cancelled, Failed, State
 
 import nilm_etl
 import nilm_models
+from nilm_etl.core.errors import InputError
+from nilm_etl.core.lock import exclusive
+from nilm_etl.core.storage import Storage
+from nilm_flows.monitoring import is_overdue
 from nilm_flows.runtime import Steps, run_steps
 from nilm_flows.settings import Job, Settings
 from nilm_models.registry import read_registry
 
+LOCKS = ".flows"  # in the lake, which every worker can reach
+
 
 @flow(name="nilm-nightly")
-def nightly(settings: Settings) -> None:
+def nightly(settings: Settings) -> State | None:
     """Ingest what is new, and score it with the current model."""
     job, compute = settings.nightly, settings.compute
     steps: dict[str, Callable[[], object]] = {
@@ -31,11 +41,11 @@ def nightly(settings: Settings) -> None:
     }
     if read_registry(settings.registry).current is None:
         steps["score"] = lambda: "Nothing was scored, as no model has been promoted yet."
-    _run_job("nightly", settings, job, steps)
+    return _run_job("nightly", settings, job, steps)
 
 
 @flow(name="nilm-weekly")
-def weekly(settings: Settings) -> None:
+def weekly(settings: Settings) -> State | None:
     """Retrain, and promote the new model if it is no worse on held-out sites."""
     job = settings.weekly
     retrain = partial(
@@ -46,14 +56,14 @@ def weekly(settings: Settings) -> None:
         held_out_share=job.held_out_share,
         compute=settings.compute,
     )
-    _run_job("weekly", settings, job, {"retrain": retrain})
+    return _run_job("weekly", settings, job, {"retrain": retrain})
 
 
 @flow(name="nilm-disaggregation")
-def disaggregation(settings: Settings) -> None:
+def disaggregation(settings: Settings) -> State | None:
     """Turn mains recordings into events and energy with the current model."""
     if (job := settings.disaggregation) is None:
-        raise nilm_etl.InputError("the settings have no [disaggregation] section")
+        raise InputError("the settings have no [disaggregation] section")
     disaggregate = partial(
         nilm_models.disaggregate,
         job.source,
@@ -63,14 +73,14 @@ def disaggregation(settings: Settings) -> None:
         interval=job.interval,
         compute=settings.compute,
     )
-    _run_job("disaggregation", settings, job, {"disaggregate": disaggregate})
+    return _run_job("disaggregation", settings, job, {"disaggregate": disaggregate})
 
 
 @flow(name="nilm-patterns")
-def patterns(settings: Settings) -> None:
+def patterns(settings: Settings) -> State | None:
     """Add new meter readings to the consumption patterns."""
     if (job := settings.patterns) is None:
-        raise nilm_etl.InputError("the settings have no [patterns] section")
+        raise InputError("the settings have no [patterns] section")
     track = partial(
         nilm_models.track_patterns,
         job.files,
@@ -79,14 +89,32 @@ def patterns(settings: Settings) -> None:
         compute=settings.compute,
         **job.options,
     )
-    _run_job("patterns", settings, job, {"patterns": track})
+    return _run_job("patterns", settings, job, {"patterns": track})
 
 
-def _run_job(name: str, settings: Settings, job: Job, steps: Steps) -> None:
-    run_steps(
-        steps,
-        summary_key=f"nilm-{name}-{settings.name}",
-        retries=settings.retries,
-        retry_delay_seconds=settings.retry_delay_seconds,
-        timeout_seconds=job.timeout_hours * 3600,
-    )
+def _run_job(name: str, settings: Settings, job: Job, steps: Steps) -> State | None:
+    """Run the steps, unless the flow's last run is still going.
+
+    The lock is ours, and ends with its holder. A slot of Prefect's stays taken if its server restarts.
+    """
+    key = f"nilm-{name}-{settings.name}"
+    with ExitStack() as held:
+        try:
+            held.enter_context(exclusive(Storage.at(settings.lake).folder(f"{LOCKS}/{key}"), wait=False))
+        except InputError:
+            return _give_way(job)
+        run_steps(
+            steps,
+            summary_key=key,
+            keep_going=True,
+            retries=settings.retries,
+            retry_delay_seconds=settings.retry_delay_seconds,
+            timeout_seconds=job.timeout_hours * 3600,
+        )
+    return None
+
+
+def _give_way(job: Job) -> State:
+    if deployment.id and is_overdue(UUID(deployment.id), job.cron):
+        return Failed(message="An earlier run is still going, and none has succeeded for two periods.")
+    return Cancelled(message="An earlier run is still going, and covers what this one would do.")

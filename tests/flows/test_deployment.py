@@ -2,22 +2,21 @@
 
 import os
 import signal
-import socket
 import subprocess
 import sys
-import time
-from pathlib import Path
+from datetime import UTC, datetime, timedelta
 
-import httpx
 import pandas as pd
 import psutil
 import pytest
 
 from nilm_etl import simulate, simulate_mains
+from nilm_etl.core.lock import exclusive
+from nilm_etl.core.storage import Storage
 from nilm_etl.simulation.meters import simulate_meter_export
 from nilm_models.registry import read_registry
+from tests.servers import PrefectServer, kill_tree, wait_for
 
-PREFECT = Path(sys.executable).with_name("prefect")
 SETTINGS = """
 source = "archive"
 timezone = "Europe/Madrid"
@@ -34,74 +33,42 @@ out = "patterns"
 """
 
 
-class Server:
-    def __init__(self, url, folder):
-        self.api = httpx.Client(base_url=url, timeout=60, auth=("admin", "dummy"))
-        self.env = {
-            "PREFECT_API_URL": url,
-            "PREFECT_HOME": str(folder / "prefect"),
-            "PREFECT_API_AUTH_STRING": "admin:dummy",
-            "PREFECT_SERVER_API_AUTH_STRING": "admin:dummy",
-        }
-        self.folder = folder
-
-    def answers(self):
-        try:
-            return self.api.get("health").is_success
-        except httpx.TransportError:
-            return False
-
-    def deployment(self, flow, name="default"):
-        return self.api.get(f"deployments/name/{flow}/{name}").raise_for_status().json()
-
-    def start(self, flow, name="default"):
-        path = f"deployments/{self.deployment(flow, name)['id']}/create_flow_run"
-        return self.api.post(path, json={}).raise_for_status().json()["id"]
-
-    def work(self, *runs):
-        """Let a worker take what is due, and return the runs' final states."""
-        command = [PREFECT, "worker", "start", "--pool", "nilm", "--run-once"]
-        subprocess.run(command, env=os.environ | self.env, check=True, capture_output=True)
-        return [self.api.get(f"flow_runs/{run}").json()["state"]["type"] for run in runs]
-
-    def summary(self, key):
-        return self.api.get(f"artifacts/{key}/latest").raise_for_status().json()["data"]
-
-    def log(self, run):
-        found = self.api.post("logs/filter", json={"logs": {"flow_run_id": {"any_": [run]}}})
-        return "\n".join(line["message"] for line in found.json())
-
-
 @pytest.fixture(scope="module")
 def server(tmp_path_factory, nilm):
     folder = tmp_path_factory.mktemp("deployed")
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    server = Server(f"http://127.0.0.1:{port}/api", folder)
-    # With no scheduler, a test at two in the morning gets no run that it did not ask for.
-    quiet = {"PREFECT_SERVER_SERVICES_SCHEDULER_ENABLED": "false", "PREFECT_SERVER_UI_ENABLED": "false"}
-    command = [PREFECT, "server", "start", "--host", "127.0.0.1", "--port", str(port)]
-    with subprocess.Popen(command, env=os.environ | server.env | quiet, stdout=subprocess.DEVNULL) as process:
-        try:
-            simulate(folder / "archive", sites=6, appliances=["Kettle", "Fan", "Laptop"], seconds=0.5)
-            simulate_mains(folder / "mains", seconds=60, appliances=["Kettle"])
-            simulate_meter_export(folder / "office.csv", months=2)
-            (folder / "nilm.toml").write_text(SETTINGS)
-            while not server.answers():
-                assert process.poll() is None
-                time.sleep(0.3)
-            nilm("deploy", env=server.env, cwd=folder)
-            yield server
-        finally:
-            process.terminate()
+    simulate(folder / "archive", sites=6, appliances=["Kettle", "Fan", "Laptop"], seconds=0.5)
+    simulate_mains(folder / "mains", seconds=60, appliances=["Kettle"])
+    simulate_meter_export(folder / "office.csv", months=2)
+    (folder / "nilm.toml").write_text(SETTINGS)
+    with PrefectServer(folder) as server:
+        nilm("deploy", env=server.env, cwd=folder)
+        yield server
 
 
-def test_deployments_have_their_schedules_and_cannot_overlap(server):
+@pytest.fixture
+def connected(server):
+    """Point this process at the server."""
+    from prefect import settings
+
+    url, login = server.env["PREFECT_API_URL"], server.env["PREFECT_API_AUTH_STRING"]
+    with settings.temporary_settings(
+        {settings.PREFECT_API_URL: url, settings.PREFECT_API_AUTH_STRING: login}
+    ):
+        yield
+
+
+def deploy(server, name, text=""):
+    import nilm_flows
+
+    (path := server.folder / f"{name}.toml").write_text(f'name = "{name}"\nsource = "archive"\n{text}')
+    nilm_flows.deploy(path)
+
+
+def test_deployments_have_their_schedules(server):
     for flow, cron in (("nilm-nightly", "0 2 * * *"), ("nilm-weekly", "0 4 * * 0")):
         deployment = server.deployment(flow)
         [schedule] = deployment["schedules"]
         assert (schedule["schedule"]["cron"], schedule["schedule"]["timezone"]) == (cron, "Europe/Madrid")
-        assert deployment["global_concurrency_limit"]["limit"] == 1
         assert deployment["parameters"]["settings"]["lake"] == str(server.folder / "lake")
 
 
@@ -113,34 +80,88 @@ def test_a_worker_runs_every_flow_and_a_single_command_becomes_one(server, nilm)
     assert "was promoted" in server.summary("nilm-weekly-default")
     assert (server.folder / "patterns" / "transitions.parquet").exists()
 
-    runs = [server.start(flow) for flow in ("nilm-nightly", "nilm-nightly", "nilm-disaggregation")]
-    states = server.work(*runs)
-    assert sorted(states[:2]) == ["CANCELLED", "COMPLETED"] and states[2] == "COMPLETED"
+    runs = [server.start(flow) for flow in ("nilm-nightly", "nilm-disaggregation")]
+    assert server.work(*runs) == ["COMPLETED"] * 2
     assert "36 unchanged" in server.summary("nilm-nightly-default")
-    assert "36 scored" in server.log(runs[states.index("COMPLETED")])
+    assert "36 scored" in server.log(runs[0])
     scores = pd.read_parquet(server.folder / "scores.parquet")
     assert (scores.predicted == scores.label).all()
     assert set(scores.model_version) == {read_registry(server.folder / "models").current}
     assert "Kettle" in set(pd.read_parquet(server.folder / "energy" / "energy.parquet").appliance)
 
 
-def test_a_step_past_its_time_out_is_retried_and_then_fails(server, nilm):
-    (server.folder / "hasty.toml").write_text(
-        'name = "hasty"\nsource = "archive"\nlake = "other-lake"\nretries = 1\nretry_delay_seconds = 0\n'
-        "[nightly]\ntimeout_hours = 0.0000003"
+def test_a_schedule_recovers_from_a_restart_of_the_server_and_a_killed_worker(server, connected, monkeypatch):
+    from nilm_flows import monitoring
+
+    with monkeypatch.context() as patch:
+        patch.setattr(monitoring, "LONGEST_SILENCE", timedelta(seconds=20))
+        deploy(server, "unlucky", 'lake = "busy-lake"\n[weekly]\ncron = "* * * * * */10"')
+        killed = server.start("nilm-nightly", "unlucky")
+        with exclusive(Storage.at(server.folder / "busy-lake")), server.worker("--run-once") as worker:
+            wait_for(lambda: "Waiting for another run" in server.log(killed), worker, pause=0.5)
+            overlapping = server.start("nilm-nightly", "unlucky")
+            assert server.work(overlapping) == ["CANCELLED"]
+            server.restart()
+            kill_tree(worker)
+        due = (datetime.now(UTC) - timedelta(minutes=1)).isoformat()
+        forgotten = server.start(
+            "nilm-weekly", "unlucky", state={"type": "SCHEDULED", "state_details": {"scheduled_time": due}}
+        )
+        wait_for(lambda: [server.state(killed), server.state(forgotten)] == ["CRASHED", "FAILED"], pause=1)
+    deploy(server, "unlucky", 'lake = "busy-lake"')
+    assert server.work(server.start("nilm-nightly", "unlucky")) == ["COMPLETED"]
+    timers = {it["name"]: it["trigger"]["within"] for it in server.api.post("automations/filter").json()}
+    assert timers["nilm-nightly/unlucky: end a run that has died"] == 600
+    assert timers["nilm-weekly/unlucky: fail a run that is not started"] == 7 * 86_400
+
+
+def test_a_run_that_gives_way_fails_once_none_has_succeeded_for_two_periods(server, connected, monkeypatch):
+    from nilm_flows import scheduled
+    from nilm_flows.settings import Job
+
+    monkeypatch.setenv("PREFECT__RUNTIME__DEPLOYMENT__ID", server.deployment("nilm-weekly")["id"])
+    assert scheduled._give_way(Job(cron="0 4 * * 0")).is_cancelled()
+    wait_for(lambda: scheduled._give_way(Job(cron="* * * * * *")).is_failed(), pause=1)
+
+
+def test_deploying_again_frees_the_slot_of_release_0_1_0(server, connected):
+    deploy(server, "upgraded")
+    server.api.patch(
+        f"deployments/{server.deployment('nilm-nightly', 'upgraded')['id']}", json={"concurrency_limit": 1}
     )
-    nilm("deploy", "--settings", server.folder / "hasty.toml", env=server.env)
+    assert server.deployment("nilm-nightly", "upgraded")["global_concurrency_limit"]["limit"] == 1
+    automations = server.api.post("automations/filter").json()
+    deploy(server, "upgraded")
+    assert server.deployment("nilm-nightly", "upgraded")["global_concurrency_limit"] is None
+    assert server.api.post("automations/filter").json() == automations  # an update would forget their timers
+
+
+@pytest.mark.parametrize(
+    ("cron", "hours"), [("0 2 * * *", 24), ("0 2 * * 1-5", 72), ("@monthly", 744), ("0 0 30 2 *", 168)]
+)
+def test_a_schedules_period_is_its_longest_gap(cron, hours):
+    from nilm_flows.monitoring import period_of
+
+    assert period_of(cron) == timedelta(hours=hours)
+
+
+def test_a_step_past_its_time_out_is_retried_and_then_fails(server, connected):
+    deploy(
+        server,
+        "hasty",
+        'lake = "other-lake"\nretries = 1\nretry_delay_seconds = 0\n[nightly]\ntimeout_hours = 3e-7',
+    )
     run = server.start("nilm-nightly", "hasty")
     assert server.work(run) == ["FAILED"]
     assert "Retry 1/1" in server.log(run)
     assert "Did not finish" in server.summary("nilm-nightly-hasty")
 
 
-def test_a_section_taken_out_is_paused_and_resumes_when_put_back(server, nilm):
-    for text, paused in ((SETTINGS.split("[patterns]")[0], True), (SETTINGS, False)):
-        (server.folder / "nilm.toml").write_text(text)
-        nilm("deploy", env=server.env, cwd=server.folder)
-        assert server.deployment("nilm-patterns")["paused"] is paused
+def test_a_section_taken_out_is_paused_and_resumes_when_put_back(server, connected):
+    section = '[patterns]\nfiles = ["office.csv"]\nout = "patterns"'
+    for text, paused in ((section, False), ("", True), (section, False)):
+        deploy(server, "changing", text)
+        assert server.deployment("nilm-patterns", "changing")["paused"] is paused
 
 
 def test_a_wrong_login_is_named(server, nilm):
