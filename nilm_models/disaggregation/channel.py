@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from nilm_models.disaggregation.framing import Block
-from nilm_models.disaggregation.runs import Name, RunTracker, likeness
+from nilm_models.disaggregation.pairing import Name, RunTracker, likeness
 from nilm_models.disaggregation.steps import Step, StepFinder
 
 if TYPE_CHECKING:
@@ -58,7 +58,7 @@ class Channel:
             self._finder = StepFinder(self._least_step)
             self.tracker.begin(float(start_s[0]))
         self._recorded_to_s = float(stop_s[-1])
-        self.tracker.ledger.measure(start_s, stop_s, power_w)
+        self.tracker.book.measure(start_s, stop_s, power_w)
         if self._observe is not None:
             self._observe(start_s, power_w)
         found += self._take(self._finder, self._finder.add(block.frame, rows, start_s))

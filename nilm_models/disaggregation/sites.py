@@ -14,10 +14,10 @@ from nilm_etl.core.errors import InputError
 from nilm_etl.core.progress import log, track
 from nilm_etl.signal import SURVEY_SECONDS, survey
 from nilm_etl.sources import Recording, Waveforms, open_recording
-from nilm_models.disaggregation.lanes import READ_SAMPLES, Header, Lane, sort_into_lanes
+from nilm_models.disaggregation.circuits import READ_SAMPLES, Circuit, Header, sort_into_circuits
+from nilm_models.disaggregation.report.trace import Trace
 from nilm_models.disaggregation.results import Energy, Event, Run
 from nilm_models.disaggregation.stream import Disaggregator
-from nilm_models.disaggregation.trace import Trace
 
 if TYPE_CHECKING:
     from nilm_models.model import Model
@@ -66,17 +66,17 @@ def disaggregate_site(
     recordings: list[Recording], model: "Model | None", *, interval_s: int, min_step_w: float
 ) -> SiteResult:
     result = SiteResult(recordings[0].site)
-    lanes, result.overlapping = sort_into_lanes(recordings, result.set_aside)
-    for lane in lanes:
-        _follow(lane, model, interval_s, min_step_w, result)
+    circuits, result.overlapping = sort_into_circuits(recordings, result.set_aside)
+    for circuit in circuits:
+        _follow(circuit, model, interval_s, min_step_w, result)
     result.events.sort(key=lambda event: event.unix_s)
     return result
 
 
 def _follow(
-    lane: Lane, model: "Model | None", interval_s: int, min_step_w: float, result: SiteResult
+    circuit: Circuit, model: "Model | None", interval_s: int, min_step_w: float, result: SiteResult
 ) -> None:
-    first = lane[0]
+    first = circuit[0]
     channels, kind, mains_frequency = first.setup
     traces = {channel: Trace() for channel in channels}
     stream = Disaggregator(
@@ -91,7 +91,7 @@ def _follow(
         min_step_w=min_step_w,
         observe_power=lambda channel, time_s, power_w: traces[channel].add(time_s, power_w),
     )
-    for header in track(lane, f"Disaggregating {result.site or 'the mains'}, recordings", len(lane)):
+    for header in track(circuit, f"Disaggregating {result.site or 'the mains'}, recordings", len(circuit)):
         try:
             _feed(stream, header, result)
         except (InputError, OSError) as error:

@@ -13,11 +13,11 @@ from numpy.typing import ArrayLike
 
 from nilm_etl.core.errors import InputError
 from nilm_etl.signal import FEATURE_NAMES, describe
+from nilm_models.disaggregation.booking import DAY_S, EnergyBook
 from nilm_models.disaggregation.channel import Channel, Named
 from nilm_models.disaggregation.framing import Framer
-from nilm_models.disaggregation.ledger import DAY_S, Ledger
+from nilm_models.disaggregation.pairing import LONGEST_RUN_S
 from nilm_models.disaggregation.results import MIN_STEP_W, Energy, Event, Run
-from nilm_models.disaggregation.runs import LONGEST_RUN_S
 
 if TYPE_CHECKING:
     from nilm_models.model import Model
@@ -153,7 +153,7 @@ class Disaggregator:
         for channel in () if self._finished else self._channels.values():
             tracker = deepcopy(channel.tracker)
             tracker.end(channel.decided_s)
-            for _, appliance, energy_wh in self._close_days(tracker.ledger, np.inf):
+            for _, appliance, energy_wh in self._close_days(tracker.book, np.inf):
                 totals[appliance] += energy_wh
         return dict(totals)
 
@@ -244,15 +244,15 @@ class Disaggregator:
     def _settle(self, until_s: float) -> None:
         totals: dict[tuple[int, str], float] = defaultdict(float)
         for channel in self._channels.values():
-            for start_s, appliance, energy_wh in self._close_days(channel.tracker.ledger, until_s):
+            for start_s, appliance, energy_wh in self._close_days(channel.tracker.book, until_s):
                 totals[start_s, appliance] += energy_wh
         for (start_s, appliance), energy_wh in sorted(totals.items()):
             self._energy.append(Energy(self._time(start_s), appliance, energy_wh))
             self._settled_wh[appliance] += energy_wh
 
-    def _close_days(self, ledger: Ledger, until_s: float) -> list[tuple[int, str, float]]:
-        days = [day for day in ledger.days if (day + 1) * DAY_S <= until_s]
-        return [row for day in days for row in ledger.close_day(day, self._interval_s)]
+    def _close_days(self, book: EnergyBook, until_s: float) -> list[tuple[int, str, float]]:
+        days = [day for day in book.days if (day + 1) * DAY_S <= until_s]
+        return [row for day in days for row in book.close_day(day, self._interval_s)]
 
     def _clock(self, time: datetime) -> float:
         return (_utc(time) - self._origin).total_seconds()

@@ -11,7 +11,7 @@ from nilm_etl.lake import ingest
 from nilm_etl.simulation import mains_capture, simulate, simulate_mains
 from nilm_etl.sources import SourceOptions
 from nilm_models.disaggregation import disaggregate, learn_from_events
-from nilm_models.disaggregation.labels import read_labels
+from nilm_models.disaggregation.learning.labels import read_labels
 from nilm_models.model import load_model
 from nilm_models.training import train
 

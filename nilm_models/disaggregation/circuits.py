@@ -1,4 +1,4 @@
-"""Sort a site's recordings into lanes: those of one circuit, in order of time."""
+"""Sort a site's recordings into circuits: those of one circuit, in order of time."""
 
 import re
 from collections.abc import Iterator
@@ -39,17 +39,17 @@ class Header(NamedTuple):
         return min(LONGEST_BRIDGED_GAP_S, self.seconds / 2)
 
 
-Lane = list[Header]
+Circuit = list[Header]
 
 
-def sort_into_lanes(recordings: list[Recording], set_aside: list[Problem]) -> tuple[list[Lane], int]:
-    """The lanes, and how many recordings run beside another that is set up like them."""
+def sort_into_circuits(recordings: list[Recording], set_aside: list[Problem]) -> tuple[list[Circuit], int]:
+    """The circuits, and how many recordings run beside another that is set up like them."""
     alike: dict[object, list[Header]] = {}
     for header in sorted(_headers(recordings, set_aside), key=lambda one: (one.start_s, -one.seconds)):
         alike.setdefault((header.setup, not header.start), []).append(header)
     groups = [_joined(_chains(headers)) if headers[0].start else [headers] for headers in alike.values()]
-    beside = sum(len(lane) for lanes in groups for lane in lanes[1:])
-    return [lane for lanes in groups for lane in lanes], beside
+    beside = sum(len(circuit) for circuits in groups for circuit in circuits[1:])
+    return [circuit for circuits in groups for circuit in circuits], beside
 
 
 def _headers(recordings: list[Recording], set_aside: list[Problem]) -> Iterator[Header]:
@@ -73,9 +73,9 @@ def _follows(header: Header, last: Header) -> bool:
     return header.start_s >= last.start_s + last.seconds - last.slack_s
 
 
-def _chains(headers: list[Header]) -> list[Lane]:
+def _chains(headers: list[Header]) -> list[Circuit]:
     """Recordings that overlap with the same samples are of one circuit. One that adds nothing is left out."""
-    chains, under_way = list[Lane](), list[Lane]()
+    chains, under_way = list[Circuit](), list[Circuit]()
     for header in headers:
         under_way = [chain for chain in under_way if not _follows(header, chain[-1])]
         likeliest = sorted(under_way, key=lambda chain: chain[-1].opening != header.opening)
@@ -120,22 +120,22 @@ def _agree(header: Header, old: Waveforms, shift: int) -> bool:
         )
 
 
-def _joined(chains: list[Lane]) -> list[Lane]:
-    """Of chains that begin together, each carries on the free lane whose file is named most like its own."""
-    lanes: list[Lane] = []
+def _joined(chains: list[Circuit]) -> list[Circuit]:
+    """Of chains that begin together, each carries on the free circuit whose file is named most alike."""
+    circuits: list[Circuit] = []
     for rivals in _beginning_together(chains):
-        free = [lane for lane in lanes if _follows(rivals[0][0], lane[-1])]
+        free = [circuit for circuit in circuits if _follows(rivals[0][0], circuit[-1])]
         pairs = sorted(product(rivals, free), key=lambda pair: -_resemblance(pair[0][0], pair[1][-1]))
-        for chain, lane in pairs:
-            if chain and _follows(chain[0], lane[-1]):
-                lane += chain
+        for chain, circuit in pairs:
+            if chain and _follows(chain[0], circuit[-1]):
+                circuit += chain
                 chain.clear()
-        lanes += [chain for chain in rivals if chain]
-    return lanes
+        circuits += [chain for chain in rivals if chain]
+    return circuits
 
 
-def _beginning_together(chains: list[Lane]) -> list[list[Lane]]:
-    groups: list[list[Lane]] = []
+def _beginning_together(chains: list[Circuit]) -> list[list[Circuit]]:
+    groups: list[list[Circuit]] = []
     for chain in chains:
         if groups and chain[0].start_s < (leader := groups[-1][0][0]).start_s + leader.slack_s:
             groups[-1].append(chain)

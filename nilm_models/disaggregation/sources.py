@@ -19,12 +19,12 @@ from nilm_etl.core.paths import Location
 from nilm_etl.core.storage import Storage
 from nilm_etl.parsing.dates import zone_named
 from nilm_etl.sources import Recording, SourceOptions, source_location
-from nilm_models.disaggregation.ledger import DAY_S
-from nilm_models.disaggregation.naming import SEAL_NAME, TABLE_NAME, naming_table, seal
+from nilm_models.disaggregation.booking import DAY_S
+from nilm_models.disaggregation.report.page import write_report
 from nilm_models.disaggregation.results import GENERATION, MIN_STEP_W
 from nilm_models.disaggregation.sites import SiteResult, by_site, disaggregate_site
 from nilm_models.disaggregation.tables import table_writer
-from nilm_models.reports.disaggregation import write_report
+from nilm_models.disaggregation.unknown_events import SEAL_NAME, TABLE_NAME, naming_table, seal
 from nilm_models.scoring.scorer import Scorer
 
 _SITES_IN_REPORT = 12

@@ -13,8 +13,8 @@ from nilm_etl.parsing.numbers import number
 from nilm_etl.parsing.sheets import read_sheet
 from nilm_etl.sources import Recording
 from nilm_etl.sources.tree import single_file
-from nilm_models.disaggregation.naming import decode_wave
 from nilm_models.disaggregation.results import RESERVED_NAMES, Event
+from nilm_models.disaggregation.unknown_events import decode_wave
 
 _COLUMNS = ("label", "site", "time", "recording", "channel", "offset_s", "switch", "wave")
 

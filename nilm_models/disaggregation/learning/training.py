@@ -12,9 +12,9 @@ from nilm_etl.core.compute import Compute
 from nilm_etl.core.errors import InputError
 from nilm_etl.core.paths import Location
 from nilm_etl.sources import SourceOptions, source_location
-from nilm_models.disaggregation.batch import mains_recordings, site_results
-from nilm_models.disaggregation.labels import EventIndex, Label, archive_labels, read_labels
+from nilm_models.disaggregation.learning.labels import EventIndex, Label, archive_labels, read_labels
 from nilm_models.disaggregation.results import MIN_STEP_W, Event
+from nilm_models.disaggregation.sources import mains_recordings, site_results
 from nilm_models.model import Model, load_model
 from nilm_models.model.folder import DESCRIPTION_FILE
 from nilm_models.training import RECIPES, Examples, TrainingSummary, read_examples, train, train_waves
@@ -116,10 +116,8 @@ def _examples(labels: list[Label], unused: list[str]) -> Examples:
 def _check_nothing_forgotten(
     earlier: Model, examples: Examples, lakes: Sequence[Location], folder: str | Path
 ) -> None:
-    taught = {
-        name_key(label) for label in (*examples.labels, *(read_examples(lakes).labels if lakes else ()))
-    }
-    if forgotten := [name for name in earlier.classes if name_key(name) not in taught]:
+    known = {name_key(label) for label in (*examples.labels, *(read_examples(lakes).labels if lakes else ()))}
+    if forgotten := [name for name in earlier.classes if name_key(name) not in known]:
         raise InputError(
             f"the model in {folder} would forget {', '.join(forgotten)}. "
             "Give the --lake and the tables that it learned from as well, or name a new folder"

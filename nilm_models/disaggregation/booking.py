@@ -39,7 +39,7 @@ def _by_day(first: int, stop: int) -> Iterator[tuple[int, slice, slice]]:
         yield day, slice(low - day * DAY_S, high - day * DAY_S), slice(low - first, high - first)
 
 
-class Ledger:
+class EnergyBook:
     """Nothing is booked for time that was not recorded."""
 
     def __init__(self) -> None:

@@ -5,13 +5,13 @@ from datetime import tzinfo
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from nilm_models.disaggregation.report.chart import Chart
 from nilm_models.disaggregation.results import ALWAYS_ON, GENERATION, UNKNOWN
 from nilm_models.disaggregation.sites import SiteResult
-from nilm_models.reports.disaggregation_chart import Chart
 from nilm_models.reports.page import write_page
 
 if TYPE_CHECKING:
-    from nilm_models.disaggregation.batch import DisaggregationSummary
+    from nilm_models.disaggregation.sources import DisaggregationSummary
 
 _EVENTS_LISTED = 200
 _FIXED_COLOURS = {UNKNOWN: "#8c96a3", ALWAYS_ON: "#c9cfd8", GENERATION: "#f2c200"}
@@ -29,7 +29,7 @@ def write_report(
     }
     write_page(
         path,
-        "disaggregation.html",
+        "disaggregation/report/page.html",
         summary=summary,
         model_version=model_version,
         zone=zone,

@@ -12,8 +12,8 @@ import numpy as np
 
 from nilm_etl.core.errors import InputError
 from nilm_etl.signal import POINTS
+from nilm_models.disaggregation.pairing import distance
 from nilm_models.disaggregation.results import Event
-from nilm_models.disaggregation.runs import distance
 
 TABLE_NAME = "unknown-events.csv"
 SEAL_NAME = ".unknown-events.sha256"

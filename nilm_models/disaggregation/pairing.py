@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nilm_models.disaggregation.ledger import DAY_S, Ledger
+from nilm_models.disaggregation.booking import DAY_S, EnergyBook
 from nilm_models.disaggregation.results import UNKNOWN
 from nilm_models.disaggregation.steps import Step
 
@@ -76,7 +76,7 @@ def likeness(amps: np.ndarray, other: np.ndarray) -> float:
 
 class RunTracker:
     def __init__(self) -> None:
-        self.ledger = Ledger()
+        self.book = EnergyBook()
         self.ended: list[EndedRun] = []
         self._open: list[_OpenRun] = []
         self._lengths_s: dict[str, deque[float]] = defaultdict(partial(deque, maxlen=_REMEMBERED_RUNS))
@@ -114,7 +114,7 @@ class RunTracker:
     def end(self, time_s: float) -> None:
         """The recording stops. Doubted runs end early as far as that accounts for the missing power."""
         self.watch(time_s)
-        while not self.ledger.has_exported(time_s):
+        while not self.book.has_exported(time_s):
             doubted = [run for run in self._open if self._is_doubted(run, time_s) and self._lacks(run) > 0.7]
             if not doubted:
                 break
@@ -129,7 +129,7 @@ class RunTracker:
         self._watched = stop
         if not self._open:
             return
-        background = self.ledger.unbooked_w(first, stop) - self._open_w()
+        background = self.book.unbooked_w(first, stop) - self._open_w()
         for run in self._open:
             carried = np.flatnonzero(background >= run.background_w - 0.7 * run.power_w)
             run.carried_s = first + int(carried[-1]) + 1 if len(carried) else run.carried_s
@@ -152,7 +152,7 @@ class RunTracker:
 
     def _is_overdue(self, run: _OpenRun, time_s: float) -> bool:
         """Generation hides whether the mains still carries a run, so there its age must tell."""
-        return self.ledger.has_exported(time_s) and time_s - run.times_s[0] > 1.5 * (
+        return self.book.has_exported(time_s) and time_s - run.times_s[0] > 1.5 * (
             self._due_s(run) - run.times_s[0]
         )
 
@@ -231,7 +231,7 @@ class RunTracker:
         larger = [run for run in self._open if run.power_w > step.power_w]
         namesakes = [run for run in larger if name.trusted and run.name.predicted == name.predicted]
         overdrawn = step.mains_after_w - self._open_w() < -0.1 * step.power_w
-        if not namesakes and (not overdrawn or (name.trusted and self.ledger.has_exported(step.time_s))):
+        if not namesakes and (not overdrawn or (name.trusted and self.book.has_exported(step.time_s))):
             return None
 
         def fit(run: _OpenRun) -> float:
@@ -242,7 +242,7 @@ class RunTracker:
     def _backdate(self, step: Step, name: Name, power_w: float) -> None:
         """Something goes off that was not seen to come on. It ran for as long as there was room for it."""
         first = int(max(self._recorded_from_s, step.time_s - LONGEST_RUN_S))
-        background = self.ledger.unbooked_w(first, int(step.time_s))
+        background = self.book.unbooked_w(first, int(step.time_s))
         middles_s = first + 0.5 + np.arange(len(background))
         for run in self._open:
             background -= np.interp(middles_s, run.times_s, run.watts, left=0)
@@ -270,9 +270,7 @@ class RunTracker:
         warmed_up = abs(last_w - run.power_w) < 0.3 * run.power_w
         reached_s = min(run.times_s[-1] + _WARM_UP_S, stop_s) if warmed_up else stop_s
         appliance = run.name.appliance
-        energy_wh = self.ledger.book(
-            appliance, [*run.times_s, reached_s, stop_s], [*run.watts, last_w, last_w]
-        )
+        energy_wh = self.book.book(appliance, [*run.times_s, reached_s, stop_s], [*run.watts, last_w, last_w])
         self.ended.append(EndedRun(appliance, start_s, stop_s, energy_wh, run.start_seen, stop_seen))
         if run.start_seen and stop_seen:
             self._lengths_s[run.name.predicted].append(stop_s - start_s)

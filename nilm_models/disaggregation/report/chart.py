@@ -5,8 +5,8 @@ from itertools import cycle
 
 import numpy as np
 
+from nilm_models.disaggregation.report.trace import Trace
 from nilm_models.disaggregation.sites import SiteResult
-from nilm_models.disaggregation.trace import Trace
 
 _POWER_HEIGHT, _ROW_HEIGHT = 300, 24
 _MOST_EVENTS = 2000  # the largest are drawn

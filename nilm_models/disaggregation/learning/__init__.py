@@ -1,0 +1,1 @@
+"""`nilm learn`: from users' labels for events to a model."""
