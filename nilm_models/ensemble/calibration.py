@@ -6,9 +6,11 @@ from scipy.stats import rankdata
 
 from nilm_models.ensemble.fusion import Vote, Weighting, softmax, temper
 
+# From sharpening a timid member fivefold, to flattening one that answers only 0 or 1.
 _LOG_TEMPERATURES = (np.log(0.2), np.log(20.0))
 # Without a cost, flawless held-out predictions would be sharpened until every answer was certain.
 _SHARPENING_COST = 0.01
+_LEAST_LIKELIHOOD = 1e-6  # so that one exact zero does not rule a member out
 
 
 def fit_vote(
@@ -51,7 +53,7 @@ def fixed_weights(
     elif weighting == "ranking":
         merit = rankdata(accuracy)
     elif weighting == "bayesian":
-        likelihoods = np.maximum(probabilities[np.arange(len(truth)), :, truth], 1e-6)
+        likelihoods = np.maximum(probabilities[np.arange(len(truth)), :, truth], _LEAST_LIKELIHOOD)
         effective_rows = weights.sum() / (weights**2).sum()
         merit = softmax(effective_rows * weights @ np.log(likelihoods))
     else:

@@ -7,30 +7,34 @@ from sklearn.pipeline import Pipeline
 
 from nilm_models.ensemble.learners import fit_learner
 
-_KEPT_EACH_ROUND = 0.8
-_FEWEST = 4
+_KEPT_EACH_ROUND = 0.8  # some eight fits for the paper's features, where one at a time takes over twenty
+_FEWEST = 4  # a smaller set could win on one split only by luck
+_ROWS_SHUFFLED = 500  # enough to rank columns, and an SVM or KNN pays for each row
 
 
 def eliminate_features(
-    learner: BaseEstimator, fit: tuple[np.ndarray, np.ndarray], held: tuple[np.ndarray, np.ndarray], seed: int
+    learner: BaseEstimator,
+    train: tuple[np.ndarray, np.ndarray],
+    test: tuple[np.ndarray, np.ndarray],
+    seed: int,
 ) -> np.ndarray:
-    """The columns with which the learner did best on `held`. Each of `fit` and `held` is (table, labels)."""
-    labels, codes = np.unique(fit[1], return_inverse=True)
-    known = np.isin(held[1], labels)
-    columns = best = np.arange(fit[0].shape[1])
+    """The columns with which the learner did best on `test`. That and `train` are each (table, labels)."""
+    labels, codes = np.unique(train[1], return_inverse=True)
+    known = np.isin(test[1], labels)
+    columns = best = np.arange(train[0].shape[1])
     if len(labels) < 2 or not known.any():
         return columns
-    held_table, held_codes = held[0][known], np.searchsorted(labels, held[1][known])
+    test_table, test_codes = test[0][known], np.searchsorted(labels, test[1][known])
     best_accuracy = -1.0
     while True:
-        fitted, _ = fit_learner(learner, fit[0][:, columns], codes)
-        accuracy = fitted.score(held_table[:, columns], held_codes)
+        fitted, _ = fit_learner(learner, train[0][:, columns], codes)
+        accuracy = fitted.score(test_table[:, columns], test_codes)
         if accuracy >= best_accuracy:
             best, best_accuracy = columns, accuracy
         kept = int(len(columns) * _KEPT_EACH_ROUND)
         if kept < _FEWEST:
             return best
-        importance = _importance(fitted, held_table[:, columns], held_codes, seed)
+        importance = _importance(fitted, test_table[:, columns], test_codes, seed)
         columns = np.sort(columns[np.argsort(-importance, kind="stable")[:kept]])
 
 
@@ -42,6 +46,6 @@ def _importance(fitted: BaseEstimator, table: np.ndarray, codes: np.ndarray, see
     if hasattr(final, "coef_"):
         return (final.coef_**2).sum(axis=0)
     shuffled = permutation_importance(
-        fitted, table, codes, n_repeats=1, random_state=seed, max_samples=min(len(codes), 500)
+        fitted, table, codes, n_repeats=1, random_state=seed, max_samples=min(len(codes), _ROWS_SHUFFLED)
     )
     return shuffled.importances_mean

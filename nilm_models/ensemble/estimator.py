@@ -12,23 +12,48 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from nilm_etl.core.errors import InputError
+from nilm_models.ensemble.combination import combine
 from nilm_models.ensemble.elimination import eliminate_features
-from nilm_models.ensemble.folds import Split, grouped_folds, learnable
+from nilm_models.ensemble.folds import InnerFolds
 from nilm_models.ensemble.fusion import WEIGHTINGS, Fused, Weighting
 from nilm_models.ensemble.learners import fit_learner, make_learner, predict_all_classes
 from nilm_models.ensemble.novelty import Novelty
-from nilm_models.ensemble.selection import HeldOut, Selection, select_members
+
+# In standard deviations of the features: keeps the limit above zero where held-out rows repeat others.
+_LEAST_DISTANCE_LIMIT = 1e-2
 
 
 class EntropyEnsembleClassifier(ClassifierMixin, BaseEstimator):
     """Members chosen for diversity, calibrated, and weighted row by row by their entropy.
 
-    `learners` are names from `nilm_models.ensemble.learners.LEARNERS`, or a mapping from your own names to
-    classifiers with `predict_proba`. Give `fit` the `groups` that must not straddle its inner folds, such as
-    sites or physical appliances: selection, calibration and `unknown` are only as honest as those folds.
+    Parameters
+    ----------
+    learners : sequence of str, or mapping
+        Names from `nilm_models.ensemble.learners.LEARNERS`, or a mapping from your own names to classifiers
+        with `predict_proba`.
+    weighting : {"entropy", "average", "equal", "accuracy", "ranking", "bayesian"}
+        How the members' votes are weighed.
+    eliminate : bool
+        Whether each learner's features are narrowed by recursive elimination.
+    select : bool
+        Whether learners that hurt on the inner folds are dropped.
+    calibrate : bool
+        Whether each member, and their vote, gets a temperature.
+    folds : int
+        The number of inner folds.
+    random_state : int, RandomState or None
+        Seeds the folds and the named learners.
 
-    Once fitted it has `members_` and `features_` (each member's columns), `theta_` and `sigma_`, and
-    `diversity_` for all the learners.
+    Attributes
+    ----------
+    members_ : list of str
+        The learners that were kept.
+    features_ : dict
+        The columns that each member sees.
+    theta_, sigma_ : float
+        The chosen limits on the Q-statistic and the double fault.
+    diversity_ : Diversity
+        The `q_statistic` and `double_fault` of every learner.
     """
 
     def __init__(
@@ -51,53 +76,79 @@ class EntropyEnsembleClassifier(ClassifierMixin, BaseEstimator):
         self.random_state = random_state
 
     def fit(self, X: ArrayLike, y: ArrayLike, groups: ArrayLike | None = None) -> Self:
+        """Choose, calibrate and fit the members.
+
+        Parameters
+        ----------
+        X : array of shape (rows, features)
+        y : array of shape (rows,)
+            The classes.
+        groups : array of shape (rows,), optional
+            What must not straddle the inner folds, such as sites or physical appliances. Selection,
+            calibration and `unknown` are only as honest as those folds.
+
+        Returns
+        -------
+        self
+
+        Raises
+        ------
+        InputError
+            If there is one class, or none occurs in two groups.
+        """
         table, labels = validate_data(self, X, y, dtype=np.float64)
         check_classification_targets(labels)
         self.classes_, truth = np.unique(labels, return_inverse=True)
-        codes = (
-            np.arange(len(truth)) if groups is None else np.unique(np.asarray(groups), return_inverse=True)[1]
-        )
-        check_consistent_length(truth, codes)
         seed = int(check_random_state(self.random_state).randint(2**31 - 1))
-        splits = self._splits(truth, codes, seed)
-        learners = self._learners(seed)
-        columns = {
-            name: self._columns(learner, table, truth, splits[0], seed) for name, learner in learners.items()
-        }
-        inner = [self._inner(learners[name], table[:, columns[name]], truth, splits) for name in learners]
-        rows = learnable(truth, splits)
-        held = HeldOut(
-            np.stack(inner, axis=1)[rows], truth[rows], codes[rows], np.full(rows.sum(), 1 / rows.sum())
+        folds, learners = self._folds(truth, groups, seed), self._learners(seed)
+        columns = {name: self._columns(learner, table, folds, seed) for name, learner in learners.items()}
+        combination = combine(
+            folds,
+            [_inner_predictions(learners[name], table[:, columns[name]], folds) for name in learners],
+            weighting=self.weighting,
+            calibrate=self.calibrate,
+            select=self.select,
         )
-        fused = np.full((len(truth), len(self.classes_)), np.nan)
-        fused[rows] = self._choose(held, list(learners))
+        chosen = combination.selection
+        self.members_ = [list(learners)[index] for index in chosen.members]
+        self.theta_, self.sigma_, self.vote_ = chosen.theta, chosen.sigma, combination.vote
+        self.diversity_ = combination.held.diversity()
         self.features_ = {name: columns[name] for name in self.members_}
         self.estimators_ = {
             name: fit_learner(learners[name], table[:, columns[name]], truth)[0] for name in self.members_
         }
         self.scaler_ = StandardScaler().fit(table)
-        self.novelty_ = Novelty.fit(self.scaler_.transform(table), truth, codes, fused, least=1e-2)
+        self.novelty_ = Novelty.fit(
+            self.scaler_.transform(table),
+            truth,
+            folds.groups,
+            combination.probabilities,
+            _LEAST_DISTANCE_LIMIT,
+        )
         return self
 
     def fuse(self, X: ArrayLike) -> Fused:
-        """The fused probabilities, with each member's probabilities, entropy and weight."""
+        """The fused probabilities of `X`, with each member's probabilities, entropy and weight."""
         return self._fuse(self._checked(X))
 
     def predict_proba(self, X: ArrayLike) -> np.ndarray:
+        """The fused probabilities of each row of `X`, in the order of `classes_`."""
         return self.fuse(X).probabilities
 
     def predict(self, X: ArrayLike) -> np.ndarray:
+        """The best guess for each row of `X`, even if it is `unknown`."""
         best = self.predict_proba(X).argmax(axis=1)
         return self.classes_[best]
 
     def novelty(self, X: ArrayLike) -> np.ndarray:
-        """How unlike the training data each row is. Above 1, it is `unknown`."""
+        """How unlike the training data each row of `X` is. Above 1, it is `unknown`."""
         table = self._checked(X)
         return np.maximum(
             *self.novelty_.measure(self.scaler_.transform(table), self._fuse(table).probabilities)
         )
 
     def unknown(self, X: ArrayLike) -> np.ndarray:
+        """Whether the best guess for each row of `X` should not be trusted."""
         return self.novelty(X) > 1
 
     def _checked(self, X: ArrayLike) -> np.ndarray:
@@ -112,13 +163,17 @@ class EntropyEnsembleClassifier(ClassifierMixin, BaseEstimator):
         ]
         return self.vote_.fuse(np.stack(members, axis=1))
 
-    def _splits(self, truth: np.ndarray, groups: np.ndarray, seed: int) -> list[Split]:
+    def _folds(self, truth: np.ndarray, groups: ArrayLike | None, seed: int) -> InnerFolds:
+        codes = np.unique(
+            np.arange(len(truth)) if groups is None else np.asarray(groups), return_inverse=True
+        )[1]
+        check_consistent_length(truth, codes)
         if len(self.classes_) < 2:
             raise InputError("an ensemble needs at least two classes, and y holds one class")
-        splits = grouped_folds(truth, groups, self.folds, seed) if groups.max() else []
-        if not learnable(truth, splits).any():
+        folds = InnerFolds.of(truth, codes, self.folds, seed)
+        if not folds.judged.any():
             raise InputError("no class occurs in two groups, so no member can be judged on a held-out one")
-        return splits
+        return folds
 
     def _learners(self, seed: int) -> dict[str, Any]:
         if self.weighting not in WEIGHTINGS or not self.learners:
@@ -127,28 +182,17 @@ class EntropyEnsembleClassifier(ClassifierMixin, BaseEstimator):
             return dict(self.learners)
         return {name: make_learner(name, seed) for name in self.learners}
 
-    def _columns(
-        self, learner: Any, table: np.ndarray, truth: np.ndarray, split: Split, seed: int
-    ) -> np.ndarray:
+    def _columns(self, learner: Any, table: np.ndarray, folds: InnerFolds, seed: int) -> np.ndarray:
         if not self.eliminate:
             return np.arange(table.shape[1])
-        fit, held = split
-        return eliminate_features(learner, (table[fit], truth[fit]), (table[held], truth[held]), seed)
+        train, test = ((table[rows], folds.truth[rows]) for rows in folds.splits[0])
+        return eliminate_features(learner, train, test, seed)
 
-    def _inner(self, learner: Any, table: np.ndarray, truth: np.ndarray, splits: list[Split]) -> np.ndarray:
-        probabilities = np.zeros((len(truth), len(self.classes_)))
-        for fit, held in splits:
-            fitted, classes = fit_learner(learner, table[fit], truth[fit])
-            probabilities[held] = predict_all_classes(fitted, classes, table[held], len(self.classes_))
-        return probabilities
 
-    def _choose(self, held: HeldOut, names: list[str]) -> np.ndarray:
-        """Settle the members and their vote, and return its probabilities for the held-out rows."""
-        everyone = tuple(range(len(names)))
-        chosen = (
-            select_members(held, calibrate=self.calibrate, caution=1) if self.select else Selection(everyone)
+def _inner_predictions(learner: Any, table: np.ndarray, folds: InnerFolds) -> list[np.ndarray]:
+    return [
+        predict_all_classes(
+            *fit_learner(learner, table[train], folds.truth[train]), table[test], folds.class_count
         )
-        self.members_ = [names[index] for index in chosen.members]
-        self.theta_, self.sigma_, self.diversity_ = chosen.theta, chosen.sigma, held.diversity(everyone)
-        self.vote_ = held.vote(chosen.members, self.weighting, self.calibrate)
-        return self.vote_.fuse(held.probabilities[:, chosen.members]).probabilities
+        for train, test in folds.splits
+    ]

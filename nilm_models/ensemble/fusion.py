@@ -11,6 +11,7 @@ WEIGHTINGS: tuple[Weighting, ...] = get_args(Weighting)
 
 # Trees and neighbours answer with exact zeros, which no temperature could lift.
 _FLOOR = 1e-3
+_TIE_BREAK = 1e-6  # far too little to outweigh a vote
 
 
 def entropies(probabilities: np.ndarray) -> np.ndarray:
@@ -67,5 +68,4 @@ class Vote(BaseModel, frozen=True):
 
 def _ballots(members: np.ndarray) -> np.ndarray:
     """One vote for each member's favourite; a trace of its probabilities breaks ties."""
-    trace = 1e-6
-    return (1 - trace) * np.eye(members.shape[-1])[members.argmax(axis=-1)] + trace * members
+    return (1 - _TIE_BREAK) * np.eye(members.shape[-1])[members.argmax(axis=-1)] + _TIE_BREAK * members

@@ -9,8 +9,8 @@ from pydantic import BaseModel, PositiveFloat
 
 from nilm_models.ensemble.folds import balanced_weights
 
-_REFERENCES_PER_CLASS = 300
-_ROWS_AT_ONCE = 256
+_REFERENCES_PER_CLASS = 300  # bounds the size of `model.json` and the time of one answer
+_ROWS_AT_ONCE = 256  # bounds the table of distances
 # Shares of held-out known rows that each limit may turn away.
 _TOO_FAR, _TOO_DOUBTFUL = 0.06, 0.06
 # An answer more likely right than wrong is never turned away for doubt alone.

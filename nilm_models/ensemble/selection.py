@@ -28,18 +28,18 @@ class HeldOut:
     def vote(self, members: Members, weighting: Weighting, calibrate: bool) -> Vote:
         return fit_vote(self.probabilities[:, members], self.truth, self.weights, weighting, calibrate)
 
-    def diversity(self, members: Members) -> Diversity:
+    def diversity(self, members: Members | slice = slice(None)) -> Diversity:
         return measure_diversity(self.probabilities[:, members].argmax(axis=2) == self.truth[:, None])
 
 
 @dataclass(frozen=True)
-class Selection:
+class MemberSelection:
     members: Members
     theta: float = 1.0  # at 1, eq. 25 admits every member
     sigma: float = 1.0
 
 
-def select_members(held: HeldOut, *, fixed: Members = (), calibrate: bool, caution: float) -> Selection:
+def select_members(held: HeldOut, *, fixed: Members = (), calibrate: bool, caution: float) -> MemberSelection:
     """The `fixed` members always stay, and so does at least one other.
 
     A smaller ensemble must win by `caution` standard errors, taken across groups, to replace a larger one.
@@ -57,7 +57,7 @@ def select_members(held: HeldOut, *, fixed: Members = (), calibrate: bool, cauti
         if (best := _best(members, smaller, losses, caution)) == members:
             break
         members = best
-    return Selection(tuple(sorted(members + fixed)), *screens[screened])
+    return MemberSelection(tuple(sorted(members + fixed)), *screens[screened])
 
 
 def _group_losses(held: HeldOut, members: Members, calibrate: bool) -> np.ndarray:
@@ -71,11 +71,11 @@ def _group_losses(held: HeldOut, members: Members, calibrate: bool) -> np.ndarra
 
 
 def _best(
-    holder: Members, rivals: list[Members], losses: Callable[[Members], np.ndarray], caution: float
+    larger: Members, options: list[Members], losses: Callable[[Members], np.ndarray], caution: float
 ) -> Members:
-    def assured_gain(rival: Members) -> float:
-        gains = losses(holder) - losses(rival)
+    def assured_gain(option: Members) -> float:
+        gains = losses(larger) - losses(option)
         return float(gains.sum() - caution * gains.std() * np.sqrt(len(gains)))
 
-    best = max(rivals, key=assured_gain)
-    return best if assured_gain(best) > _LEAST_GAIN else holder
+    best = max(options, key=assured_gain)
+    return best if assured_gain(best) > _LEAST_GAIN else larger

@@ -2,26 +2,42 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 
 from nilm_etl.core.errors import InputError
-from nilm_models.evaluation.measures import confusion, summarise
+from nilm_etl.core.paths import Location
+from nilm_models.ensemble.measures import confusion, summarise
+from nilm_models.model.card import name_key
 from nilm_models.model.folder import load_model
-from nilm_models.registry import resolve_model
-from nilm_models.training.examples import name_key
-from nilm_models.training.sampling import Lakes, at_sites, labelled_batches, named
+from nilm_models.model.runtime import Model
+from nilm_models.training.sampling import Lakes, at_sites, labelled_batches, of_recordings
 
 
 @dataclass(frozen=True)
 class Assessment:
+    """How a saved model did.
+
+    Attributes
+    ----------
+    version : str
+        The model's.
+    recordings : int
+        How many were scored.
+    accuracy, macro_f1 : float
+        Of its best guesses.
+    unknown_share : float
+        The share of the recordings that it marked unknown.
+    trained_sites : list of str
+        Those of the scored sites that it learned from, which flatter it.
+    """
+
     version: str
     recordings: int
     accuracy: float
     macro_f1: float
     unknown_share: float
-    trained_sites: list[str]  # those of the scored sites that the model learned from, which flatter it
+    trained_sites: list[str]
 
     def __str__(self) -> str:
         seen = f" It was trained on {len(self.trained_sites)} of their sites." if self.trained_sites else ""
@@ -32,17 +48,32 @@ class Assessment:
 
 
 def assess(
-    model: str | Path,
+    model: Location | Model,
     lake: Lakes,
     *,
     sites: Collection[str] | None = None,
     recordings: Collection[str] | None = None,
 ) -> Assessment:
-    """Score a model on a lake's labelled recordings: all of them, or those of `sites` and `recordings`.
+    """Score a model on a lake's labelled recordings. A type that it never learned counts as a mistake.
 
-    A recording of a type that the model never learned counts as a mistake.
+    Parameters
+    ----------
+    model : path, URL or Model
+        As for `load_model`.
+    lake : path or URL, or several
+    sites, recordings : collection of str, optional
+        The names to score. By default, all.
+
+    Returns
+    -------
+    Assessment
+
+    Raises
+    ------
+    InputError
+        If the model cannot be loaded, or no such recording has a label.
     """
-    loaded = load_model(resolve_model(model))
+    loaded = load_model(model)
     labels: list[str] = []
     predicted: list[str] = []
     unknown, met = [], set()
@@ -51,12 +82,12 @@ def assess(
         if sites is not None:
             wanted &= at_sites(batch, sites)
         if recordings is not None:
-            wanted &= named(batch, recordings)
+            wanted &= of_recordings(batch, recordings)
         answers = loaded.identify(batch.waves[wanted], batch.frequency_hz[wanted])
         labels += map(name_key, batch.labels[wanted])
         predicted += map(name_key, answers.predicted)
         unknown += answers.unknown.tolist()
-        met |= set(map(name_key, batch.sites[wanted]))
+        met |= set(batch.sites[wanted])
     if not labels:
         raise InputError("the lake holds no labelled recording of the sites or recordings to assess")
     types, codes = np.unique(labels + predicted, return_inverse=True)
@@ -67,5 +98,5 @@ def assess(
         accuracy=float(scores["accuracy"]),
         macro_f1=float(scores["macro_f1"]),
         unknown_share=float(np.mean(unknown)),
-        trained_sites=[site for site in loaded.description.training["sites"] if name_key(site) in met],
+        trained_sites=loaded.description.sites_among(met),
     )

@@ -3,33 +3,47 @@
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, get_args
 
 import numpy as np
 
 from nilm_etl.core.compute import Compute
 from nilm_etl.core.errors import InputError
+from nilm_etl.core.paths import Location, local_path
 from nilm_etl.core.progress import log
 from nilm_etl.core.storage import Storage
 from nilm_models.ensemble.folds import Split, grouped_folds
 from nilm_models.ensemble.fusion import Weighting
 from nilm_models.evaluation.metrics import gather_metrics
 from nilm_models.evaluation.outcomes import Outcomes
-from nilm_models.training.ensembles import Syllabus, fit_ensembles
+from nilm_models.training.ensembles import TrainingSet, fit_ensembles
 from nilm_models.training.examples import Examples, Protocol, check_trainable
+from nilm_models.training.fit_cache import open_fit_cache
 from nilm_models.training.recipes import Recipe, find_recipe
 from nilm_models.training.sampling import MAX_EXAMPLES, Lakes, read_examples
-from nilm_models.training.workshop import Workshop, local_folder, work_folder
 
 
 @dataclass(frozen=True)
 class EvaluationSummary:
+    """What `evaluate` found.
+
+    Attributes
+    ----------
+    report : str
+        Where `report.html` is.
+    protocol : {"site", "recording", "random"}
+        What was held out.
+    accuracy, macro_f1 : float
+        Of the fused model, by recording.
+    metrics : dict
+        All of `metrics.json`.
+    """
+
     report: str
     protocol: str
     accuracy: float
     macro_f1: float
-    metrics: dict[str, Any]  # as in metrics.json
+    metrics: dict[str, Any]
 
     def __str__(self) -> str:
         low, high = self.metrics["intervals"]["macro_f1"]
@@ -42,7 +56,7 @@ class EvaluationSummary:
 
 def evaluate(
     lake: Lakes,
-    out: str | Path,
+    out: Location,
     *,
     protocol: Protocol | None = None,
     folds: int = 10,
@@ -54,34 +68,55 @@ def evaluate(
     learners: Sequence[str] | None = None,
     epochs: int | None = None,
     max_examples: int = MAX_EXAMPLES,
-    keep_fits: str | Path | None = None,
+    keep_fits: Location | None = None,
     compute: Compute | None = None,
 ) -> EvaluationSummary:
     """Cross-validate a recipe, and write `metrics.json`, `predictions.parquet` and `report.html` in `out`.
 
-    The recipe is also trained without each of up to `left_out_types` types, to test `unknown`. Evaluations
-    given one `keep_fits` folder share the fits that their recipes have in common.
+    Parameters
+    ----------
+    lake : path or URL, or several
+    out : path or URL
+        The folder to write in.
+    protocol : {"site", "recording", "random"}, optional
+        What is held out. By default sites, or recordings where most types are found at one site only.
+    folds : int
+        The most folds. Each trains the whole recipe afresh.
+    left_out_types : int
+        To test `unknown`, the recipe is also trained without each of up to this many types.
+    recipe, seed, backbone, weighting, learners, epochs, max_examples, compute
+        As for `train`.
+    keep_fits : path or URL, optional
+        A folder in which evaluations share the fits that their recipes have in common.
+
+    Returns
+    -------
+    EvaluationSummary
+
+    Raises
+    ------
+    InputError
+        If too little is labelled for the protocol, or `out` holds other files under those names.
     """
     from nilm_models.evaluation.report import write_report
 
-    folder = local_folder(out)
+    folder = local_path(out, "an evaluation")
     chosen = find_recipe(recipe, backbone=backbone, weighting=weighting, learners=learners, epochs=epochs)
     examples = read_examples(lake, max_examples=max_examples, seed=seed).tidied()
     check_trainable(examples)
     protocol = _protocol(examples, protocol)
     splits = _outer_splits(examples, protocol, folds, seed)
-    strangers = _stranger_splits(examples, splits, left_out_types)
-    syllabi = [
-        Syllabus.of(examples, taught, asked, chosen.inner_folds, seed, by_site=protocol == "site")
-        for taught, asked in (*splits, *strangers.values())
+    left_out = _left_out_splits(examples, splits, left_out_types)
+    sets = [
+        TrainingSet.of(examples, train_rows, test_rows, chosen.inner_folds, seed, by_site=protocol == "site")
+        for train_rows, test_rows in (*splits, *left_out.values())
     ]
     log.info("Evaluating the %s recipe in %d folds, by %s", chosen.name, len(splits), protocol)
-    folder.mkdir(parents=True, exist_ok=True)
-    with work_folder(Path(keep_fits or folder / ".fits"), keep=keep_fits is not None) as work:
-        workshop = Workshop(examples, compute or Compute(), work)
-        ensembles = fit_ensembles(examples, syllabi, chosen, seed, workshop, export=False)
+    fits = Storage.at(keep_fits or folder / ".fits")
+    with open_fit_cache(examples, compute, fits, keep=keep_fits is not None) as cache:
+        ensembles = fit_ensembles(examples, sets, chosen, seed, cache, export=False)
         outcomes = Outcomes.of(examples, ensembles[: len(splits)])
-        without = dict(zip(strangers, ensembles[len(splits) :], strict=True))
+        without = dict(zip(left_out, ensembles[len(splits) :], strict=True))
         metrics = gather_metrics(examples, outcomes, without, protocol, chosen, seed)
         storage = Storage.at(folder)
         storage.write("predictions.parquet", outcomes.parquet())
@@ -92,15 +127,15 @@ def evaluate(
     )
 
 
-def _protocol(examples: Examples, asked: Protocol | None) -> Protocol:
+def _protocol(examples: Examples, wanted: Protocol | None) -> Protocol:
     possible = examples.strictest_protocol()
-    if asked not in (None, *get_args(Protocol)):
-        raise InputError(f"there is no protocol {asked!r}: choose from {', '.join(get_args(Protocol))}")
-    if asked == "site" and possible != "site":
+    if wanted not in (None, *get_args(Protocol)):
+        raise InputError(f"there is no protocol {wanted!r}: choose from {', '.join(get_args(Protocol))}")
+    if wanted == "site" and possible != "site":
         raise InputError(
             "sites cannot be held out, as most types were recorded at only one: use --protocol recording"
         )
-    return asked or possible
+    return wanted or possible
 
 
 def _outer_splits(examples: Examples, protocol: Protocol, folds: int, seed: int) -> list[Split]:
@@ -109,21 +144,23 @@ def _outer_splits(examples: Examples, protocol: Protocol, folds: int, seed: int)
         raise InputError(f"cross-validation needs at least 2 folds, not {folds}")
     splits = grouped_folds(examples.labels, examples.groups(protocol), folds, seed)
     return [
-        (taught, held[examples.signature[held]]) for taught, held in splits if examples.signature[held].any()
+        (train_rows, test_rows[examples.signature[test_rows]])
+        for train_rows, test_rows in splits
+        if examples.signature[test_rows].any()
     ]
 
 
-def _stranger_splits(examples: Examples, splits: list[Split], most: int) -> dict[str, Split]:
-    """For each of some types, a fold without that type, asked about its own rows and all of the type's."""
+def _left_out_splits(examples: Examples, splits: list[Split], most: int) -> dict[str, Split]:
+    """For each of some types, a fold without that type, tested on its own rows and all of the type's."""
     types = np.unique(examples.labels[examples.sound])
     chosen = types[np.linspace(0, len(types) - 1, min(most, len(types))).astype(int)]
-    strangers = {}
+    left_out = {}
     for number, label in enumerate(chosen):
-        taught, asked = splits[number % len(splits)]
-        taught = taught[(examples.labels[taught] != label) & examples.sound[taught]]
-        others = examples[taught[examples.signature[taught]]].labels
+        train_rows, test_rows = splits[number % len(splits)]
+        train_rows = train_rows[(examples.labels[train_rows] != label) & examples.sound[train_rows]]
+        others = examples[train_rows[examples.signature[train_rows]]].labels
         repeated = (np.unique(others, return_counts=True)[1] > 2).sum()
-        if repeated >= 2 and np.isin(examples.labels[asked], others).any():
+        if repeated >= 2 and np.isin(examples.labels[test_rows], others).any():
             own = np.flatnonzero((examples.labels == label) & examples.signature)
-            strangers[label] = (taught, np.union1d(asked, own))
-    return strangers
+            left_out[label] = (train_rows, np.union1d(test_rows, own))
+    return left_out

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from sklearn.metrics import roc_auc_score
 
-from nilm_models.ensemble.fusion import WEIGHTINGS, Weighting
-from nilm_models.evaluation import measures
-from nilm_models.evaluation.outcomes import Outcomes, identify_asked
+from nilm_models.ensemble import measures
+from nilm_models.ensemble.fusion import WEIGHTINGS
+from nilm_models.evaluation.outcomes import Outcomes, identify_test_rows
 from nilm_models.training.ensembles import Ensemble
 from nilm_models.training.examples import Examples, Protocol
 from nilm_models.training.recipes import Recipe
@@ -55,7 +55,8 @@ def gather_metrics(
         **_detail(outcomes, "site" if protocol == "site" else "recording", seed),
         "members": _members(outcomes),
         "weightings": {
-            name: _scores(outcomes, outcomes.otherwise(partial(_reweighed, name))) for name in WEIGHTINGS
+            name: _scores(outcomes, outcomes.predicted_with(partial(Ensemble.fused, weighting=name)))
+            for name in WEIGHTINGS
         },
         "selections": [_selection(ensemble) for ensemble in outcomes.ensembles],
         "calibration": bins,
@@ -101,12 +102,12 @@ def _detail(outcomes: Outcomes, unit: Protocol, seed: int) -> dict[str, Any]:
 def _members(outcomes: Outcomes) -> dict[str, dict[str, Any]]:
     """Every candidate on the held-out recordings, with its diversity in the inner folds."""
     folds = outcomes.ensembles
-    diversities = [fold.held.diversity(tuple(range(len(fold.candidates)))) for fold in folds]
+    diversities = [fold.combination.held.diversity() for fold in folds]
     return {
         member.name: {
             "kind": member.kind,
-            **_scores(outcomes, outcomes.otherwise(partial(_alone, index))),
-            "folds_chosen": sum(index in fold.selection.members for fold in folds),
+            **_scores(outcomes, outcomes.predicted_with(partial(_alone, index))),
+            "folds_chosen": sum(index in fold.members for fold in folds),
             "q_statistic": float(np.mean([diversity.q_statistic[index] for diversity in diversities])),
             "double_fault": float(np.mean([diversity.double_fault[index] for diversity in diversities])),
             "features": dict(Counter(name for fold in folds for name in fold.candidates[index].features)),
@@ -116,25 +117,21 @@ def _members(outcomes: Outcomes) -> dict[str, dict[str, Any]]:
 
 
 def _alone(member: int, ensemble: Ensemble) -> np.ndarray:
-    return ensemble.answers[:, member]
-
-
-def _reweighed(weighting: Weighting, ensemble: Ensemble) -> np.ndarray:
-    return ensemble.fused(ensemble.selection.members, weighting)
+    return ensemble.test_probabilities[:, member]
 
 
 def _selection(ensemble: Ensemble) -> dict[str, Any]:
     return {
-        "members": [ensemble.candidates[index].name for index in ensemble.selection.members],
-        "theta": ensemble.selection.theta,
-        "sigma": ensemble.selection.sigma,
-        "held_out": ensemble.syllabus.protocol,
+        "members": [ensemble.candidates[index].name for index in ensemble.members],
+        "theta": ensemble.combination.selection.theta,
+        "sigma": ensemble.combination.selection.sigma,
+        "held_out": ensemble.training_set.protocol,
     }
 
 
 def _unknown(examples: Examples, outcomes: Outcomes, without: dict[str, Ensemble]) -> dict[str, Any]:
     trusted, correct = ~outcomes.unknown, outcomes.predicted == outcomes.truth
-    left_out = {label: _stranger(examples, ensemble, label) for label, ensemble in without.items()}
+    left_out = {label: _left_out(examples, ensemble, label) for label, ensemble in without.items()}
     return {
         "known_marked_unknown": float(outcomes.unknown.mean()),
         "reasons": dict(Counter(outcomes.unknown_reason[outcomes.unknown])),
@@ -147,10 +144,10 @@ def _unknown(examples: Examples, outcomes: Outcomes, without: dict[str, Ensemble
     }
 
 
-def _stranger(examples: Examples, ensemble: Ensemble, label: str) -> dict[str, Any]:
-    answers, labels = identify_asked(examples, ensemble), examples.labels[ensemble.syllabus.asked]
+def _left_out(examples: Examples, ensemble: Ensemble, label: str) -> dict[str, Any]:
+    answers, labels = identify_test_rows(examples, ensemble), examples.labels[ensemble.training_set.test_rows]
     unseen = labels == label
-    compared = unseen | np.isin(labels, ensemble.syllabus.types)
+    compared = unseen | np.isin(labels, ensemble.training_set.types)
     return {
         "auroc": float(roc_auc_score(unseen[compared], answers.novelty[compared])),
         "unseen_marked_unknown": float(answers.unknown[unseen].mean()),

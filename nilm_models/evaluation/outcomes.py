@@ -28,20 +28,22 @@ class Outcomes:
 
     @classmethod
     def of(cls, examples: Examples, ensembles: Sequence[Ensemble]) -> "Outcomes":
-        asked = [ensemble.syllabus.asked for ensemble in ensembles]
-        types, tested = np.unique(examples.labels), examples[np.concatenate(asked)]
-        answers = [identify_asked(examples, ensemble) for ensemble in ensembles]
+        test_rows = [ensemble.training_set.test_rows for ensemble in ensembles]
+        types, tested = np.unique(examples.labels), examples[np.concatenate(test_rows)]
+        answers = [identify_test_rows(examples, ensemble) for ensemble in ensembles]
         predicted, confidence, unknown, reason = (
             np.concatenate([getattr(answer, name) for answer in answers])
             for name in ("predicted", "confidence", "unknown", "unknown_reason")
         )
-        fold = np.repeat(np.arange(len(asked)), [len(rows) for rows in asked])
+        fold = np.repeat(np.arange(len(test_rows)), [len(rows) for rows in test_rows])
         truth, named = np.searchsorted(types, tested.labels), np.searchsorted(types, predicted)
         return cls(ensembles, types, tested, fold, truth, named, confidence, unknown, reason)
 
-    def otherwise(self, probabilities: Callable[[Ensemble], np.ndarray]) -> np.ndarray:
+    def predicted_with(self, probabilities: Callable[[Ensemble], np.ndarray]) -> np.ndarray:
         """The classes that would have been named, had each fold answered with these probabilities."""
-        names = [np.array(fold.syllabus.types)[probabilities(fold).argmax(axis=1)] for fold in self.ensembles]
+        names = [
+            np.array(fold.training_set.types)[probabilities(fold).argmax(axis=1)] for fold in self.ensembles
+        ]
         return np.searchsorted(self.types, np.concatenate(names).astype(object))
 
     def parquet(self) -> bytes:
@@ -60,8 +62,8 @@ class Outcomes:
         return content.getvalue().to_pybytes()
 
 
-def identify_asked(examples: Examples, ensemble: Ensemble) -> Identification:
+def identify_test_rows(examples: Examples, ensemble: Ensemble) -> Identification:
     """The answers that this ensemble would give as a saved model."""
-    asked = examples[ensemble.syllabus.asked]
-    members = ensemble.answers[:, ensemble.selection.members]
-    return ensemble.decider.decide(asked.waves, asked.frequency_hz, asked.harmonics, members)
+    tested = examples[ensemble.training_set.test_rows]
+    members = ensemble.test_probabilities[:, ensemble.members]
+    return ensemble.decider.decide(tested.waves, tested.frequency_hz, tested.harmonics, members)

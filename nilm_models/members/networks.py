@@ -11,7 +11,7 @@ from torch import nn
 from nilm_etl.core.errors import InputError
 from nilm_models.members.backbones import Backbone
 
-_EMBEDDING = 32
+_EMBEDDING = 32  # about as wide as the features that join it, so that neither drowns the other
 
 
 class Network(nn.Module):

@@ -10,11 +10,14 @@ from nilm_models.ensemble.novelty import Novelty
 from nilm_models.model.inputs import Harmonics
 
 # Below this a clamp shows little but pickup and its own noise.
-OFF_BELOW_VA = 2.0
+_OFF_BELOW_VA = 2.0
 # The narrowest rectifier pulses still hold a third of their RMS in the fundamental; noise holds about 0.12.
 _LEAST_FUNDAMENTAL_SHARE = 0.15
 # Sags and swells of a working supply stay within this of the voltages seen in training.
 _VOLTAGE_MARGIN = 0.15
+_FREQUENCY_MARGIN_HZ = 5  # halfway between 50 and 60
+_VOLTAGE_GAP = 1.2  # a ratio: voltages of one nominal level lie closer together than this
+_STRAY_SHARE = 0.01  # of a supply's voltages, at each end, so that one wrong scale does not widen it
 
 REASONS = (
     "the load is off, or too small to measure",
@@ -26,20 +29,42 @@ REASONS = (
 
 @dataclass(frozen=True)
 class Identification:
-    """Arrays with a row for each wave."""
+    """A model's answers, as arrays with a row for each wave.
 
-    predicted: np.ndarray  # always the best guess
+    Attributes
+    ----------
+    predicted : array of str
+        The best guess, always given.
+    confidence : array of float
+        Its probability.
+    unknown : array of bool
+        True when the guess should not be trusted.
+    unknown_reason : array of str or None
+        Why not.
+    novelty : array of float
+        Above 1, the load is unfamiliar or no type fits.
+    probabilities : array of shape (rows, classes)
+        The fused probabilities, in the order of `Model.classes`.
+    member_probabilities : array of shape (rows, members, classes)
+        Each member's, after calibration.
+    entropies : array of shape (rows, members)
+        Each member's uncertainty, in bits.
+    weights : array of shape (rows, members)
+        Each member's share in the fusion.
+    """
+
+    predicted: np.ndarray
     confidence: np.ndarray
     unknown: np.ndarray
-    unknown_reason: np.ndarray  # one of REASONS, or None
-    novelty: np.ndarray  # above 1, the load is unfamiliar or no type fits
-    probabilities: np.ndarray  # (rows, classes)
-    member_probabilities: np.ndarray  # (rows, members, classes)
-    entropies: np.ndarray  # (rows, members), in bits
-    weights: np.ndarray  # (rows, members)
+    unknown_reason: np.ndarray
+    novelty: np.ndarray
+    probabilities: np.ndarray
+    member_probabilities: np.ndarray
+    entropies: np.ndarray
+    weights: np.ndarray
 
 
-class Supply(BaseModel, frozen=True):
+class SupplyRange(BaseModel, frozen=True):
     """One kind of mains in the training data."""
 
     frequency_hz: int
@@ -48,7 +73,7 @@ class Supply(BaseModel, frozen=True):
 
     def covers(self, volts: np.ndarray, frequency_hz: np.ndarray) -> np.ndarray:
         return (
-            (np.abs(frequency_hz - self.frequency_hz) <= 5)
+            (np.abs(frequency_hz - self.frequency_hz) <= _FREQUENCY_MARGIN_HZ)
             & (volts >= self.lowest_v * (1 - _VOLTAGE_MARGIN))
             & (volts <= self.highest_v * (1 + _VOLTAGE_MARGIN))
         )
@@ -59,14 +84,14 @@ class Decider(BaseModel, frozen=True):
 
     types: list[str]
     vote: Vote
-    supplies: list[Supply]
+    supplies: list[SupplyRange]
     novelty: Novelty
 
     def decide(
         self, waves: np.ndarray, frequency_hz: np.ndarray, harmonics: Harmonics, members: np.ndarray
     ) -> Identification:
         fused = self.vote.fuse(members)
-        distance, doubt = self.novelty.measure(harmonics.places(), fused.probabilities)
+        distance, doubt = self.novelty.measure(harmonics.coordinates(), fused.probabilities)
         usual = np.any([supply.covers(harmonics.volts, frequency_hz) for supply in self.supplies], axis=0)
         faults = np.array([is_off(waves, harmonics), ~usual, distance > 1, doubt > 1])
         unknown = np.logical_or.reduce(faults)
@@ -89,16 +114,16 @@ def is_off(waves: np.ndarray, harmonics: Harmonics) -> np.ndarray:
     """Whether the current is next to nothing, or noise that does not follow the mains."""
     fundamental = np.abs(harmonics.current[:, 1])
     whole = np.sqrt(np.square(waves[:, 1], dtype=np.float64).mean(axis=1))
-    return (fundamental * harmonics.volts < OFF_BELOW_VA) | (fundamental < _LEAST_FUNDAMENTAL_SHARE * whole)
+    return (fundamental * harmonics.volts < _OFF_BELOW_VA) | (fundamental < _LEAST_FUNDAMENTAL_SHARE * whole)
 
 
-def find_supplies(volts: np.ndarray, frequency_hz: np.ndarray) -> list[Supply]:
+def find_supplies(volts: np.ndarray, frequency_hz: np.ndarray) -> list[SupplyRange]:
     """Group by 50 or 60 Hz, and split where voltages leave a gap, as between 120 and 240 V."""
     supplies = []
     nominal = np.round(frequency_hz, -1)
     for hertz in np.unique(nominal):
         levels = np.sort(volts[nominal == hertz])
-        for band in np.split(levels, np.flatnonzero(levels[1:] > 1.2 * levels[:-1]) + 1):
-            lowest, highest = np.quantile(band, (0.01, 0.99)).round(1)
-            supplies.append(Supply(frequency_hz=int(hertz), lowest_v=lowest, highest_v=highest))
+        for band in np.split(levels, np.flatnonzero(levels[1:] > _VOLTAGE_GAP * levels[:-1]) + 1):
+            lowest, highest = np.quantile(band, (_STRAY_SHARE, 1 - _STRAY_SHARE)).round(1)
+            supplies.append(SupplyRange(frequency_hz=int(hertz), lowest_v=lowest, highest_v=highest))
     return supplies

@@ -32,7 +32,7 @@ _OWN, _TURNED = (
 )
 _LEVELS = tuple(f"log_own_h{order}" for order in (2, 3, 5, 7))
 _HIGH = ("log_high_even_a", "log_high_odd_a")
-_OURS = (*_SIZE, *_OWN, *_LEVELS, *_HIGH, "root_va", "va", *_TURNED)
+_LOAD_FEATURES = (*_SIZE, *_OWN, *_LEVELS, *_HIGH, "root_va", "va", *_TURNED)
 
 FEATURE_SETS = {
     "paper": _PAPER,
@@ -42,6 +42,14 @@ FEATURE_SETS = {
 }
 
 _TINY = 1e-9
+# Each asinh or log is near linear below its knee, so differences smaller than that are not magnified.
+# Changing one changes what stored models are shown, and so needs a new FORMAT_VERSION.
+_SOCKET_SHARE = 0.02  # of the current: what a socket's distortion adds to a load's shape
+_ANGLE_KNEE = 0.02  # radians
+_HARMONIC_KNEE = 0.01  # of the current
+_LEVEL_KNEE = 1e-3  # of the current
+_POWER_KNEE_VA = 1e-3
+_NOISE_KNEE_A = 1e-4
 
 
 @dataclass(frozen=True)
@@ -87,10 +95,14 @@ class Harmonics:
 
     def features(self, names: Sequence[str]) -> np.ndarray:
         """The named columns, all from one of FEATURE_SETS."""
-        known, table = (_OURS, self._ours) if names[0] in _OURS else (_PAPER, self._paper)
+        known, table = (
+            (_LOAD_FEATURES, self._load_features)
+            if names[0] in _LOAD_FEATURES
+            else (_PAPER, self._paper_features)
+        )
         return table.take([known.index(name) for name in names], axis=1)
 
-    def places(self) -> np.ndarray:
+    def coordinates(self) -> np.ndarray:
         """Where each load lies in the space in which novelty is measured.
 
         It is coarser than the features, so that the percent or two that a socket adds does not look new.
@@ -106,7 +118,7 @@ class Harmonics:
                 _norm(own[:, 2:]),
             ]
         )
-        return np.column_stack([2 * np.log(self.amps * self.volts), np.arcsinh(shape / 0.02)])
+        return np.column_stack([2 * np.log(self.amps * self.volts), np.arcsinh(shape / _SOCKET_SHARE)])
 
     def images(self, size: int) -> np.ndarray:
         from nilm_etl.signal.images import draw
@@ -114,31 +126,31 @@ class Harmonics:
         return draw(self.waves, size)
 
     @cached_property
-    def _ours(self) -> np.ndarray:
+    def _load_features(self) -> np.ndarray:
         """Logs and asinh spread the small differences between near-resistive loads as wide as the large."""
         own, va = self.own_current / self.amps[:, None], self.amps * self.volts
         odd, displacement = own[:, 3:8:2], np.angle(self.current[:, 1:2])
         # An eighth of a turn more gives trees, which cut along axes, cuts that the own harmonics do not.
         turned = odd * np.exp(1j * (np.pi / 4 - displacement * ORDERS[3:8:2]))
         columns = [
-            np.log(va + 1e-3),
-            np.arcsinh(displacement / 0.02),
-            np.log(_norm(own[:, 2:]) + 1e-3),
-            np.arcsinh(odd.real / 0.01),
-            np.arcsinh(odd.imag / 0.01),
+            np.log(va + _POWER_KNEE_VA),
+            np.arcsinh(displacement / _ANGLE_KNEE),
+            np.log(_norm(own[:, 2:]) + _LEVEL_KNEE),
+            np.arcsinh(odd.real / _HARMONIC_KNEE),
+            np.arcsinh(odd.imag / _HARMONIC_KNEE),
             # Turning the plug round negates even harmonics, so only their size is shown.
-            np.log(np.abs(own[:, (2, 3, 5, 7)]) + 1e-3),
-            np.log(_norm(self.own_current[:, 6::2]) + 1e-4),
-            np.log(_norm(self.own_current[:, 9::2]) + 1e-4),
+            np.log(np.abs(own[:, (2, 3, 5, 7)]) + _LEVEL_KNEE),
+            np.log(_norm(self.own_current[:, 6::2]) + _NOISE_KNEE_A),
+            np.log(_norm(self.own_current[:, 9::2]) + _NOISE_KNEE_A),
             np.sqrt(va),
             va,
-            np.arcsinh(turned.real / 0.01),
-            np.arcsinh(turned.imag / 0.01),
+            np.arcsinh(turned.real / _HARMONIC_KNEE),
+            np.arcsinh(turned.imag / _HARMONIC_KNEE),
         ]
         return np.column_stack(columns).astype(np.float32)
 
     @cached_property
-    def _paper(self) -> np.ndarray:
+    def _paper_features(self) -> np.ndarray:
         from nilm_etl.signal.features import describe
 
         described = describe(self.waves, 50.0)  # the frequency's own column is not used

@@ -2,107 +2,104 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
 from nilm_etl.core.errors import InputError
-from nilm_models.ensemble.folds import Split, grouped_folds, learnable
+from nilm_models.ensemble.combination import Combination, combine
+from nilm_models.ensemble.folds import InnerFolds
 from nilm_models.ensemble.fusion import Weighting
 from nilm_models.ensemble.novelty import Novelty
-from nilm_models.ensemble.selection import HeldOut, Selection, select_members
 from nilm_models.members.backbones import Backbone, find_backbone
 from nilm_models.model.card import MemberCard
 from nilm_models.model.decision import Decider, find_supplies
 from nilm_models.model.inputs import Harmonics
-from nilm_models.training.augmentation import roughen
+from nilm_models.training.augmentation import disturb
 from nilm_models.training.examples import Examples, Protocol
-from nilm_models.training.fits import Fit, Result
+from nilm_models.training.fit_cache import FitCache
+from nilm_models.training.fits import Fit, FitResult
 from nilm_models.training.recipes import Recipe
-from nilm_models.training.workshop import Workshop
 
-# In the space of `Harmonics.places`: a load of twice the power, or of a clearly different shape.
+# In `Harmonics.coordinates`: a load of twice the power, or of a clearly different shape.
 _LEAST_DISTANCE_LIMIT = 1.5
 
 
 @dataclass(frozen=True)
-class Syllabus:
+class TrainingSet:
     """The rows to learn from, split again so that members can be judged on groups they have not seen."""
 
-    rows: np.ndarray
-    asked: np.ndarray  # rows to be named by the members once fitted to all of `rows`
+    train_rows: np.ndarray
+    test_rows: np.ndarray  # to be named by the members once fitted to all of `train_rows`
     types: list[str]
-    truth: np.ndarray
     protocol: Protocol
-    groups: np.ndarray
-    splits: list[Split]
+    folds: InnerFolds  # of `train_rows`
 
     @classmethod
     def of(
         cls,
         examples: Examples,
-        rows: np.ndarray,
-        asked: np.ndarray,
-        folds: int,
+        train_rows: np.ndarray,
+        test_rows: np.ndarray,
+        fold_count: int,
         seed: int,
         by_site: bool = True,
-    ) -> "Syllabus":
-        rows = rows[examples.sound[rows]]
-        part = examples[rows]
+    ) -> Self:
+        train_rows = train_rows[examples.sound[train_rows]]
+        part = examples[train_rows]
         types, truth = np.unique(part.labels, return_inverse=True)
         protocol = part.strictest_protocol() if by_site else "recording"
-        groups = part.groups(protocol)
-        splits = grouped_folds(truth, groups, folds, seed) if len(types) > 1 and groups.max() else []
-        if not learnable(truth, splits).any():
+        folds = InnerFolds.of(truth, part.groups(protocol), fold_count, seed)
+        if not folds.judged.any():
             raise InputError(
                 "too few recordings: every training fold needs two types, one of them in two recordings"
             )
-        return cls(rows, asked, types.tolist(), truth, protocol, groups, splits)
+        return cls(train_rows, test_rows, types.tolist(), protocol, folds)
 
 
 @dataclass(frozen=True)
 class Ensemble:
-    syllabus: Syllabus
+    training_set: TrainingSet
     candidates: list[MemberCard]
-    held: HeldOut  # the candidates' predictions within the syllabus
-    selection: Selection
+    combination: Combination
     decider: Decider
-    finals: list[Result]  # each candidate, fitted to the whole syllabus
+    final_fits: list[FitResult]  # each candidate, fitted to the whole training set
 
     @property
-    def answers(self) -> np.ndarray:
-        """Every candidate's probabilities for the rows asked: (rows, candidates, types)."""
-        return np.stack([final["probabilities"] for final in self.finals], axis=1)
+    def members(self) -> tuple[int, ...]:
+        return self.combination.selection.members
 
-    def fused(self, members: tuple[int, ...], weighting: Weighting) -> np.ndarray:
-        """The probabilities that other members, or another weighting, would give the rows asked."""
-        vote = self.held.vote(members, weighting, calibrate=self.decider.vote.temperature is not None)
-        return vote.fuse(self.answers[:, members]).probabilities
+    @property
+    def test_probabilities(self) -> np.ndarray:
+        """Every candidate's, for the test rows: (rows, candidates, types)."""
+        return np.stack([fit["probabilities"] for fit in self.final_fits], axis=1)
+
+    def fused(self, weighting: Weighting) -> np.ndarray:
+        """The probabilities that another weighting would give the test rows."""
+        calibrate = self.decider.vote.temperature is not None
+        vote = self.combination.held.vote(self.members, weighting, calibrate)
+        return vote.fuse(self.test_probabilities[:, self.members]).probabilities
 
 
 def fit_ensembles(
-    examples: Examples,
-    syllabi: Sequence[Syllabus],
-    recipe: Recipe,
-    seed: int,
-    workshop: Workshop,
-    export: bool,
+    examples: Examples, sets: Sequence[TrainingSet], recipe: Recipe, seed: int, cache: FitCache, export: bool
 ) -> list[Ensemble]:
-    """All the syllabi's fits go to the workers together, so that none waits for another."""
+    """The fits of all the sets go to the workers together, so that none waits for another."""
     backbone = None if recipe.backbone is None else find_backbone(recipe.backbone)
-    planner = _Planner(recipe, backbone, seed, export)
-    candidates = [_candidates(recipe, backbone) for _ in syllabi]
-    if recipe.eliminate:
-        candidates = _with_features_eliminated(syllabi, candidates, planner, workshop)
-    fits = [
-        [planner.fits(syllabus, member) for member in members]
-        for syllabus, members in zip(syllabi, candidates, strict=True)
+    plans = [
+        (_final_fit(training_set, member, recipe, backbone, seed), training_set.folds)
+        for training_set in sets
+        for member in _candidates(recipe, backbone)
     ]
-    results = iter(workshop.fit([fit for members in fits for member in members for fit in member]))
+    if recipe.eliminate:
+        plans = _with_features_eliminated(plans, cache)
+    fits = [[*_inner_fits(final, folds), replace(final, export=export)] for final, folds in plans]
+    results = iter(cache.fit([fit for candidate in fits for fit in candidate]))
+    fitted = [(candidate[-1].member, [next(results) for _ in candidate]) for candidate in fits]
+    count = len(fitted) // len(sets)
     return [
-        _assemble(
-            examples, syllabus, members, [[next(results) for _ in member] for member in planned], recipe
-        )
-        for syllabus, members, planned in zip(syllabi, candidates, fits, strict=True)
+        _assemble(examples, training_set, dict(fitted[number * count : (number + 1) * count]), recipe)
+        for number, training_set in enumerate(sets)
     ]
 
 
@@ -130,109 +127,89 @@ def _candidates(recipe: Recipe, backbone: Backbone | None) -> list[MemberCard]:
     return [*members, network]
 
 
-@dataclass(frozen=True)
-class _Planner:
-    recipe: Recipe
-    backbone: Backbone | None
-    seed: int
-    export: bool
+def _final_fit(
+    training_set: TrainingSet, member: MemberCard, recipe: Recipe, backbone: Backbone | None, seed: int
+) -> Fit:
+    image = member.kind == "image"
+    return Fit(
+        member=member,
+        backbone=backbone if image else None,
+        epochs=recipe.epochs if image else 0,
+        augmentation=recipe.augmentation,
+        seed=seed,
+        train_rows=training_set.train_rows,
+        truth=training_set.folds.truth,
+        groups=training_set.folds.groups,
+        class_count=len(training_set.types),
+        test_rows=training_set.test_rows,
+    )
 
-    def fits(self, syllabus: Syllabus, member: MemberCard) -> list[Fit]:
-        """One fit for each inner split, then the final one."""
-        image = member.kind == "image"
-        final = Fit(
-            member=member,
-            backbone=self.backbone if image else None,
-            epochs=self.recipe.epochs if image else 0,
-            augmentation=self.recipe.augmentation,
-            seed=self.seed,
-            rows=syllabus.rows,
-            truth=syllabus.truth,
-            groups=syllabus.groups,
-            class_count=len(syllabus.types),
-            asked=syllabus.asked,
+
+def _inner_fits(final: Fit, folds: InnerFolds) -> list[Fit]:
+    rows = final.train_rows
+    return [
+        replace(
+            final,
+            train_rows=rows[train],
+            truth=final.truth[train],
+            groups=final.groups[train],
+            test_rows=rows[test],
         )
-        inner = [
-            replace(
-                final,
-                rows=final.rows[fit],
-                truth=final.truth[fit],
-                groups=final.groups[fit],
-                asked=final.rows[held],
-            )
-            for fit, held in syllabus.splits
-        ]
-        return [*inner, replace(final, export=self.export)]
+        for train, test in folds.splits
+    ]
 
 
 def _with_features_eliminated(
-    syllabi: Sequence[Syllabus], candidates: list[list[MemberCard]], planner: _Planner, workshop: Workshop
-) -> list[list[MemberCard]]:
+    plans: list[tuple[Fit, InnerFolds]], cache: FitCache
+) -> list[tuple[Fit, InnerFolds]]:
     """Each learner's features are chosen on the first inner split."""
     tasks = [
-        (planner.fits(syllabus, member)[0], syllabus.truth[syllabus.splits[0][1]])
-        for syllabus, members in zip(syllabi, candidates, strict=True)
-        for member in members
-        if member.kind == "numeric"
+        (_inner_fits(final, folds)[0], folds.truth[folds.splits[0][1]])
+        for final, folds in plans
+        if final.backbone is None
     ]
-    chosen = iter(workshop.choose_features(tasks))
+    chosen = iter(cache.choose_features(tasks))
 
-    def narrowed(member: MemberCard) -> MemberCard:
-        return member.model_copy(
-            update={"features": tuple(member.features[column] for column in next(chosen))}
-        )
+    def narrowed(final: Fit) -> Fit:
+        features = tuple(final.member.features[column] for column in next(chosen))
+        return replace(final, member=final.member.model_copy(update={"features": features}))
 
-    return [
-        [narrowed(member) if member.kind == "numeric" else member for member in members]
-        for members in candidates
-    ]
+    return [(narrowed(final) if final.backbone is None else final, folds) for final, folds in plans]
 
 
 def _assemble(
-    examples: Examples,
-    syllabus: Syllabus,
-    candidates: list[MemberCard],
-    results: list[list[Result]],
-    recipe: Recipe,
+    examples: Examples, training_set: TrainingSet, fits: dict[MemberCard, list[FitResult]], recipe: Recipe
 ) -> Ensemble:
-    held = _held_out(examples, syllabus, results)
-    images = tuple(index for index, member in enumerate(candidates) if member.kind == "image")
-    selection = Selection(tuple(range(len(candidates))))
-    if recipe.select and len(recipe.learners) > 1:
-        selection = select_members(held, fixed=images, calibrate=recipe.calibrate, caution=recipe.caution)
-    vote = held.vote(selection.members, recipe.weighting, recipe.calibrate)
-    fused = np.full((len(syllabus.rows), len(syllabus.types)), np.nan)
-    judged = learnable(syllabus.truth, syllabus.splits)
-    fused[judged] = vote.fuse(held.probabilities[:, selection.members]).probabilities
-    taught = examples.harmonics[syllabus.rows]
+    """`fits` has each candidate's inner fits, and then its final one."""
+    rows = training_set.train_rows
+    combination = combine(
+        training_set.folds,
+        [[fit["probabilities"] for fit in results[:-1]] for results in fits.values()],
+        weighting=recipe.weighting,
+        calibrate=recipe.calibrate,
+        select=recipe.select,
+        caution=recipe.caution,
+        fixed=tuple(index for index, member in enumerate(fits) if member.kind == "image"),
+        units=examples.keys[rows],
+    )
+    harmonics = examples.harmonics[rows]
     decider = Decider(
-        types=syllabus.types,
-        vote=vote,
-        supplies=find_supplies(taught.volts, examples.frequency_hz[syllabus.rows]),
-        novelty=_novelty(taught, syllabus, fused),
+        types=training_set.types,
+        vote=combination.vote,
+        supplies=find_supplies(harmonics.volts, examples.frequency_hz[rows]),
+        novelty=_novelty(harmonics, training_set, combination.probabilities),
     )
-    return Ensemble(syllabus, candidates, held, selection, decider, [member[-1] for member in results])
+    return Ensemble(
+        training_set, list(fits), combination, decider, [results[-1] for results in fits.values()]
+    )
 
 
-def _novelty(taught: Harmonics, syllabus: Syllabus, fused: np.ndarray) -> Novelty:
-    places = [taught.places()]
-    if syllabus.protocol != "site":  # each load was seen at one socket, and is no stranger at another
-        places.append(roughen(taught, 1.0, np.random.default_rng(0)).places())
+def _novelty(harmonics: Harmonics, training_set: TrainingSet, fused: np.ndarray) -> Novelty:
+    points = [harmonics.coordinates()]
+    if training_set.protocol != "site":  # each load was seen at one socket, and must not look new at another
+        points.append(disturb(harmonics, 1.0, np.random.default_rng(0)).coordinates())
+    folds = training_set.folds
     truth, groups, fused = (
-        np.concatenate([array] * len(places)) for array in (syllabus.truth, syllabus.groups, fused)
+        np.concatenate([array] * len(points)) for array in (folds.truth, folds.groups, fused)
     )
-    return Novelty.fit(np.vstack(places), truth, groups, fused, _LEAST_DISTANCE_LIMIT)
-
-
-def _held_out(examples: Examples, syllabus: Syllabus, results: list[list[Result]]) -> HeldOut:
-    """The inner predictions, with each recording counting alike however many stretches it has."""
-    probabilities = np.zeros((len(syllabus.rows), len(results), len(syllabus.types)))
-    for member, fits in enumerate(results):
-        for (_, held), fit in zip(syllabus.splits, fits, strict=False):
-            probabilities[held, member] = fit["probabilities"]
-    rows = learnable(syllabus.truth, syllabus.splits)
-    _, recording, sizes = np.unique(
-        examples.keys[syllabus.rows[rows]], return_inverse=True, return_counts=True
-    )
-    weights = 1 / sizes[recording] / len(sizes)
-    return HeldOut(probabilities[rows], syllabus.truth[rows], syllabus.groups[rows], weights)
+    return Novelty.fit(np.vstack(points), truth, groups, fused, _LEAST_DISTANCE_LIMIT)

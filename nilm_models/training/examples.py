@@ -26,7 +26,7 @@ _LEAST_SHARE_OF_STRONGEST = 0.2
 
 @dataclass(frozen=True)
 class Examples:
-    """Arrays of one length, with a row for each steady stretch."""
+    """Labelled waves, as arrays with a row for each steady stretch. `Examples.of` makes them."""
 
     waves: np.ndarray
     frequency_hz: np.ndarray
@@ -49,19 +49,48 @@ class Examples:
         keys: Iterable[Any] | None = None,
         flawed: np.ndarray | bool = False,
     ) -> Self:
-        """Waves as `Model.identify` takes them. Without `recordings`, each wave is one of its own."""
+        """Check and gather labelled waves.
+
+        Parameters
+        ----------
+        waves : array of shape (rows, 2, 128)
+            One cycle a row, in volts and then amps, as `Model.identify` takes them.
+        frequency_hz : float, or array of shape (rows,)
+            The mains frequency, in hertz.
+        labels : iterable
+            Each wave's type. A wave without one is not learned.
+        sites : iterable, optional
+            Each wave's site. Those without one count as one site.
+        recordings : iterable, optional
+            Each wave's recording. By default each wave is one of its own.
+        keys : iterable, optional
+            What tells recordings apart, if their site and name do not.
+        flawed : bool, or array of shape (rows,)
+            Which waves are clipped or cut, and so are not learned.
+
+        Returns
+        -------
+        Examples
+
+        Raises
+        ------
+        InputError
+            If the lengths differ, or a value is not finite.
+        """
         array, frequencies = checked_waves(waves, frequency_hz)
         names = _texts(range(len(array)) if recordings is None else recordings)
-        types, places = _texts(labels), _texts([None] * len(array) if sites is None else sites)
-        if not len(array) == len(types) == len(places) == len(names):
+        types, site_names = _texts(labels), _texts([None] * len(array) if sites is None else sites)
+        if not len(array) == len(types) == len(site_names) == len(names):
             raise InputError(f"{len(array)} waves need as many labels, sites and recordings")
-        places[places == ""] = NO_SITE
-        unique = places + "/" + names if keys is None else _texts(keys)
+        site_names[site_names == ""] = NO_SITE
+        unique = site_names + "/" + names if keys is None else _texts(keys)
         amps = np.sqrt(np.square(array[:, 1], dtype=np.float64).mean(axis=1))
         strongest = _strongest_rows(unique, amps)
         on = (amps >= _LEAST_SHARE_OF_STRONGEST * amps[strongest]) & ~is_off(array, Harmonics.of(array))
         signature = strongest == np.arange(len(array))
-        return cls(array, frequencies, types, places, names, unique, on & np.logical_not(flawed), signature)
+        return cls(
+            array, frequencies, types, site_names, names, unique, on & np.logical_not(flawed), signature
+        )
 
     @classmethod
     def join(cls, parts: Sequence["Examples"]) -> Self:

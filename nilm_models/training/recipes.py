@@ -16,10 +16,39 @@ PAPER_LEARNERS = (
 
 @dataclass(frozen=True)
 class Recipe:
-    """The defaults are the default recipe. `dataclasses.replace` makes a variant of any other."""
+    """What to train. The defaults are the default recipe, and `dataclasses.replace` makes a variant.
+
+    Parameters
+    ----------
+    name : str
+        What the model's card calls it.
+    learners : tuple of str
+        The numeric candidates. Each sees `features`, unless it names another set after a dash.
+    features : {"paper", "shape", "load", "turned"}
+        The set of features.
+    backbone : str or None
+        The image member: "compact", "cnn", "swin-t", a hub name or a folder.
+    join_features : bool
+        Whether the features are joined to the image's embedding.
+    epochs : int
+        The image member's passes over the examples.
+    augmentation : Augmentation or None
+        What is added to the recorded examples.
+    eliminate : bool
+        Whether each learner's features are narrowed by recursive elimination.
+    select : bool
+        Whether learners that hurt on the inner folds are dropped.
+    caution : float
+        The standard errors, across sites, by which dropping a learner must help.
+    calibrate : bool
+        Whether each member, and their vote, gets a temperature.
+    weighting : {"entropy", "average", "equal", "accuracy", "ranking", "bayesian"}
+        How the members' votes are weighed.
+    inner_folds : int
+        The folds on which members are selected and calibrated.
+    """
 
     name: str = "default"
-    # A learner sees the recipe's `features`, unless it names another of FEATURE_SETS after a dash.
     learners: tuple[str, ...] = (
         "extra_trees-shape",
         "extra_trees-turned",
@@ -29,12 +58,12 @@ class Recipe:
     )
     features: str = "load"
     backbone: str | None = "compact"
-    join_features: bool = False  # to the image's embedding: fusion at the level of features
+    join_features: bool = False
     epochs: int = 2
     augmentation: Augmentation | None = Augmentation()  # noqa: RUF009 (it is frozen)
-    eliminate: bool = False  # features, recursively, for each learner
+    eliminate: bool = False
     select: bool = True
-    caution: float = 1.0  # standard errors by which dropping a member must help
+    caution: float = 1.0
     calibrate: bool = True
     weighting: Weighting = "entropy"
     inner_folds: int = 3

@@ -10,13 +10,14 @@ from nilm_etl.core.errors import InputError
 from nilm_etl.core.paths import Location
 from nilm_etl.core.progress import log
 from nilm_etl.signal.columns import Flag
-from nilm_models.training.examples import Examples, name_key
+from nilm_models.model.card import name_key
+from nilm_models.training.examples import Examples
 
 Lakes = Location | Sequence[Location]
 
 MAX_EXAMPLES = 20_000  # of a kilobyte each
 _FLAWS = int(Flag.CLIPPED | Flag.DROPOUT | Flag.VOLTAGE_DIP)
-_MOST_STRETCHES_OF_A_RECORDING = 50
+_MOST_STRETCHES_OF_A_RECORDING = 50  # or one long recording of a restless load would fill the sample
 
 
 def read_examples(
@@ -27,7 +28,27 @@ def read_examples(
     exclude_sites: Collection[str] = (),
     exclude_recordings: Collection[str] = (),
 ) -> Examples:
-    """The labelled appliance recordings of one or several lakes, thinned to at most `max_examples` rows."""
+    """Read the labelled recordings of single appliances.
+
+    Parameters
+    ----------
+    lake : path or URL, or several
+    max_examples : int
+        More steady stretches than this are sampled down to it, evenly across types and sites.
+    seed : int
+        Seeds that sample.
+    exclude_sites, exclude_recordings : collection of str
+        Names to leave out.
+
+    Returns
+    -------
+    Examples
+
+    Raises
+    ------
+    InputError
+        If no labelled recording is left, or none is from a site to exclude.
+    """
     held: list[Examples] = []
     seen, met = 0, set()
     for batch in labelled_batches(lake):
@@ -76,7 +97,7 @@ def labelled_batches(lake: Lakes) -> Iterator[Examples]:
 
 
 def without(examples: Examples, sites: Collection[str], recordings: Collection[str]) -> Examples:
-    return examples[~(at_sites(examples, sites) | named(examples, recordings))]
+    return examples[~(at_sites(examples, sites) | of_recordings(examples, recordings))]
 
 
 def at_sites(examples: Examples, sites: Collection[str]) -> np.ndarray:
@@ -84,7 +105,7 @@ def at_sites(examples: Examples, sites: Collection[str]) -> np.ndarray:
     return np.array([name_key(site) in keys for site in examples.sites], dtype=bool)
 
 
-def named(examples: Examples, recordings: Collection[str]) -> np.ndarray:
+def of_recordings(examples: Examples, recordings: Collection[str]) -> np.ndarray:
     names = set(recordings)
     return np.array([recording in names for recording in examples.recordings], dtype=bool)
 
@@ -93,10 +114,10 @@ def _thin(examples: Examples, count: int, seed: int) -> Examples:
     """Types take turns, as do a type's sites. A site gives each recording's signature before other rows."""
     if len(examples) <= count:
         return examples
-    lots = np.array([hashlib.sha1(f"{seed} {name}".encode()).digest()[:8] for name in examples.recordings])
-    turn_at_site = _ranks(examples.labels + "\n" + examples.sites, ~examples.signature, lots)
-    turn_in_type = _ranks(examples.labels, turn_at_site, lots)
-    return examples[np.sort(np.lexsort((lots, turn_in_type))[:count])]
+    hashes = np.array([hashlib.sha1(f"{seed} {name}".encode()).digest()[:8] for name in examples.recordings])
+    turn_at_site = _ranks(examples.labels + "\n" + examples.sites, ~examples.signature, hashes)
+    turn_in_type = _ranks(examples.labels, turn_at_site, hashes)
+    return examples[np.sort(np.lexsort((hashes, turn_in_type))[:count])]
 
 
 def _ranks(groups: np.ndarray, first: np.ndarray, second: np.ndarray) -> np.ndarray:

@@ -10,30 +10,49 @@ from numpy.typing import ArrayLike
 
 from nilm_etl.core.compute import Compute
 from nilm_etl.core.errors import InputError
+from nilm_etl.core.paths import Location, local_path
 from nilm_etl.core.progress import log
+from nilm_etl.core.storage import Storage
 from nilm_models.ensemble.fusion import Weighting
+from nilm_models.ensemble.measures import confusion, summarise
 from nilm_models.model.card import Description, KnownAnswer, checksum
 from nilm_models.model.folder import check_destination, save_model
 from nilm_models.model.runtime import Model
-from nilm_models.training.ensembles import Ensemble, Syllabus, fit_ensembles
+from nilm_models.training.ensembles import Ensemble, TrainingSet, fit_ensembles
 from nilm_models.training.examples import Examples, check_trainable
+from nilm_models.training.fit_cache import open_fit_cache
 from nilm_models.training.recipes import Recipe, find_recipe
 from nilm_models.training.sampling import MAX_EXAMPLES, Lakes, read_examples, without
-from nilm_models.training.workshop import Workshop, local_folder, work_folder
 
-_KNOWN_ANSWERS = 4
-_ROWS_TO_CHECK_EXPORTS = 32
+_KNOWN_ANSWERS = 4  # each is a stored wave, and is run at every load
+_ROWS_TO_CHECK_EXPORTS = 32  # a wrong graph is wrong for most rows
 
 
 @dataclass(frozen=True)
 class TrainingSummary:
+    """What `train` made.
+
+    Attributes
+    ----------
+    model, version : str
+        The model's folder, and the hash of its content.
+    types, members : list of str
+        What it can name, and the members that were kept.
+    recordings, sites : int
+        How many it learned from.
+    protocol : {"site", "recording"}
+        What the inner folds held out.
+    accuracy, macro_f1 : float
+        On those folds, which also chose the members, so `evaluate` gives a fairer figure.
+    """
+
     model: str
     version: str
     types: list[str]
     members: list[str]
     recordings: int
     sites: int
-    protocol: str  # what the inner folds held out
+    protocol: str
     accuracy: float
     macro_f1: float
 
@@ -49,7 +68,7 @@ class TrainingSummary:
 
 def train(
     lake: Lakes,
-    model: str | Path,
+    model: Location,
     *,
     recipe: str | Recipe = "default",
     seed: int = 0,
@@ -63,9 +82,35 @@ def train(
     max_examples: int = MAX_EXAMPLES,
     compute: Compute | None = None,
 ) -> TrainingSummary:
-    """Train on the labelled recordings of one or several lakes, and on `extra`, and write a model folder.
+    """Train on a lake's labelled recordings, and write a model folder. A stopped training resumes.
 
-    `backbone`, `weighting`, `learners` and `epochs` replace the recipe's own.
+    Parameters
+    ----------
+    lake : path or URL, or several
+    model : path or URL
+        The folder to write. A model that is there is replaced once the new one is complete.
+    recipe : {"default", "paper", "light", "quick"} or Recipe
+    seed : int
+        With the same data and libraries, a seed gives the same model.
+    backbone, weighting, learners, epochs : optional
+        In place of the recipe's own; see `Recipe`.
+    exclude_sites, exclude_recordings : collection of str
+        Names to leave out.
+    extra : Examples, optional
+        More examples to learn from.
+    max_examples : int
+        More steady stretches than this are sampled down to it, evenly across types and sites.
+    compute : Compute, optional
+        Where the fits run. By default, on this machine's cores.
+
+    Returns
+    -------
+    TrainingSummary
+
+    Raises
+    ------
+    InputError
+        If too little is labelled, `model` holds anything but a model, or another run is writing it.
     """
     chosen = find_recipe(recipe, backbone=backbone, weighting=weighting, learners=learners, epochs=epochs)
     examples = read_examples(
@@ -86,21 +131,38 @@ def train_waves(
     labels: Iterable[Any],
     sites: Iterable[Any] | None,
     recordings: Iterable[Any] | None,
-    model: str | Path,
+    model: Location,
     *,
     recipe: str | Recipe = "default",
     seed: int = 0,
     compute: Compute | None = None,
 ) -> TrainingSummary:
-    """Train on waves in memory, of the shape that `Model.identify` takes."""
+    """Train on waves in memory, and write a model folder.
+
+    Parameters
+    ----------
+    waves, frequency_hz, labels, sites, recordings
+        As for `Examples.of`: cycles in volts and amps, their hertz, and a name of each kind for each.
+    model, recipe, seed, compute
+        As for `train`.
+
+    Returns
+    -------
+    TrainingSummary
+
+    Raises
+    ------
+    InputError
+        As `Examples.of` and `train` do.
+    """
     examples = Examples.of(waves, frequency_hz, labels, sites, recordings)
     return _train(examples, model, find_recipe(recipe), seed, compute)
 
 
 def _train(
-    examples: Examples, model: str | Path, recipe: Recipe, seed: int, compute: Compute | None
+    examples: Examples, model: Location, recipe: Recipe, seed: int, compute: Compute | None
 ) -> TrainingSummary:
-    folder = local_folder(model).resolve()
+    folder = local_path(model, "a model").resolve()
     if folder == Path.cwd():
         raise InputError("a model replaces its folder, so it cannot be the working directory: name a new one")
     check_destination(folder)
@@ -108,13 +170,14 @@ def _train(
     check_trainable(examples)
     examples = examples[examples.sound]
     rows = np.arange(len(examples))
-    syllabus = Syllabus.of(examples, rows, _evenly(rows, _ROWS_TO_CHECK_EXPORTS), recipe.inner_folds, seed)
-    log.info("Training the %s recipe on %d examples of %d types", recipe.name, len(rows), len(syllabus.types))
-    with work_folder(folder.with_name(f".{folder.name}.fits")) as work:
-        workshop = Workshop(examples, compute or Compute(), work)
-        [ensemble] = fit_ensembles(examples, [syllabus], recipe, seed, workshop, export=True)
-        members = {ensemble.candidates[index]: ensemble.finals[index] for index in ensemble.selection.members}
-        graphs = {member.name: final["graph"].tobytes() for member, final in members.items()}
+    test_rows = _evenly(rows, _ROWS_TO_CHECK_EXPORTS)
+    training_set = TrainingSet.of(examples, rows, test_rows, recipe.inner_folds, seed)
+    types = training_set.types
+    log.info("Training the %s recipe on %d examples of %d types", recipe.name, len(rows), len(types))
+    with open_fit_cache(examples, compute, Storage.at(folder.with_name(f".{folder.name}.fits"))) as cache:
+        [ensemble] = fit_ensembles(examples, [training_set], recipe, seed, cache, export=True)
+        members = {ensemble.candidates[index]: ensemble.final_fits[index] for index in ensemble.members}
+        graphs = {member.name: fit["graph"].tobytes() for member, fit in members.items()}
         description = Description(
             members=list(members),
             checksums={name: checksum(graph) for name, graph in graphs.items()},
@@ -122,13 +185,12 @@ def _train(
             evaluation=_inner_evaluation(ensemble),
             decider=ensemble.decider,
         )
-        known = examples[_evenly(rows, _KNOWN_ANSWERS)]
-        description = _with_known_answers(description, graphs, known)
+        description = _with_known_answers(description, graphs, examples[_evenly(rows, _KNOWN_ANSWERS)])
         save_model(Model(description, graphs), folder)
     return TrainingSummary(
         model=str(model),
         version=description.version,
-        types=syllabus.types,
+        types=types,
         members=list(graphs),
         recordings=description.training["recordings"],
         sites=len(description.training["sites"]),
@@ -164,17 +226,17 @@ def _training_record(examples: Examples, recipe: Recipe, seed: int) -> dict[str,
 
 
 def _inner_evaluation(ensemble: Ensemble) -> dict[str, Any]:
-    from nilm_models.evaluation.measures import confusion, summarise
-
-    held, members = ensemble.held, ensemble.selection.members
-    predicted = ensemble.decider.vote.fuse(held.probabilities[:, members]).probabilities.argmax(axis=1)
-    scores = summarise(confusion(held.truth, predicted, len(ensemble.syllabus.types), held.weights))
+    combination, folds = ensemble.combination, ensemble.training_set.folds
+    predicted = combination.probabilities[folds.judged].argmax(axis=1)
+    scores = summarise(
+        confusion(combination.held.truth, predicted, folds.class_count, combination.held.weights)
+    )
     return {
-        "protocol": ensemble.syllabus.protocol,
-        "folds": len(ensemble.syllabus.splits),
+        "protocol": ensemble.training_set.protocol,
+        "folds": len(folds.splits),
         "accuracy": round(float(scores["accuracy"]), 4),
         "macro_f1": round(float(scores["macro_f1"]), 4),
-        "theta": ensemble.selection.theta,
-        "sigma": ensemble.selection.sigma,
+        "theta": combination.selection.theta,
+        "sigma": combination.selection.sigma,
         "note": "From the inner folds on which members were also chosen and calibrated",
     }

@@ -4,12 +4,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
-from nilm_models.ensemble import WEIGHTINGS, Vote, measure_diversity
 from nilm_models.ensemble.calibration import fit_temperature, fit_vote
-from nilm_models.ensemble.diversity import Diversity
+from nilm_models.ensemble.diversity import Diversity, measure_diversity
 from nilm_models.ensemble.elimination import eliminate_features
 from nilm_models.ensemble.folds import balanced_weights, grouped_folds
-from nilm_models.ensemble.fusion import softmax
+from nilm_models.ensemble.fusion import WEIGHTINGS, Vote, softmax
 from nilm_models.ensemble.learners import make_learner
 from nilm_models.ensemble.selection import HeldOut, select_members
 

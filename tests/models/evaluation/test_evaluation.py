@@ -11,7 +11,8 @@ from sklearn.metrics import precision_recall_fscore_support
 from nilm_etl.core.errors import InputError
 from nilm_etl.lake import ingest
 from nilm_etl.simulation import simulate
-from nilm_models.evaluation import evaluate, measures
+from nilm_models.ensemble import measures
+from nilm_models.evaluation import evaluate
 from nilm_models.model import load_model
 from nilm_models.training import RECIPES, Augmentation, read_examples, train
 

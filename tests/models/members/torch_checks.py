@@ -8,22 +8,23 @@ import numpy as np
 import torch
 from transformers import ResNetConfig, ResNetForImageClassification
 
+from nilm_etl.core.storage import Storage
 from nilm_models.members.backbones import find_backbone
-from nilm_models.members.descent import Descent, Schedule
 from nilm_models.members.networks import Network
+from nilm_models.members.optimisation import LearningSchedule, NetworkTrainer
 
 folder = Path(sys.argv[1])
 torch.set_num_threads(1)
 truth = np.arange(64) % 2
 images = (np.random.default_rng(0).random((64, 32, 32)) < 0.1).astype(np.uint8)
 images[truth == 1, :8] = 1
-schedule = Schedule(steps=16, batch=16, learning_rate=3e-3)
+schedule = LearningSchedule(steps=16, batch=16, learning_rate=3e-3)
 
 
 def run(name, narrow=None, stop_after=None):
     """The probabilities after training, and the number of steps that this call took."""
     torch.manual_seed(0)
-    descent = Descent(Network(find_backbone("cnn"), 2), schedule, "cpu", narrow)
+    trainer = NetworkTrainer(Network(find_backbone("cnn"), 2), schedule, "cpu", narrow)
     batches = []
 
     def inputs(rows):
@@ -32,8 +33,8 @@ def run(name, narrow=None, stop_after=None):
         batches.append(rows)
         return {"images": images[rows]}
 
-    descent.run(inputs, truth, 0, folder / name, seconds_between=0)
-    return descent.probabilities(lambda rows: {"images": images[rows]}, len(truth)), len(batches)
+    trainer.run(inputs, truth, 0, (Storage.at(folder), name), seconds_between=0)
+    return trainer.probabilities(lambda rows: {"images": images[rows]}, len(truth)), len(batches)
 
 
 with contextlib.suppress(KeyboardInterrupt):

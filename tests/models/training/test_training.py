@@ -9,13 +9,14 @@ import pytest
 
 from nilm_etl.core.compute import Compute
 from nilm_etl.core.errors import InputError
+from nilm_etl.core.lock import exclusive
+from nilm_etl.core.storage import Storage
 from nilm_etl.lake import ingest
 from nilm_etl.simulation import simulate
 from nilm_models.evaluation import assess
 from nilm_models.model import load_model
 from nilm_models.training import RECIPES, Augmentation, Examples, read_examples, train, trainer
 from nilm_models.training.augmentation import augment
-from nilm_models.training.workshop import work_folder
 
 TINY = replace(RECIPES["quick"], learners=("knn", "logistic"), augmentation=Augmentation(draws=200))
 
@@ -73,7 +74,7 @@ def test_an_interrupted_training_keeps_the_old_model_and_resumes(
 
 
 def test_two_runs_cannot_write_one_model(examples, train_on, tmp_path):
-    with work_folder(tmp_path / ".model.fits"), pytest.raises(InputError, match="another run"):
+    with exclusive(Storage.at(tmp_path / ".model.fits")), pytest.raises(InputError, match="another run"):
         train_on(examples, tmp_path / "model", TINY)
 
 
@@ -150,7 +151,7 @@ def test_extra_examples_and_several_lakes_are_learned(four_types_lake, simulated
     lakes, options = [four_types_lake, tmp_path / "lake"], {"recipe": TINY, "extra": extra}
     summary = train(lakes, tmp_path / "model", exclude_sites=["site-01"], **options)
     assert summary.sites == 5
-    with pytest.raises(InputError, match="not to a URL"):
+    with pytest.raises(InputError, match="is a URL"):
         train(lakes, "memory://models/one", **options)
     assert {"Kettle", "Fridge", "Vacuum cleaner"} <= set(summary.types)
 

@@ -1,58 +1,75 @@
 """Training a network: on a GPU in mixed precision when there is one, with checkpoints that resume."""
 
+import io
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 import torch
 
+from nilm_etl.core.storage import Storage
 from nilm_models.members.networks import Network
 
 Inputs = Callable[[np.ndarray], dict[str, np.ndarray]]  # a network's inputs for some rows, made on demand
+Checkpoint = tuple[Storage, str]  # a folder, and a name in it
+
+# Rows in a batch, and the peak learning rate. A pretrained network is large, and must keep what it knows.
+_PRETRAINED_STEP = (16, 1e-4)
+_SMALL_STEP = (64, 4e-3)
+_WARM_UP_SHARE = 0.15  # of the steps: a transformer diverges if it starts at the peak rate
+_WEIGHT_DECAY = 0.05  # as Swin was trained
+_LABEL_SMOOTHING = 0.05  # keeps a network from being certain of its training rows
+_GRADIENT_NORM_LIMIT = 1.0  # so that one odd batch cannot undo the others
 
 
 @dataclass(frozen=True)
-class Schedule:
+class LearningSchedule:
     steps: int
     batch: int
     learning_rate: float
 
     @classmethod
-    def plan(cls, rows: int, epochs: int, pretrained: bool) -> "Schedule":
-        batch = min(rows, 16 if pretrained else 64)
-        return cls(epochs * (rows // batch), batch, 1e-4 if pretrained else 4e-3)
+    def plan(cls, rows: int, epochs: int, pretrained: bool) -> "LearningSchedule":
+        most_rows, learning_rate = _PRETRAINED_STEP if pretrained else _SMALL_STEP
+        batch = min(rows, most_rows)
+        return cls(epochs * (rows // batch), batch, learning_rate)
 
     def rate_share(self, step: int) -> float:
         """A short warm-up, then a cosine to zero."""
-        return float(min((step + 1) / (0.15 * self.steps), (1 + np.cos(np.pi * step / self.steps)) / 2))
+        return float(
+            min((step + 1) / (_WARM_UP_SHARE * self.steps), (1 + np.cos(np.pi * step / self.steps)) / 2)
+        )
 
 
 def best_device() -> tuple[str, torch.dtype | None]:
     """Where to train, and the narrow type of mixed precision there."""
-    if torch.cuda.is_available():
-        return "cuda", torch.bfloat16 if torch.cuda.is_bf16_supported(
-            including_emulation=False
-        ) else torch.float16
-    return "cpu", None
+    if not torch.cuda.is_available():
+        return "cpu", None
+    return "cuda", torch.bfloat16 if torch.cuda.is_bf16_supported(including_emulation=False) else torch.half
 
 
-class Descent:
+class NetworkTrainer:
     """A network with the state of its optimiser."""
 
-    def __init__(self, network: Network, schedule: Schedule, device: str, narrow: torch.dtype | None) -> None:
+    def __init__(
+        self, network: Network, schedule: LearningSchedule, device: str, narrow: torch.dtype | None
+    ) -> None:
         self.network, self.schedule, self.device, self.narrow = network.to(device), schedule, device, narrow
-        self.optimiser = torch.optim.AdamW(network.parameters(), weight_decay=0.05, fused=True)
+        self.optimiser = torch.optim.AdamW(network.parameters(), weight_decay=_WEIGHT_DECAY, fused=True)
         self.scaler = torch.amp.GradScaler(device, enabled=narrow is torch.float16)
         self.steps_done = 0
 
     def run(
-        self, inputs: Inputs, truth: np.ndarray, seed: int, checkpoint: Path, seconds_between: float = 60
+        self,
+        inputs: Inputs,
+        truth: np.ndarray,
+        seed: int,
+        checkpoint: Checkpoint,
+        seconds_between: float = 60,
     ) -> None:
         """Carry on from `checkpoint` if it exists. A resumed run sees the batches that a whole one would."""
-        if checkpoint.exists():
-            self._restore(checkpoint)
+        self._restore(*checkpoint)
         saved_at = time.monotonic()
         per_epoch = len(truth) // self.schedule.batch
         while self.steps_done < self.schedule.steps:
@@ -62,7 +79,7 @@ class Descent:
                 torch.default_generator.manual_seed(seed + self.steps_done)  # for dropout
                 self.step(inputs(rows), truth[rows])
                 if time.monotonic() - saved_at >= seconds_between:
-                    self._save(checkpoint)
+                    self._save(*checkpoint)
                     saved_at = time.monotonic()
 
     def step(self, inputs: dict[str, np.ndarray], truth: np.ndarray) -> None:
@@ -72,11 +89,11 @@ class Descent:
         with torch.autocast(self.device, dtype=self.narrow, enabled=self.narrow is not None):
             scores = self._scores(inputs)
         target = torch.from_numpy(truth).to(self.device)
-        loss = torch.nn.functional.cross_entropy(scores.float(), target, label_smoothing=0.05)
+        loss = torch.nn.functional.cross_entropy(scores.float(), target, label_smoothing=_LABEL_SMOOTHING)
         self.optimiser.zero_grad()
         self.scaler.scale(loss).backward()
         self.scaler.unscale_(self.optimiser)
-        torch.nn.utils.clip_grad_norm_(self.network.parameters(), 1.0, foreach=True)
+        torch.nn.utils.clip_grad_norm_(self.network.parameters(), _GRADIENT_NORM_LIMIT, foreach=True)
         self.scaler.step(self.optimiser)
         self.scaler.update()
         self.steps_done += 1
@@ -92,14 +109,15 @@ class Descent:
             **{name: torch.from_numpy(array).to(self.device) for name, array in inputs.items()}
         )
 
-    def _save(self, checkpoint: Path) -> None:
-        parts = {name: getattr(self, name).state_dict() for name in ("network", "optimiser", "scaler")}
-        checkpoint.parent.mkdir(parents=True, exist_ok=True)
-        torch.save({**parts, "steps_done": self.steps_done}, checkpoint.with_suffix(".part"))
-        checkpoint.with_suffix(".part").replace(checkpoint)
+    def _save(self, folder: Storage, name: str) -> None:
+        parts = {part: getattr(self, part).state_dict() for part in ("network", "optimiser", "scaler")}
+        with folder.writing(name) as file:
+            torch.save({**parts, "steps_done": self.steps_done}, file)
 
-    def _restore(self, checkpoint: Path) -> None:
-        saved = torch.load(checkpoint, map_location=self.device, weights_only=True)
+    def _restore(self, folder: Storage, name: str) -> None:
+        if not folder.exists(name):
+            return
+        saved = torch.load(io.BytesIO(folder.read(name)), map_location=self.device, weights_only=True)
         self.steps_done = saved.pop("steps_done")
-        for name, state in saved.items():
-            getattr(self, name).load_state_dict(state)
+        for part, state in saved.items():
+            getattr(self, part).load_state_dict(state)

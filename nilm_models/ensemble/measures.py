@@ -2,8 +2,8 @@
 
 import numpy as np
 
-_RESAMPLES = 1000
-_BINS = 10
+_RESAMPLES = 1000  # leaves 25 beyond each end of a 95% interval
+_BINS = 10  # as is usual for the expected calibration error
 
 
 def confusion(
