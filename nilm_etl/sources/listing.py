@@ -15,6 +15,7 @@ from nilm_etl.sources.manifest import manifest_recordings
 from nilm_etl.sources.options import SourceOptions
 from nilm_etl.sources.plain import file_recordings
 from nilm_etl.sources.recording import Recording
+from nilm_etl.sources.sites import SiteDefaults
 from nilm_etl.sources.tree import Tree, walk
 
 _PAPERWORK = re.compile(r"(read_?me|licen[cs]e|notes?|changelog|citation|\w*sums)\b.*\.txt", re.IGNORECASE)
@@ -51,12 +52,22 @@ def list_recordings(
         to_utc(options.start_time, options.timezone)
     tree = walk(source)
     nothing_found = _describe_emptiness(without_credentials(source), tree)
-    layouts = (manifest_recordings, *ARCHIVES, _plain_recordings)
     recording = None
-    for recording in _distinct(found for layout in layouts for found in layout(tree, options)):
+    for recording in _distinct(_recordings(tree, options)):
         yield recording
     if recording is None:
         raise InputError(nothing_found)
+
+
+def _recordings(tree: Tree, options: SourceOptions) -> Iterator[Recording]:
+    defaults = SiteDefaults(tree, options)
+    for layout in (manifest_recordings, *ARCHIVES, _plain_recordings):
+        if not defaults:
+            yield from layout(tree, options)
+            continue
+        # An archive looks in the options for what its metadata lacks. The others say only what they know.
+        base = defaults.options if layout in ARCHIVES else SourceOptions(encoding=options.encoding)
+        yield from (defaults.complete(recording, base) for recording in layout(tree, base))
 
 
 def _plain_recordings(tree: Tree, options: SourceOptions) -> Iterator[Recording]:

@@ -1,11 +1,10 @@
-"""A folder with `manifest.csv`: a row for each recording."""
+"""A folder with `manifest.csv`, or a workbook of that name: a row for each recording."""
 
 import posixpath
 import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import fields
 from functools import cached_property, lru_cache
 
 from nilm_etl.core.errors import InputError
@@ -14,22 +13,22 @@ from nilm_etl.core.progress import log
 from nilm_etl.parsing.numbers import number
 from nilm_etl.parsing.sheets import read_sheet
 from nilm_etl.sources.files import File, UnusableFile
-from nilm_etl.sources.options import NUMERIC_OPTIONS, SourceOptions
+from nilm_etl.sources.options import NUMERIC_OPTIONS, RECORDING_OPTIONS, SourceOptions
 from nilm_etl.sources.plain import file_recordings
 from nilm_etl.sources.recording import Recording
-from nilm_etl.sources.tree import MANIFEST_NAME, Tree
+from nilm_etl.sources.tree import Tree, take_sheets
 
-_COLUMNS = ("path", *(field.name for field in fields(SourceOptions)))
+_COLUMNS = ("path", *RECORDING_OPTIONS)
 _NOTHING = frozenset({"-", "na", "n/a", "nan", "null"})
 
 
 def manifest_recordings(tree: Tree, options: SourceOptions) -> Iterator[Recording]:
     """Each manifest speaks for its folder and all below it, which it takes out of the tree."""
-    manifests = [file for file in tree.values() if file.name.lower() == MANIFEST_NAME]
+    manifests = take_sheets(tree, "manifest")
     if not manifests:
         return
     finder = _Finder(tree)
-    used = {manifest.path for manifest in manifests}
+    used: set[str] = set()
     for manifest in manifests:
         try:
             for recording in _recordings_of(manifest, finder, options):
@@ -54,7 +53,7 @@ def _lies_in(path: str, folders: set[str]) -> bool:
 
 
 def _mention_unnamed(files: list[File], used: set[str]) -> None:
-    suffixes = {file.suffix for file in files if file.path in used and file.name.lower() != MANIFEST_NAME}
+    suffixes = {file.suffix for file in files if file.path in used}
     unnamed = [file.path for file in files if file.path not in used and file.suffix in suffixes]
     if unnamed:
         log.warning("Not in the manifest, so not read: %d file(s), such as %s", len(unnamed), unnamed[0])
@@ -67,7 +66,7 @@ def _recordings_of(manifest: File, finder: "_Finder", defaults: SourceOptions) -
 
     @lru_cache(1024)  # most rows differ only in their path
     def options_of(cells: tuple[tuple[str, str], ...]) -> SourceOptions:
-        return defaults.overridden(**{name: _value(name, text, decimal_mark) for name, text in cells})
+        return defaults.overridden(**{name: cell_value(name, text, decimal_mark) for name, text in cells})
 
     mentions = Counter(row.get("path") for _, row in rows)
     for line, row in rows:
@@ -92,7 +91,7 @@ def _unusable(written: str, manifest: File, line: int, error: InputError) -> Fil
     return UnusableFile(path, 0, "", location, problem, is_missing=isinstance(error, _NoSuchFileError))
 
 
-def _value(name: str, text: str, decimal_mark: str) -> str | float | None:
+def cell_value(name: str, text: str, decimal_mark: str) -> str | float | None:
     if name != "site" and text.lower() in _NOTHING:  # a site may well be called NA
         return None
     if name in NUMERIC_OPTIONS:
@@ -123,7 +122,7 @@ class _Finder:
             raise InputError("the path leads outside the source; write it relative to the manifest")
         if path in self.tree:
             return self.tree[path]
-        alike = self._by_folded_path.get(_folded(path), [])
+        alike = self._by_folded_path.get(folded(path), [])
         if len(alike) > 1:
             raise InputError(f"the path fits both {alike[0].path} and {alike[1].path}")
         if not alike:
@@ -134,10 +133,10 @@ class _Finder:
     def _by_folded_path(self) -> dict[str, list[File]]:
         files: dict[str, list[File]] = {}
         for path, file in self.tree.items():
-            files.setdefault(_folded(path), []).append(file)
+            files.setdefault(folded(path), []).append(file)
         return files
 
 
-def _folded(path: str) -> str:
+def folded(path: str) -> str:
     """As Windows and macOS compare names."""
     return unicodedata.normalize("NFC", path).casefold()

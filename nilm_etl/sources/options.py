@@ -2,12 +2,13 @@
 
 import math
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from datetime import datetime
 
 from nilm_etl.core.errors import InputError
 from nilm_etl.parsing.dates import zone_named
 from nilm_etl.parsing.text import check_encoding
+from nilm_etl.sources.path_pattern import path_pattern
 
 KINDS = ("appliance", "mains")
 SUPPLIES = ("single", "split", "three")
@@ -44,6 +45,8 @@ class SourceOptions:
         How many phases feed the site. "split" is the two opposite legs of a North American home.
     encoding : str, optional
         That of text files and manifests, such as "cp1252" or "utf-16". By default UTF-8.
+    path_pattern : str, optional
+        Takes the site, channel and start from each path, as in "{site}/{time:%Y/%m/%d/%H%M%S}.flac".
 
     Raises
     ------
@@ -66,6 +69,7 @@ class SourceOptions:
     channel: str | None = None
     supply: str | None = None
     encoding: str | None = None
+    path_pattern: str | None = None
 
     def __post_init__(self) -> None:
         for name in NUMERIC_OPTIONS:
@@ -82,6 +86,8 @@ class SourceOptions:
             object.__setattr__(self, "channel", _tidy_channel(str(self.channel)))
         if self.supply is not None:
             object.__setattr__(self, "supply", _tidy_supply(str(self.supply)))
+        if self.path_pattern is not None:
+            path_pattern(self.path_pattern)
 
     def name_channels(self, found: tuple[str, ...]) -> tuple[str, ...]:
         """The names of a file's channels, given those that its columns suggest."""
@@ -98,6 +104,10 @@ class SourceOptions:
         """A copy with each value that is not None in place of the option of its name."""
         given = {name: value for name, value in values.items() if value is not None}
         return SourceOptions(**(vars(self) | given)) if given else self  # type: ignore[arg-type]
+
+
+# Those that a manifest's row or a site's can give.
+RECORDING_OPTIONS = tuple(field.name for field in fields(SourceOptions) if field.name != "path_pattern")
 
 
 def _check_number(name: str, value: float) -> None:

@@ -12,6 +12,8 @@ from typing import Any
 
 from nilm_etl.core.errors import InputError
 from nilm_etl.core.paths import as_text, without_credentials
+from nilm_etl.core.progress import log
+from nilm_etl.parsing.sheets import SHEET_SUFFIXES
 from nilm_etl.sources import limits
 from nilm_etl.sources.files import (
     File,
@@ -26,7 +28,7 @@ from nilm_etl.sources.files import (
 
 Tree = dict[str, File]
 
-MANIFEST_NAME = "manifest.csv"
+_MANIFEST_NAMES = tuple(f"manifest{suffix}" for suffix in SHEET_SUFFIXES)
 _LAKE_MARKER = "lake.json"  # a lake may be kept inside its source
 _UTF8_FLAG = 0x800
 _HIDDEN = (".", "~$", "__MACOSX", "lost+found")
@@ -52,7 +54,8 @@ def source_location(source: str | os.PathLike[str]) -> str:
     if os.path.isdir(location):
         return os.path.realpath(location)
     folder, name = os.path.split(location)  # a file keeps its name, which tells its type
-    return os.path.join(os.path.realpath(folder), name).removesuffix(os.sep + MANIFEST_NAME)
+    folder = os.path.realpath(folder)
+    return folder if name.lower() in _MANIFEST_NAMES else os.path.join(folder, name)
 
 
 def walk(source: str) -> Tree:
@@ -63,6 +66,17 @@ def walk(source: str) -> Tree:
     else:
         files = [member for file in files for member in _unzipped(file)]
     return {file.path: file for file in sorted(files, key=lambda file: (_is_link(file), file.path))}
+
+
+def take_sheets(tree: Tree, stem: str) -> list[File]:
+    """Take the tables of this name out of the tree, and return one for each folder: CSV before a workbook."""
+    ranks = {stem + suffix: rank for rank, suffix in enumerate(SHEET_SUFFIXES)}
+    found = [tree.pop(file.path) for file in list(tree.values()) if file.name.lower() in ranks]
+    chosen: dict[str, File] = {}
+    for file in sorted(found, key=lambda file: ranks[file.name.lower()]):
+        if (first := chosen.setdefault(posixpath.dirname(file.path), file)) is not file:
+            log.warning("%s is not read, since %s lies beside it", file.path, first.name)
+    return sorted(chosen.values(), key=lambda file: file.path)
 
 
 def _is_link(file: File) -> bool:
@@ -178,7 +192,7 @@ def _remote_files(source: str) -> tuple[list[File], bool]:
 
 def _list_remote(filesystem: Any, location: str) -> tuple[list[File], bool]:
     folder, name = posixpath.split(location.partition("?")[0] if "://" in location else location)
-    if name.lower() == MANIFEST_NAME:
+    if name.lower() in _MANIFEST_NAMES:
         location = folder
     elif name and (details := filesystem.info(location))["type"] == "file":
         halves = [place for place in _with_other_half(location)[1:] if filesystem.exists(place)]

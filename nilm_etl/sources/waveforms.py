@@ -1,7 +1,7 @@
 """An open recording: volts and amps, a stretch at a time."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from datetime import datetime
 
 import numpy as np
@@ -34,6 +34,8 @@ class Waveforms:
         In Hz, if the file or the options give it.
     start_time : datetime or None
         In UTC.
+    timezone : str or None
+        The site's zone, else the start's own offset, such as "+10:00", unless that is zero.
     """
 
     def __init__(self, recording: Recording, table: Table) -> None:
@@ -50,6 +52,7 @@ class Waveforms:
         self.mains_frequency: float | None = options.mains_frequency or table.mains_frequency
         start = options.start_time or table.start_time or (self._timeline and self._timeline.start_time)
         self.start_time: datetime | None = to_utc(start, options.timezone) if start else None
+        self.timezone: str | None = options.timezone or _own_offset(start)
 
     def read(self, start: int = 0, stop: int | None = None) -> tuple[np.ndarray, np.ndarray]:
         """Volts and amps, each float32 (channels, samples). The range is cut to the recording."""
@@ -118,6 +121,13 @@ def _naming(recording: Recording) -> Iterator[None]:
         cause = getattr(error, "error_string", None) or str(error) or type(error).__name__
         kind = recording.file.suffix[1:].upper()
         raise InputError(f"{recording.id}: the file is damaged or is not {kind}: {cause}") from error
+
+
+def _own_offset(start: object) -> str | None:
+    with suppress(ValueError):
+        stated = datetime.fromisoformat(str(start)).replace(microsecond=0)
+        return stated.isoformat()[-len("+00:00") :] if stated.utcoffset() else None
+    return None
 
 
 def _scaled(columns: Sequence[np.ndarray], scales: Sequence[float]) -> np.ndarray:

@@ -44,7 +44,13 @@ def test_the_example_reader_adds_a_format(tmp_path, monkeypatch, signal, load, a
 
 
 def test_every_setting_is_documented_and_is_an_option():
-    values = {"kind": "mains", "timezone": "UTC", "supply": "split", "encoding": "cp1252"}
+    values = {
+        "kind": "mains",
+        "timezone": "UTC",
+        "supply": "split",
+        "path_pattern": "{site}/*",
+        "encoding": "cp1252",
+    }
     given = {field.name: values.get(field.name, "7") for field in fields(SourceOptions)}
     app, seen = typer.Typer(), []
 

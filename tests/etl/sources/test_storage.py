@@ -16,6 +16,7 @@ import soundfile
 from nilm_etl.core.errors import InputError
 from nilm_etl.core.paths import without_credentials
 from nilm_etl.sources import SourceOptions, fetch, files, limits, list_recordings, open_recording
+from nilm_etl.sources.tree import files_at
 
 MANIFEST = "path,label,sample_rate\nday 1/a.csv,Kettle,2000\n"
 
@@ -127,30 +128,18 @@ def test_credentials_are_dropped_from_urls(url, shown):
     assert without_credentials(url) == shown
 
 
-@pytest.fixture(scope="module")
-def bucket():
-    from moto.server import ThreadedMotoServer
-
-    server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
-    server.start()
-    settings = {"endpoint_url": f"http://127.0.0.1:{server.get_host_and_port()[1]}", "key": "dummy"}
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setitem(fsspec.config.conf, "s3", settings | {"secret": "dummy-secret"})
-        filesystem = fsspec.filesystem("s3")
-        filesystem.mkdir("archive")
-        yield filesystem
-    server.stop()
-
-
 def test_a_folder_on_s3_reads_and_shows_new_files(bucket, csv_text, load, assert_signal, refusal):
-    bucket.pipe({"archive/m/manifest.csv": MANIFEST.encode(), "archive/m/day 1/a.csv": csv_text().encode()})
-    opened = load("s3://archive/m/")
+    store = fsspec.filesystem("s3")
+    store.pipe(
+        {f"{bucket}/m/manifest.csv": MANIFEST.encode(), f"{bucket}/m/day 1/a.csv": csv_text().encode()}
+    )
+    opened = load(f"{bucket}/m/")
     assert_signal(opened)
-    assert (opened.recording.id, opened.recording.origin) == ("day 1/a.csv", "s3://archive/m/day 1/a.csv")
-    assert "dummy" not in repr(opened.recording)
-    bucket.pipe("archive/m/day 1/a.csv", csv_text().replace("3", "4").encode())
-    assert load("s3://archive/m/manifest.csv").recording.fingerprint != opened.recording.fingerprint
-    assert refusal("s3://archive/nothing") == "s3://archive/nothing does not exist"
+    assert (opened.recording.id, opened.recording.origin) == ("day 1/a.csv", f"{bucket}/m/day 1/a.csv")
+    assert os.environ["AWS_SECRET_ACCESS_KEY"] not in repr(opened.recording.file).replace(bucket[5:], "")
+    store.pipe(f"{bucket}/m/day 1/a.csv", csv_text().replace("3", "4").encode())
+    assert load(f"{bucket}/m/manifest.csv").recording.fingerprint != opened.recording.fingerprint
+    assert refusal(f"{bucket}/nothing") == f"{bucket}/nothing does not exist"
 
 
 def test_keys_in_an_s3_url_are_refused_unshown(bucket, refusal):
@@ -161,10 +150,10 @@ def test_keys_in_an_s3_url_are_refused_unshown(bucket, refusal):
 @pytest.mark.parametrize("name", ["a.flac", "a.zip"])
 def test_large_objects_are_read_in_ranges(name, bucket, flac, load, assert_signal, monkeypatch):
     monkeypatch.setattr(files, "_REMOTE_BUFFER_BYTES", 1024)
-    bucket.pipe(f"archive/{name}", flac if name == "a.flac" else zipped({"a.flac": flac}))
-    opened = load(f"s3://archive/{name}", voltage_scale=400, current_scale=5)
+    fsspec.filesystem("s3").pipe(f"{bucket}/{name}", flac if name == "a.flac" else zipped({"a.flac": flac}))
+    opened = load(f"{bucket}/{name}", voltage_scale=400, current_scale=5)
     assert_signal(opened)
-    bucket.rm(f"archive/{name}")
+    fsspec.filesystem("s3").rm(f"{bucket}/{name}")
     with pytest.raises(OSError, match="does not exist"), ThreadPoolExecutor(1) as pool:
         pool.submit(open_recording(pickle.loads(pickle.dumps(opened.recording))).__enter__).result()
 
@@ -216,10 +205,6 @@ def test_a_failed_download_leaves_nothing(website, tmp_path):
 
 
 def test_a_glob_names_files_here_and_behind_a_url(tmp_path):
-    import fsspec
-
-    from nilm_etl.sources.tree import files_at
-
     for root in (str(tmp_path), f"memory://{tmp_path.name}"):
         for name in ("a/1.csv", "b/2.csv", "b/3.txt", "odd[1].csv"):
             with fsspec.open(f"{root}/{name}", "wb") as file:
