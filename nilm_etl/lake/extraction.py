@@ -59,7 +59,7 @@ def _extract_share(share: Share, cycles: CycleCount, sink: "_Sink") -> Outcome:
     for block in analyse_share(share, cycles, Polarity()):
         if isinstance(block, Failure):
             outcome.failure = block
-        else:
+        elif isinstance(block, Block):
             outcome.rows[sink.add(share.recording, block)] += len(block.cycles)
             outcome.checksum += int(block.cycles.features.view(np.uint32).sum(dtype=np.uint64))
             outcome.start_time = block.start_time

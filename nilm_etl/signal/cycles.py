@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from nilm_etl.core.errors import InputError
 from nilm_etl.signal.columns import FEATURE_NAMES
 from nilm_etl.signal.features import features_from
-from nilm_etl.signal.frame import FRAME_MARGIN_CYCLES, frame_cycles
+from nilm_etl.signal.frame import FRAME_MARGIN_CYCLES, Frame, frame_cycles
 from nilm_etl.signal.steadiness import RESTLESS_CYCLES, WINDOW, find_stretches
 from nilm_etl.signal.stretches import signature
 from nilm_etl.signal.supply import Supply, as_samples, survey
@@ -152,10 +152,14 @@ def analyse_block(
     Cycles
     """
     frame = frame_cycles(voltage, current, supply, first_sample=first_sample)
-    first, stop = keep or (0, np.inf)
-    kept = (np.maximum(frame.starts, 0) >= first) & (frame.starts < stop)
-    if supply.kind == "appliance" and is_reversed(frame.clear_energy(kept)):
+    if supply.kind == "appliance" and is_reversed(frame.clear_energy(frame.starting_within(keep))):
         frame.reverse_probe()
+    return choose_cycles(frame, keep=keep, cycles=cycles)
+
+
+def choose_cycles(frame: Frame, *, keep: tuple[int, int] | None, cycles: CycleCount) -> Cycles:
+    """The second half of `analyse_block`, for a caller that has other uses for the frame."""
+    kept = frame.starting_within(keep)
     steady, place = find_stretches(frame.starts, frame.stops, frame.levels, frame.flags, _per_stretch(cycles))
     rows = np.flatnonzero(kept if cycles == "all" else kept & (place >= 0))
     waves, offset_s, place = frame.waves(rows), frame.offset_s, place[rows]

@@ -79,6 +79,11 @@ class Frame:
     def active_power_w(self) -> np.ndarray:
         return self.levels[:, POWER]
 
+    def starting_within(self, samples: tuple[int, int] | None) -> np.ndarray:
+        """Whether each cycle starts between these samples of the recording; with None, all do."""
+        first, stop = samples or (0, np.inf)
+        return (np.maximum(self.starts, 0) >= first) & (self.starts < stop)
+
     def clear_energy(self, which: np.ndarray) -> int:
         """The chosen cycles' energy where its sign is beyond doubt, in milliwatt-cycles.
 

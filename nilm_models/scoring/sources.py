@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from nilm_etl.batch import plan
-from nilm_etl.batch.blocks import NO_CYCLES, RETRY_PAUSES_S, Failure, Share, analyse_share
+from nilm_etl.batch.blocks import NO_CYCLES, RETRY_PAUSES_S, Block, Failure, Share, analyse_share
 from nilm_etl.batch.identity import recording_key, recordings_outside
 from nilm_etl.batch.polarity import Polarity
 from nilm_etl.batch.problems import Problem, nothing_usable
@@ -81,8 +81,9 @@ def _subjects(
     for block in analyse_share(share, WINDOW, polarity):
         if isinstance(block, Failure):
             return block
-        cycles = block.cycles
-        members[block.channel].append((cycles.stretch_start_s, cycles.waves, cycles["frequency_hz"]))
+        if isinstance(block, Block):
+            cycles = block.cycles
+            members[block.channel].append((cycles.stretch_start_s, cycles.waves, cycles["frequency_hz"]))
     if reversed_channels is None and not polarity.was_right:
         return _subjects(share, source, polarity.reversed_channels)
     recording = share.recording

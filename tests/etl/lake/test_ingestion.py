@@ -292,7 +292,7 @@ def test_a_failed_read_is_retried_and_never_blamed_on_the_recording(archive, lak
 
 
 def test_a_recording_that_fails_half_way_leaves_no_rows(archive, lake, monkeypatch):
-    real = blocks.analyse_block
+    real = blocks.choose_cycles
 
     def failing(*arguments, keep, **options):
         if keep[0] > 0:
@@ -300,7 +300,7 @@ def test_a_recording_that_fails_half_way_leaves_no_rows(archive, lake, monkeypat
         return real(*arguments, keep=keep, **options)
 
     monkeypatch.setattr(blocks, "BLOCK_SAMPLES", 1)
-    monkeypatch.setattr(blocks, "analyse_block", failing)
+    monkeypatch.setattr(blocks, "choose_cycles", failing)
     ingest(archive.add("long.wav", seconds=30).add("short.wav").folder, lake)
     assert query(lake, CURRENTS) == [("short.wav", 10, 1)]
     assert verify(lake)

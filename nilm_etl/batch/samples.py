@@ -1,0 +1,90 @@
+"""Read an open recording forward, and find the mains in each of its channels."""
+
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Executor
+from contextlib import suppress
+
+import numpy as np
+
+from nilm_etl.core.errors import InputError
+from nilm_etl.signal.supply import SURVEY_SECONDS, Supply, survey
+from nilm_etl.sources import Waveforms
+
+# A channel without mains is looked at this long and this often, which costs little beside decoding it.
+_PROBE_S, _PROBE_EVERY_S = 0.3, 5.0
+
+Signals = tuple[np.ndarray, ...]  # voltage and current, each of shape (channels, samples)
+
+
+class SlidingWindow:
+    """Serves overlapping spans that move forward, and decodes no sample twice."""
+
+    def __init__(self, waveform: Waveforms, decoder: Executor) -> None:
+        self.waveform = waveform
+        self._decoder = decoder
+        self._start = self._stop = 0
+        self._signals: Signals = ()
+
+    def read(self, start: int, stop: int) -> Signals:
+        """The samples, cut off at the recording's end."""
+        stop = min(stop, self.waveform.sample_count)
+        if not self._start <= start < self._stop:
+            self._signals = self.waveform.read(start, stop)
+            self._start, self._stop = start, stop
+        elif stop > self._stop:
+            pairs = zip(self._signals, self.waveform.read(self._stop, stop), strict=True)
+            self._signals = tuple(np.hstack([old[:, start - self._start :], new]) for old, new in pairs)
+            self._start, self._stop = start, stop
+        return tuple(signal[:, start - self._start : stop - self._start] for signal in self._signals)
+
+    def read_each(self, spans: Sequence[tuple[int, int]]) -> Iterator[Signals]:
+        """Decoders release the GIL, so the next span is decoded while this one is worked on."""
+        signals = self.read(*spans[0])
+        for span in spans[1:]:
+            following = self._decoder.submit(self.read, *span)
+            yield signals
+            signals = following.result()
+        yield signals
+
+
+def survey_channels(window: SlidingWindow, kind: str) -> list[Supply | str]:
+    """Each channel's supply at the head of the recording, or why it has none there.
+
+    Raises InputError if no channel has mains anywhere.
+    """
+    waveform = window.waveform
+    found: list[Supply | str] = []
+    for volts, amps in zip(*window.read(0, int(SURVEY_SECONDS * waveform.sample_rate)), strict=True):
+        try:
+            found.append(_survey(volts, amps, waveform, kind))
+        except InputError as error:
+            found.append(str(error))
+    if all(isinstance(one, str) for one in found) and not _has_mains_later(waveform, kind):
+        raise InputError(f"channel {waveform.channels[0]}: {found[0]}" if len(found) > 1 else found[0])
+    return found
+
+
+def probe(volts: np.ndarray, amps: np.ndarray, waveform: Waveforms, kind: str) -> Supply | None:
+    """The supply of the first mains in some of a channel's samples."""
+    for start, stop in _probes(len(volts), waveform.sample_rate):
+        with suppress(InputError):
+            return _survey(volts[start:stop], amps[start:stop], waveform, kind)
+    return None
+
+
+def _has_mains_later(waveform: Waveforms, kind: str) -> bool:
+    return waveform.sample_count > SURVEY_SECONDS * waveform.sample_rate and any(
+        probe(volts, amps, waveform, kind)
+        for span in _probes(waveform.sample_count, waveform.sample_rate)
+        for volts, amps in zip(*waveform.read(*span), strict=True)
+    )
+
+
+def _probes(count: int, sample_rate: float) -> Iterator[tuple[int, int]]:
+    length, stride = (int(seconds * sample_rate) + 1 for seconds in (_PROBE_S, _PROBE_EVERY_S))
+    yield from ((start, start + length) for start in range(0, count - length, stride))
+    yield max(count - length, 0), count
+
+
+def _survey(volts: np.ndarray, amps: np.ndarray, waveform: Waveforms, kind: str) -> Supply:
+    return survey(volts, amps, waveform.sample_rate, mains_frequency=waveform.mains_frequency, kind=kind)

@@ -1,0 +1,255 @@
+"""Find steps in the per-cycle series of complex power: active, plus j times non-active.
+
+Windows hold an even number of cycles, since burst-fired heaters conduct on every other one. Every rule
+looks a bounded number of cycles back and ahead, so the steps do not depend on how the series arrives.
+"""
+
+import numpy as np
+
+from nilm_etl.core.jit import exact_kernel
+
+WINDOW = 12  # cycles: long enough to average ripple, and short enough for switchings a second apart
+_BRIEF = 4  # a window that shows whether an edge is sharp
+LONGEST_TRANSIENT = 250  # cycles; anything slower is a ramp
+_REMEMBERED_WINDOWS = 40  # about ten seconds, from which the base's noise is judged
+HISTORY = (_REMEMBERED_WINDOWS + 3) * WINDOW
+
+# The columns of a step. Each is a cycle's index, except SETTLED.
+BEFORE_START, BEFORE_STOP, ONSET, AFTER_START, AFTER_STOP, SETTLED = range(6)
+
+_SETTLED_SHARE = 0.02  # of the step, from one window to the next
+_ABOVE_NOISE = 8.0  # a wandering base moves this many times its median only rarely
+_WAIT = -1
+
+
+@exact_kernel
+def _mean(series: np.ndarray, start: int, stop: int) -> complex:
+    start = max(start, 0)
+    stop = start + (min(stop, series.size) - start) // 2 * 2
+    total = 0j
+    for cycle in range(start, stop):
+        total += series[cycle]
+    return total * (1 / (stop - start))
+
+
+@exact_kernel
+def _scatter(power: np.ndarray, start: int, stop: int) -> float:
+    """The standard deviation of pairs of cycles."""
+    centre, squares, pairs = _mean(power, start, stop), 0.0, (stop - start) // 2
+    for first in range(start, stop - 1, 2):
+        squares += abs(_mean(power, first, first + 2) - centre) ** 2
+    return np.sqrt(squares / pairs)
+
+
+@exact_kernel
+def _shift(power: np.ndarray, cycle: int, window: int) -> float:
+    """How far the window from this cycle lies from the window before it."""
+    if not 2 <= cycle <= power.size - 2:
+        return 0.0
+    return abs(_mean(power, cycle, cycle + window) - _mean(power, cycle - window, cycle))
+
+
+@exact_kernel
+def _breaks_trend(power: np.ndarray, cycle: int, least: float) -> bool:
+    """A ramp or a dying inrush moves no faster than it did a window earlier."""
+    shift = _shift(power, cycle, WINDOW)
+    return shift > least and shift > 2 * _shift(power, cycle - WINDOW, WINDOW)
+
+
+@exact_kernel
+def _noise_w(power: np.ndarray, switching: np.ndarray, cycle: int, window: int, ramps: bool) -> float:
+    """How far a recent window usually lies from the one before, switchings aside.
+
+    Without `ramps`, it is how far it lies from the line through both its neighbours.
+    """
+    ordered, count = np.zeros(_REMEMBERED_WINDOWS), 0
+    for stop in range(cycle, max(cycle - _REMEMBERED_WINDOWS * window, 3 * window - 1), -window):
+        start = stop - 3 * window
+        if switching[start:stop].any():
+            continue
+        bend = 1.5 * abs(_mean(power, start + window, stop - window) - _mean(power, start, stop))
+        move, place = _shift(power, stop - window, window) if ramps else bend, count
+        while place and ordered[place - 1] > move:
+            ordered[place] = ordered[place - 1]
+            place -= 1
+        ordered[place] = move
+        count += 1
+    # For Gaussian noise these are about equal. The second is lower for a ripple, which has no outliers.
+    return min(ordered[max(count - 1, 0) // 2], 0.45 * ordered[count * 9 // 10])
+
+
+@exact_kernel
+def _trend(power: np.ndarray, switching: np.ndarray, cycle: int) -> float:
+    """How far the power was already moving from one window to the next: just now, or over a second."""
+    start, trend = cycle - 4 * WINDOW, _shift(power, cycle - WINDOW, WINDOW)
+    if start < 0 or switching[start:cycle].any():
+        return trend
+    return max(trend, abs(_mean(power, cycle - WINDOW, cycle) - _mean(power, start, start + WINDOW)) / 3)
+
+
+@exact_kernel
+def _first_departure(power: np.ndarray, level: complex, start: int, stop: int, distance: float) -> int:
+    """The first of a pair of cycles that lies this far from the level."""
+    for cycle in range(start, stop):
+        if abs(_mean(power, cycle, cycle + 2) - level) >= distance:
+            return cycle
+    return start
+
+
+@exact_kernel
+def _is_settled(power: np.ndarray, start: int, half: int, level: complex, least: float) -> bool:
+    """Two windows agree in their level, and in how much they ripple."""
+    middle, stop = start + half, start + 2 * half
+    early, late = _mean(power, start, middle), _mean(power, middle, stop)
+    tolerance = max(least, _SETTLED_SHARE * abs(late - level))
+    ripples = _scatter(power, start, middle), _scatter(power, middle, stop)
+    return abs(late - early) <= tolerance and max(ripples) <= tolerance + 2 * min(ripples)
+
+
+@exact_kernel
+def _rides_on_ramp(power: np.ndarray, onset: int, start: int, tolerance: float) -> bool:
+    """The power goes on moving after an edge, but in a straight line and far more gently."""
+    middle = _mean(power, start, start + WINDOW)
+    bend = 3 * abs(middle - _mean(power, start - WINDOW, start + 2 * WINDOW))
+    edge = min(_shift(power, onset + 1, WINDOW), abs(middle - _mean(power, onset - WINDOW, onset)))
+    return bend <= tolerance and _shift(power, start + WINDOW, WINDOW) < edge / 4
+
+
+@exact_kernel
+def _can_be_cut(power: np.ndarray, onset: int, start: int, level: complex, tolerance: float) -> bool:
+    """Whether the window from `start` is late and calm enough to stand for an unsettled state."""
+    size = abs(_mean(power, start, start + WINDOW) - level)
+    if _shift(power, start + WINDOW, _BRIEF) < _shift(power, start + WINDOW, WINDOW) / 4:
+        return False  # the next switching is still some cycles away
+    is_late = start >= _first_departure(power, level, onset, start, 0.3 * size) + 2 * WINDOW
+    return is_late and _scatter(power, start, start + WINDOW) <= 2 * tolerance + 0.2 * size
+
+
+@exact_kernel
+def _after_window(
+    power: np.ndarray, onset: int, level: complex, least_step: float, drift: float, final: bool
+) -> tuple[int, int, bool]:
+    """The cycles that show the new state, and whether it had settled by then."""
+    tolerance = max(least_step / 4, drift)
+    for start in range(onset + 2, onset + LONGEST_TRANSIENT):
+        if start + 2 * WINDOW > power.size:
+            if not final:
+                return _WAIT, _WAIT, False
+            count = min(max((power.size - onset - 2) // 4 * 2, 2), WINDOW)
+            start = power.size - count
+            return (
+                start,
+                power.size,
+                count == WINDOW and _is_settled(power, start, count // 2, level, tolerance),
+            )
+        if _is_settled(power, start, WINDOW, level, tolerance):
+            if start < onset + WINDOW // 2:
+                return start, start + 2 * WINDOW, True
+            if start + 3 * WINDOW > power.size and not final:
+                return _WAIT, _WAIT, False
+            # The tail of an inrush can hide in the tolerance, so a window later is better if it is calm too.
+            later = start + 3 * WINDOW <= power.size and _is_settled(
+                power, start + WINDOW, WINDOW, level, tolerance
+            )
+            return start + WINDOW * later, start + WINDOW * (2 + later), True
+        if start >= onset + 2 + WINDOW and _rides_on_ramp(power, onset, start, tolerance):
+            return start, start + 2 * WINDOW, True
+        next_is_coming = _breaks_trend(power, start + WINDOW, least_step + 2 * tolerance)
+        if next_is_coming and _can_be_cut(power, onset, start, level, tolerance):
+            return start, start + WINDOW, False
+    return start, start + 2 * WINDOW, False
+
+
+@exact_kernel
+def _least_credible(power: np.ndarray, volts: np.ndarray, step: np.ndarray, least_step: float) -> float:
+    """What a step must exceed: ripple explains some change, and so does a change in the voltage."""
+    first, last = (step[BEFORE_START], step[BEFORE_STOP]), (step[AFTER_START], step[AFTER_STOP])
+    ripple = max(_scatter(power, *first), _scatter(power, *last))
+    standard_error = ripple * np.sqrt(2 / (first[1] - first[0]) + 2 / (last[1] - last[0]))
+    voltages = _mean(volts, *first).real, _mean(volts, *last).real
+    base = min(abs(_mean(power, *first)), abs(_mean(power, *last)))
+    return max(least_step + ((max(voltages) / min(voltages)) ** 2 - 1) * base, 3 * standard_error)
+
+
+@exact_kernel
+def _is_switching(power: np.ndarray, step: np.ndarray, steepest: float, least: float) -> bool:
+    level = _mean(power, step[BEFORE_START], step[BEFORE_STOP])
+    size = abs(_mean(power, step[AFTER_START], step[AFTER_STOP]) - level)
+    if step[AFTER_STOP] - step[AFTER_START] < WINDOW:
+        # The recording ends within the transient, which is then all the evidence that there is.
+        size = max(size, abs(_mean(power, step[ONSET], step[AFTER_STOP]) - level))
+    is_ramp = not step[SETTLED] and steepest < size / 2
+    return size >= least and not is_ramp
+
+
+@exact_kernel
+def _steepest(power: np.ndarray, first: int, last: int, window: int) -> float:
+    steepest = 0.0
+    for cycle in range(first, last + 1):
+        steepest = max(steepest, _shift(power, cycle, window))
+    return steepest
+
+
+@exact_kernel
+def _threshold_w(
+    power: np.ndarray, switching: np.ndarray, cursor: int, least_step: float
+) -> tuple[float, float]:
+    """How large a step soon after `cursor` must be, and how far the base drifts from window to window.
+
+    A base that wanders cannot fake a sharp edge, so a step that has one need not stand out as far.
+    """
+    bends, trend = _noise_w(power, switching, cursor, WINDOW, False), _trend(power, switching, cursor)
+    edge = _steepest(power, cursor, cursor + WINDOW, _BRIEF)
+    blur = 1.5 * _ABOVE_NOISE * _noise_w(power, switching, cursor, _BRIEF, False)
+    if edge >= max(least_step, blur, 0.65 * _steepest(power, cursor, cursor + WINDOW, WINDOW)):
+        least = (_ABOVE_NOISE * bends + 2 * trend) / 3
+    else:
+        least = max(least_step, _ABOVE_NOISE * _noise_w(power, switching, cursor, WINDOW, True)) + trend
+    return max(least, least_step), 3 * bends + trend
+
+
+@exact_kernel
+def _locate(
+    power: np.ndarray, cursor: int, least_step: float, drift: float, final: bool, step: np.ndarray
+) -> bool:
+    """Fill in the step that begins soon after `cursor`. False if that needs more cycles."""
+    level, last = _mean(power, cursor - WINDOW, cursor), min(cursor + 2 * WINDOW, power.size - 3)
+    onset = _first_departure(
+        power, level, cursor, last, 0.4 * _steepest(power, cursor, cursor + WINDOW, WINDOW)
+    )
+    start, stop, settled = _after_window(power, onset, level, least_step, drift, final)
+    if start == _WAIT:
+        return False
+    step[BEFORE_STOP] = max(onset - 1, cursor)
+    step[BEFORE_START] = step[BEFORE_STOP] - min(WINDOW, step[BEFORE_STOP] // 2 * 2)
+    step[ONSET] = _first_departure(power, level, onset, start, 0.3 * abs(_mean(power, start, stop) - level))
+    step[AFTER_START], step[AFTER_STOP], step[SETTLED] = start, stop, settled
+    return True
+
+
+@exact_kernel
+def find_steps(
+    power: np.ndarray, volts: np.ndarray, switching: np.ndarray, cursor: int, least_step: float, final: bool
+) -> tuple[np.ndarray, int]:
+    """The steps from `cursor` on, and the cursor to go on from once there are more cycles.
+
+    Cycles in a step's transient are marked in `switching`. `final` says that no more cycles will come.
+    """
+    steps, count = np.zeros((power.size // WINDOW + 1, 6), np.int64), 0
+    while cursor + (4 if final else 2 * WINDOW + 2) <= power.size:
+        if not _breaks_trend(power, cursor, least_step / 2):
+            cursor += 1
+            continue
+        least, drift = _threshold_w(power, switching, cursor, least_step)
+        if _steepest(power, cursor, cursor + WINDOW, WINDOW) < 0.8 * least:
+            cursor += 1
+            continue
+        step = steps[count]
+        if not _locate(power, cursor, least_step, drift, final, step):
+            break
+        steepest = _steepest(power, cursor, step[AFTER_START], WINDOW)
+        if _is_switching(power, step, steepest, max(least, _least_credible(power, volts, step, least_step))):
+            switching[step[BEFORE_STOP] : step[AFTER_START]] = True
+            count += 1
+        cursor = step[AFTER_START] + WINDOW
+    return steps[:count], cursor
