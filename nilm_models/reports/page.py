@@ -75,6 +75,7 @@ _TEMPLATES.filters |= {
     "long_table": _long_table,
     "counted": wording.counted,
     "fixed": wording.fixed,
+    "share": wording.share,
     "percent": wording.percent,
     "energy": wording.energy,
     "duration": wording.duration,

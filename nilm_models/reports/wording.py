@@ -1,4 +1,4 @@
-"""Numbers with their units and nouns. Each function is a filter in every template."""
+"""Numbers with their units and nouns. They are filters in every template."""
 
 import math
 
@@ -13,6 +13,11 @@ def counted(number: int, noun: str, plural: str | None = None) -> str:
 def fixed(value: float | None, decimals: int = 0) -> str:
     """A dash for a value that is missing, which is not the same as zero."""
     return MISSING if value is None or math.isnan(value) else f"{value:z,.{decimals}f}"
+
+
+def share(part: float, whole: float) -> float | None:
+    """None if there is no whole."""
+    return float(part / whole) if whole > 0 else None
 
 
 def percent(share: float | None, decimals: int = 0) -> str:

@@ -2,31 +2,32 @@
 
 from collections import Counter, defaultdict
 from datetime import tzinfo
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from nilm_models.disaggregation.report.chart import Chart
-from nilm_models.disaggregation.results import ALWAYS_ON, GENERATION, UNKNOWN
+from nilm_etl.core.paths import Location
+from nilm_models.disaggregation.report.chart import MOST_EVENTS_DRAWN, power_chart
+from nilm_models.disaggregation.report.colours import appliance_colours
+from nilm_models.disaggregation.results import GENERATION, RESERVED_NAMES
 from nilm_models.disaggregation.sites import SiteResult
 from nilm_models.reports.page import write_page
+from nilm_models.reports.wording import share
 
 if TYPE_CHECKING:
     from nilm_models.disaggregation.sources import DisaggregationSummary
 
-_EVENTS_LISTED = 200
-_FIXED_COLOURS = {UNKNOWN: "#8c96a3", ALWAYS_ON: "#c9cfd8", GENERATION: "#f2c200"}
-_GOLDEN_ANGLE = 137.5  # keeps any number of hues apart
+_MOST_EVENTS_LISTED = 120_000  # of all sites together: a busy home's year, in about 3 MB
 
 
 def write_report(
-    path: Path, summary: "DisaggregationSummary", sites: list[SiteResult], zone: tzinfo, model_version: str
+    path: Location,
+    summary: "DisaggregationSummary",
+    sites: list[SiteResult],
+    zone: tzinfo,
+    model_version: str,
 ) -> None:
-    named = [name for name in summary.energy_wh if name not in _FIXED_COLOURS]
-    colours: dict[str, str] = defaultdict(lambda: _FIXED_COLOURS[UNKNOWN], _FIXED_COLOURS)
-    colours |= {
-        name: f"hsl({210 + _GOLDEN_ANGLE * index} 65% {40 + index % 3 * 10}%)"
-        for index, name in enumerate(named)
-    }
+    colours = appliance_colours(summary.energy_wh)
+    named_wh = sum(wh for name, wh in summary.energy_wh.items() if name not in RESERVED_NAMES)
+    fit = sum(len(site.events) for site in sites) <= _MOST_EVENTS_LISTED
     write_page(
         path,
         "disaggregation/report/page.html",
@@ -34,27 +35,29 @@ def write_report(
         model_version=model_version,
         zone=zone,
         colours=colours,
-        used_wh=_used_wh(summary.energy_wh),
-        named_wh=sum(summary.energy_wh[name] for name in named),
-        sections=[_section(site, zone) for site in sites],
+        named_share=share(named_wh, _used_wh(summary.energy_wh)),
+        events_drawn=MOST_EVENTS_DRAWN,
+        events_listed=_MOST_EVENTS_LISTED // (1 if fit else len(sites)),
+        sections=[_section(site, colours, zone) for site in sites],
     )
 
 
 def _used_wh(energy_wh: dict[str, float]) -> float:
-    return max(sum(max(value, 0) for value in energy_wh.values()), 1e-12)
+    return sum(wh for name, wh in energy_wh.items() if name != GENERATION)
 
 
-def _section(site: SiteResult, zone: tzinfo) -> dict[str, Any]:
-    energy_wh = dict(sorted(site.energy_wh.items(), key=lambda share: -share[1]))
-    hours: dict[str, float] = defaultdict(float)
+def _section(site: SiteResult, colours: dict[str, str], zone: tzinfo) -> dict[str, Any]:
+    energy_wh = dict(sorted(site.energy_wh.items(), key=lambda item: -item[1]))
+    seconds: dict[str, float] = defaultdict(float)
     for run in site.runs:
-        hours[run.appliance] += (run.stop - run.start).total_seconds() / 3600
+        seconds[run.appliance] += (run.stop - run.start).total_seconds()
     return {
         "site": site,
-        "chart": Chart(site, [name for name in energy_wh if name in hours], zone),
+        "chart": power_chart(site, [name for name in energy_wh if name in seconds], colours, zone),
         "energy_wh": energy_wh,
-        "used_wh": _used_wh(energy_wh),
+        "shares": {
+            name: share(wh, _used_wh(energy_wh)) for name, wh in energy_wh.items() if name != GENERATION
+        },
         "runs": Counter(run.appliance for run in site.runs),
-        "hours": hours,
-        "events": site.events[:_EVENTS_LISTED],
+        "seconds": seconds,
     }

@@ -9,7 +9,6 @@ import numpy as np
 import pandas as pd
 import pytest
 import soundfile
-from playwright.sync_api import sync_playwright
 
 from nilm_etl.core.compute import Compute
 from nilm_etl.core.errors import InputError
@@ -42,15 +41,6 @@ def out(houses, model_folder, nilm, tmp_path_factory):
     folder = tmp_path_factory.mktemp("out")
     nilm("disaggregate", houses, "--model", model_folder, "--out", folder)
     return folder
-
-
-@pytest.fixture(scope="module")
-def page():
-    chromium = shutil.which("chromium") or pytest.skip("chromium is not installed")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(
-            executable_path=chromium, args=["--disable-background-networking"]
-        ).new_page()
 
 
 def test_events_and_energy_match_the_truth(houses, out):
@@ -92,23 +82,26 @@ def test_patterns_reads_the_energy(out, tmp_path):
     )
 
 
-def test_the_report_shows_events_timelines_and_shares(out, page):
-    page.goto((out / "report.html").as_uri())
-    assert page.locator("svg .trace").count() == 2
-    assert page.locator("svg .event").count() == len(read(out, "events"))
-    assert page.locator("svg .timeline").count() == len(read(out, "runs").groupby(["site", "appliance"]))
-    assert page.locator("svg .trace").first.bounding_box()["height"] > 200
+def test_the_report_shows_events_timelines_and_shares(out, view):
+    page, events = view(out / "report.html", phone=True), read(out, "events")
+    assert page.locator(".xy .point:visible").count() == len(events)
+    assert page.locator(".annotation").count() == len(read(out, "runs").groupby(["site", "appliance"]))
+    assert page.locator(".xy .js-line").first.bounding_box()["height"] > 200
     assert re.search(r"Kettle\s+[\d.]+ Wh\s+[\d.]+%", page.inner_text("body"))
+    listed = page.locator(".long").first
+    listed.get_by_label("Appliance").select_option("Kettle")
+    steps_w = events.query("site == site.min() and predicted == 'Kettle'").delta_power_w
+    assert listed.locator("td:nth-child(4)").all_inner_texts() == [f"{watts:+,.0f}" for watts in steps_w]
 
 
-def test_users_text_stays_text(model_folder, page, tmp_path):
+def test_users_text_stays_text(model_folder, view, tmp_path):
     site = '=HYPERLINK("x");+1<script>document.title = "run"</script>'
     house = mains_capture(6, uses=[("Kettle", 2, 4)], sample_rate=2000, mains_voltage=120)
     write_csv(tmp_path / "in" / "@mains.csv", house)
     disaggregate(
         tmp_path / "in", model_folder, tmp_path / "out", options=SourceOptions(sample_rate=2000, site=site)
     )
-    page.goto((tmp_path / "out" / "report.html").as_uri())
+    page = view(tmp_path / "out" / "report.html")
     assert page.inner_text("h2") == site
     with (tmp_path / "out" / "unknown-events.csv").open(encoding="utf-8-sig") as file:
         rows = list(csv.DictReader(file))
