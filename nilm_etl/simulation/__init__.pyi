@@ -4,8 +4,9 @@ from .archive import capture as capture
 from .archive import captures as captures
 from .archive import simulate as simulate
 from .files import SimulationSummary as SimulationSummary
+from .household import Switching as Switching
 from .household import Use as Use
 from .mains import MainsCapture as MainsCapture
-from .mains import Switching as Switching
 from .mains import mains_capture as mains_capture
 from .mains import simulate_mains as simulate_mains
+from .pilot import Pilot as Pilot

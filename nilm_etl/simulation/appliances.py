@@ -121,3 +121,7 @@ def appliance_named(label: str) -> Appliance:
     if label not in APPLIANCES:
         raise InputError(f"There is no simulated appliance {label!r}. Choose from: {', '.join(APPLIANCES)}.")
     return APPLIANCES[label]
+
+
+def file_stem(label: str) -> str:
+    return label.lower().replace(" ", "-")

@@ -2,22 +2,23 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import product
+from itertools import chain, product
 from pathlib import Path
 
 import numpy as np
 
 from nilm_etl.core.errors import InputError
 from nilm_etl.core.progress import track
-from nilm_etl.simulation.appliances import APPLIANCES, Unit
+from nilm_etl.simulation.appliances import APPLIANCES, Unit, appliance_named, file_stem
 from nilm_etl.simulation.files import (
     FileFormat,
     SimulationSummary,
-    prepare_folder,
+    check_format,
     write_recording,
     write_rows,
 )
-from nilm_etl.simulation.site import Grid, Site, generator, use
+from nilm_etl.simulation.folder import SimulationFolder
+from nilm_etl.simulation.site import Grid, Site, generator, site_name, use
 
 _LONGEST_S = 600
 _SHORTEST_SWITCH_ON_S = 1.5  # leaves the slowest motor time to settle
@@ -25,7 +26,17 @@ _SHORTEST_SWITCH_ON_S = 1.5  # leaves the slowest motor time to settle
 
 @dataclass(frozen=True)
 class ApplianceCapture:
-    """One recording in memory: float32 volts and amps."""
+    """One recording in memory.
+
+    Attributes
+    ----------
+    recording, label, site : str
+        Its id, the appliance type and the site's name.
+    voltage, current : ndarray
+        Volts and amps, as float32.
+    sample_rate : float
+        Samples a second.
+    """
 
     recording: str
     label: str
@@ -47,7 +58,34 @@ def capture(
     mains_voltage: float = 230,
     seed: int = 0,
 ) -> ApplianceCapture:
-    """One recording of a site's appliance, which is already running unless `switch_on_s` is given."""
+    """Simulate one recording of a site's appliance.
+
+    Parameters
+    ----------
+    label : str
+        A key of `APPLIANCES`.
+    site, take : int
+        Each site has its own unit and supply, and each take its own moment and noise.
+    seconds : float
+        The length, up to 600.
+    switch_on_s : float, optional
+        When it is switched on, in seconds from the start. By default it is already running.
+    sample_rate : float
+        Samples a second, from 2,000 to 500,000.
+    mains_frequency, mains_voltage : float
+        Nominal, in Hz and volts.
+    seed : int
+        The same seed gives the same samples.
+
+    Returns
+    -------
+    ApplianceCapture
+
+    Raises
+    ------
+    InputError
+        If a type is unknown or a number is out of its range.
+    """
     place = Site(site, seed, Grid(sample_rate, mains_frequency, mains_voltage))
     return _record(place, label, place.unit(label), take, seconds, switch_on_s)
 
@@ -63,7 +101,32 @@ def captures(
     mains_voltage: float = 230,
     seed: int = 0,
 ) -> Iterator[ApplianceCapture]:
-    """`takes` recordings of each appliance at each site. From 1.5 s, every other take holds the switch-on."""
+    """Simulate labelled recordings from many sites, in memory.
+
+    Parameters
+    ----------
+    sites, takes : int
+        The sites, and the recordings of each appliance at each. From 1.5 s, every other is a switch-on.
+    appliances : sequence of str
+        Keys of `APPLIANCES`.
+    seconds : float
+        Of each recording, up to 600.
+    sample_rate : float
+        Samples a second, from 2,000 to 500,000.
+    mains_frequency, mains_voltage : float
+        Nominal, in Hz and volts.
+    seed : int
+        The same seed gives the same samples.
+
+    Yields
+    ------
+    ApplianceCapture
+
+    Raises
+    ------
+    InputError
+        If a type is unknown or a number is out of its range.
+    """
     if min(sites, takes, len(appliances)) < 1:
         raise InputError("An archive needs at least one site, one appliance and one take.")
     grid = Grid(sample_rate, mains_frequency, mains_voltage)
@@ -88,8 +151,37 @@ def simulate(
     file_format: FileFormat = "flac",
     seed: int = 0,
 ) -> SimulationSummary:
-    """Write the recordings of `captures` as a labelled archive with a manifest."""
-    folder = prepare_folder(folder, file_format)
+    """Write the recordings of `captures` as a labelled archive with a manifest.
+
+    Parameters
+    ----------
+    folder : path
+        New, empty, or an earlier simulation, which is replaced.
+    sites, takes : int
+        The sites, and the recordings of each appliance at each. From 1.5 s, every other is a switch-on.
+    appliances : sequence of str
+        Keys of `APPLIANCES`.
+    seconds : float
+        Of each recording, up to 600.
+    sample_rate : float
+        Samples a second, from 2,000 to 500,000.
+    mains_frequency, mains_voltage : float
+        Nominal, in Hz and volts.
+    file_format : {"flac", "csv"}
+    seed : int
+        The same seed gives the same samples.
+
+    Returns
+    -------
+    SimulationSummary
+
+    Raises
+    ------
+    InputError
+        If a type is unknown or a number is out of its range, or if a file that someone else wrote or
+        edited would be replaced.
+    """
+    check_format(file_format, sample_rate)
     recordings = captures(
         sites=sites,
         takes=takes,
@@ -100,14 +192,24 @@ def simulate(
         mains_voltage=mains_voltage,
         seed=seed,
     )
+    first = next(recordings)  # a wrong call leaves the folder as it was
+    labels = list(dict.fromkeys(appliances))
+    for label in labels:
+        appliance_named(label)
+    ids = (_recording_id(*it) for it in product(map(site_name, range(sites)), labels, range(takes)))
+    written = SimulationFolder(folder, ["manifest.csv", *(f"{it}.{file_format}" for it in ids)])
     rows = []
-    for one in track(recordings, "Simulating recordings", sites * takes * len(set(appliances))):
+    for one in track(chain([first], recordings), "Simulating recordings", sites * takes * len(labels)):
         name, samples = f"{one.recording}.{file_format}", [(one.voltage, one.current)]
-        rows.append(
-            write_recording(folder, name, samples, sample_rate) | {"label": one.label, "site": one.site}
-        )
-    write_rows(folder / "manifest.csv", list(rows[0]), rows)
-    return SimulationSummary(folder, sites, len(rows), len(rows) * seconds)
+        row = write_recording(written, name, samples, sample_rate)
+        rows.append(row | {"label": one.label, "site": one.site})
+    write_rows(written, "manifest.csv", list(rows[0]), rows)
+    written.remove_stale()
+    return SimulationSummary(written.path, sites, len(rows), len(rows) * seconds)
+
+
+def _recording_id(site: str, label: str, take: int) -> str:
+    return f"{site}/{file_stem(label)}-{take}"
 
 
 def _record(
@@ -121,5 +223,5 @@ def _record(
     on_s = start_s + (-random.uniform(5, 200) if switch_on_s is None else switch_on_s)
     loads = use(label, unit, [take % len(unit.states)], [on_s, np.inf], random)
     samples = site.record(loads, first_sample, round(seconds * rate), random)
-    name = f"{site.name}/{label.lower().replace(' ', '-')}-{take}"
+    name = _recording_id(site.name, label, take)
     return ApplianceCapture(name, label, site.name, samples.voltage, samples.current, rate)

@@ -3,23 +3,36 @@
 import csv
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import Any, Literal, get_args
 
 import numpy as np
 
 from nilm_etl.core.errors import InputError
+from nilm_etl.simulation.folder import SimulationFolder
 
 FileFormat = Literal["flac", "csv"]
-Block = tuple[np.ndarray, np.ndarray]
+Signals = tuple[np.ndarray, np.ndarray]  # volts and amps
 
-_NOTICE = "SIMULATED.txt"
 _FULL_SCALE_VOLTS = 512.0
 _FULL_SCALE_AMPS = 256.0
 
 
 @dataclass(frozen=True)
 class SimulationSummary:
+    """What a simulation wrote.
+
+    Attributes
+    ----------
+    folder : Path
+    sites, recordings : int
+    seconds : float
+        Of all recordings together.
+    events : int or None
+        The switchings in simulated mains.
+    """
+
     folder: Path
     sites: int
     recordings: int
@@ -34,53 +47,53 @@ class SimulationSummary:
         )
 
 
-def prepare_folder(folder: str | Path, file_format: str) -> Path:
-    """Make the folder. One that holds anything but an earlier simulation is left alone."""
+def check_format(file_format: str, sample_rate: float) -> None:
     if file_format not in get_args(FileFormat):
         raise InputError(f"The file format must be flac or csv, not {file_format!r}.")
-    if "://" in str(folder):
-        raise InputError(f"Simulated data is written to a local folder, not to {folder}.")
-    folder = Path(folder)
-    folder.mkdir(parents=True, exist_ok=True)
-    if any(folder.iterdir()) and not (folder / _NOTICE).exists():
-        raise InputError(f"{folder} already holds other files. Simulate into a new or empty folder.")
-    (folder / _NOTICE).write_text("The recordings here are simulated, not measured.\n", encoding="utf-8")
-    return folder
+    if file_format == "flac" and sample_rate != int(sample_rate):
+        raise InputError(f"FLAC holds only whole sample rates, not {sample_rate:g}.")
 
 
-def write_recording(folder: Path, name: str, blocks: Iterable[Block], sample_rate: float) -> dict[str, Any]:
+def write_recording(
+    folder: SimulationFolder, name: str, blocks: Iterable[Signals], sample_rate: float
+) -> dict[str, Any]:
     """Write FLAC or CSV, as the name says, and return the manifest's columns for it."""
-    path = folder / name
-    path.parent.mkdir(exist_ok=True)
-    write = _write_flac if path.suffix == ".flac" else _write_csv
-    return {"path": name, **write(path, blocks, sample_rate)}
+    with folder.writing(name) as path:
+        write = _write_flac if path.suffix == ".flac" else _write_csv
+        return {"path": name, **write(path, blocks, sample_rate)}
 
 
-def write_rows(path: Path, columns: Sequence[str], rows: Iterable[dict[str, Any]]) -> None:
-    path.parent.mkdir(exist_ok=True)
-    with path.open("w", newline="", encoding="utf-8") as file:
+def write_rows(
+    folder: SimulationFolder, name: str, columns: Sequence[str], rows: Iterable[dict[str, Any]]
+) -> None:
+    with folder.writing(name) as path, path.open("w", newline="", encoding="utf-8") as file:
         table = csv.DictWriter(file, columns, lineterminator="\n")
         table.writeheader()
         table.writerows(rows)
 
 
-def _write_flac(path: Path, blocks: Iterable[Block], sample_rate: float) -> dict[str, Any]:
-    import soundfile
-
-    if sample_rate != int(sample_rate):
-        raise InputError(f"FLAC holds only whole sample rates, not {sample_rate:g}.")
-    with soundfile.SoundFile(path, "w", int(sample_rate), 2, "PCM_24") as file:
-        for voltage, current in blocks:
-            file.write(np.column_stack([voltage / _FULL_SCALE_VOLTS, current / _FULL_SCALE_AMPS]))
+def flac_columns(phases: int) -> dict[str, Any]:
+    """What a manifest must say of a file that holds the voltages of its phases, then their currents."""
     return {
-        "voltage_column": 0,
-        "current_column": 1,
+        "voltage_column": ",".join(map(str, range(phases))),
+        "current_column": ",".join(map(str, range(phases, 2 * phases))),
         "voltage_scale": _FULL_SCALE_VOLTS,
         "current_scale": _FULL_SCALE_AMPS,
     }
 
 
-def _write_csv(path: Path, blocks: Iterable[Block], sample_rate: float) -> dict[str, Any]:
+def _write_flac(path: Path, blocks: Iterable[Signals], sample_rate: float) -> dict[str, Any]:
+    import soundfile
+
+    scaled = (np.vstack([volts / _FULL_SCALE_VOLTS, amps / _FULL_SCALE_AMPS]).T for volts, amps in blocks)
+    first = next(scaled)
+    with soundfile.SoundFile(path, "w", int(sample_rate), first.shape[1], "PCM_24") as file:
+        for block in chain([first], scaled):
+            file.write(block)
+    return flac_columns(first.shape[1] // 2)
+
+
+def _write_csv(path: Path, blocks: Iterable[Signals], sample_rate: float) -> dict[str, Any]:
     import pyarrow as pa
     from pyarrow.csv import CSVWriter, WriteOptions
 

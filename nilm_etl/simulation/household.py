@@ -9,18 +9,34 @@ from itertools import pairwise
 import numpy as np
 from numpy.random import Generator
 
+from nilm_etl.parsing.dates import DAY_S
 from nilm_etl.simulation import circuits
 from nilm_etl.simulation.appliances import Appliance, appliance_named, rated
-from nilm_etl.simulation.site import Load, Site, wander
+from nilm_etl.simulation.site import Load, Site, generator, use, wander
 
-_DAY_S = 86_400
-_LEAST_GAP_S = 1.0
+FIRST_HOUSE = 100  # beyond the sites of a usual archive, so that a model has not met these units
+
+_LEAST_GAP_S = 1.0  # between switchings, so that each has its own step
+_TRIES = 50  # to find room for a use
+_SHARE_OF_SLOT = (0.12, 0.5)  # what a use may take of its slot, so that short simulations have idle time
 _OCCUPANCY_BY_HOUR = np.repeat([0.1, 1.6, 0.8, 2.0, 0.5], [6, 3, 8, 5, 2])
 
 
 @dataclass(frozen=True)
 class Use:
-    """A unit enters `states[k]` at `times_s[k]`, and goes off at the last time."""
+    """One use of an appliance in simulated mains.
+
+    Attributes
+    ----------
+    label : str
+        A key of `APPLIANCES`.
+    times_s : tuple of float
+        Seconds from the start. The unit enters `states[k]` at `times_s[k]`, and goes off at the last time.
+    states : tuple of int
+        Such as 0 for a hair dryer on low, and 1 on high.
+    unit : int
+        Which of the house's units of that type.
+    """
 
     label: str
     times_s: tuple[float, ...]
@@ -28,35 +44,73 @@ class Use:
     unit: int = 0
 
 
-def plan_uses(
-    site: Site, appliances: Sequence[str], seconds: float, activity: float, day_s: float, random: Generator
-) -> list[Use]:
-    """Uses at each appliance's usual rate times `activity`, and at least one, however short the time."""
-    uses, taken, units = [], [0.0, seconds], Counter[str]()
-    for label in appliances:
-        appliance, state_count = appliance_named(label), len(site.unit(label, units[label]).states)
-        for start_s, stop_s in _slots(appliance, seconds, activity, day_s):
-            states = tuple(random.permutation(state_count)[: random.integers(state_count) + 1].tolist())
-            usual_s = 60 * appliance.minutes_per_use
-            if times_s := _free_times(taken, start_s, stop_s, usual_s, len(states), random):
-                uses.append(Use(label, times_s, states, units[label]))
-        units[label] += 1
-    return uses
+@dataclass(frozen=True)
+class Switching:
+    """The truth about one switching.
+
+    Attributes
+    ----------
+    offset_s : float
+        Seconds from the start.
+    switch : {"on", "off"}
+    label : str
+        The appliance type.
+    delta_power_w : float
+        The change between settled states, in watts at the site's usual voltage.
+    """
+
+    offset_s: float
+    switch: str
+    label: str
+    delta_power_w: float
 
 
-def base_load(site: Site, watts: float, random: Generator) -> Load:
+class Household:
+    """The loads of a house over a span that starts `day_s` after its midnight."""
+
+    def __init__(self, site: Site, base_w: float, day_s: float, random: Generator) -> None:
+        self.site, self._day_s, self._random = site, day_s, random
+        self.loads = [_base_load(site, base_w, random)]
+        self.events: list[Switching] = []
+
+    def plan(self, appliances: Sequence[str], seconds: float, activity: float = 1.0) -> None:
+        """Add uses at each appliance's usual rate times `activity`, and at least one if there is room."""
+        taken, units, random = [0.0, seconds], Counter[str](), self._random
+        for label in appliances:
+            appliance, state_count = appliance_named(label), len(self.site.unit(label, units[label]).states)
+            for start_s, stop_s in _slots(appliance, seconds, activity, self._day_s):
+                states = tuple(random.permutation(state_count)[: random.integers(state_count) + 1].tolist())
+                usual_s = 60 * appliance.minutes_per_use
+                if times_s := _free_times(taken, start_s, stop_s, usual_s, len(states), random):
+                    self.add(Use(label, times_s, states, units[label]))
+            units[label] += 1
+
+    def add(self, one: Use) -> None:
+        unit = self.site.unit(one.label, one.unit)
+        random = generator(self.site.seed, self.site.name, one.label, one.times_s[0])
+        self.loads += use(one.label, unit, one.states, one.times_s, random)
+        steps = np.diff([0, *(self.site.watts(unit.states[state]) for state in one.states), 0]).tolist()
+        for time_s, step in zip(one.times_s, steps, strict=True):
+            self.events.append(Switching(time_s, "on" if step > 0 else "off", one.label, step))
+
+    def add_solar(self, peak_w: float) -> None:
+        if peak_w:
+            self.loads.append(_solar_inverter(self.site, peak_w, self._day_s, self._random))
+
+
+def _base_load(site: Site, watts: float, random: Generator) -> Load:
     """Standby supplies and routers, which never rest."""
     voltage, restless = site.voltage_shape, wander(random, 2, 3000)
     shape = circuits.rectifier(voltage, 0.04, 0.01, 12) + circuits.corrected_supply(voltage, 0.1, 0.4)
     return Load("always_on", rated(voltage, shape, watts), 0, np.inf, lambda t: 1 + 0.015 * restless(t))
 
 
-def solar_inverter(site: Site, peak_watts: float, day_s: float, random: Generator) -> Load:
+def _solar_inverter(site: Site, peak_watts: float, day_s: float, random: Generator) -> Load:
     """Generation from 06:00 to 18:00, under passing clouds."""
     clouds = wander(random, 40, 4000)
 
     def sunshine(time_s: np.ndarray) -> np.ndarray:
-        elevation = np.maximum(-np.cos(2 * np.pi * (day_s + time_s) / _DAY_S), 0)
+        elevation = np.maximum(-np.cos(2 * np.pi * (day_s + time_s) / DAY_S), 0)
         return elevation * (0.65 + 0.35 * np.tanh(1 + 1.5 * clouds(time_s)))
 
     shape = circuits.corrected_supply(site.voltage_shape, 0.02, 0.0)
@@ -67,7 +121,7 @@ def _slots(
     appliance: Appliance, seconds: float, activity: float, day_s: float
 ) -> Iterator[tuple[float, float]]:
     """Spans that hold one use each: shorter ones at the times of day when people are busy."""
-    count = max(round(appliance.uses_per_day * activity * seconds / _DAY_S), 1)
+    count = max(round(appliance.uses_per_day * activity * seconds / DAY_S), 1)
     time_s = np.linspace(0, seconds, int(seconds // 600) + 2)
     hours = ((day_s + time_s[:-1]) // 3600).astype(int) % 24
     busy = np.cumsum([0, *(_OCCUPANCY_BY_HOUR[hours] ** appliance.needs_occupant)])
@@ -79,8 +133,10 @@ def _free_times(
     taken: list[float], start_s: float, stop_s: float, usual_s: float, states: int, random: Generator
 ) -> tuple[float, ...]:
     """The switchings of one use, a second or more from those `taken`; none if there is no room."""
-    for _ in range(50):
-        length_s = min(usual_s * random.lognormal(0, 0.3), (stop_s - start_s) * random.uniform(0.12, 0.5))
+    for _ in range(_TRIES):
+        length_s = min(
+            usual_s * random.lognormal(0, 0.3), (stop_s - start_s) * random.uniform(*_SHARE_OF_SLOT)
+        )
         on_s = random.uniform(start_s, stop_s - length_s)
         times_s = np.linspace(on_s, on_s + length_s, states + 1).tolist()
         if length_s >= 2 * _LEAST_GAP_S * states and all(_is_free(taken, time_s) for time_s in times_s):

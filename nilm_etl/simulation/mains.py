@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import asdict, dataclass, fields
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any
@@ -13,69 +13,48 @@ from nilm_etl.core.errors import InputError
 from nilm_etl.core.progress import track
 from nilm_etl.simulation.appliances import APPLIANCES
 from nilm_etl.simulation.files import (
-    Block,
     FileFormat,
+    Signals,
     SimulationSummary,
-    prepare_folder,
+    check_format,
     write_recording,
     write_rows,
 )
-from nilm_etl.simulation.household import Use, base_load, plan_uses, solar_inverter
-from nilm_etl.simulation.site import Grid, Load, Site, generator, use
+from nilm_etl.simulation.folder import SimulationFolder
+from nilm_etl.simulation.household import FIRST_HOUSE, Household, Switching, Use
+from nilm_etl.simulation.site import Grid, Site, generator
 
-FIRST_HOUSE = 100  # beyond the sites of a usual archive, so that a model has not met these units
 START_TIME = datetime(2024, 3, 4, 7, tzinfo=UTC)
 
 _LONGEST_S = 366 * 86_400
 _MOST_ACTIVITY = 1000
+_MOST_WATTS = 10_000
+_TABLES = _MANIFEST, _EVENTS, _ENERGY = "manifest.csv", "truth/events.csv", "truth/energy.csv"
 
-
-@dataclass(frozen=True)
-class Switching:
-    """`delta_power_w` is the change between settled states, at the site's usual voltage."""
-
-    offset_s: float
-    switch: str
-    label: str
-    delta_power_w: float
+EnergyByMinute = dict[int, dict[str, float]]  # watt-hours by label
 
 
 @dataclass(frozen=True)
 class MainsCapture:
-    """Mains in memory: float32 volts and amps, and the truth."""
+    """Mains in memory, with the truth.
+
+    Attributes
+    ----------
+    voltage, current : ndarray
+        Volts and amps, as float32.
+    sample_rate : float
+        Samples a second.
+    events : list of Switching
+        In time order.
+    energy_wh : dict
+        Watt-hours by type, with `always_on` and, as a negative number, `solar`.
+    """
 
     voltage: np.ndarray
     current: np.ndarray
     sample_rate: float
     events: list[Switching]
     energy_wh: dict[str, float]
-
-
-@dataclass
-class _House:
-    site: Site
-    loads: list[Load] = field(default_factory=list)
-    events: list[Switching] = field(default_factory=list)
-    energy_wh: dict[int, dict[str, float]] = field(default_factory=dict)  # by minute, once recorded
-
-    def add(self, one: Use) -> None:
-        unit = self.site.unit(one.label, one.unit)
-        random = generator(self.site.seed, self.site.name, one.label, one.times_s[0])
-        self.loads += use(one.label, unit, one.states, one.times_s, random)
-        steps = np.diff([0, *(self.site.watts(unit.states[state]) for state in one.states), 0]).tolist()
-        for time_s, step in zip(one.times_s, steps, strict=True):
-            self.events.append(Switching(time_s, "on" if step > 0 else "off", one.label, step))
-
-    def record(self, start_s: float, stop_s: float) -> Iterator[Block]:
-        """Samples a minute at a time, from a whole minute."""
-        rate = self.site.grid.sample_rate
-        loads = [load for load in self.loads if load.start_s < stop_s and load.stop_s > start_s]
-        for minute in range(int(start_s // 60), int(np.ceil(stop_s / 60))):
-            first, last = round(60 * minute * rate), round(min(60 * minute + 60, stop_s) * rate)
-            noise = generator(self.site.seed, self.site.name, "noise", minute)
-            samples = self.site.record(loads, first, last - first, noise)
-            self.energy_wh[minute] = samples.energy_wh
-            yield samples.voltage, samples.current
 
 
 def mains_capture(
@@ -93,16 +72,50 @@ def mains_capture(
     mains_voltage: float = 230,
     seed: int = 0,
 ) -> MainsCapture:
-    """Mains in memory. `uses`, such as `[("Kettle", 2.0, 9.5)]`, replaces the random timetable."""
+    """Simulate a house's mains in memory.
+
+    Parameters
+    ----------
+    seconds : float
+        The length.
+    uses : sequence of Use or of (label, on_s, off_s), optional
+        A timetable, such as `[("Kettle", 2.0, 9.5)]`, in place of a random one.
+    appliances : sequence of str
+        Keys of `APPLIANCES`. Each runs at least once if there is room. One given twice makes two units.
+    activity : float
+        Times the usual number of uses.
+    base_w, solar_w : float
+        The load that is always on, and the peak of generation, in watts.
+    start_time : datetime
+        The sun and the occupants keep its clock.
+    site : int
+        Each site has its own units and supply.
+    sample_rate : float
+        Samples a second, from 2,000 to 500,000.
+    mains_frequency, mains_voltage : float
+        Nominal, in Hz and volts.
+    seed : int
+        The same seed gives the same samples.
+
+    Returns
+    -------
+    MainsCapture
+
+    Raises
+    ------
+    InputError
+        If a type is unknown or a number is out of its range.
+    """
     place = Site(site, seed, Grid(sample_rate, mains_frequency, mains_voltage))
     house = _furnish(
         place, seconds, () if uses is not None else appliances, activity, base_w, solar_w, start_time
     )
     for one in uses or ():
         house.add(one if isinstance(one, Use) else Use(one[0], one[1:]))
-    voltage, current = map(np.concatenate, zip(*house.record(0, seconds), strict=True))
+    by_minute: EnergyByMinute = {}
+    voltage, current = map(np.concatenate, zip(*_record(house, 0, seconds, by_minute), strict=True))
     energy_wh = Counter[str]()
-    for minute in house.energy_wh.values():
+    for minute in by_minute.values():
         energy_wh.update(minute)
     return MainsCapture(voltage, current, sample_rate, _events_within(house, seconds), dict(energy_wh))
 
@@ -126,7 +139,41 @@ def simulate_mains(
 ) -> SimulationSummary:
     """Write houses' mains with a manifest, and `truth/events.csv` and `truth/energy.csv` (by minute).
 
-    Every appliance runs at least once if there is room. A label given twice makes two units of it.
+    Parameters
+    ----------
+    folder : path
+        New, empty, or an earlier simulation, which is replaced.
+    seconds : float
+        Of each house, up to a year.
+    sites : int
+        The number of houses.
+    appliances : sequence of str
+        Keys of `APPLIANCES`. Each runs at least once if there is room. One given twice makes two units.
+    activity : float
+        Times the usual number of uses.
+    base_w, solar_w : float
+        The load that is always on, and the peak of generation, in watts.
+    start_time : datetime
+        The sun and the occupants keep its clock.
+    file_minutes : int
+        The length of each file.
+    sample_rate : float
+        Samples a second, from 2,000 to 500,000.
+    mains_frequency, mains_voltage : float
+        Nominal, in Hz and volts.
+    file_format : {"flac", "csv"}
+    seed : int
+        The same seed gives the same samples.
+
+    Returns
+    -------
+    SimulationSummary
+
+    Raises
+    ------
+    InputError
+        If a type is unknown or a number is out of its range, or if a file that someone else wrote or
+        edited would be replaced.
     """
     if sites < 1 or file_minutes < 1:
         raise InputError("Mains needs at least one site, and files of at least a minute.")
@@ -138,27 +185,26 @@ def simulate_mains(
         )
         for number in range(sites)
     ]
-    folder = prepare_folder(folder, file_format)
+    check_format(file_format, sample_rate)
 
-    def name(house: _House, offset_s: float) -> str:
+    def name(house: Household, offset_s: float) -> str:
         return f"{house.site.name}/mains-{int(offset_s // file_s):05d}.{file_format}"
 
-    def when(house: _House, offset_s: float) -> dict[str, Any]:
+    def when(house: Household, offset_s: float) -> dict[str, Any]:
         time = start_time.astimezone(UTC) + timedelta(seconds=offset_s)
         return {"site": house.site.name, "time": time.isoformat(timespec="milliseconds")}
 
-    files, manifest = (
-        [(house, at_s) for house in houses for at_s in range(0, int(np.ceil(seconds)), file_s)],
-        [],
-    )
+    files = [(house, at_s) for house in houses for at_s in range(0, int(np.ceil(seconds)), file_s)]
+    written = SimulationFolder(folder, [*_TABLES, *(name(*file) for file in files)])
+    drawn: dict[Household, EnergyByMinute] = {house: {} for house in houses}
+    manifest = []
     for house, at_s in track(files, "Simulating mains", len(files)):
-        row = write_recording(
-            folder, name(house, at_s), house.record(at_s, min(at_s + file_s, seconds)), sample_rate
-        )
+        blocks = _record(house, at_s, min(at_s + file_s, seconds), drawn[house])
+        row = write_recording(written, name(house, at_s), blocks, sample_rate)
         manifest.append(
             row | {"site": house.site.name, "kind": "mains", "start_time": when(house, at_s)["time"]}
         )
-    write_rows(folder / "manifest.csv", list(manifest[0]), manifest)
+    write_rows(written, _MANIFEST, list(manifest[0]), manifest)
     events = [
         when(house, event.offset_s)
         | asdict(event)
@@ -167,15 +213,16 @@ def simulate_mains(
         for event in _events_within(house, seconds)
     ]
     columns = ["site", "time", "recording", *(column.name for column in fields(Switching))]
-    write_rows(folder / "truth" / "events.csv", columns, events)
+    write_rows(written, _EVENTS, columns, events)
     energy = (
         when(house, 60 * minute) | {"appliance": label, "energy_wh": round(energy_wh, 6)}
         for house in houses
-        for minute, drawn in house.energy_wh.items()
-        for label, energy_wh in drawn.items()
+        for minute, labels in drawn[house].items()
+        for label, energy_wh in labels.items()
     )
-    write_rows(folder / "truth" / "energy.csv", ["site", "time", "appliance", "energy_wh"], energy)
-    return SimulationSummary(folder, sites, len(manifest), sites * seconds, len(events))
+    write_rows(written, _ENERGY, ["site", "time", "appliance", "energy_wh"], energy)
+    written.remove_stale()
+    return SimulationSummary(written.path, sites, len(manifest), sites * seconds, len(events))
 
 
 def _furnish(
@@ -186,22 +233,31 @@ def _furnish(
     base_w: float,
     solar_w: float,
     start_time: datetime,
-) -> _House:
+) -> Household:
     if not 0 < seconds <= _LONGEST_S:
         raise InputError(f"Simulated mains lasts more than no time and up to a year, not {seconds:g} s.")
-    if not (0 < activity <= _MOST_ACTIVITY and 0 <= base_w <= 10_000 and 0 <= solar_w <= 10_000):
+    if not (0 < activity <= _MOST_ACTIVITY and 0 <= base_w <= _MOST_WATTS and 0 <= solar_w <= _MOST_WATTS):
         raise InputError(
-            f"Activity goes up to {_MOST_ACTIVITY}, and the base load and solar from 0 to 10,000 W."
+            f"Activity goes up to {_MOST_ACTIVITY}, and the base load and solar from 0 to {_MOST_WATTS:,} W."
         )
     random = generator(site.seed, site.name, "household")
     day_s = 3600 * start_time.hour + 60 * start_time.minute
-    house = _House(site, [base_load(site, base_w, random)])
-    for one in plan_uses(site, appliances, seconds, activity, day_s, random):
-        house.add(one)
-    if solar_w:
-        house.loads.append(solar_inverter(site, solar_w, day_s, random))
+    house = Household(site, base_w, day_s, random)
+    house.plan(appliances, seconds, activity)
+    house.add_solar(solar_w)
     return house
 
 
-def _events_within(house: _House, seconds: float) -> list[Switching]:
+def _record(house: Household, start_s: float, stop_s: float, drawn: EnergyByMinute) -> Iterator[Signals]:
+    """Samples a minute at a time, from a whole minute. Their energy is entered in `drawn`."""
+    site, rate = house.site, house.site.grid.sample_rate
+    loads = [load for load in house.loads if load.start_s < stop_s and load.stop_s > start_s]
+    for minute in range(int(start_s // 60), int(np.ceil(stop_s / 60))):
+        first, last = round(60 * minute * rate), round(min(60 * minute + 60, stop_s) * rate)
+        samples = site.record(loads, first, last - first, generator(site.seed, site.name, "noise", minute))
+        drawn[minute] = samples.energy_wh
+        yield samples.voltage, samples.current
+
+
+def _events_within(house: Household, seconds: float) -> list[Switching]:
     return sorted((event for event in house.events if 0 < event.offset_s < seconds), key=lambda e: e.offset_s)

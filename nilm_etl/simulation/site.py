@@ -13,7 +13,12 @@ from nilm_etl.simulation.appliances import Unit, appliance_named
 
 _TABLE_POINTS = 1024
 _CIRCUIT_POINTS = 512
-_ENVELOPE_RATE = 200.0
+_ENVELOPE_RATE = 200.0  # Hz: fine enough for the shortest inrush
+_PHASE_WANDER, _VOLTAGE_WANDER = 0.25, 0.004  # standard deviations: in periods, and as a share
+_PASSBAND = 0.45  # of the sample rate, as in an audio converter
+_INRUSH_LENGTH = 12  # time constants, after which nothing is left of it
+
+NOISE_VOLTS = 0.12
 
 
 @dataclass(frozen=True)
@@ -63,10 +68,14 @@ def wander(random: Generator, fastest_s: float, slowest_s: float) -> Callable[[n
     return lambda time_s: np.sin(np.outer(2 * np.pi / periods, time_s) + phases).sum(axis=0) / np.sqrt(3)
 
 
+def site_name(number: int) -> str:
+    return f"site-{number:02d}"
+
+
 class Site:
     def __init__(self, number: int, seed: int, grid: Grid) -> None:
         random = generator(seed, "site", number)
-        self.name = f"site-{number:02d}"
+        self.name = site_name(number)
         self.seed, self.grid = seed, grid
         self.voltage_shape = _distorted_sine(random)
         self._voltage = grid.mains_voltage * random.uniform(0.96, 1.05)
@@ -76,21 +85,25 @@ class Site:
         self._sensor_lag = random.normal(0, 0.006)  # radians of the fundamental
         self._noise_amps, self._offset_amps = random.uniform(0.002, 0.008), random.normal(0, 0.01)
         self._voltage_table = self._table(self.voltage_shape * self._voltage, 0.0)
+        self._units: dict[tuple[str, int], Unit] = {}
 
     def unit(self, label: str, number: int = 0) -> Unit:
-        return appliance_named(label).build(
-            self.voltage_shape, generator(self.seed, self.name, label, number)
-        )
+        if (label, number) not in self._units:
+            random = generator(self.seed, self.name, label, number)
+            self._units[label, number] = appliance_named(label).build(self.voltage_shape, random)
+        return self._units[label, number]
 
     def watts(self, shape: np.ndarray) -> float:
         return float(np.mean(self.voltage_shape * shape))
 
-    def record(self, loads: Sequence[Load], first_sample: int, count: int, noise: Generator) -> Samples:
+    def record(
+        self, loads: Sequence[Load], first_sample: int, count: int, noise: Generator, lag_periods: float = 0
+    ) -> Samples:
         """Samples from `first_sample`, counted from time zero, and the energy that each label drew."""
         rate = self.grid.sample_rate
         knots_s = first_sample / rate + np.arange(int(count / rate * _ENVELOPE_RATE) + 2) / _ENVELOPE_RATE
-        phase = self._frequency * knots_s + 0.25 * _slowly(self._phase_wander, knots_s)
-        level = 1 + 0.004 * _slowly(self._voltage_wander, knots_s)
+        phase = self._frequency * knots_s + _PHASE_WANDER * _slowly(self._phase_wander, knots_s) - lag_periods
+        level = 1 + _VOLTAGE_WANDER * _slowly(self._voltage_wander, knots_s)
         voltage = _play(self._voltage_table, phase, level, _ENVELOPE_RATE / rate, 0, count)
         current = np.zeros(count, np.float32)
         drawn = []
@@ -107,13 +120,13 @@ class Site:
         for label, span, amps in drawn:
             joules = np.sum(voltage[span] * amps, dtype=np.float64) / rate
             energy_wh[label] = energy_wh.get(label, 0.0) + float(joules) / 3600
-        voltage += 0.12 * noise.standard_normal(count, np.float32)
+        voltage += NOISE_VOLTS * noise.standard_normal(count, np.float32)
         current += self._noise_amps * noise.standard_normal(count, np.float32) + self._offset_amps
         return Samples(voltage, current, energy_wh)
 
     def _table(self, shape: np.ndarray, lag: float) -> np.ndarray:
         """One period as it is after the sensor's anti-alias filter, closed with its first point."""
-        spectrum = np.fft.rfft(shape)[: int(0.45 * self.grid.sample_rate / self._frequency) + 1]
+        spectrum = np.fft.rfft(shape)[: int(_PASSBAND * self.grid.sample_rate / self._frequency) + 1]
         spectrum *= np.exp(-1j * lag * np.arange(len(spectrum))) * _TABLE_POINTS / len(shape)
         period = np.fft.irfft(spectrum, _TABLE_POINTS)
         return np.append(period, period[0])
@@ -135,7 +148,9 @@ def use(
     spans = zip(states, times_s, times_s[1:], strict=False)
     loads = [Load(label, unit.states[state], start, stop, running) for state, start, stop in spans]
     if unit.inrush is not None:
-        loads.append(Load(label, unit.inrush, on_s, min(on_s + 12 * unit.inrush_s, times_s[-1]), starting))
+        loads.append(
+            Load(label, unit.inrush, on_s, min(on_s + _INRUSH_LENGTH * unit.inrush_s, times_s[-1]), starting)
+        )
     return loads
 
 

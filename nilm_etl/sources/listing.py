@@ -18,7 +18,9 @@ from nilm_etl.sources.recording import Recording
 from nilm_etl.sources.sites import SiteDefaults
 from nilm_etl.sources.tree import Tree, walk
 
-_PAPERWORK = re.compile(r"(read_?me|licen[cs]e|notes?|changelog|citation|\w*sums)\b.*\.txt", re.IGNORECASE)
+_PAPERWORK = re.compile(
+    r"(read_?me|licen[cs]e|notes?|changelog|citation|\w*sums)\b.*\.txt|simulated\.txt", re.IGNORECASE
+)
 
 
 def list_recordings(

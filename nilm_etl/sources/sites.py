@@ -47,7 +47,8 @@ class SiteDefaults:
             own = self._from_path(recording.file.path, own, table) | own
             options = self.options.overridden(**(self._from_table(table, own) | own))
         except InputError as error:
-            return replace(recording, options=self.options, problem=recording.problem or str(error))
+            options = self.options.overridden(site=own.get("site"))
+            return replace(recording, options=options, problem=recording.problem or str(error))
         return replace(recording, options=options)
 
     def _from_path(self, path: str, own: Cells, table: "_SiteTable | None") -> Cells:
@@ -70,9 +71,14 @@ class SiteDefaults:
             raise InputError(table.problem)
         if table is None or site is None:
             return {}
-        if not table.rows_of(site) and site not in self._unlisted:
-            self._unlisted.add(site)
-            log.warning("%s has no row for the site %s", table.file.path, site)
+        if not table.rows_of(site):
+            if any(own.get(name, getattr(self.options, name)) is None for name in table.scales):
+                raise InputError(
+                    f"{table.file.path} gives other sites their scales, but has no row for {site}"
+                )
+            if site not in self._unlisted:
+                self._unlisted.add(site)
+                log.warning("%s has no row for the site %s", table.file.path, site)
         return table.settings(site, own.get("channel"))
 
 
@@ -87,6 +93,7 @@ class _SiteTable:
             self.problem = str(error)
             return
         self._decimal_mark = sheet.decimal_mark
+        self.scales = {name for _, row in sheet.rows for name in row if name.endswith("_scale")}
         for line, row in sheet.rows:
             for zone in (row.pop(name, "") for name in _ZONE_COLUMNS):
                 if "/" in zone or zone == "UTC":  # else it is a zone of the user's own, such as a tariff's

@@ -1,5 +1,6 @@
 """Simulated data."""
 
+import shlex
 from collections.abc import Callable
 from datetime import datetime
 from pathlib import Path
@@ -21,9 +22,12 @@ def simulate(
     mains: Annotated[
         bool, typer.Option("--mains", help="A house's mains, with the truth beside it.")
     ] = False,
-    sites: Annotated[int | None, typer.Option(min=1, help="Default: 12, or 1 of mains.")] = None,
+    nights: Annotated[
+        int | None, typer.Option(help="A pilot of so many nights, with late files and broken sensors.")
+    ] = None,
+    sites: Annotated[int | None, typer.Option(min=1, help="Default: 12, 1 of mains, 20 in a pilot.")] = None,
     seconds: Annotated[
-        float | None, typer.Option(help="Of each recording (2), or of the mains (600).")
+        float | None, typer.Option(help="Of each recording (2), the mains (600) or a pilot's day (120).")
     ] = None,
     days: Annotated[float | None, typer.Option(help="Days of mains, in place of --seconds.")] = None,
     takes: Annotated[
@@ -44,11 +48,24 @@ def simulate(
     file_format: Annotated[Literal["flac", "csv"], typer.Option("--format")] = "flac",
     seed: Annotated[int, typer.Option(help="The same seed gives the same samples.")] = 0,
 ) -> None:
-    """Write a labelled archive of simulated appliances, or simulated mains."""
+    """Write a labelled archive of simulated appliances, simulated mains, or a pilot's deliveries."""
     from nilm_etl import simulation
 
     mains = mains or days is not None
     house = _given(activity=activity, base_w=base_w, solar_w=solar_w, start_time=start_time)
+    labels = None if appliances is None else [label.strip() for label in appliances.split(",")]
+    if nights is not None:
+        fixed = (mains_frequency, mains_voltage, file_format) == (50, 230, "flac")
+        if house or takes or days or not fixed:
+            raise InputError(
+                "--nights goes only with --sites, --seconds, --appliances, --sample-rate and --seed."
+            )
+        sizes = _given(homes=sites, seconds=seconds and int(seconds), appliances=labels)
+        pilot = simulation.Pilot(nights=nights, sample_rate=int(sample_rate), seed=seed, **sizes)
+        typer.echo(run_step(pilot.simulate, folder))
+        source = shlex.quote(str(folder / "deliveries"))
+        typer.echo(f"Next: nilm ingest {source} --lake lake --path-pattern '{pilot.options.path_pattern}'")
+        return
     if misplaced := list(_given(takes=takes) if mains else house):
         option = "--" + misplaced[0].replace("_", "-")
         raise InputError(f"{option} {'does not go with' if mains else 'needs'} --mains.")
@@ -58,7 +75,7 @@ def simulate(
         sites=sites,
         takes=takes,
         seconds=seconds if days is None else days * 86_400,
-        appliances=None if appliances is None else [label.strip() for label in appliances.split(",")],
+        appliances=labels,
     )
     write: Callable[..., object] = simulation.simulate_mains if mains else simulation.simulate
     summary = run_step(

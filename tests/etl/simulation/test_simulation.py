@@ -1,6 +1,9 @@
 import re
 import shlex
+from collections import defaultdict
+from dataclasses import replace
 from pathlib import Path
+from zoneinfo import ZoneInfo
 
 import numpy as np
 import pandas as pd
@@ -8,7 +11,7 @@ import pytest
 
 from nilm_etl.core.errors import InputError
 from nilm_etl.signal import FEATURE_NAMES, analyse, describe
-from nilm_etl.simulation import APPLIANCES, capture, mains_capture, simulate, simulate_mains
+from nilm_etl.simulation import APPLIANCES, Pilot, capture, mains_capture, simulate, simulate_mains
 from nilm_etl.sources import list_recordings, open_recording
 
 
@@ -97,6 +100,76 @@ def test_a_folder_with_other_files_is_left_alone(tmp_path):
     with pytest.raises(InputError, match="already holds other files"):
         simulate(tmp_path)
     assert (tmp_path / "manifest.csv").read_text() == "mine"
+
+
+def contents(folder):
+    return {it.relative_to(folder).as_posix(): it.read_bytes() for it in folder.rglob("*") if it.is_file()}
+
+
+SMALL = {"takes": 1, "seconds": 0.1, "appliances": ["Kettle"]}
+
+
+@pytest.mark.parametrize("has_checksums", [True, False], ids=["today's", "the first release's"])
+def test_a_second_simulation_leaves_nothing_stale_and_keeps_what_is_not_its_own(tmp_path, has_checksums):
+    simulate_mains(tmp_path, seconds=1, sites=2)
+    if not has_checksums:
+        (tmp_path / ".simulated").unlink()
+    (tmp_path / "site-100/mine.flac").write_text("mine")
+    simulate(tmp_path, sites=1, **SMALL)
+    left = {".simulated", "SIMULATED.txt", "manifest.csv", "site-00/kettle-0.flac", "site-100/mine.flac"}
+    assert set(contents(tmp_path)) == left
+    assert not (tmp_path / "truth").exists()
+
+
+@pytest.mark.parametrize(
+    ("name", "has_checksums"),
+    [
+        ("manifest.csv", True),
+        ("manifest.csv", False),
+        ("site-00/kettle-0.flac", True),
+        ("site-01/kettle-0.flac", True),
+    ],
+)
+def test_an_edited_file_or_another_s_stops_the_simulation_before_it_writes(tmp_path, name, has_checksums):
+    simulate(tmp_path, sites=1, **SMALL)
+    if not has_checksums:
+        (tmp_path / ".simulated").unlink()
+    (tmp_path / "site-01").mkdir()
+    (tmp_path / name).write_text((tmp_path / "manifest.csv").read_text().replace("Kettle", "Urn"))
+    before = contents(tmp_path)
+    with pytest.raises(InputError, match=name):
+        simulate(tmp_path, sites=2, seed=1, **SMALL)
+    assert contents(tmp_path) == before
+
+
+def test_a_url_does_not_become_a_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(InputError, match="is a URL"):
+        simulate(Path("s3://bucket/x"), sites=1, **SMALL)
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_pilot_s_latest_files_add_up_to_its_truth(tmp_path):
+    pilot = Pilot(homes=5, nights=3, seconds=60, sample_rate=2000, timezone="Asia/Tokyo")
+    for night in range(3):
+        pilot.deliver(tmp_path, night)
+    versions = defaultdict(list)
+    for recording in list_recordings(tmp_path, pilot.options):
+        with open_recording(recording) as opened:
+            voltage, current = opened.read()
+        day = opened.start_time.astimezone(ZoneInfo("Asia/Tokyo")).date()
+        nights_late = int(recording.id[6:9]) - (day - pilot.first_day).days
+        energy_wh = float(voltage[0] @ current[0]) / 2000 / 3600
+        versions[recording.site, day, opened.start_time].append((nights_late, energy_wh))
+    assert {tuple(late for late, _ in sent) for sent in versions.values()} == {(0,), (1,), (0, 1)}
+    assert any(sent[0][1] == pytest.approx(0.8 * sent[-1][1], rel=1e-3) for sent in versions.values())
+    measured = pd.Series({key: sent[-1][1] for key, sent in versions.items()}).groupby(level=[0, 1]).sum()
+    truth = replace(pilot).energy  # from a pilot that has delivered nothing
+    ratios = (measured / truth.groupby(["site", "day"]).energy_wh.sum().rename_axis([None, None])).unstack()
+    expected = [[1, 1, 1], [-1, -1, -1], [1, 1, 1], [1, np.nan, np.nan], [1, 1, 1]]
+    np.testing.assert_allclose(ratios, expected, atol=2e-3)
+    assert list(pilot.faults.reported_as) == ["reversed", "missing"]
+    assert set(truth[truth.appliance == "solar"].site) == {"site-102"}
 
 
 @pytest.mark.parametrize(

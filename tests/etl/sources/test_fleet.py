@@ -121,14 +121,17 @@ def test_the_manifest_comes_first_then_the_path_then_the_site_then_the_options(l
 
 def test_a_site_may_have_a_row_for_each_channel_and_a_bad_row_stays_its_own(listed):
     table = "site,channel,current_scale,supply\na,,10,3-phase\na,L2,20,\nb,,ten,\nc,,1,\nc,,2,\n"
-    paths = ["a/L1.flac", "a/L2.flac", "b/L1.flac", "c/L1.flac"]
-    one, two, bad, twice = listed(paths, {"sites.csv": table}, path_pattern="{site}/{channel}.flac").values()
+    paths = ["a/L1.flac", "a/L2.flac", "b/L1.flac", "c/L1.flac", "d/L1.flac"]
+    one, two, bad, twice, unlisted = listed(
+        paths, {"sites.csv": table}, path_pattern="{site}/{channel}.flac"
+    ).values()
     assert [(it.options.current_scale, it.options.supply) for it in (one, two)] == [
         (10, "three"),
         (20, "three"),
     ]
     assert "sites.csv, line 4: current_scale is 'ten'" in bad.problem
     assert "lines 5 and 6" in twice.problem
+    assert "has no row for d" in unlisted.problem
 
 
 def test_another_site_s_row_changes_no_fingerprint(listed):
