@@ -22,7 +22,7 @@ class Signature(NamedTuple):
 
     wave: np.ndarray
     frequency_hz: float
-    flags: int = 0
+    flags: int | None  # None where a table of cycles does not say
 
 
 def signature_of(capture: DecodedCapture) -> Signature:
@@ -49,7 +49,7 @@ def identify(model: Model, signatures: Sequence[Signature]) -> list[Answer]:
             "probabilities": dict(zip(model.classes, found.probabilities[row].tolist(), strict=True)),
             "members": _members(model, found, row),
             "measurements": dict(zip(_MEASURED, measured[row], strict=True)),
-            "flags": [str(flag.name).lower() for flag in Flag(signature.flags)],
+            "flags": [str(flag.name).lower() for flag in Flag(signature.flags or 0)],
             "model_version": model.version,
         }
         for row, signature in enumerate(signatures)

@@ -2,14 +2,14 @@
 
 import contextlib
 import os
-import shutil
 import sys
 
 import bentoml
 from bentoml.exceptions import NotFound
 
-from nilm_etl.core.storage import writing
+from nilm_etl.core.errors import InputError
 from nilm_serving.internals import build_unsaved
+from nilm_serving.packaging import BUILD_REFUSED, VERSION_LABEL
 
 # These reach only the Dockerfile. A container must listen on all its addresses, so it needs a key to start.
 _CONTAINER_ENVIRONMENT = {
@@ -20,23 +20,31 @@ _CONTAINER_ENVIRONMENT = {
 
 
 def build(version: str, file: str) -> str:
+    with contextlib.suppress(NotFound):
+        earlier = bentoml.get(f"nilm:{version}")
+        if earlier.tag.version == version and VERSION_LABEL not in earlier.info.labels:
+            raise InputError(
+                f"BentoML's store holds a {earlier.tag} that `nilm package` did not build: "
+                "remove it with `bentoml delete`, or set BENTOML_HOME to another folder"
+            )
     bento = build_unsaved(
         version,
         _CONTAINER_ENVIRONMENT,
         service="service:service",
-        labels={"model_version": version},
+        labels={VERSION_LABEL: version},
         python={"requirements_txt": "requirements.txt", "lock_packages": False},
     )
     with contextlib.suppress(NotFound):  # only now that its replacement is built
         bentoml.delete(bento.tag)
     bento.save()
     if file:
-        # BentoML reads its target as a URL, so it is not shown a user's path, which may hold # or %.
-        exported = bentoml.export_bento(bento.tag, os.path.abspath("exported.bento"))
-        with open(exported, "rb") as source, writing(file) as target:
-            shutil.copyfileobj(source, target)
+        bentoml.export_bento(bento.tag, os.path.abspath(file))
     return bentoml.get(bento.tag).path
 
 
 if __name__ == "__main__":
-    print(build(*sys.argv[1:]))
+    try:
+        print(build(*sys.argv[1:]))
+    except InputError as error:
+        print(error)
+        sys.exit(BUILD_REFUSED)

@@ -3,15 +3,16 @@
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from nilm_etl.core.errors import InputError
+from nilm_etl.lake.columns import FLAG_COLUMNS
 from nilm_etl.signal import POINTS, signature
-from nilm_models.model.runtime import checked_waves
-from nilm_models.scoring.scorer import Scorer, Subject
+from nilm_models.model.runtime import Model, checked_waves
+from nilm_models.scoring.table import answer_table
 from nilm_serving import limits
 from nilm_serving.answers import Signature, signature_of
 from nilm_serving.decoding.captures import DecodedCapture
@@ -30,12 +31,10 @@ CYCLE_COLUMNS: dict[str, Kind] = {
     "channel": "text",
     "frequency_hz": "numbers",
     "stretch_start_s": "numbers",
+    **dict.fromkeys(FLAG_COLUMNS, "booleans"),
     "cycle": "cycles",
 }
-# What a score's row says of where it came from, which only the request's own table knows.
-_ORIGIN: dict[str, Any] = dict.fromkeys(name for name in Subject._fields if name not in Signature._fields)
-# Scored, and its row dropped, when every item is bad: the table still needs its columns.
-_BLANK = Signature(np.zeros((2, POINTS), np.float32), 50.0)
+_ITEMS_AT_ONCE = 256  # bounds the model's working memory
 _LOWEST_HZ, _HIGHEST_HZ = 40, 70  # no grid strays this far, so the column holds something else
 
 
@@ -84,6 +83,8 @@ def cycle_items(body: bytes) -> list[BulkItem]:
     columns = (
         np.array(numbers(table, "stretch_start_s"), np.float64),
         np.array(numbers(table, "frequency_hz"), np.float64),
+        # NaN where a row does not say.
+        sum(np.array(numbers(table, name), np.float64) * int(flag) for name, flag in FLAG_COLUMNS.items()),
     )
     return [
         BulkItem(
@@ -94,22 +95,41 @@ def cycle_items(body: bytes) -> list[BulkItem]:
     ]
 
 
-def score_items(scorer: Scorer, items: Sequence[BulkItem]) -> pa.Table:
+def score_items(model: Model, items: Sequence[BulkItem]) -> pa.Table:
     """The columns of `nilm score`, and `error`. They are the same whatever the rows hold."""
-    outcomes = [_attempt(item) for item in items]
+    parts = []
+    for start in range(0, len(items), _ITEMS_AT_ONCE):
+        some = items[start : start + _ITEMS_AT_ONCE]
+        parts.append(_rows(model, some, [_attempt(item) for item in some]))
+    return pa.concat_tables(parts)
+
+
+def _rows(model: Model, items: Sequence[BulkItem], outcomes: Sequence[Signature | str]) -> pa.Table:
     good = [outcome for outcome in outcomes if isinstance(outcome, Signature)]
-    subjects = [
-        Subject(**_ORIGIN, wave=each.wave, frequency_hz=each.frequency_hz) for each in good or [_BLANK]
-    ]
-    scores = pa.concat_tables(scorer.score(subjects)).drop_columns(list(_ORIGIN))
-    failed = np.array([isinstance(outcome, str) for outcome in outcomes])
-    scores = scores.take(pa.array(np.cumsum(~failed) - 1, mask=failed))
+    scores = answer_table(
+        model,
+        [each.wave for each in good],
+        [each.frequency_hz for each in good],
+        [each.flags or 0 for each in good],
+    )
+    columns = dict(zip(scores.column_names, scores.columns, strict=True))
+    columns["flags"] = _spread(
+        columns["flags"], [each.flags is not None for each in good], np.arange(len(good))
+    )
+    answered = [isinstance(outcome, Signature) for outcome in outcomes]
     told_here = {
         **{column: [item.names[column] for item in items] for column in items[0].names},
         "error": [outcome if isinstance(outcome, str) else None for outcome in outcomes],
     }
-    columns = {name: pa.array(values, pa.string()) for name, values in told_here.items()}
-    return pa.table(columns | dict(zip(scores.column_names, scores.columns, strict=True)))
+    return pa.table(
+        {name: pa.array(values, pa.string()) for name, values in told_here.items()}
+        | {name: _spread(column, answered, np.cumsum(answered) - 1) for name, column in columns.items()}
+    )
+
+
+def _spread(column: pa.ChunkedArray, present: Sequence[bool], places: np.ndarray) -> pa.ChunkedArray:
+    """The column's values at `places`, and null where none is `present`."""
+    return column.take(pa.array(places, mask=~np.array(present, bool)))
 
 
 def _attempt(item: BulkItem) -> Signature | str:
@@ -135,6 +155,7 @@ def _cycles_signature(
     cycles: pa.ChunkedArray,
     stretch_start_s: np.ndarray,
     frequency_hz: np.ndarray,
+    flags: np.ndarray,
     rows: np.ndarray,
 ) -> Signature:
     rows = rows[np.isfinite(stretch_start_s[rows])]
@@ -145,7 +166,8 @@ def _cycles_signature(
         raise InputError("frequency_hz must be near 50 or 60")
     with np.errstate(over="ignore"):
         waves, frequencies = checked_waves([_wave(cycles[row]) for row in rows], frequency_hz[rows])
-    return Signature(*signature(stretch_start_s[rows], waves, frequencies))
+    bits = int(np.bitwise_or.reduce(flags[rows].astype(int))) if np.isfinite(flags[rows]).all() else None
+    return Signature(*signature(stretch_start_s[rows], waves, frequencies), bits)
 
 
 def _wave(cell: pa.ListScalar) -> np.ndarray:

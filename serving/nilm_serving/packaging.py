@@ -1,21 +1,34 @@
 """Building a Bento: the model, this code and pinned requirements."""
 
+import lzma
 import shutil
 import subprocess
 import sys
+import tarfile
 import tempfile
 from dataclasses import dataclass
 from importlib import metadata, resources
 from pathlib import Path
+from typing import IO
 
+import yaml
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
+from nilm_etl.core.errors import InputError
+from nilm_etl.core.outputs import check_file
+from nilm_etl.core.paths import Location
+from nilm_etl.core.storage import Storage
+
+VERSION_LABEL = "model_version"  # also how we know a Bento as ours
+BUILD_REFUSED = 3  # an exit status that Python itself never gives
+_EXPORTED = "exported.bento"  # BentoML reads its target as a URL, so it is never shown a user's path
 _PACKAGES = ("nilm_etl", "nilm_models", "nilm_serving")
 _LIBRARIES = (
     "bentoml",
     "fastapi",
     "flatbuffers",
+    "fsspec",
     "lazy-loader",
     "numba",
     "numpy",
@@ -26,6 +39,7 @@ _LIBRARIES = (
     "pyarrow",
     "pydantic",
     "pydantic-settings",
+    "pyyaml",
     "soundfile",
     "uvicorn",
 )
@@ -48,29 +62,29 @@ class Bento:
         `nilm:VERSION`, as `bentoml serve` takes it.
     path : Path
         Its folder in the store.
-    file : Path or None
-        Its exported copy, if one was asked for.
+    file : Path, str or None
+        The path or URL of its exported copy, if one was asked for.
     """
 
     tag: str
     path: Path
-    file: Path | None
+    file: Path | str | None
 
     def __str__(self) -> str:
         exported = f", and exported it to {self.file}" if self.file else ""
         return f"Built the Bento {self.tag}{exported}.\nServe it with: bentoml serve {self.tag}"
 
 
-def package(model: str | Path, *, out: str | Path | None = None) -> Bento:
+def package(model: Location, *, out: Location | None = None) -> Bento:
     """Build `nilm:VERSION` from a model folder, or from a registry's current version.
 
-    It replaces an earlier Bento of the same model.
+    It replaces an earlier Bento of the same model, and nothing else.
 
     Parameters
     ----------
-    model : str or Path
+    model : path or URL
         A model's folder, or a registry.
-    out : str or Path, optional
+    out : path or URL, optional
         A folder in which the Bento is also written, as `nilm-VERSION.bento`.
 
     Returns
@@ -81,24 +95,24 @@ def package(model: str | Path, *, out: str | Path | None = None) -> Bento:
     Raises
     ------
     InputError
-        If the model cannot be used.
+        If the model cannot be used, or something else has the Bento's tag or its file's name.
     OSError
         If BentoML cannot build the Bento, or it cannot be written.
     """
-    from nilm_models.model import load_model
-    from nilm_models.model.folder import DESCRIPTION_FILE
-    from nilm_models.registry import resolve_model
+    from nilm_models.model import load_model, save_model
 
-    folder = resolve_model(Path(model).expanduser())
-    loaded = load_model(folder)
-    version = loaded.version
-    graphs = [folder / f"{member}.onnx" for member in loaded.member_names]
-    file = None if out is None else Path(out).resolve() / f"nilm-{version}.bento"
-    if file:
-        file.parent.mkdir(parents=True, exist_ok=True)
+    loaded = load_model(model)
+    tag, name = f"nilm:{loaded.version}", f"nilm-{loaded.version}.bento"
+    folder = None if out is None else check_file(Storage.at(out).folder(name).url, _is_our_export)[0]
     with tempfile.TemporaryDirectory(prefix="nilm-bento-") as context:
-        _stage(Path(context), [folder / DESCRIPTION_FILE, *graphs])
-        return Bento(f"nilm:{version}", _build(Path(context), version, file), file)
+        _stage(Path(context))
+        save_model(loaded, Path(context, "model"))  # so nothing kept beside the model is shipped
+        path = _build(Path(context), loaded.version, export=folder is not None)
+        if folder is None:
+            return Bento(tag, path, None)
+        with Path(context, _EXPORTED).open("rb") as exported, folder.writing(name) as file:
+            shutil.copyfileobj(exported, file)
+    return Bento(tag, path, Path(folder.path(name)) if folder.is_local else str(folder.folder(name)))
 
 
 def pinned_requirements() -> list[str]:
@@ -118,21 +132,29 @@ def pinned_requirements() -> list[str]:
     return [f"{name}=={version}" for name, version in sorted(versions.items())]
 
 
-def _stage(context: Path, model_files: list[Path]) -> None:
+def _is_our_export(file: IO[bytes]) -> bool:
+    try:
+        with tarfile.open(fileobj=file) as archive:
+            found = (archive.extractfile(each) for each in archive if Path(each.name) == Path("bento.yaml"))
+            return VERSION_LABEL in yaml.safe_load(next(found, None) or "")["labels"]
+    except (tarfile.TarError, yaml.YAMLError, lzma.LZMAError, EOFError, KeyError, TypeError):
+        return False
+
+
+def _stage(context: Path) -> None:
     for name in _PACKAGES:
         with resources.as_file(resources.files(name)) as installed:
             shutil.copytree(installed, context / name, ignore=shutil.ignore_patterns("__pycache__"))
-    (context / "model").mkdir()
-    for file in model_files:  # by name, so that nothing kept beside the model is shipped
-        shutil.copy(file, context / "model")
     (context / "service.py").write_text(_ENTRY)
     (context / "requirements.txt").write_text("\n".join(pinned_requirements()) + "\n")
 
 
-def _build(context: Path, version: str, file: Path | None) -> Path:
+def _build(context: Path, version: str, *, export: bool) -> Path:
     """In a process of its own, because BentoML imports the staged code and changes directory."""
-    command = [sys.executable, "-B", "-m", "nilm_serving.build", version, str(file or "")]
+    command = [sys.executable, "-B", "-m", "nilm_serving.build", version, _EXPORTED if export else ""]
     done = subprocess.run(command, cwd=context, capture_output=True, text=True)
+    if done.returncode == BUILD_REFUSED:
+        raise InputError(done.stdout.splitlines()[-1])
     if done.returncode:
         raise OSError(f"BentoML could not build the Bento: {done.stderr.strip().splitlines()[-1]}")
     return Path(done.stdout.splitlines()[-1])

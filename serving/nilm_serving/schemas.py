@@ -107,6 +107,7 @@ class BulkRow(BaseModel):
     confidence: float | None
     unknown: bool | None
     unknown_reason: str | None
+    flags: list[str] | None = Field(description="Null for cycles that came without the lake's flag columns.")
     model_version: str | None
     error: str | None = Field(description="Why this item has no answer.")
 

@@ -16,6 +16,7 @@ from starlette.types import ASGIApp
 from uvicorn.supervisors import Multiprocess
 
 from nilm_etl.core.errors import InputError
+from nilm_etl.core.paths import Location
 from nilm_etl.core.progress import log
 from nilm_serving.settings import LOOPBACK, read_settings
 
@@ -25,14 +26,14 @@ _SECONDS_TO_ANSWER_SUPERVISOR = 60  # a worker that compiles the kernels is slow
 _BACKLOG = 2048  # as Uvicorn's own sockets have
 
 
-def serve(model: str | Path, *, host: str = LOOPBACK, port: int = 3000, workers: int | None = None) -> None:
+def serve(model: Location, *, host: str = LOOPBACK, port: int = 3000, workers: int | None = None) -> None:
     """Serve a model folder, or a registry's current version, until SIGTERM or Ctrl-C.
 
     This is the service that `package` puts in a Bento.
 
     Parameters
     ----------
-    model : str or Path
+    model : path or URL
         A model's folder, or a registry.
     host : str
         The address to listen on. Any but loopback needs `NILM_API_KEY`.
@@ -47,14 +48,9 @@ def serve(model: str | Path, *, host: str = LOOPBACK, port: int = 3000, workers:
     InputError
         If the model or a setting cannot be used, `host` needs a key, or the port is taken.
     """
-    from nilm_models.model import load_model
-    from nilm_models.registry import resolve_model
-
     settings = read_settings()
     settings.check_host(host)
-    folder = resolve_model(Path(model).expanduser()).resolve()
-    version = load_model(folder).version
-    with _listen(host, port) as listener, _worker_environment(folder), _stopping_quietly():
+    with _worker_environment(model) as version, _listen(host, port) as listener, _stopping_quietly():
         config = uvicorn.Config(
             f"{__name__}:create_app",
             factory=True,
@@ -107,13 +103,25 @@ def _url(listener: socket.socket) -> str:
 
 
 @contextlib.contextmanager
-def _worker_environment(folder: Path) -> Iterator[None]:
-    with tempfile.TemporaryDirectory(prefix="nilm-metrics-") as metrics:
-        os.environ.update({_MODEL_VARIABLE: str(folder), "PROMETHEUS_MULTIPROC_DIR": metrics})
+def _worker_environment(model: Location) -> Iterator[str]:
+    """Yields the model's version. Workers load a copy, so one that starts later serves that version too."""
+    with tempfile.TemporaryDirectory(prefix="nilm-serve-") as folder:
+        copy, metrics = Path(folder, "model"), Path(folder, "metrics")
+        version = _copy_model(model, copy)
+        metrics.mkdir()
+        os.environ.update({_MODEL_VARIABLE: str(copy), "PROMETHEUS_MULTIPROC_DIR": str(metrics)})
         try:
-            yield
+            yield version
         finally:
             del os.environ[_MODEL_VARIABLE], os.environ["PROMETHEUS_MULTIPROC_DIR"]
+
+
+def _copy_model(model: Location, copy: Path) -> str:
+    from nilm_models.model import load_model, save_model
+
+    loaded = load_model(model)
+    save_model(loaded, copy)
+    return loaded.version
 
 
 @contextlib.contextmanager

@@ -65,7 +65,9 @@ def as_score_row(answer):
 
 
 def assert_same(row, expected):
-    shared = row.keys() - {"error", "channel"}
+    shared = row.keys() - {"error", "channel", "flags"}
+    if "flags" in row.keys() & expected.keys():
+        assert row["flags"] == expected["flags"]
     assert {"predicted", "confidence", "unknown"} < shared
     assert {name: row[name] for name in shared} == pytest.approx(
         {name: expected[name] for name in shared}, abs=1e-9
@@ -184,6 +186,22 @@ def test_rows_from_the_lake_get_the_answers_of_scoring_the_lake(service, trained
     assert answers.keys() == scores.keys()
     for name, answer in answers.items():
         assert_same(answer, scores[name])
+
+
+def test_cycles_get_the_flags_that_they_came_with(service):
+    rows = pq.read_table(io.BytesIO(service.get("/examples/cycles.parquet").content)).to_pylist()
+    assert post_table(service, "/identify/cycles", rows)["flags"].null_count == 10
+    sound = dict.fromkeys(("clipped", "dropout", "voltage_dip", "reversed_probe"), False)
+    rows = [row | sound | {"voltage_dip": number == 3} for number, row in enumerate(rows)]
+    assert post_table(service, "/identify/cycles", rows)["flags"].to_pylist() == [["voltage_dip"]] + [[]] * 9
+
+
+def test_a_long_table_keeps_its_order(service, kettle):
+    short = {name: kettle[name][:400] for name in ("voltage", "current")}
+    rows = [short | {"sample_rate": 6400 if number % 97 == 0 else None} for number in range(600)]
+    answers = post_table(service, "/identify/bulk", rows).to_pylist()
+    assert [int(row["recording"]) for row in answers] == list(range(600))
+    assert [number for number, row in enumerate(answers) if row["predicted"]] == list(range(0, 600, 97))
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """Packaging, starting, access and stopping, as an operator meets them."""
 
+import io
 import json
 import os
 import socket
@@ -9,10 +10,14 @@ import tarfile
 import httpx
 import psutil
 import pytest
+import yaml
 
 from benchmarks.harness import NILM
 from benchmarks.http_load import BENTOML, LOOPBACK, post, running
+from nilm_etl.core.errors import InputError
+from nilm_etl.core.storage import Storage
 from nilm_models.registry import promote
+from nilm_serving import package
 
 NOT_THIS_MACHINE = "192.0.2.1"  # reserved for documentation, so it could not be listened on anyway
 
@@ -29,11 +34,48 @@ def test_the_bento_holds_the_model_the_code_and_only_pinned_serving_requirements
     assert "BENTOML_HOST=0.0.0.0" in (bento.path / "env/docker/Dockerfile").read_text()
 
 
-def test_packaging_takes_a_registry_and_replaces_the_same_version(nilm, trained, bento, tmp_path):
-    promote(trained.model, tmp_path / "registry")
-    home = {"BENTOML_HOME": str(tmp_path / "bentoml")}
-    for model in (trained.model, tmp_path / "registry"):
-        assert f"bentoml serve {bento.tag}" in nilm("package", "--model", model, env=home).stdout
+def test_packaging_takes_urls_and_replaces_its_own_earlier_output(nilm, trained, bento, bucket, tmp_path):
+    promote(trained.model, f"{bucket}/registry")
+    home, out = {"BENTOML_HOME": str(tmp_path / "bentoml")}, Storage.at(f"{bucket}/out")
+    out.write(bento.file.name, bento.file.read_bytes())
+    for options in (["--model", trained.model], ["--model", f"{bucket}/registry", "--out", out]):
+        assert f"bentoml serve {bento.tag}" in nilm("package", *options, env=home, cwd=tmp_path).stdout
+    assert out.read(bento.file.name) != bento.file.read_bytes()
+    with tarfile.open(fileobj=io.BytesIO(out.read(bento.file.name))) as archive:
+        assert "src/model/model.json" in map(os.path.normpath, archive.getnames())
+    assert [each.name for each in tmp_path.iterdir()] == ["bentoml"]
+
+
+def bento_of(description):
+    file, member = io.BytesIO(), tarfile.TarInfo("./bento.yaml")
+    member.size = len(description)
+    with tarfile.open(fileobj=file, mode="w:xz") as archive:
+        archive.addfile(member, io.BytesIO(description))
+    return file.getvalue()
+
+
+@pytest.mark.parametrize(
+    "content",
+    [b"my notes", bento_of(b"labels: {team: other}"), bento_of(b"[oops"), bento_of(b"")[:40]],
+    ids=["text", "another's", "damaged", "cut short"],
+)
+def test_packaging_refuses_to_replace_another_file(trained, bento, tmp_path, content):
+    file = tmp_path / bento.file.name
+    file.write_bytes(content)
+    with pytest.raises(InputError, match="not an earlier output"):
+        package(trained.model, out=tmp_path)
+    assert file.read_bytes() == content
+
+
+def test_packaging_refuses_to_replace_another_bento_of_the_same_tag(trained, bento, tmp_path, monkeypatch):
+    theirs = tmp_path / "bentos" / bento.tag.replace(":", "/") / "bento.yaml"
+    theirs.parent.mkdir(parents=True)
+    text = yaml.safe_dump(yaml.safe_load((bento.path / "bento.yaml").read_text()) | {"labels": {}})
+    theirs.write_text(text)
+    monkeypatch.setenv("BENTOML_HOME", str(tmp_path))
+    with pytest.raises(InputError, match="did not build"):
+        package(trained.model)
+    assert theirs.read_text() == text
 
 
 @pytest.mark.parametrize("command", ["package", "serve"])
@@ -78,10 +120,13 @@ def finish_a_request_across_sigterm(server, request):
 
 @pytest.mark.parametrize("launcher", ["nilm", "bentoml"])
 def test_a_key_guards_the_service_and_sigterm_lets_requests_finish(
-    launcher, trained, bento, served, tmp_path
+    launcher, trained, bento, served, bucket, tmp_path
 ):
+    promote(trained.model, f"{bucket}/registry")
     command = (
-        [NILM, "serve", "--model", trained.model] if launcher == "nilm" else [BENTOML, "serve", bento.path]
+        [NILM, "serve", "--model", f"{bucket}/registry"]
+        if launcher == "nilm"
+        else [BENTOML, "serve", bento.path]
     )
     env = {"NILM_API_KEY": "old, new", "NILM_CORS_ORIGINS": "https://app.example"}
     env["BENTOML_HOME"] = str(tmp_path / "bentoml")

@@ -1,6 +1,5 @@
 """Packaging and serving."""
 
-from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -14,7 +13,7 @@ commands = typer.Typer()
 @commands.command()
 def package(
     model: Model,
-    out: Annotated[Path | None, typer.Option(help="Also write a .bento file into this folder.")] = None,
+    out: Annotated[str | None, typer.Option(help="Also write a .bento file into this folder or URL.")] = None,
 ) -> None:
     """Build a Bento, tagged with the model's version."""
     from nilm_serving import package

@@ -88,7 +88,7 @@ def warm_up(worker: ServiceWorker) -> None:
     for ending in TABLE_ENDINGS.values():
         items = [bulk.capture_items(body[f"captures.{ending}"]), bulk.cycle_items(body[f"cycles.{ending}"])]
         for some in items:
-            bulk.score_items(worker.scorer, some)
+            bulk.score_items(worker.model, some)
 
 
 async def _answer(worker: ServiceWorker, signature: Signature, show_cycle: bool) -> Response:
@@ -104,7 +104,7 @@ async def _answer_table(request: Request, read_items: Callable[[bytes], list[bul
     media_type = media.accepted_table_type(request) or format_of(body)
 
     def answer() -> Response:
-        scores = bulk.score_items(worker.scorer, read_items(body))
+        scores = bulk.score_items(worker.model, read_items(body))
         for row in scores.select(["predicted", "unknown"]).drop_null().to_pylist():
             metrics.count_answer(**row)
         if media_type == JSON:

@@ -8,7 +8,7 @@ import anyio.to_thread
 from fastapi import Request
 
 from nilm_etl.core.paths import Location
-from nilm_models.scoring.scorer import Scorer
+from nilm_models.model import load_model
 from nilm_serving import limits, metrics
 from nilm_serving.answers import identify
 from nilm_serving.batching import Batcher
@@ -19,8 +19,7 @@ Result = TypeVar("Result")
 
 class ServiceWorker:
     def __init__(self, model: Location) -> None:
-        self.scorer = Scorer.of(model)
-        self.model = self.scorer.model
+        self.model = load_model(model)
         self.bodies = bodies_for(self.model)
         self.batcher = Batcher(partial(identify, self.model))
         self._one_thread = anyio.CapacityLimiter(1)

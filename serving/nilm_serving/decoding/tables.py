@@ -18,7 +18,7 @@ ARROW_STREAM = "application/vnd.apache.arrow.stream"
 ARROW_FILE = "application/vnd.apache.arrow.file"
 TABLE_TYPES = (PARQUET, ARROW_STREAM, ARROW_FILE)
 
-Kind = Literal["text", "numbers", "lists of numbers", "cycles"]
+Kind = Literal["text", "booleans", "numbers", "lists of numbers", "cycles"]
 
 _BYTES_FOR_A_VALUE = 8  # a float64, the widest number that a column holds
 
@@ -130,6 +130,8 @@ def _holds(type_: pa.DataType, kind: Kind) -> bool:
         )
     if kind == "lists of numbers":
         return is_list(type_) and _is_number(type_.value_type)
+    if kind == "booleans":
+        return type_ in (pa.bool_(), pa.null())
     if kind == "numbers":
         return _is_number(type_) or pa.types.is_null(type_)
     values = type_.value_type if pa.types.is_dictionary(type_) else type_
