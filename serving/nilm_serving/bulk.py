@@ -84,7 +84,8 @@ def cycle_items(body: bytes) -> list[BulkItem]:
         np.array(numbers(table, "stretch_start_s"), np.float64),
         np.array(numbers(table, "frequency_hz"), np.float64),
         # NaN where a row does not say.
-        sum(np.array(numbers(table, name), np.float64) * int(flag) for name, flag in FLAG_COLUMNS.items()),
+        np.array([*FLAG_COLUMNS.values()])
+        @ np.array([numbers(table, name) for name in FLAG_COLUMNS], np.float64),
     )
     return [
         BulkItem(
@@ -95,12 +96,17 @@ def cycle_items(body: bytes) -> list[BulkItem]:
     ]
 
 
-def score_items(model: Model, items: Sequence[BulkItem]) -> pa.Table:
-    """The columns of `nilm score`, and `error`. They are the same whatever the rows hold."""
+def score_items(
+    model: Model, items: Sequence[BulkItem], between: Callable[[], None] = lambda: None
+) -> pa.Table:
+    """The columns of `nilm score`, and `error`. They are the same whatever the rows hold.
+
+    `between` is called before each item, and may raise to stop the work.
+    """
     parts = []
     for start in range(0, len(items), _ITEMS_AT_ONCE):
         some = items[start : start + _ITEMS_AT_ONCE]
-        parts.append(_rows(model, some, [_attempt(item) for item in some]))
+        parts.append(_rows(model, some, [_attempt(item, between) for item in some]))
     return pa.concat_tables(parts)
 
 
@@ -132,7 +138,8 @@ def _spread(column: pa.ChunkedArray, present: Sequence[bool], places: np.ndarray
     return column.take(pa.array(places, mask=~np.array(present, bool)))
 
 
-def _attempt(item: BulkItem) -> Signature | str:
+def _attempt(item: BulkItem, first: Callable[[], None]) -> Signature | str:
+    first()
     try:
         return item.signature()
     except InputError as error:

@@ -81,7 +81,7 @@ class Gate:
         body = bytearray()
         try:
             await self._read_body(request, body)
-            await self._app(request.scope, _replay(body), send)
+            await self._app(request.scope, _replay(body, request.receive), send)
         finally:
             self._requests_in_flight -= 1
             self._bytes_in_flight -= len(body)
@@ -120,8 +120,11 @@ def _check_announced_body(headers: Headers) -> None:
     check_limit(int(headers.get("content-length", 0)), limits.MAX_BODY_BYTES, "bytes in the body")
 
 
-def _replay(body: bytearray) -> Receive:
+def _replay(body: bytearray, afterwards: Receive) -> Receive:
+    """The body, and then the server's word that the client has gone."""
+    unread: list[Message] = [{"type": "http.request", "body": body, "more_body": False}]
+
     async def receive() -> Message:
-        return {"type": "http.request", "body": body, "more_body": False}
+        return unread.pop() if unread else await afterwards()
 
     return receive

@@ -54,6 +54,7 @@ def serve(model: Location, *, host: str = LOOPBACK, port: int = 3000, workers: i
         config = uvicorn.Config(
             f"{__name__}:create_app",
             factory=True,
+            http="nilm_serving.internals:HeaderTimeout",  # by name, so that only workers import BentoML
             lifespan="on",
             workers=workers or settings.service_workers,
             log_level="warning",

@@ -34,6 +34,7 @@ class GatedService(bentoml.Service):
         self.mount_asgi_app(endpoints)
         app = super().to_asgi(is_main)
         internals.remove_timeout(app)
+        internals.make_header_timeout_the_default()
         settings = read_settings()
         paths = [*endpoints.state.paths, *_FROM_BENTOML]
         gate = Gate(app, keys=settings.keys, paths=paths, open_paths={*PUBLIC_PATHS, *_SWAGGER_UI})

@@ -119,7 +119,7 @@ def finish_a_request_across_sigterm(server, request):
 
 
 @pytest.mark.parametrize("launcher", ["nilm", "bentoml"])
-def test_a_key_guards_the_service_and_sigterm_lets_requests_finish(
+def test_a_key_guards_the_service_half_a_header_is_dropped_and_sigterm_lets_requests_finish(
     launcher, trained, bento, served, bucket, tmp_path
 ):
     promote(trained.model, f"{bucket}/registry")
@@ -136,7 +136,11 @@ def test_a_key_guards_the_service_and_sigterm_lets_requests_finish(
         httpx.Client(base_url=server.url, trust_env=False, headers={"X-API-Key": "new"}) as client,
     ):
         processes = server.processes()
+        with socket.create_connection((LOOPBACK, server.port), 60) as stalled:
+            stalled.sendall(b"POST /identify HTTP/1.1\r\nHo")
+            assert stalled.recv(1) == b""
         assert client.get("/model", headers={"X-API-Key": ""}).status_code == 401
+        assert client.get("/docs/", headers={"X-API-Key": ""}, follow_redirects=True).is_success
         assert client.post("/identify", json=client.get("/examples/kettle").json()).is_success
         assert 'nilm_answers_total{predicted="Kettle",unknown="false"} 1' in client.get("/metrics").text
         preflight = {

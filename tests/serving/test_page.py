@@ -110,6 +110,11 @@ def test_the_reference_lists_the_endpoints(page):
     expect(page.get_by_text("Name the appliances in many captures")).to_be_visible()
 
 
+def test_the_reference_opens_with_a_slash_at_the_end_too(page):
+    page.goto("/docs/")
+    expect(page.get_by_text("Name the appliances in many captures")).to_be_visible()
+
+
 def test_the_page_fits_a_phone(page):
     page.set_viewport_size({"width": 360, "height": 800})
     page.goto("/")

@@ -3,6 +3,7 @@
 import contextlib
 import io
 import os
+import signal
 import time
 
 import duckdb
@@ -113,6 +114,22 @@ def test_a_decoder_that_crashes_or_hangs_fails_only_its_own_file(monkeypatch):
         patch.setattr(limits, "SECONDS_TO_DECODE", 0.1)
         isolated(time.sleep, 600)
     assert isolated(len, b"abc") == 3
+
+
+def test_a_decoder_that_is_killed_is_replaced_and_the_file_is_read(tmp_path):
+    (once := tmp_path / "once").touch()
+    killed_once = f"if os.path.exists(mark := {str(once)!r}): os.remove(mark); os.kill(os.getpid(), 9)"
+    assert isolated(exec, f"import os\n{killed_once}", {}) is None
+    assert not once.exists()
+
+
+@pytest.mark.parametrize(
+    ("call", "status"), [((signal.raise_signal, signal.SIGKILL), 503), ((__import__, "no_such_library"), 500)]
+)
+def test_our_own_failure_is_not_blamed_on_the_file(call, status):
+    with pytest.raises(Refusal) as refusal:
+        isolated(*call)
+    assert (refusal.value.status, "damaged" in str(refusal.value)) == (status, False)
 
 
 @pytest.mark.parametrize(

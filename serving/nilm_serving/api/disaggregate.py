@@ -23,7 +23,7 @@ router = APIRouter(responses=openapi.BODY_ERRORS)
 async def disaggregate(request: Request, query: Annotated[schemas.CaptureQuery, Query()]) -> Response:
     """One channel of a building's mains. Nothing is remembered between calls."""
     worker, (body, media_type) = worker_of(request), await media.capture_body(request)
-    return await worker.in_turn(lambda: _answer(worker, body, media_type, query))
+    return await worker.in_turn(request, lambda: _answer(worker, body, media_type, query))
 
 
 def warm_up(worker: ServiceWorker) -> None:

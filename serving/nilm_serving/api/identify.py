@@ -8,7 +8,7 @@ from fastapi import APIRouter, Query, Request, Response
 from nilm_serving import answers, bulk, limits, metrics, schemas
 from nilm_serving.answers import Signature, signature_of
 from nilm_serving.api import media, openapi
-from nilm_serving.api.worker import ServiceWorker, worker_of
+from nilm_serving.api.worker import ServiceWorker, stop_if_abandoned, worker_of
 from nilm_serving.decoding.captures import BINARY, JSON, read_capture
 from nilm_serving.decoding.recordings import read_recording
 from nilm_serving.decoding.tables import format_of, write_table
@@ -32,7 +32,7 @@ async def identify(request: Request, query: Annotated[schemas.IdentifyQuery, Que
     def analyse() -> Signature:
         return signature_of(read_capture(body, media_type, query))
 
-    signature = analyse() if len(body) <= _QUICK_BODY_BYTES else await worker.in_turn(analyse)
+    signature = analyse() if len(body) <= _QUICK_BODY_BYTES else await worker.in_turn(request, analyse)
     return await _answer(worker, signature, query.show_cycle)
 
 
@@ -45,7 +45,7 @@ async def identify(request: Request, query: Annotated[schemas.IdentifyQuery, Que
 async def identify_recording(request: Request, query: Annotated[schemas.RecordingQuery, Query()]) -> Response:
     """The body is a CSV, TSV, WAV, FLAC or NPY file as it stands. The options are those of a manifest."""
     worker, body = worker_of(request), await media.file_body(request)
-    signature = await worker.in_turn(lambda: signature_of(read_recording(body, query)))
+    signature = await worker.in_turn(request, lambda: signature_of(read_recording(body, query)))
     return await _answer(worker, signature, query.show_cycle)
 
 
@@ -104,11 +104,11 @@ async def _answer_table(request: Request, read_items: Callable[[bytes], list[bul
     media_type = media.accepted_table_type(request) or format_of(body)
 
     def answer() -> Response:
-        scores = bulk.score_items(worker.model, read_items(body))
+        scores = bulk.score_items(worker.model, read_items(body), stop_if_abandoned)
         for row in scores.select(["predicted", "unknown"]).drop_null().to_pylist():
             metrics.count_answer(**row)
         if media_type == JSON:
             return media.respond_json({"items": scores.to_pylist()})
         return media.respond(media_type, write_table(scores, media_type))
 
-    return await worker.in_turn(answer)
+    return await worker.in_turn(request, answer)

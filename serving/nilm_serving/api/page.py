@@ -5,6 +5,7 @@ from functools import partial
 from importlib import resources
 
 from fastapi import APIRouter, Request, Response
+from fastapi.responses import RedirectResponse
 
 from nilm_serving.api import media
 
@@ -25,8 +26,13 @@ async def _description(request: Request) -> Response:
     return media.respond_json(request.app.openapi())
 
 
+async def _to_docs(_: Request) -> Response:
+    return RedirectResponse("../docs")  # relative, like the reference's own links, so it holds under a proxy
+
+
 PUBLIC_PATHS: dict[str, Callable[[Request], Awaitable[Response]]] = {
     **{path: partial(_file, *file) for path, file in _FILES.items()},
+    "/docs/": _to_docs,
     "/openapi.json": _description,
     "/docs.json": _description,  # where BentoML's tools look
 }

@@ -12,6 +12,8 @@ import signal
 import subprocess
 import sys
 import threading
+import time
+import traceback
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -25,6 +27,14 @@ Result = TypeVar("Result")
 
 # With these the process maps little beyond what it uses, so the cap measures the file alone.
 _ENVIRONMENT = {"ARROW_DEFAULT_MEMORY_POOL": "system", "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+# What a process gets from its own faults. Any other death came from outside, and says nothing of the file.
+_CRASH_SIGNALS = (signal.SIGABRT, signal.SIGBUS, signal.SIGFPE, signal.SIGILL, signal.SIGSEGV)
+_CRASHED = 400, "The file is damaged: reading it crashed twice."
+_KILLED = 503, "The service lost the process that reads files. The file is not at fault: try again."
+
+
+class _ChildDied(Exception):
+    """Holds the child's exit status."""
 
 
 class Decoder:
@@ -37,9 +47,13 @@ class Decoder:
 
     def run(self, function: Callable[..., Result], *arguments: Any) -> Result:
         with self._lock:
-            if self._child is None or self._child.poll() is not None:
-                self._start()
-            status, outcome = self._ask(function, arguments)
+            try:
+                status, outcome = self._ask(function, arguments)
+            except _ChildDied:  # the system may have killed it, or an earlier file may have corrupted it
+                try:
+                    status, outcome = self._ask(function, arguments)
+                except _ChildDied as death:
+                    status, outcome = _CRASHED if -death.args[0] in _CRASH_SIGNALS else _KILLED
         if status != 200:
             raise Refusal(status, outcome)
         return outcome
@@ -61,16 +75,21 @@ class Decoder:
         )
 
     def _ask(self, function: Callable[..., Any], arguments: tuple[Any, ...]) -> tuple[int, Any]:
-        deadline = threading.Timer(limits.SECONDS_TO_DECODE, self._child.kill)
-        deadline.start()
+        if self._child is None or self._child.poll() is not None:
+            self._start()
+        child, deadline = self._child, time.monotonic() + limits.SECONDS_TO_DECODE
+        timer = threading.Timer(limits.SECONDS_TO_DECODE, child.kill)
+        timer.start()
         try:
-            _write((function, arguments), self._child.stdin)
-            return pickle.load(self._child.stdout)
+            _write((function, arguments), child.stdin)
+            return pickle.load(child.stdout)
         except (EOFError, OSError, pickle.UnpicklingError):
             self.close()
-            return 400, "The file is damaged: reading it crashed or took too long."
+            if time.monotonic() >= deadline:
+                return 400, "The file is damaged: reading it took too long."
+            raise _ChildDied(child.returncode) from None
         finally:
-            deadline.cancel()
+            timer.cancel()
 
 
 def _write(message: Any, pipe: Any) -> None:
@@ -83,6 +102,9 @@ def _attempt(function: Callable[..., Any], arguments: tuple[Any, ...]) -> tuple[
         return 200, function(*arguments)
     except InputError as error:
         return limits.status_of(error), str(error)
+    except ImportError:
+        traceback.print_exc()
+        return 500, "The service failed to read the file, by a fault of its own. Its log has the cause."
     except MemoryError:
         return 413, f"Reading the file takes over {limits.MAX_DECODING_BYTES // limits.MIB} MiB of memory."
     except Exception as error:  # each library has its own ways to say so
