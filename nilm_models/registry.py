@@ -20,6 +20,7 @@ from nilm_models.model.promotions import (
     read_registry,
     version_folder,
 )
+from nilm_models.model.runtime import Model
 
 
 def resolve_model(model: str | Path) -> Path:
@@ -28,12 +29,12 @@ def resolve_model(model: str | Path) -> Path:
     return folder if current is None else folder / "versions" / current
 
 
-def promote(model: Location, registry: Location) -> Registry:
+def promote(model: Location | Model, registry: Location) -> Registry:
     """Make a model the registry's current one, copying it there if it is new.
 
     Parameters
     ----------
-    model : path, URL or str
+    model : path, URL, Model or str
         A model folder, another registry, or a version that this registry holds.
     registry : path or URL
         The registry's folder, which is made if need be.
@@ -49,8 +50,8 @@ def promote(model: Location, registry: Location) -> Registry:
         If the model cannot be loaded, or the folder holds files that are no registry's.
     """
     folder = check_registry(registry)
-    if not Storage.at(model).exists("") and model in folder.children(VERSIONS):
-        model = version_folder(folder, str(model)).url
+    if isinstance(model, str) and model in folder.children(VERSIONS) and not Storage.at(model).exists(""):
+        model = version_folder(folder, model).url
     loaded = load_model(model)
     with _editing(folder) as index:
         copy = version_folder(folder, loaded.version)

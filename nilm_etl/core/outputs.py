@@ -97,7 +97,10 @@ def _check(folder: Storage, name: str, recognise: Recogniser) -> None:
         except ValueError:
             ours = False
     if not ours:
-        raise InputError(f"{path} is not an earlier output of this command: move it, or write elsewhere")
+        raise InputError(
+            f"{path} is not an earlier output of this command, which will not overwrite it: "
+            "move it, or write elsewhere"
+        )
     if folder.exists(_seal(name)) and _digest(folder.read(name)) not in folder.read(_seal(name)).decode():
         raise InputError(f"{path} was edited after this command wrote it: move it, or write elsewhere")
 

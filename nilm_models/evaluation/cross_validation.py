@@ -9,7 +9,8 @@ import numpy as np
 
 from nilm_etl.core.compute import Compute
 from nilm_etl.core.errors import InputError
-from nilm_etl.core.paths import Location, local_path
+from nilm_etl.core.outputs import check_folder, json_with, page_titled, parquet_with
+from nilm_etl.core.paths import Location
 from nilm_etl.core.progress import log
 from nilm_etl.core.storage import Storage
 from nilm_models.ensemble.folds import Split, grouped_folds
@@ -100,7 +101,7 @@ def evaluate(
     """
     from nilm_models.evaluation.report import write_report
 
-    folder = local_path(out, "an evaluation")
+    folder = check_results(out)
     chosen = find_recipe(recipe, backbone=backbone, weighting=weighting, learners=learners, epochs=epochs)
     examples = read_examples(lake, max_examples=max_examples, seed=seed).tidied()
     check_trainable(examples)
@@ -112,19 +113,28 @@ def evaluate(
         for train_rows, test_rows in (*splits, *left_out.values())
     ]
     log.info("Evaluating the %s recipe in %d folds, by %s", chosen.name, len(splits), protocol)
-    fits = Storage.at(keep_fits or folder / ".fits")
+    fits = folder.folder(".fits") if keep_fits is None else check_folder(keep_fits, {})
     with open_fit_cache(examples, compute, fits, keep=keep_fits is not None) as cache:
         ensembles = fit_ensembles(examples, sets, chosen, seed, cache, export=False)
         outcomes = Outcomes.of(examples, ensembles[: len(splits)])
         without = dict(zip(left_out, ensembles[len(splits) :], strict=True))
         metrics = gather_metrics(examples, outcomes, without, protocol, chosen, seed)
-        storage = Storage.at(folder)
-        storage.write("predictions.parquet", outcomes.parquet())
-        storage.write("metrics.json", json.dumps(metrics, indent=2, allow_nan=False).encode())
-        write_report(folder / "report.html", metrics, outcomes)
+        write_report(f"{folder.url}/report.html", metrics, outcomes)
+        folder.write("predictions.parquet", outcomes.parquet())
+        folder.write("metrics.json", json.dumps(metrics, indent=2, allow_nan=False).encode())
     return EvaluationSummary(
-        str(folder / "report.html"), protocol, metrics["accuracy"], metrics["macro_f1"], metrics
+        f"{folder}/report.html", protocol, metrics["accuracy"], metrics["macro_f1"], metrics
     )
+
+
+def check_results(out: Location) -> Storage:
+    """The folder for an evaluation. Raises InputError if a file that it would replace is someone else's."""
+    results = {
+        "metrics.json": json_with("protocol", "macro_f1", "weightings"),
+        "predictions.parquet": parquet_with("recording", "label", "fold", "predicted", "unknown_reason"),
+        "report.html": page_titled("How well appliances are named"),
+    }
+    return check_folder(out, results)
 
 
 def _protocol(examples: Examples, wanted: Protocol | None) -> Protocol:

@@ -1,13 +1,18 @@
 """Which image network a name stands for. Importing this does not import torch."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from nilm_etl.core.errors import InputError
+from nilm_etl.core.paths import local_path
 
 SMALL = ("compact", "cnn")
 _SMALL_IMAGE_SIZE = 32
 _USUAL_IMAGE_SIZE = 224
+_BACKBONE_SUFFIXES = (".json", ".safetensors", ".bin")
 _HUB_NAMES = {"swin-t": "microsoft/swin-tiny-patch4-window7-224"}
 
 
@@ -21,6 +26,19 @@ class Backbone:
     def pretrained(self) -> bool:
         return self.source not in SMALL
 
+    def files(self) -> dict[str, bytes]:
+        """The files of one that lies in a folder, to send to workers, which may not see this disk."""
+        paths = Path(self.source).iterdir() if Path(self.source).is_absolute() else ()
+        return {path.name: path.read_bytes() for path in paths if path.suffix in _BACKBONE_SUFFIXES}
+
+    @contextmanager
+    def unpacked(self, files: dict[str, bytes]) -> Iterator["Backbone"]:
+        """The same backbone, read from those `files` if it has any."""
+        with TemporaryDirectory(prefix="nilm-backbone-") as folder:
+            for name, content in files.items():
+                Path(folder, name).write_bytes(content)
+            yield replace(self, source=folder) if files else self
+
 
 def find_backbone(name: str) -> Backbone:
     """`name` is "compact", "cnn", "swin-t", or the hub name or folder of a `transformers` classifier."""
@@ -29,7 +47,7 @@ def find_backbone(name: str) -> Backbone:
     from huggingface_hub import hf_hub_download
     from pydantic_core import from_json
 
-    folder = Path(name).expanduser()
+    folder = local_path(name, "a backbone")
     source = str(folder.resolve()) if folder.is_dir() else _HUB_NAMES.get(name, name)
     try:
         file = folder / "config.json" if folder.is_dir() else Path(hf_hub_download(source, "config.json"))

@@ -3,6 +3,7 @@
 import io
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -110,14 +111,19 @@ class NetworkTrainer:
         )
 
     def _save(self, folder: Storage, name: str) -> None:
+        """A worker that cannot reach the run's folder does without."""
         parts = {part: getattr(self, part).state_dict() for part in ("network", "optimiser", "scaler")}
-        with folder.writing(name) as file:
-            torch.save({**parts, "steps_done": self.steps_done}, file)
+        with suppress(OSError):
+            if folder.exists(""):
+                with folder.writing(name) as file:
+                    torch.save({**parts, "steps_done": self.steps_done}, file)
 
     def _restore(self, folder: Storage, name: str) -> None:
-        if not folder.exists(name):
+        try:
+            content = folder.read(name)
+        except OSError:
             return
-        saved = torch.load(io.BytesIO(folder.read(name)), map_location=self.device, weights_only=True)
+        saved = torch.load(io.BytesIO(content), map_location=self.device, weights_only=True)
         self.steps_done = saved.pop("steps_done")
         for part, state in saved.items():
             getattr(self, part).load_state_dict(state)

@@ -1,10 +1,13 @@
 """`score_lake`: name the appliance in each recording of a lake, without reading the archive again."""
 
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
+from itertools import chain
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 
 from nilm_etl.batch.problems import Problem, nothing_usable
 from nilm_etl.core.compute import Compute, Session
@@ -14,52 +17,96 @@ from nilm_etl.core.storage import Storage
 from nilm_etl.lake.reading import open_lake
 from nilm_etl.lake.stretches import Bundle, Stretches, read_bundles
 from nilm_etl.signal import strongest
-from nilm_models.scoring.output import Output, ScoreSummary
-from nilm_models.scoring.scorer import Scorer, Subject, sift
+from nilm_models.model import Model, load_model
+from nilm_models.scoring.output import COUNTED_COLUMNS, ScoreFile, ScoreSummary
+from nilm_models.scoring.table import SCORES_VERSION, ChannelWave, score_table, score_waves
 
-_BRIEF_RECORDINGS = 2000
+_BRIEF_RECORDINGS = 2000  # scored in less time than workers take to start
 _TASK_RECORDINGS = 1000  # the model costs far more than the reading, so several tasks may share a file
+# Every Parquet file in these folders of a lake is read as part of that table.
+_LAKE_TABLES = ("features", "measurements", "energy", "events", "runs", "health")
 
 
 def score_lake(
-    lake: Location, model: Location, out: Location, *, compute: Compute | None = None
+    lake: Location, model: Location | Model, out: Location, *, compute: Compute | None = None
 ) -> ScoreSummary:
-    """Write the rows that `score` gives for the lake's sources to the Parquet file or fsspec URL `out`.
+    """Write the rows that `score` gives for a lake's recordings of single appliances. Mains is left out.
 
-    Rows already in `out` are kept where neither the model nor the recording has changed.
+    Parameters
+    ----------
+    lake : path or URL
+    model : path, URL or Model
+        As for `load_model`.
+    out : path or URL
+        The Parquet file. Its rows are kept where neither the model nor the recording has changed, so that
+        only what is new is read and scored.
+    compute : Compute, optional
+        Where the work runs. By default, on this machine's cores.
+
+    Returns
+    -------
+    ScoreSummary
+
+    Raises
+    ------
+    InputError
+        If `out` is anything but earlier scores, or every recording had to be set aside.
     """
-    opened, output = open_lake(lake), Output(out)
-    if str(output.file).startswith(f"{opened.storage}/features/"):
-        raise InputError(f"{output.file} would be read as features: choose an --out elsewhere")
-    scorer = Scorer.of(model)
-    made_with = json.dumps({"model_version": scorer.model.version, **opened.settings._asdict()})
-    bundles, done = opened.bundles(), set[str]()
-
-    def tables(session: Session) -> Iterator[pa.Table]:
-        for table in _still_true(output.earlier_rows(made_with), bundles):
-            done.update(table["recording_key"].to_pylist())
-            output.summary.reused += table.num_rows
-            yield table
+    opened, output = open_lake(lake), ScoreFile(out)
+    summary = output.summary
+    for table in _LAKE_TABLES:
+        if summary.out.startswith(f"{opened.storage}/{table}/"):
+            raise InputError(f"{summary.out} would be read as {table}: choose an --out elsewhere")
+    loaded, bundles = load_model(model), opened.bundles()
+    versions = {"scores_version": SCORES_VERSION, "model_version": loaded.version}
+    made_with = json.dumps(versions | opened.settings._asdict())
+    with output.earlier(made_with) as earlier, (compute or Compute()).session() as session:
+        unchanged, done = _compare(earlier, bundles)
+        summary.reused = int(unchanged.sum())
         tasks = [task for bundle in bundles for task in _tasks(bundle, done)]
-        brief = sum(len(task.fingerprints) for task in tasks) < _BRIEF_RECORDINGS
-        work = partial(_score_task, scorer, opened.storage)
-        for scored, problems in session.map(work, tasks, "Scoring, tasks", brief=brief):
-            output.summary.set_aside += problems
-            yield from scored
-
-    with (compute or Compute()).session() as session:
-        output.write(tables(session), made_with)
-    if not output.summary.scored:
-        raise nothing_usable(str(opened.storage), output.summary.set_aside)
-    return output.summary
+        if earlier is not None and unchanged.all() and not tasks:
+            summary.count(earlier.read(COUNTED_COLUMNS))
+        else:
+            new = _new_rows(session, loaded, opened.storage, tasks, summary)
+            output.write(chain(_kept_rows(earlier, unchanged), new), made_with)
+    return summary
 
 
-def _still_true(earlier: Iterable[pa.Table], bundles: list[Bundle]) -> Iterator[pa.Table]:
-    current = {pair for bundle in bundles for pair in bundle.fingerprints.items()}
-    for table in earlier:
-        pairs = zip(table["recording_key"].to_pylist(), table["fingerprint"].to_pylist(), strict=True)
-        if (kept := table.filter([pair in current for pair in pairs])).num_rows:
-            yield kept
+def _compare(earlier: pq.ParquetFile | None, bundles: Sequence[Bundle]) -> tuple[np.ndarray, set[str]]:
+    """Which of the earlier rows still hold, and the keys of their recordings."""
+    if earlier is None:
+        return np.zeros(0, bool), set()
+    current = {key: fingerprint for bundle in bundles for key, fingerprint in bundle.fingerprints.items()}
+    unchanged, done = [], set[str]()
+    for batch in earlier.iter_batches(columns=["recording_key", "fingerprint"]):
+        for key, fingerprint in zip(*batch.to_pydict().values(), strict=True):
+            unchanged.append(current.get(key) == fingerprint)
+            if unchanged[-1]:
+                done.add(key)
+    return np.array(unchanged, bool), done
+
+
+def _kept_rows(earlier: pq.ParquetFile | None, unchanged: np.ndarray) -> Iterator[pa.Table]:
+    first = 0
+    for batch in earlier.iter_batches() if earlier is not None else ():
+        yield pa.table(batch).replace_schema_metadata().filter(unchanged[first : first + len(batch)])
+        first += len(batch)
+
+
+def _new_rows(
+    session: Session, model: Model, lake: Storage, tasks: Sequence[Bundle], summary: ScoreSummary
+) -> Iterator[pa.Table]:
+    brief, found = sum(len(task.fingerprints) for task in tasks) < _BRIEF_RECORDINGS, summary.reused > 0
+    for tables, problems in session.map(
+        partial(_score_task, model, lake), tasks, "Scoring, tasks", brief=brief
+    ):
+        summary.set_aside += problems
+        found |= bool(tables)
+        yield from tables
+    if summary.set_aside and not found:
+        raise nothing_usable(str(lake), summary.set_aside)
+    if not found:
+        yield score_table(model, [])  # so that rows which no longer hold do not stay
 
 
 def _tasks(bundle: Bundle, done: set[str]) -> Iterator[Bundle]:
@@ -68,17 +115,22 @@ def _tasks(bundle: Bundle, done: set[str]) -> Iterator[Bundle]:
         yield bundle.subset(keys[first : first + _TASK_RECORDINGS])
 
 
-def _score_task(scorer: Scorer, storage: Storage, bundle: Bundle) -> tuple[list[pa.Table], list[Problem]]:
-    subjects = [
-        _subject(stretches, rows.start + strongest(stretches.waves[rows]), bundle)
-        for stretches in read_bundles(storage, [bundle])
+def _score_task(model: Model, lake: Storage, bundle: Bundle) -> tuple[list[pa.Table], list[Problem]]:
+    waves = [
+        _channel_wave(stretches[rows], bundle)
+        for stretches in read_bundles(lake, [bundle])
         for rows in stretches.channels()
+        if stretches.kind[rows.start] != "mains"
     ]
-    usable, refused = sift(subjects)
-    return scorer.score(usable), refused
+    return score_waves(model, waves)
 
 
-def _subject(stretches: Stretches, row: int, bundle: Bundle) -> Subject:
-    shared = {name: getattr(stretches, name)[row] for name in Subject._fields if hasattr(stretches, name)}
-    fingerprint = bundle.fingerprints[stretches.recording_key[row]]
-    return Subject(**shared, fingerprint=fingerprint, wave=stretches.waves[row])
+def _channel_wave(stretches: Stretches, bundle: Bundle) -> ChannelWave:
+    row = strongest(stretches.waves)
+    names = ("recording", "channel", "label", "site", "kind", "source", "recording_key", "frequency_hz")
+    return ChannelWave(
+        **{name: getattr(stretches, name)[row] for name in names},
+        fingerprint=bundle.fingerprints[stretches.recording_key[row]],
+        wave=stretches.waves[row],
+        flags=int(np.bitwise_or.reduce(stretches.flags)),
+    )

@@ -1,25 +1,43 @@
 """Score tables into one Parquet file, which appears only when it is whole."""
 
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import chain
+from typing import IO
 
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from nilm_etl.batch.problems import Problem
-from nilm_etl.core.errors import InputError
+from nilm_etl.core.outputs import check_file, parquet_with
 from nilm_etl.core.paths import Location
-from nilm_etl.core.storage import Storage
 
-_ROW_GROUP_ROWS = 2**16
+COUNTED_COLUMNS = ("label", "predicted", "unknown")
+_ROW_GROUP_ROWS = 2**16  # large enough to compress well, and bounds what the client holds
+_MADE_WITH = b"made_with"
 
 
 @dataclass
 class ScoreSummary:
-    """`scored` counts rows: one for each channel of each recording. `correct` is out of `labelled`."""
+    """What a scoring wrote.
+
+    Attributes
+    ----------
+    out : str
+        The file.
+    scored : int
+        Its rows: one for each channel of each recording.
+    reused : int
+        Those that were kept from an earlier run.
+    unknown : int
+        Those whose guess should not be trusted.
+    labelled, correct : int
+        Those that have a label, and those that were given it.
+    set_aside : list of Problem
+        The recordings that could not be used, with the reasons.
+    """
 
     out: str
     scored: int = 0
@@ -29,8 +47,16 @@ class ScoreSummary:
     correct: int = 0
     set_aside: list[Problem] = field(default_factory=list)
 
+    def count(self, table: pa.Table) -> None:
+        self.scored += table.num_rows
+        self.unknown += pc.sum(table["unknown"], min_count=0).as_py()
+        self.labelled += pc.count(table["label"]).as_py()
+        self.correct += pc.sum(pc.equal(table["label"], table["predicted"]), min_count=0).as_py()
+
     def __str__(self) -> str:
         lines = [f"{self.scored:,} scored, {self.unknown:,} of them unknown, written to {self.out}"]
+        if not self.scored:
+            lines.append("The lake has no recording of a single appliance. Mains is for `nilm disaggregate`.")
         if self.reused:
             lines.append(f"{self.reused:,} were already there, from the same model, and have not changed.")
         if self.labelled:
@@ -40,54 +66,41 @@ class ScoreSummary:
         return "\n".join(lines)
 
 
-class Output:
+class ScoreFile:
     def __init__(self, out: Location) -> None:
-        self.file = Storage.at(out)
-        if self.file.type_of("") == "directory":
-            raise InputError(f"{self.file} is a folder: name a file for the scores, such as scores.parquet")
-        self.summary = ScoreSummary(str(self.file))
+        self._folder, self._name = check_file(out, _holds_scores)
+        self.summary = ScoreSummary(str(self._folder.folder(self._name)))
 
-    def holds_other_data(self) -> bool:
-        """Whether a file is there that is not a table of scores."""
-        try:
-            with self.file.filesystem.open(self.file.path("")) as file:
-                return b"made_with" not in (pq.read_metadata(file).metadata or {})
-        except FileNotFoundError:
-            return False
-        except pa.ArrowInvalid:
-            return True
-
-    def earlier_rows(self, made_with: str) -> Iterator[pa.Table]:
-        """The rows now in the file, if it was written with the same `made_with`."""
-        with (
-            suppress(FileNotFoundError, pa.ArrowInvalid),
-            self.file.filesystem.open(self.file.path("")) as file,
-        ):
-            earlier = pq.ParquetFile(file)
-            if (earlier.metadata.metadata or {}).get(b"made_with") == made_with.encode():
-                for batch in earlier.iter_batches():
-                    yield pa.table(batch).replace_schema_metadata()
+    @contextmanager
+    def earlier(self, made_with: str) -> Iterator[pq.ParquetFile | None]:
+        """The file as it is now, if it was written with the same `made_with`."""
+        filesystem, path = self._folder.filesystem, self._folder.path(self._name)
+        if not (self._folder.exists(self._name) and filesystem.size(path)):
+            yield None
+            return
+        with filesystem.open(path) as file:
+            scores = pq.ParquetFile(file)
+            yield scores if scores.metadata.metadata[_MADE_WITH] == made_with.encode() else None
 
     def write(self, tables: Iterable[pa.Table], made_with: str = "") -> None:
-        """With no rows, nothing is written, and an earlier file stays."""
+        """With no tables, nothing is written, and an earlier file stays."""
         groups = _row_groups(tables)
         if (first := next(groups, None)) is None:
             return
-        folder, _, name = self.file.url.rpartition("/")
         with (
-            Storage(folder or "/").writing(name) as file,
+            self._folder.writing(self._name) as file,
             pq.ParquetWriter(file, first.schema, compression="zstd") as writer,
         ):
             for table in chain([first], groups):
                 writer.write_table(table)
-                self._count(table)
-            writer.add_key_value_metadata({"made_with": made_with})
+                self.summary.count(table)
+            writer.add_key_value_metadata({_MADE_WITH: made_with})
 
-    def _count(self, table: pa.Table) -> None:
-        self.summary.scored += table.num_rows
-        self.summary.unknown += pc.sum(table["unknown"]).as_py()
-        self.summary.labelled += pc.count(table["label"]).as_py()
-        self.summary.correct += pc.sum(pc.equal(table["label"], table["predicted"]), min_count=0).as_py()
+
+def _holds_scores(file: IO[bytes]) -> bool:
+    """A copy that a user has edited and saved keeps the columns, but not our key in the footer."""
+    has_columns = parquet_with("recording", *COUNTED_COLUMNS, "model_version")
+    return has_columns(file) and _MADE_WITH in (pq.read_metadata(file).metadata or {})
 
 
 def _row_groups(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:

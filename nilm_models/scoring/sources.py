@@ -19,29 +19,50 @@ from nilm_etl.core.paths import Location
 from nilm_etl.signal import signature
 from nilm_etl.signal.steadiness import WINDOW
 from nilm_etl.sources import Recording, SourceOptions, source_location
-from nilm_models.scoring.output import Output, ScoreSummary
-from nilm_models.scoring.scorer import Scorer, Subject, sift
+from nilm_models.model import Model, load_model
+from nilm_models.scoring.output import ScoreFile, ScoreSummary
+from nilm_models.scoring.table import ChannelWave, score_waves
 
 
 def score(
     source: Location,
-    model: Location,
+    model: Location | Model,
     out: Location,
     *,
     options: SourceOptions | None = None,
     compute: Compute | None = None,
 ) -> ScoreSummary:
-    """Write a row for each channel of each recording to the Parquet file `out`, a path or an fsspec URL.
+    """Name the appliance on each channel of each recording.
 
-    Recordings that cannot be used are listed in the summary. Raises InputError if none can be.
+    Parameters
+    ----------
+    source : path or URL
+        A file, folder or zip of recordings.
+    model : path, URL or Model
+        As for `load_model`.
+    out : path or URL
+        The Parquet file. Earlier scores there are replaced.
+    options : SourceOptions, optional
+        What the files do not say of themselves.
+    compute : Compute, optional
+        Where the work runs. By default, on this machine's cores.
+
+    Returns
+    -------
+    ScoreSummary
+        It lists the recordings that could not be used.
+
+    Raises
+    ------
+    InputError
+        If `out` is anything but earlier scores, or no recording can be used.
     """
-    location, output = source_location(source), Output(out)
-    target = source_location(out)
-    if target == location or (target.startswith(f"{location}/") and output.holds_other_data()):
-        raise InputError(f"the scores would overwrite their source, {output.file}: choose another --out")
-    work = partial(_score_task, Scorer.of(model), location)
+    location, output = source_location(source), ScoreFile(out)
+    if source_location(out) == location:
+        raise InputError(f"the scores would overwrite their source, {location}: choose another --out")
+    work = partial(_score_task, load_model(model), location)
     with (compute or Compute()).session() as session:
-        recordings = recordings_outside(source, options, str(output.file))
+        recordings = recordings_outside(source, options, output.summary.out)
         output.write(_tables(session, work, recordings, output.summary.set_aside))
     if not output.summary.scored:
         raise nothing_usable(location, output.summary.set_aside)
@@ -58,34 +79,35 @@ def _tables(
             yield from tables
 
 
-def _score_task(scorer: Scorer, source: str, shares: list[Share]) -> tuple[list[pa.Table], list[Problem]]:
-    subjects, problems = [], []
+def _score_task(model: Model, source: str, shares: list[Share]) -> tuple[list[pa.Table], list[Problem]]:
+    waves, problems = [], []
     for share in shares:
-        found = _subjects(share, source)
+        found = _channel_waves(share, source)
         for pause in RETRY_PAUSES_S:
             if isinstance(found, Failure) and not found.lasting:
                 sleep(pause)
-                found = _subjects(share, source)
+                found = _channel_waves(share, source)
         if isinstance(found, Failure):
             problems.append(Problem(share.recording.id, found.reason))
         else:
-            subjects += found
-    usable, refused = sift(subjects)
-    return scorer.score(usable), problems + refused
+            waves += found
+    tables, refused = score_waves(model, waves)
+    return tables, problems + refused
 
 
-def _subjects(
+def _channel_waves(
     share: Share, source: str, reversed_channels: frozenset[str] | None = None
-) -> list[Subject] | Failure:
-    members, polarity = defaultdict(list), Polarity(reversed_channels)
+) -> list[ChannelWave] | Failure:
+    members, flags, polarity = defaultdict(list), defaultdict[str, int](int), Polarity(reversed_channels)
     for block in analyse_share(share, WINDOW, polarity):
         if isinstance(block, Failure):
             return block
         if isinstance(block, Block):
             cycles = block.cycles
             members[block.channel].append((cycles.stretch_start_s, cycles.waves, cycles["frequency_hz"]))
+            flags[block.channel] |= int(np.bitwise_or.reduce(cycles.flags))
     if reversed_channels is None and not polarity.was_right:
-        return _subjects(share, source, polarity.reversed_channels)
+        return _channel_waves(share, source, polarity.reversed_channels)
     recording = share.recording
     described = (
         recording.label,
@@ -96,8 +118,12 @@ def _subjects(
         recording.fingerprint,
     )
     return [
-        Subject(
-            recording.id, channel, *described, *signature(*map(np.concatenate, zip(*blocks, strict=True)))
+        ChannelWave(
+            recording.id,
+            channel,
+            *described,
+            *signature(*map(np.concatenate, zip(*blocks, strict=True))),
+            flags[channel],
         )
         for channel, blocks in members.items()
     ] or NO_CYCLES

@@ -12,11 +12,12 @@ from nilm_etl.core.errors import InputError
 from nilm_etl.signal.columns import POINTS, Flag
 from nilm_models.model.runtime import Model, checked_waves
 
+SCORES_VERSION = 2  # raise it when the columns or their meaning change, so that older rows are not reused
 _WAVES_AT_ONCE = 1024  # bounds the members' working memory
 _FLAG_NAMES = [[str(flag.name).lower() for flag in Flag(bits)] for bits in range(2 ** len(Flag))]
 
 
-class Subject(NamedTuple):
+class ChannelWave(NamedTuple):
     """One channel of one recording, and the wave that stands for it."""
 
     recording: str
@@ -51,8 +52,8 @@ def answer_table(model: Model, waves: ArrayLike, frequency_hz: ArrayLike, flags:
     return pa.table(columns | {"model_version": _text([model.version] * len(found.predicted))})
 
 
-def score_table(model: Model, subjects: Sequence[Subject]) -> pa.Table:
-    given = {name: [getattr(subject, name) for subject in subjects] for name in Subject._fields}
+def score_table(model: Model, channels: Sequence[ChannelWave]) -> pa.Table:
+    given = {name: [getattr(channel, name) for channel in channels] for name in ChannelWave._fields}
     answers = answer_table(model, given["wave"], given["frequency_hz"], given["flags"])
     return pa.table(
         {name: _text(given[name]) for name in ("recording", "channel", "label", "site", "kind")}
@@ -61,15 +62,15 @@ def score_table(model: Model, subjects: Sequence[Subject]) -> pa.Table:
     )
 
 
-def score_subjects(model: Model, subjects: Iterable[Subject]) -> tuple[list[pa.Table], list[Problem]]:
+def score_waves(model: Model, channels: Iterable[ChannelWave]) -> tuple[list[pa.Table], list[Problem]]:
     """Waves that a model refuses are set aside first, as one of them would fail its whole batch."""
     usable, problems = [], []
-    for subject in subjects:
+    for channel in channels:
         try:
-            checked_waves(subject.wave[None], subject.frequency_hz)
-            usable.append(subject)
+            checked_waves(channel.wave[None], channel.frequency_hz)
+            usable.append(channel)
         except InputError as error:
-            problems.append(Problem(subject.recording, f"{error}: check the scales"))
+            problems.append(Problem(channel.recording, f"{error}: check the scales"))
     starts = range(0, len(usable), _WAVES_AT_ONCE)
     return [score_table(model, usable[start : start + _WAVES_AT_ONCE]) for start in starts], problems
 

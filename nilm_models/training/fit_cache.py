@@ -51,15 +51,19 @@ class FitCache:
 
     def _fit_networks(self, fits: dict[str, Fit]) -> None:
         first = next(iter(fits.values()))
-        large = first.backbone is not None and first.backbone.pretrained
+        assert first.backbone is not None
+        large, files = first.backbone.pretrained, first.backbone.files()
         with self._compute.session(1 if large else min(len(fits), _MOST_NETWORK_WORKERS)) as session:
             if large or first.epochs * len(fits) >= _EPOCHS_WORTH_AN_ESTIMATE:
-                self._estimate(session, first, len(fits), 1 if large else min(session.slots(), len(fits)))
-            tasks = {name: (fit, self._folder, f"{name}.checkpoint") for name, fit in fits.items()}
-            self._run(session, fit_network, tasks, "Fitting image members", apart=True)
+                at_once = 1 if large else min(session.slots(), len(fits))
+                self._estimate(session, files, first, len(fits), at_once)
+            tasks = {name: (fit, self._folder, _checkpoint(name)) for name, fit in fits.items()}
+            self._run(session, partial(fit_network, files), tasks, "Fitting image members", apart=True)
 
-    def _estimate(self, session: Session, fit: Fit, count: int, at_once: int) -> None:
-        timing = partial(time_network, self._harmonics)
+    def _estimate(
+        self, session: Session, files: dict[str, bytes], fit: Fit, count: int, at_once: int
+    ) -> None:
+        timing = partial(time_network, files, self._harmonics)
         [(device, seconds)] = session.map(timing, [replace(fit, export=False)], "Timing", apart=True)
         log.info(
             "The image member needs about %.0f min on the %s, for %d fits. If stopped, the command resumes",
@@ -77,6 +81,7 @@ class FitCache:
         for name, result in zip(tasks, results, strict=True):
             with self._folder.writing(name) as file:
                 np.savez(file, allow_pickle=False, **result)
+            self._folder.remove(_checkpoint(name))
 
     def _name(self, fit: Fit, purpose: str) -> str:
         return f"{fit.key(self._digest, purpose)}.npz"
@@ -87,6 +92,10 @@ class FitCache:
 
     def _read(self, name: str) -> FitResult:
         return dict(np.load(io.BytesIO(self._folder.read(name))))
+
+
+def _checkpoint(name: str) -> str:
+    return f"{name}.checkpoint"
 
 
 @contextmanager

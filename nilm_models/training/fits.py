@@ -96,28 +96,28 @@ def choose_features(harmonics: Harmonics, task: tuple[Fit, np.ndarray]) -> FitRe
     return {"columns": eliminate_features(learner, (table, truth), (test_table, test_truth), fit.seed)}
 
 
-def fit_network(harmonics: Harmonics, task: tuple[Fit, Storage, str]) -> FitResult:
+def fit_network(
+    backbone_files: dict[str, bytes], harmonics: Harmonics, task: tuple[Fit, Storage, str]
+) -> FitResult:
     """Images are drawn a batch at a time, so that memory does not grow with their number."""
     from nilm_models.members.networks import export_network
 
     fit, folder, checkpoint = task
     shown, truth = fit.training_data(harmonics)
     tested = harmonics[fit.test_rows]
-    trainer = _network_trainer(fit, shown)
+    trainer = _network_trainer(fit, shown, backbone_files)
     trainer.run(lambda rows: fit.member.inputs(shown[rows]), truth, fit.seed, (folder, checkpoint))
     probabilities = trainer.probabilities(lambda rows: fit.member.inputs(tested[rows]), len(tested))
-    result = {"probabilities": probabilities}
-    if fit.export:
-        graph = export_network(trainer.network, fit.member.inputs(shown[:2]))
-        result = _with_graph(probabilities, graph, harmonics, fit)
-    folder.remove(checkpoint)
-    return result
+    if not fit.export:
+        return {"probabilities": probabilities}
+    graph = export_network(trainer.network, fit.member.inputs(shown[:2]))
+    return _with_graph(probabilities, graph, harmonics, fit)
 
 
-def time_network(harmonics: Harmonics, fit: Fit) -> tuple[str, float]:
+def time_network(backbone_files: dict[str, bytes], harmonics: Harmonics, fit: Fit) -> tuple[str, float]:
     """The device that will train, and the seconds that it takes for the whole of `fit`."""
     shown, truth = fit.training_data(harmonics)
-    trainer = _network_trainer(fit, shown)
+    trainer = _network_trainer(fit, shown, backbone_files)
     batch = slice(trainer.schedule.batch)
     for _ in range(2):  # the first step also allocates
         started = time.perf_counter()
@@ -125,7 +125,7 @@ def time_network(harmonics: Harmonics, fit: Fit) -> tuple[str, float]:
     return trainer.device, (time.perf_counter() - started) * trainer.schedule.steps
 
 
-def _network_trainer(fit: Fit, shown: Harmonics) -> "NetworkTrainer":
+def _network_trainer(fit: Fit, shown: Harmonics, backbone_files: dict[str, bytes]) -> "NetworkTrainer":
     import torch
     from dask.system import CPU_COUNT
 
@@ -138,7 +138,8 @@ def _network_trainer(fit: Fit, shown: Harmonics) -> "NetworkTrainer":
     torch.manual_seed(fit.seed)
     features = shown.features(fit.member.features) if fit.member.features else None
     schedule = LearningSchedule.plan(len(shown), fit.epochs, fit.backbone.pretrained)
-    return NetworkTrainer(Network(fit.backbone, fit.class_count, features), schedule, *best_device())
+    with fit.backbone.unpacked(backbone_files) as backbone:
+        return NetworkTrainer(Network(backbone, fit.class_count, features), schedule, *best_device())
 
 
 def _with_graph(probabilities: np.ndarray, graph: bytes, harmonics: Harmonics, fit: Fit) -> FitResult:

@@ -1,16 +1,15 @@
 """`nilm train`."""
 
+import os
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import asdict, dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from nilm_etl.core.compute import Compute
-from nilm_etl.core.errors import InputError
-from nilm_etl.core.paths import Location, local_path
+from nilm_etl.core.paths import Location
 from nilm_etl.core.progress import log
 from nilm_etl.core.storage import Storage
 from nilm_models.ensemble.fusion import Weighting
@@ -113,6 +112,7 @@ def train(
         If too little is labelled, `model` holds anything but a model, or another run is writing it.
     """
     chosen = find_recipe(recipe, backbone=backbone, weighting=weighting, learners=learners, epochs=epochs)
+    folder = check_destination(model)
     examples = read_examples(
         lake,
         max_examples=max_examples,
@@ -122,7 +122,7 @@ def train(
     )
     if extra is not None:
         examples = Examples.join([examples, without(extra, exclude_sites, exclude_recordings)])
-    return _train(examples, model, chosen, seed, compute)
+    return _train(examples, folder, chosen, seed, compute)
 
 
 def train_waves(
@@ -156,16 +156,12 @@ def train_waves(
         As `Examples.of` and `train` do.
     """
     examples = Examples.of(waves, frequency_hz, labels, sites, recordings)
-    return _train(examples, model, find_recipe(recipe), seed, compute)
+    return _train(examples, check_destination(model), find_recipe(recipe), seed, compute)
 
 
 def _train(
-    examples: Examples, model: Location, recipe: Recipe, seed: int, compute: Compute | None
+    examples: Examples, folder: Storage, recipe: Recipe, seed: int, compute: Compute | None
 ) -> TrainingSummary:
-    folder = local_path(model, "a model").resolve()
-    if folder == Path.cwd():
-        raise InputError("a model replaces its folder, so it cannot be the working directory: name a new one")
-    check_destination(folder)
     examples = examples.tidied()
     check_trainable(examples)
     examples = examples[examples.sound]
@@ -174,7 +170,7 @@ def _train(
     training_set = TrainingSet.of(examples, rows, test_rows, recipe.inner_folds, seed)
     types = training_set.types
     log.info("Training the %s recipe on %d examples of %d types", recipe.name, len(rows), len(types))
-    with open_fit_cache(examples, compute, Storage.at(folder.with_name(f".{folder.name}.fits"))) as cache:
+    with open_fit_cache(examples, compute, _fits_folder(folder)) as cache:
         [ensemble] = fit_ensembles(examples, [training_set], recipe, seed, cache, export=True)
         members = {ensemble.candidates[index]: ensemble.final_fits[index] for index in ensemble.members}
         graphs = {member.name: fit["graph"].tobytes() for member, fit in members.items()}
@@ -186,9 +182,9 @@ def _train(
             decider=ensemble.decider,
         )
         description = _with_known_answers(description, graphs, examples[_evenly(rows, _KNOWN_ANSWERS)])
-        save_model(Model(description, graphs), folder)
+        save_model(Model(description, graphs), folder.url)
     return TrainingSummary(
-        model=str(model),
+        model=str(folder),
         version=description.version,
         types=types,
         members=list(graphs),
@@ -196,6 +192,12 @@ def _train(
         sites=len(description.training["sites"]),
         **{name: description.evaluation[name] for name in ("protocol", "accuracy", "macro_f1")},
     )
+
+
+def _fits_folder(model: Storage) -> Storage:
+    """Beside the model, under one name by whatever link it is reached, since this folder is also its lock."""
+    parent, name = Storage.of_file(os.path.realpath(model.url) if model.is_local else model.url)
+    return parent.folder(f".{name}.fits")
 
 
 def _with_known_answers(description: Description, graphs: dict[str, bytes], known: Examples) -> Description:

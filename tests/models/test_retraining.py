@@ -5,7 +5,7 @@ import pytest
 
 from nilm_etl import InputError, ingest, simulate
 from nilm_models import load_model, promote, retrain, rollback, train
-from nilm_models.registry import read_registry, resolve_model
+from nilm_models.model.promotions import read_registry
 
 APPLIANCES = ["Kettle", "Fan", "Laptop"]
 
@@ -27,7 +27,7 @@ def test_a_worse_model_is_not_promoted_and_a_rolled_back_one_stays_out(lake, tmp
     registry = tmp_path / "models"
     first = retrain(lake, registry, recipe="quick")
     assert first.promoted and first.held_out == "sites" and first.candidate.trained_sites == []
-    trained_on = load_model(resolve_model(registry)).card["training"]["sites"]
+    trained_on = load_model(registry).card["training"]["sites"]
 
     def spoil(manifest):
         swapped = manifest.label.replace({"Kettle": "Fan", "Fan": "Kettle"})
@@ -76,13 +76,13 @@ def test_the_commands_promote_and_refuse_what_would_lose_something(lake, tmp_pat
         in nilm("promote", "--model", tmp_path / "model", "--registry", registry).stdout
     )
     assert "no earlier model" in nilm("rollback", "--registry", registry, status=2).stderr
-    (resolve_model(registry) / "model.json").write_text("{")
+    (registry / "versions" / version / "model.json").write_text("{")
     promote(tmp_path / "model", registry)
-    assert load_model(resolve_model(registry)).version == version
+    assert load_model(registry).version == version
     with pytest.raises(InputError, match="folder of its own"):
         promote(registry, tmp_path / "model")
     with pytest.raises(InputError, match="not a model registry"):
         rollback(tmp_path / "nowhere")
     (registry / "registry.json").write_text('{"format_version": 2}')
     with pytest.raises(InputError, match="newer release"):
-        resolve_model(registry)
+        load_model(registry)

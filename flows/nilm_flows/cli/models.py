@@ -1,6 +1,5 @@
 """Training and evaluation."""
 
-from pathlib import Path
 from typing import Annotated, Literal
 
 import typer
@@ -41,7 +40,7 @@ MaxExamples = Annotated[
 @commands.command()
 def train(
     lake: Lakes,
-    model: Annotated[str, typer.Option(help="The folder to write. A model already there is replaced.")],
+    model: Annotated[str, typer.Option(help="The folder or URL to write. A model there is replaced.")],
     recipe: Recipe = "default",
     backbone: Backbone = None,
     weighting: Weighting = None,
@@ -77,7 +76,7 @@ def train(
 @commands.command()
 def evaluate(
     lake: Lakes,
-    out: Annotated[Path, typer.Option(help="The folder for metrics.json and report.html.")],
+    out: Annotated[str, typer.Option(help="The folder or URL for metrics.json and report.html.")],
     protocol: Annotated[
         Literal["site", "recording", "random"] | None,
         typer.Option(help="What is held out. Default: sites, or recordings where sites are too few."),

@@ -1,18 +1,19 @@
 """Promoting and restoring model versions."""
 
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
 commands = typer.Typer()
 
-Registry = Annotated[Path, typer.Option(help="The registry's folder. Every --model option accepts it.")]
+Registry = Annotated[str, typer.Option(help="The registry's folder or URL. Every --model option accepts it.")]
 
 
 @commands.command()
 def promote(
-    model: Annotated[str, typer.Option(help="A model's folder, or a version that the registry holds.")],
+    model: Annotated[
+        str, typer.Option(help="A model's folder or URL, or a version that the registry holds.")
+    ],
     registry: Registry,
 ) -> None:
     """Make a model the registry's current one."""

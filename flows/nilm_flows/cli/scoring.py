@@ -24,7 +24,9 @@ def score(
     source: Annotated[
         str | None, typer.Argument(help="A file, folder, zip or fsspec URL of recordings.")
     ] = None,
-    lake: Annotated[str | None, typer.Option(help="Score this lake in place of a source.")] = None,
+    lake: Annotated[
+        str | None, typer.Option(help="Score this lake's appliance recordings in place of a source.")
+    ] = None,
     workers: Workers = None,
     scheduler: Scheduler = None,
 ) -> None:

@@ -107,6 +107,17 @@ def test_one_site_holds_out_recordings_and_says_what_that_means_in_a_browser(vie
     assert page.get_by_label("V-I trajectory").count() >= 3
 
 
+@pytest.mark.parametrize("name", ["metrics.json", "predictions.parquet", "report.html"])
+def test_only_an_earlier_evaluation_is_replaced(four_types_lake, tmp_path, name):
+    options = {"recipe": replace(TINY, augmentation=None), "folds": 2, "left_out_types": 0}
+    for seed in range(2):
+        evaluate(four_types_lake, tmp_path, seed=seed, **options)
+    assert json.loads((tmp_path / "metrics.json").read_text())["seed"] == 1
+    (tmp_path / name).write_text('{"accuracy": "<title>Mine</title>"}')
+    with pytest.raises(InputError, match=f"{name} is not an earlier output"):
+        evaluate(tmp_path / "no lake", tmp_path)
+
+
 def test_a_type_at_one_site_counts_as_missed(tmp_path):
     lake = relabelled_lake(
         tmp_path, lambda rows: rows[(rows.label != "Fan") | (rows.site == "site-00")], sites=3

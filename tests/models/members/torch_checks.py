@@ -21,7 +21,7 @@ images[truth == 1, :8] = 1
 schedule = LearningSchedule(steps=16, batch=16, learning_rate=3e-3)
 
 
-def run(name, narrow=None, stop_after=None):
+def run(name, narrow=None, stop_after=None, within=folder):
     """The probabilities after training, and the number of steps that this call took."""
     torch.manual_seed(0)
     trainer = NetworkTrainer(Network(find_backbone("cnn"), 2), schedule, "cpu", narrow)
@@ -33,7 +33,7 @@ def run(name, narrow=None, stop_after=None):
         batches.append(rows)
         return {"images": images[rows]}
 
-    trainer.run(inputs, truth, 0, (Storage.at(folder), name), seconds_between=0)
+    trainer.run(inputs, truth, 0, (Storage.at(within), name), seconds_between=0)
     return trainer.probabilities(lambda rows: {"images": images[rows]}, len(truth)), len(batches)
 
 
@@ -47,7 +47,7 @@ np.savez(
     resumed=resumed,
     steps_after_resuming=steps_after_resuming,
     whole=run("whole")[0],
-    bfloat16=run("bfloat16", torch.bfloat16)[0],
+    bfloat16=run("bfloat16", torch.bfloat16, within=folder / "elsewhere")[0],
     float16=run("float16", torch.float16)[0],
 )
 config = ResNetConfig(embedding_size=8, hidden_sizes=[8], depths=[1], layer_type="basic", num_labels=7)

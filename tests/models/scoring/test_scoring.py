@@ -2,6 +2,8 @@ import os
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
+from pathlib import Path
 
 import fsspec
 import numpy as np
@@ -11,10 +13,10 @@ import pytest
 from nilm_etl.core.compute import Compute
 from nilm_etl.core.errors import InputError
 from nilm_etl.lake import ingest
-from nilm_etl.signal import analyse
+from nilm_etl.signal import Flag, analyse
 from nilm_etl.simulation import simulate
 from nilm_etl.sources import list_recordings, open_recording
-from nilm_models.model import load_model
+from nilm_models.model import load_model, save_model
 from nilm_models.scoring import score, score_lake
 from nilm_models.training import train
 from tests.etl.lake.support import RATE, Archive, samples
@@ -64,9 +66,10 @@ def test_a_lake_scores_as_its_source_does(folder, tmp_path, cycles):
     fsspec.filesystem("memory").rm("/scores", recursive=True)
 
 
-def test_workers_give_the_same_rows(folder, tmp_path, monkeypatch):
+def test_workers_that_cannot_see_the_model_give_the_same_rows(folder, tmp_path, monkeypatch):
     monkeypatch.setattr("nilm_models.scoring.lakes._TASK_RECORDINGS", 10)
-    score_lake(folder / "lake", folder / "model", tmp_path / "out.parquet", compute=Compute(workers=2))
+    save_model(load_model(folder / "model"), model := f"memory://{tmp_path.name}/model")
+    score_lake(folder / "lake", model, tmp_path / "out.parquet", compute=Compute(workers=2))
     pd.testing.assert_frame_equal(read(tmp_path / "out.parquet"), read(folder / "scores.parquet"), atol=1e-6)
 
 
@@ -115,3 +118,66 @@ def test_one_small_file_loads_no_heavy_library(folder, tmp_path):
     arguments = [tmp_path / "a.csv", folder / "model", tmp_path / "out.parquet"]
     loaded = subprocess.check_output([sys.executable, "-c", script, *arguments], text=True).split()
     assert not {"dask", "distributed", "zarr", "torch", "sklearn", "prefect"} & set(loaded)
+
+
+@pytest.mark.parametrize("name", ["notes.xlsx", "readings.parquet", "annotated.parquet"])
+def test_only_earlier_scores_are_replaced_and_the_rest_is_refused_before_any_work(folder, tmp_path, name):
+    (tmp_path / "notes.xlsx").write_bytes(b"PK\x03\x04")
+    pd.DataFrame({"recording": ["a"]}).to_parquet(tmp_path / "readings.parquet")
+    read(folder / "scores.parquet").assign(checked=True).to_parquet(tmp_path / "annotated.parquet")
+    before = (tmp_path / name).read_bytes()
+    for work, source in ((score, folder / "archive"), (score_lake, folder / "lake")):
+        with pytest.raises(InputError, match=f"{name} is not an earlier output"):
+            work(source, tmp_path / "no model", tmp_path / name)
+    assert (tmp_path / name).read_bytes() == before
+
+
+@pytest.mark.parametrize("empty", [False, True])
+def test_an_empty_file_or_the_scores_of_the_first_release_are_replaced(folder, tmp_path, empty):
+    stored = shutil.copytree(Path(__file__).parents[2] / "stored" / "release-0.1.0", tmp_path / "stored")
+    if empty:
+        (stored / "scores.parquet").write_bytes(b"")
+    assert score_lake(stored / "lake", stored / "registry", stored / "scores.parquet").reused == 0
+    assert read(stored / "scores.parquet")["flags"].map(list).tolist() == [[]] * 6
+
+
+def test_scores_name_the_faults_of_any_stretch(folder, tmp_path):
+    voltage, current = samples([1, 3], 2)
+    currents = {"clipped": current.clip(-3, 3), "reversed": -current, "sound": current}
+    currents["weak-half-clipped"] = np.where(np.arange(2 * RATE) < RATE, current.clip(-1, 1), current)
+    captures = {"recording": list(currents), "sample_rate": RATE, "voltage": [voltage] * 4}
+    pd.DataFrame(captures | {"current": list(currents.values())}).to_parquet(tmp_path / "captures.parquet")
+    over_http = [np.bitwise_or.reduce(analyse(voltage, amps, RATE).flags) for amps in currents.values()]
+    expected = [[flag.name.lower() for flag in Flag(int(bits))] for bits in over_http]
+    assert expected[:3] == [["clipped"], ["reversed_probe"], []]
+    ingest(tmp_path / "captures.parquet", tmp_path / "lake")
+    for work, source in ((score, "captures.parquet"), (score_lake, "lake")):
+        work(tmp_path / source, folder / "model", tmp_path / "out.parquet")
+        assert read(tmp_path / "out.parquet")["flags"].map(list).tolist() == expected
+
+
+def test_a_lakes_mains_is_not_scored_as_an_appliance(folder, tmp_path):
+    archive, lake, out = Archive(tmp_path / "archive"), tmp_path / "lake", tmp_path / "out.parquet"
+    ingest(archive.add("house.wav", kind="mains").folder, lake)
+    shutil.copy(folder / "scores.parquet", out)
+    assert "nilm disaggregate" in str(score_lake(lake, folder / "model", out))
+    assert read(out).empty and list(read(out)) == list(read(folder / "scores.parquet"))
+    ingest(archive.add("fan.wav", 2, kind="appliance").folder, lake)
+    score_lake(lake, folder / "model", out)
+    assert read(out).recording.tolist() == ["fan.wav"]
+
+
+def test_with_nothing_new_no_wave_is_read_and_the_file_is_left_alone(folder, tmp_path, monkeypatch):
+    out = tmp_path / "out.parquet"
+    first, inode = score_lake(folder / "lake", folder / "model", out), out.stat().st_ino
+    monkeypatch.delattr("nilm_models.scoring.lakes.read_bundles")
+    assert score_lake(folder / "lake", folder / "model", out) == replace(first, reused=36)
+    assert out.stat().st_ino == inode
+
+
+def test_another_model_scores_everything_again(folder, tmp_path):
+    out = tmp_path / "out.parquet"
+    score_lake(folder / "lake", folder / "model", out)
+    version = train(folder / "lake", tmp_path / "model", recipe="quick", learners=["knn"]).version
+    assert score_lake(folder / "lake", tmp_path / "model", out).reused == 0
+    assert set(read(out).model_version) == {version}

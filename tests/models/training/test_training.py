@@ -88,6 +88,22 @@ def test_a_users_files_are_never_replaced(examples, train_on, tmp_path, beside_a
     assert (tmp_path / "notes.txt").read_text() == "mine"
 
 
+def test_the_destination_is_checked_before_the_lake_is_read(tmp_path):
+    (tmp_path / "notes.txt").write_text("mine")
+    with pytest.raises(InputError, match="exists and is not a model"):
+        train(tmp_path / "no lake", tmp_path)
+
+
+def test_a_model_is_replaced_through_a_link_or_from_within(examples, train_on, tmp_path, monkeypatch):
+    train_on(examples, tmp_path / "model", TINY)
+    (tmp_path / "link").symlink_to("model")
+    with exclusive(Storage.at(tmp_path / ".model.fits")), pytest.raises(InputError, match="another run"):
+        train_on(examples, tmp_path / "link", TINY)
+    monkeypatch.chdir(tmp_path / "link")
+    assert train_on(examples, ".", TINY, seed=1).version == load_model(tmp_path / "link").version
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["link", "model"]
+
+
 def test_labels_and_sites_that_differ_in_case_or_spaces_are_one(examples, train_on, tmp_path):
     labels, sites = examples.labels.copy(), examples.sites.copy()
     labels[np.flatnonzero(labels == "Kettle")[:4]] = ["kettle", " Kettle\u00a0", "KET TLE", None]
@@ -151,8 +167,6 @@ def test_extra_examples_and_several_lakes_are_learned(four_types_lake, simulated
     lakes, options = [four_types_lake, tmp_path / "lake"], {"recipe": TINY, "extra": extra}
     summary = train(lakes, tmp_path / "model", exclude_sites=["site-01"], **options)
     assert summary.sites == 5
-    with pytest.raises(InputError, match="is a URL"):
-        train(lakes, "memory://models/one", **options)
     assert {"Kettle", "Fridge", "Vacuum cleaner"} <= set(summary.types)
 
 
