@@ -383,3 +383,17 @@ def test_the_manuals_examples_work(served, trained, tmp_path):
     assert printed.count('{"predicted":"Kettle"') == 2
     assert '"switch":"on"' in printed
     assert pq.read_table(tmp_path / "answers.parquet")["error"].null_count == 10
+
+
+@pytest.mark.parametrize("path", ["/", "/docs", "/model", "/examples/kettle.csv"])
+def test_a_browser_is_told_to_run_only_our_own_scripts(service, path):
+    headers = service.get(path).headers
+    assert "default-src 'self'" in headers["Content-Security-Policy"]
+    assert headers["X-Content-Type-Options"] == "nosniff"
+
+
+@pytest.mark.parametrize("work", ["identify.read_recording", "disaggregate.events_and_energy"])
+def test_a_service_that_cannot_answer_an_endpoint_does_not_start(trained, monkeypatch, work):
+    monkeypatch.setattr(f"nilm_serving.api.{work}", lambda *_: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        create_app(trained.model)

@@ -6,8 +6,10 @@ from importlib import resources
 import bentoml
 import pytest
 from bentoml._internal.utils.analytics.usage_stats import do_not_track
+from uvicorn.config import HTTP_PROTOCOLS
 
 from nilm_serving import internals
+from nilm_serving.service import create_service
 
 
 def test_private_names_are_used_in_one_file():
@@ -21,6 +23,14 @@ def test_the_timeout_alone_is_removed():
     before = {each.cls.__name__ for each in app.user_middleware}
     internals.remove_timeout(app)
     assert before - {each.cls.__name__ for each in app.user_middleware} == {"TimeoutMiddleware"}
+
+
+def test_the_service_runs_without_the_timeout(trained, monkeypatch):
+    monkeypatch.setitem(HTTP_PROTOCOLS, "auto", HTTP_PROTOCOLS["auto"])  # put back afterwards
+    monkeypatch.setattr("nilm_serving.gate.Gate", lambda app, **_: app)
+    layers = {each.cls.__name__ for each in create_service(trained.model).to_asgi().user_middleware}
+    assert layers
+    assert "TimeoutMiddleware" not in layers
 
 
 def test_telemetry_goes_off_though_bentoml_has_read_its_setting(monkeypatch):
