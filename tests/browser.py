@@ -17,7 +17,8 @@ PHONE = {"viewport": {"width": 375, "height": 700}, "is_mobile": True, "has_touc
 DESKTOP = {"viewport": {"width": 1200, "height": 900}}
 SMALLEST_TEXT_PX = """() => Math.min(...[...document.querySelectorAll("svg text, td, th, p, button")]
     .filter(node => node.textContent && node.checkVisibility())
-    .map(node => parseFloat(getComputedStyle(node).fontSize) * (node.getScreenCTM?.().a ?? 1)))"""
+    .map(node => [parseFloat(getComputedStyle(node).fontSize), node.getScreenCTM?.() ?? new DOMMatrix()])
+    .map(([size, scale]) => size * Math.hypot(scale.a, scale.b)))"""
 
 
 @pytest.fixture(scope="module")  # Playwright holds the thread's event loop for as long as it runs

@@ -26,6 +26,7 @@ _MOST_POINTS = 10_000  # of a line: a year of hours, and still quick to draw on 
 _MOST_SPANS = 3000  # of a timeline's row
 _GAP_STEPS = 1.5  # a longer wait than this many steps means that a value is missing
 _ROW_PX = 40  # a timeline's bar, with its name above it
+_STRIP = {"ysizemode": "pixel", "yanchor": 1, "y0": 3, "y1": 9}
 
 _FIGURE = Markup(
     '<figure class="chart" role="group" aria-label="{description}" data-chart="{data}">'
@@ -166,11 +167,11 @@ class Chart:
         if text:
             self._label(text, x=place, y=1, yref="paper", yanchor="top", font={"color": colour})
 
-    def shade(self, starts: ArrayLike, stops: ArrayLike, name: str, colour: str = "#fcf1ee") -> None:
-        """Tint the background from each start to its stop, as for a time with no data."""
+    def shade(self, starts: ArrayLike, stops: ArrayLike, name: str, colour: str = "#e08b80") -> None:
+        """Mark each start to its stop, as for a time with no data. A strip above the chart is no value."""
         kind = self._x_kind
         for start, stop in zip(self._places(starts), self._places(stops), strict=True):
-            self._upright(start, stop, fillcolor=colour, line={"width": 0}, layer="below", name=name)
+            self._upright(start, stop, fillcolor=colour, line={"width": 0}, name=name, **_STRIP)
         self._x_kind = kind
 
     def __html__(self) -> Markup:

@@ -15,7 +15,7 @@ function layoutOf(chart) {
   const numbers = { exponentformat: "none", separatethousands: true };
   const layout = {
     font: { family: "system-ui, sans-serif", size: 13, color: "#1d2733" },
-    margin: { l: 52, r: 14, t: 8, b: 28 },
+    margin: { l: 52, r: 14, t: 12, b: 28 },
     showlegend: false,
     barmode: "relative",
     bargap: 0.1,
