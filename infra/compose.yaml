@@ -76,6 +76,7 @@ services:
       <<: *storage
       PREFECT_API_URL: http://prefect:4200/api
       PREFECT_API_AUTH_STRING: ${PREFECT_LOGIN}
+      NILM_REGISTRY: /models # so that the service needs no key that could change the lake
     volumes: ["./nilm.toml:/etc/nilm/nilm.toml:ro", "models:/models"]
     depends_on:
       prefect: { condition: service_healthy }

@@ -51,10 +51,7 @@ spec:
             - { name: PREFECT_API_URL, value: "http://prefect:4200/api" }
             - name: PREFECT_API_AUTH_STRING
               valueFrom: { secretKeyRef: { name: nilm, key: prefect-login } }
-          volumeMounts:
-            - { name: settings, mountPath: /etc/nilm }
-            - { name: models, mountPath: /models }
+          volumeMounts: [{ name: settings, mountPath: /etc/nilm }]
           resources: { requests: { cpu: "2", memory: 4Gi }, limits: { memory: 8Gi } }
       volumes:
         - { name: settings, configMap: { name: nilm-settings } }
-        - { name: models, persistentVolumeClaim: { claimName: models } }

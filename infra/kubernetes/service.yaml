@@ -14,7 +14,8 @@ spec:
       containers:
         - name: service
           image: nilm
-          command: [nilm, serve, --model, /models, --host, 0.0.0.0]
+          command: [nilm, serve, --model, "s3://nilm/models", --host, 0.0.0.0]
+          envFrom: [{ secretRef: { name: nilm-storage-reader } }]
           env:
             - name: NILM_API_KEY
               valueFrom: { secretKeyRef: { name: nilm, key: api-key } }
@@ -23,10 +24,7 @@ spec:
           livenessProbe: { httpGet: { path: /livez, port: 3000 }, timeoutSeconds: 5 }
           # Calls keep arriving for a moment after a pod is told to stop.
           lifecycle: { preStop: { exec: { command: [sleep, "5"] } } }
-          volumeMounts: [{ name: models, mountPath: /models, readOnly: true }]
           resources: { requests: { cpu: "1", memory: 512Mi }, limits: { memory: 2Gi } }
-      volumes:
-        - { name: models, persistentVolumeClaim: { claimName: models } }
 ---
 apiVersion: v1
 kind: Service
@@ -34,10 +32,3 @@ metadata: { name: nilm-service }
 spec:
   selector: { app: nilm-service }
   ports: [{ port: 3000 }]
----
-apiVersion: v1
-kind: PersistentVolumeClaim
-metadata: { name: models }
-spec:
-  accessModes: [ReadWriteMany]
-  resources: { requests: { storage: 5Gi } }

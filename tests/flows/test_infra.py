@@ -60,3 +60,10 @@ def test_the_container_takes_torch_for_the_cpu_before_anything_can_ask_for_it():
         < text.index("--torch-backend")
         < text.index("requirements.txt . ")
     )
+
+
+def test_the_service_holds_no_key_that_can_change_the_lake():
+    assert not any(name.startswith("AWS_") for name in SERVICES["service"]["environment"])
+    [pod] = (it for it in RESOURCES if (it["kind"], it["metadata"]["name"]) == ("Deployment", "nilm-service"))
+    [container] = pod["spec"]["template"]["spec"]["containers"]
+    assert container["envFrom"] == [{"secretRef": {"name": "nilm-storage-reader"}}]
