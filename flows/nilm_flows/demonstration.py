@@ -10,10 +10,13 @@ from typing import Any
 
 import nilm_models
 from nilm_etl.core.compute import Compute
+from nilm_etl.core.errors import InputError
+from nilm_etl.core.paths import Location, local_path
 from nilm_etl.core.progress import log
+from nilm_etl.core.storage import Storage
 from nilm_etl.simulation import simulate, simulate_mains
 from nilm_etl.simulation.meters import simulate_meter_export
-from nilm_flows.pipeline import model_steps
+from nilm_flows.pipeline import check_outputs, model_steps, name_of, sources_in
 from nilm_flows.runtime import Steps, run_as_flow
 
 
@@ -37,10 +40,32 @@ Try next:
   {nilm} run YOUR_RECORDINGS --out results"""
 
 
-def demo(out: str | Path = "nilm-demo", *, compute: Compute | None = None) -> DemoSummary:
-    """Simulate appliances, a house and an office, and take them through every step."""
-    out = Path(out)
+def demo(out: Location = "nilm-demo", *, compute: Compute | None = None) -> DemoSummary:
+    """Simulate appliances, a house and an office, and take them through every step.
+
+    Parameters
+    ----------
+    out : path
+        The folder for everything that is made. It is new, or that of an earlier demo.
+    compute : Compute, optional
+        Where the work runs. Default: a worker for each core of this machine.
+
+    Returns
+    -------
+    DemoSummary
+        `steps` has what each step's function returned, by the step's name.
+
+    Raises
+    ------
+    InputError
+        If `out` is a URL, or holds results that are not the demo's.
+    """
+    out = local_path(out, "the demo's folder")
+    folder = Storage.at(out)
     archive, mains, office = (out / "simulated" / name for name in ("appliances", "mains", "office.csv"))
+    check_outputs(folder)
+    if others := sources_in(folder) - {name_of(archive)}:
+        raise InputError(f"{out} holds the results of {min(others)}: name another --out for the demo")
 
     def simulate_all() -> str:
         made = [simulate(archive, sites=9), simulate_mains(mains, seconds=900)]
@@ -51,7 +76,7 @@ def demo(out: str | Path = "nilm-demo", *, compute: Compute | None = None) -> De
     log.info("This demo runs on simulated data, and takes a minute or two.")
     steps: Steps = {
         "simulate": simulate_all,
-        **model_steps(archive, out, recipe="light", folds=3, compute=compute),
+        **model_steps(archive, folder, recipe="light", folds=3, compute=compute),
         "score": partial(
             nilm_models.score_lake, out / "lake", out / "model", out / "scores.parquet", compute=compute
         ),

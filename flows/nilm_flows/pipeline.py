@@ -9,8 +9,14 @@ import nilm_etl
 import nilm_models
 import nilm_serving
 from nilm_etl.core.compute import Compute
-from nilm_etl.sources import SourceOptions, list_recordings
+from nilm_etl.core.errors import InputError
+from nilm_etl.core.paths import Location, as_text, without_credentials
+from nilm_etl.core.progress import log
+from nilm_etl.core.storage import Storage
+from nilm_etl.sources import SourceOptions, list_recordings, source_location
 from nilm_flows.runtime import Steps, run_as_flow
+from nilm_models.evaluation.cross_validation import check_results
+from nilm_models.model.folder import check_destination
 from nilm_models.training.recipes import find_recipe
 
 
@@ -18,17 +24,20 @@ from nilm_models.training.recipes import find_recipe
 class RunSummary:
     """`steps` has what each step's function returned, by the step's name."""
 
-    out: Path
+    out: Path | str
     steps: dict[str, Any] = field(repr=False)
 
     def __str__(self) -> str:
-        return f"Done. The report is {self.out / 'report.html'}, and the model {self.out / 'model'}"
+        return without_credentials(
+            f"Done. The report is {self.out}/report.html, and the model {self.out}/model"
+        )
 
 
 def run(
-    source: str | Path,
-    out: str | Path,
+    source: Location,
+    out: Location,
     *,
+    add: bool = False,
     options: SourceOptions | None = None,
     cycles: int | Literal["all"] | None = None,
     recipe: str = "default",
@@ -39,10 +48,12 @@ def run(
 
     Parameters
     ----------
-    source : str or Path
-        A file, folder, zip or fsspec URL of labelled recordings.
-    out : str or Path
+    source : path or URL
+        A file, folder or zip of labelled recordings.
+    out : path or URL
         The folder for `lake`, `model`, `metrics.json`, `report.html` and a `.bento` file.
+    add : bool
+        Add the source to a lake in `out` that holds other sources, and train on them all.
     options : SourceOptions, optional
         What the files do not say themselves, such as the sample rate.
     cycles : int or "all", optional
@@ -67,15 +78,44 @@ def run(
     # A wrong call should not have to wait for Prefect's server.
     find_recipe(recipe)
     next(iter(list_recordings(source, options)), None)
+    folder = Storage.at(out)
+    check_outputs(folder)
+    held = sources_in(folder)
+    if others := ", ".join(sorted(held - {name_of(source)})):
+        if name_of(source) not in held and not add:
+            raise InputError(
+                f"the lake in {folder} holds recordings from {others}. "
+                "Give --add to train on those as well, or name another --out"
+            )
+        log.info("The model also learns from what the lake holds from %s", others)
     steps = model_steps(
-        source, Path(out), options=options, cycles=cycles, recipe=recipe, folds=folds, compute=compute
+        source, folder, options=options, cycles=cycles, recipe=recipe, folds=folds, compute=compute
     )
-    return RunSummary(Path(out), run_as_flow("nilm-run", steps))
+    return RunSummary(Path(out) if folder.is_local else folder.url, run_as_flow("nilm-run", steps))
+
+
+def check_outputs(out: Storage) -> None:
+    """Refuse, before any work, a folder in which a later step would meet someone else's file."""
+    check_results(out.url)
+    check_destination(out.folder("model").url)
+
+
+def sources_in(out: Storage) -> set[str]:
+    try:
+        lake = nilm_etl.open_lake(out.folder("lake").url)
+    except InputError:  # there is none yet, or ingest will say what is wrong with it
+        return set()
+    return set(lake.recordings()["source"])
+
+
+def name_of(source: Location) -> str:
+    """A source as a lake names it."""
+    return as_text(source_location(source))
 
 
 def model_steps(
-    source: str | Path,
-    out: Path,
+    source: Location,
+    out: Storage,
     *,
     recipe: str,
     folds: int,
@@ -83,13 +123,13 @@ def model_steps(
     options: SourceOptions | None = None,
     cycles: int | Literal["all"] | None = None,
 ) -> Steps:
-    lake, model = out / "lake", out / "model"
+    lake, model = out.folder("lake").url, out.folder("model").url
     return {
         "ingest": partial(nilm_etl.ingest, source, lake, options=options, cycles=cycles, compute=compute),
         "train": partial(nilm_models.train, lake, model, recipe=recipe, compute=compute),
         # Training once more without each type would double the time; `nilm evaluate` does that.
         "evaluate": partial(
-            nilm_models.evaluate, lake, out, recipe=recipe, folds=folds, left_out_types=0, compute=compute
+            nilm_models.evaluate, lake, out.url, recipe=recipe, folds=folds, left_out_types=0, compute=compute
         ),
-        "package": partial(nilm_serving.package, model, out=out),
+        "package": partial(nilm_serving.package, model, out=out.url),
     }

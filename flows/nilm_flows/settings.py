@@ -19,7 +19,7 @@ from pydantic_settings import BaseSettings, SettingsError
 
 from nilm_etl.core.compute import Compute
 from nilm_etl.core.errors import InputError
-from nilm_etl.core.paths import without_credentials
+from nilm_etl.core.paths import local_path, without_credentials
 from nilm_etl.parsing.dates import zone_named
 from nilm_etl.sources import SourceOptions
 from nilm_models.training.recipes import find_recipe
@@ -110,7 +110,7 @@ class Settings(_Section):
 
     source: Location
     lake: Location = "lake"
-    registry: Folder = "models"
+    registry: Location = "models"
     source_options: SourceOptions = SourceOptions()
     workers: int | None = Field(default=None, ge=1)
     scheduler: Annotated[str, Field(min_length=1)] | None = None
@@ -151,9 +151,10 @@ class _Overrides(Settings, BaseSettings):
 
 def read_settings(path: str | Path) -> Settings:
     """Read the file, with relative paths taken from its folder."""
+    path = local_path(path, "the settings file")
     try:
-        written = tomllib.loads(Path(path).read_text(encoding="utf-8-sig"))
-        with chdir(Path(path).parent):
+        written = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        with chdir(path.parent):
             return Settings(**dict(_Overrides(**written)))
     except FileNotFoundError:
         raise InputError(f'{path} does not exist. Write it, with at least: source = "FOLDER"') from None

@@ -13,6 +13,9 @@ import duckdb
 import pandas as pd
 import pytest
 
+from nilm_etl.core.storage import Storage
+from nilm_models import load_model
+
 ROOT = Path(__file__).parents[2]
 CHATTER = re.compile(r"Warning|WARNING|INFO|ERROR|distributed\.|prefect\.")
 
@@ -88,7 +91,7 @@ def test_the_manuals_links_lead_somewhere():
             assert not anchor or anchor in anchors, f"{page.name}: {name}#{anchor}"
 
 
-def test_run_on_real_recordings_sets_a_bad_one_aside_and_finishes(nilm, python, shared_data, tmp_path):
+def test_a_run_to_object_storage_sets_a_bad_recording_aside(nilm, python, shared_data, bucket, tmp_path):
     real, source = shared_data / "waveforms" / "household-flac", tmp_path / "archive"
     manifest = pd.read_csv(real / "manifest.csv").groupby("label").head(6)
     for path in manifest.path:
@@ -96,11 +99,15 @@ def test_run_on_real_recordings_sets_a_bad_one_aside_and_finishes(nilm, python, 
         (source / path).write_bytes((real / path).read_bytes())
     manifest.to_csv(source / "manifest.csv", index=False)
     (source / manifest.path.iloc[0]).write_bytes(b"not audio")
-    done = nilm(
-        "run", source, "--out", tmp_path / "out", "--recipe", "quick", "--folds", 3, status=3, python=python
-    )
-    assert manifest.path.iloc[0] in done.stderr
-    metrics = json.loads((tmp_path / "out" / "metrics.json").read_text())
+    options = ("--out", f"{bucket}/out/", "--recipe", "quick", "--folds", 3)
+    done = nilm("run", source, *options, status=3, python=python, cwd=tmp_path)
+    assert manifest.path.iloc[0] in done.stderr and f"{bucket}/out/report.html" in done.stdout
+    out = Storage.at(f"{bucket}/out")
+    assert {"lake", "report.html", f"nilm-{load_model(f'{bucket}/out/model').version}.bento"} < {
+        *out.children("")
+    }
+    assert list(tmp_path.iterdir()) == [source]
+    metrics = json.loads(out.read("metrics.json"))
     assert metrics["protocol"] == "recording" and metrics["recordings"] == 71 and metrics["accuracy"] > 0.9
 
 

@@ -42,7 +42,6 @@ def test_the_environment_overrides_single_settings(read, monkeypatch):
         ("source = C:\\data", "not TOML"),
         ('source = "a"\nlakes = "b"', "lakes"),
         ('source = "a"\ntimezone = "Mars/Base"', "timezone"),
-        ('source = "a"\nregistry = "s3://models"', "folder"),
         ('source = "a"\n[nightly]\ncron = "at two"', "nightly.cron"),
         ('source = "a"\n[weekly]\nrecipe = "best"', "weekly.recipe"),
         ('source = "a"\n[source_options]\nsample_rate = -1', "sample_rate"),

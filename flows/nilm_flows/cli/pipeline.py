@@ -1,6 +1,5 @@
 """Whole flows and their schedules."""
 
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -16,11 +15,11 @@ if TYPE_CHECKING:
 
 commands = typer.Typer()
 
-Out = Annotated[Path, typer.Option(help="The folder for everything that is made.")]
-
 
 @commands.command()
-def demo(out: Out = Path("nilm-demo")) -> None:
+def demo(
+    out: Annotated[str, typer.Option(help="The folder for everything that is made.")] = "nilm-demo",
+) -> None:
     """Run the whole product on simulated data."""
     typer.echo(nilm_flows.demo(out))
 
@@ -29,8 +28,12 @@ def demo(out: Out = Path("nilm-demo")) -> None:
 @with_source_options
 def run(
     source: Source,
-    out: Out,
+    out: Annotated[str, typer.Option(help="The folder or fsspec URL for everything that is made.")],
     options: "SourceOptions",
+    add: Annotated[
+        bool,
+        typer.Option("--add", help="Add the source to the other sources in --out, and train on them all."),
+    ] = False,
     cycles: Cycles = None,
     recipe: Recipe = "default",
     folds: Annotated[int, typer.Option(min=2, help="Folds of the evaluation.")] = 10,
@@ -43,6 +46,7 @@ def run(
     summary = nilm_flows.run(
         source,
         out,
+        add=add,
         options=options,
         cycles=parse_cycles(cycles),
         recipe=recipe,
@@ -56,7 +60,7 @@ def run(
 
 @commands.command()
 def deploy(
-    settings: Annotated[Path, typer.Option(help="The TOML file of settings.")] = Path("nilm.toml"),
+    settings: Annotated[str, typer.Option(help="The TOML file of settings.")] = "nilm.toml",
 ) -> None:
-    """Schedule nightly scoring and weekly retraining in Prefect."""
+    """Schedule the nightly and weekly flows in Prefect."""
     typer.echo(nilm_flows.deploy(settings))
