@@ -4,10 +4,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 from sklearn.datasets import make_blobs
+from sklearn.dummy import DummyClassifier
 from sklearn.linear_model import LogisticRegression
 from sklearn.naive_bayes import GaussianNB
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
+from sklearn.tree import ExtraTreeClassifier
 from sklearn.utils.estimator_checks import check_estimator
 
 from nilm_etl.core.errors import InputError
@@ -17,8 +19,27 @@ from nilm_models.ensemble import EntropyEnsembleClassifier
 @pytest.mark.filterwarnings("ignore")
 def test_it_passes_scikit_learns_checks():
     results = check_estimator(EntropyEnsembleClassifier(("logistic", "knn")), on_fail=None)
-    assert [(row["check_name"], row["exception"]) for row in results if row["status"] == "failed"] == []
-    assert sum(row["status"] == "passed" for row in results) > 40
+    others = {
+        row["check_name"]: (row["status"], row["exception"]) for row in results if row["status"] != "passed"
+    }
+    assert set(others) <= {"check_array_api_input"} and len(results) > 50, others  # it needs SCIPY_ARRAY_API
+    assert all(status == "skipped" for status, _ in others.values())
+
+
+@pytest.mark.parametrize(("select", "members"), [(True, ["line"]), (False, ["guess", "line"])])
+def test_a_learner_that_guesses_is_dropped_unless_selection_is_off(select, members):
+    table, labels = make_blobs(300, centers=3, random_state=1)
+    learners = {"guess": DummyClassifier(strategy="stratified", random_state=0), "line": LogisticRegression()}
+    ensemble = EntropyEnsembleClassifier(learners, select=select, calibrate=False).fit(table, labels)
+    assert ensemble.members_ == members
+
+
+def test_confidence_is_the_chance_of_being_right_though_the_members_are_always_certain():
+    table, labels = make_blobs(3000, centers=[[0, 0], [1.5, 0]], random_state=0)
+    trees = {f"tree {seed}": ExtraTreeClassifier(random_state=seed) for seed in range(5)}
+    ensemble = EntropyEnsembleClassifier(trees, select=False).fit(table[:1500], labels[:1500])
+    confidence = ensemble.predict_proba(table[1500:]).max(axis=1).mean()
+    assert confidence == pytest.approx(ensemble.score(table[1500:], labels[1500:]), abs=0.04)
 
 
 def test_own_learners_work_in_a_pipeline_and_strangers_are_unknown():

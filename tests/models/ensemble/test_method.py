@@ -5,9 +5,10 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 from nilm_models.ensemble.calibration import fit_temperature, fit_vote
+from nilm_models.ensemble.combination import combine
 from nilm_models.ensemble.diversity import Diversity, measure_diversity
 from nilm_models.ensemble.elimination import eliminate_features
-from nilm_models.ensemble.folds import balanced_weights, grouped_folds
+from nilm_models.ensemble.folds import InnerFolds, balanced_weights, grouped_folds
 from nilm_models.ensemble.fusion import WEIGHTINGS, Vote, softmax
 from nilm_models.ensemble.learners import make_learner
 from nilm_models.ensemble.selection import HeldOut, select_members
@@ -88,6 +89,25 @@ def test_selection_drops_a_member_that_hurts_unless_it_is_fixed():
     held = HeldOut(np.stack([*good, loud_guesser], axis=1), truth, np.arange(900) // 30, even(900))
     assert select_members(held, calibrate=False, caution=1).members == (0, 1)
     assert 2 in select_members(held, fixed=(2,), calibrate=False, caution=1).members
+
+
+def test_a_gain_at_one_site_alone_drops_a_member_only_without_caution():
+    steady, fickle = np.tile([0.7, 0.3], (100, 1)), np.tile([0.9, 0.1], (100, 1))
+    fickle[:30] = [0, 1]  # wrong at three sites of ten
+    steady[30:50] = [0.45, 0.55]  # and it rescues the other member at two
+    held = HeldOut(np.stack([steady, fickle], axis=1), np.zeros(100, int), np.arange(100) // 10, even(100))
+    assert select_members(held, calibrate=False, caution=0).members == (0,)
+    assert select_members(held, calibrate=False, caution=1).members == (0, 1)
+
+
+def test_a_recording_counts_once_and_rows_of_a_class_that_no_fit_saw_not_at_all():
+    first, second = np.arange(4), np.arange(4, 7)
+    folds = InnerFolds(np.array([0, 0, 0, 1, 0, 1, 2]), np.arange(7) // 4, [(second, first), (first, second)])
+    predictions = [[np.eye(3)[[0, 0, 0, 1]], np.eye(3)[[1, 1, 0]]]]
+    options = {"weighting": "entropy", "calibrate": False, "select": True}
+    combination = combine(folds, predictions, units=np.array(list("aaabcde")), **options)
+    np.testing.assert_allclose(combination.held.weights, [1 / 12] * 3 + [1 / 4] * 3)
+    np.testing.assert_allclose(combination.probabilities[:, 1], [0, 0, 0, 1, 1, 1, np.nan])
 
 
 @pytest.mark.parametrize("name", ["logistic", "knn", "tree"])

@@ -155,8 +155,11 @@ def test_calibration_error_weighs_each_bins_gap():
 
 
 def test_unseen_plaid_houses_are_named_well_and_with_honest_confidence(shared_data, tmp_path):
-    """A guard on the features and augmentation, with the default recipe's quickest members."""
+    """The default recipe's numeric members. Seeds move macro-F1 by about 0.01 from 0.859."""
     ingest(shared_data / "waveforms" / "plaid-cycles", tmp_path / "lake")
-    metrics = evaluate(tmp_path / "lake", tmp_path, recipe="quick", folds=5, left_out_types=0).metrics
-    assert metrics["recordings"] == 1456 and metrics["macro_f1"] > 0.8
-    assert metrics["expected_calibration_error"] < 0.07 and metrics["unknown"]["known_marked_unknown"] < 0.15
+    recipe = replace(RECIPES["default"], backbone=None, inner_folds=2)
+    metrics = evaluate(tmp_path / "lake", tmp_path, recipe=recipe, folds=4, left_out_types=0, seed=0).metrics
+    assert (metrics["protocol"], metrics["recordings"], metrics["sites"]) == ("site", 1456, 50)
+    assert 0.84 < metrics["macro_f1"] < 0.9  # more would mean that the held-out houses were seen
+    assert min(member["macro_f1"] for member in metrics["members"].values()) > 0.81
+    assert metrics["expected_calibration_error"] < 0.07 and metrics["unknown"]["known_marked_unknown"] < 0.12

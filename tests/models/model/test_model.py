@@ -2,13 +2,16 @@ import json
 import shutil
 import subprocess
 import sys
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import onnxruntime
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
+from scipy.stats import entropy
 
 from nilm_etl.core.errors import InputError
 from nilm_etl.simulation import APPLIANCES
@@ -40,8 +43,38 @@ def test_appliances_at_new_sites_are_named(model, unseen):
     answers = model.identify(unseen.waves, unseen.frequency_hz)
     assert (answers.predicted == unseen.labels).mean() > 0.9
     assert answers.unknown.mean() < 0.2
-    odds = np.exp(-answers.entropies)
-    np.testing.assert_allclose(answers.weights, odds / odds.sum(axis=1, keepdims=True))
+
+
+def test_weights_and_probabilities_follow_from_the_folders_own_graphs_and_temperatures(folder, model, unseen):
+    def tempered(probabilities, temperature):
+        powers = (probabilities.astype(float) + 1e-3 / len(KNOWN)) ** (1 / temperature)
+        return powers / powers.sum(axis=1, keepdims=True)
+
+    card = json.loads((folder / "model.json").read_text())
+    vote, members = card["decider"]["vote"], []
+    for member, temperature in zip(card["members"], vote["member_temperatures"], strict=True):
+        graph = onnxruntime.InferenceSession(folder / f"{member['name']}.onnx")
+        [raw] = graph.run(["probabilities"], {"features": unseen.harmonics.features(member["features"])})
+        members.append(tempered(raw, temperature))
+    odds = np.exp(-entropy(members, base=2, axis=2))
+    weights = odds / odds.sum(axis=0)
+    answers = model.identify(unseen.waves, unseen.frequency_hz)
+    np.testing.assert_allclose(answers.weights, weights.T, atol=1e-6)
+    fused = tempered(np.einsum("mr,mrc->rc", weights, members), vote["temperature"])
+    np.testing.assert_allclose(answers.probabilities, fused, atol=1e-6)
+
+
+def test_a_familiar_load_on_which_the_members_are_torn_is_unknown_for_that_reason(model, unseen):
+    answers = model.identify(unseen.waves, unseen.frequency_hz)
+    rows = unseen[~answers.unknown]
+    torn = 1 + 0.01 * answers.member_probabilities[~answers.unknown]
+    again = model.description.decider.decide(
+        rows.waves, rows.frequency_hz, rows.harmonics, torn / torn.sum(axis=2, keepdims=True)
+    )
+    assert (
+        Counter(again.unknown_reason).most_common(1)[0][0] == "no one type fits clearly"
+        and again.unknown.all()
+    )
 
 
 def test_an_answer_depends_on_neither_neighbours_nor_threads(model, unseen):

@@ -1,4 +1,5 @@
 import re
+import shutil
 from collections import Counter
 from dataclasses import replace
 from pathlib import Path
@@ -68,9 +69,12 @@ def test_an_interrupted_training_keeps_the_old_model_and_resumes(
         patch.setattr(trainer, "save_model", lambda *_: 1 / 0)
         train_on(examples, tmp_path / "model", TINY, seed=1)
     assert load_model(tmp_path / "model").version == old
+    shutil.copytree(tmp_path / ".model.fits", tmp_path / ".other.fits")
     with caplog.at_level("INFO", "nilm"):
         train_on(examples, tmp_path / "model", TINY, seed=1)
-    assert "Reusing 6 fits" in caplog.text and "Fitting" not in caplog.text
+        assert "Reusing 6 fits" in caplog.text and "Fitting" not in caplog.text
+        train_on(replace(examples, waves=1.01 * examples.waves), tmp_path / "other", TINY, seed=1)
+    assert caplog.text.count("Reusing") == 1  # fits to other waves are no use
 
 
 def test_two_runs_cannot_write_one_model(examples, train_on, tmp_path):
@@ -149,6 +153,20 @@ def test_standby_flawed_and_off_stretches_are_not_learned(examples):
     rows = Examples.of(waves, 50, ["Kettle"] * 5, None, ["one"] * 5, flawed=np.arange(5) == 4)
     assert rows.sound.tolist() == [False, False, True, True, False]
     assert rows.signature.tolist() == [False, False, True, False, False]
+
+
+def test_a_recording_that_the_lake_flags_as_clipped_is_not_learned(tmp_path):
+    angle = 2 * np.pi * 50.02 * np.arange(4000) / 8000
+    voltage, current = 325 * np.sin(angle), 4 * np.sin(angle)
+    captures = {
+        "recording": ["clipped", "sound"],
+        "label": "Heater",
+        "sample_rate": 8000,
+        "voltage": [voltage] * 2,
+    }
+    pd.DataFrame(captures | {"current": [current.clip(-3, 3), current]}).to_parquet(tmp_path / "a.parquet")
+    ingest(tmp_path / "a.parquet", tmp_path / "lake")
+    assert read_examples(tmp_path / "lake").sound.tolist() == [False, True]
 
 
 def test_a_mains_is_not_learned_even_when_labelled(tmp_path):
