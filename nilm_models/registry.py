@@ -4,7 +4,6 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from pathlib import Path
 
 from nilm_etl.core.errors import InputError
 from nilm_etl.core.lock import exclusive
@@ -21,12 +20,6 @@ from nilm_models.model.promotions import (
     version_folder,
 )
 from nilm_models.model.runtime import Model
-
-
-def resolve_model(model: str | Path) -> Path:
-    """A registry's current model folder; any other folder as it is."""
-    folder, current = Path(model).expanduser(), read_registry(model).current
-    return folder if current is None else folder / "versions" / current
 
 
 def promote(model: Location | Model, registry: Location) -> Registry:

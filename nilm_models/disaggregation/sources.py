@@ -25,7 +25,7 @@ from nilm_models.disaggregation.results import GENERATION, MIN_STEP_W
 from nilm_models.disaggregation.sites import SiteResult, by_site, disaggregate_site
 from nilm_models.disaggregation.tables import table_writer
 from nilm_models.disaggregation.unknown_events import SEAL_NAME, TABLE_NAME, naming_table, seal
-from nilm_models.scoring.scorer import Scorer
+from nilm_models.model import Model, load_model
 
 _SITES_IN_REPORT = 12
 _LOCAL_DAY_STEP_S = 900  # every zone's midnight falls on a quarter of an hour
@@ -73,14 +73,14 @@ def disaggregate(
     `interval` divides an hour, or is "1d" for the days of `options.timezone`. Recordings that cannot be used
     are listed in the summary. Raises InputError if none can be.
     """
-    interval_s, storage, scorer = interval_seconds(interval), Storage.at(out), Scorer.of(model)
+    interval_s, storage, loaded = interval_seconds(interval), Storage.at(out), load_model(model)
     if source_location(source) == source_location(out):
         raise InputError(f"the results would lie among the recordings in {storage}: choose another --out")
     zone, daily = zone_named((options and options.timezone) or "UTC"), interval_s == DAY_S
     summary, shown, counts = DisaggregationSummary(str(storage)), list[SiteResult](), Counter[str]()
     results = site_results(
         mains_recordings(source, options, str(storage)),
-        scorer,
+        loaded,
         interval_s=_LOCAL_DAY_STEP_S if daily else interval_s,
         min_step_w=min_step_w,
         compute=compute,
@@ -88,7 +88,7 @@ def disaggregate(
     with TemporaryDirectory(prefix="nilm-") as scratch:
         drafts = Path(scratch)
         with (
-            table_writer(drafts, scorer.model.version, zone if daily else None) as write_tables,
+            table_writer(drafts, loaded.version, zone if daily else None) as write_tables,
             naming_table(drafts / TABLE_NAME) as export_unknown,
         ):
             for result in results:
@@ -101,7 +101,7 @@ def disaggregate(
         if not summary.sites:
             raise nothing_usable(source_location(source), summary.set_aside)
         summary.notes += _notes(counts)
-        write_report(drafts / "report.html", summary, shown, zone, scorer.model.version)
+        write_report(drafts / "report.html", summary, shown, zone, loaded.version)
         summary.notes += _publish(drafts, storage)
     return summary
 
@@ -113,7 +113,7 @@ def mains_recordings(source: Location, options: SourceOptions | None, out: str) 
 
 def site_results(
     recordings: Iterator[Recording],
-    scorer: Scorer | None,
+    model: Model | None,
     *,
     interval_s: int,
     min_step_w: float,
@@ -123,16 +123,13 @@ def site_results(
     if not min_step_w > 0:
         raise InputError(f"the least step must be above 0 W, not {min_step_w:g}")
     sites = by_site(recordings)
-    work = partial(_site_task, scorer, interval_s, min_step_w)
+    work = partial(_site_task, model, interval_s, min_step_w)
     brief = plan.is_brief([recording for site in sites for recording in site])
     with (compute or Compute()).session(most_workers=len(sites)) as session:
         yield from session.map(work, sites, "Disaggregating, sites", brief=brief)
 
 
-def _site_task(
-    scorer: Scorer | None, interval_s: int, min_step_w: float, site: list[Recording]
-) -> SiteResult:
-    model = None if scorer is None else scorer.model
+def _site_task(model: Model | None, interval_s: int, min_step_w: float, site: list[Recording]) -> SiteResult:
     return disaggregate_site(site, model, interval_s=interval_s, min_step_w=min_step_w)
 
 

@@ -60,9 +60,8 @@ class Disaggregator:
     ) -> None:
         if isinstance(model, str | Path):
             from nilm_models.model import load_model
-            from nilm_models.registry import resolve_model
 
-            model = load_model(resolve_model(model))
+            model = load_model(model)
         if interval_s < 1 or interval_s != int(interval_s) or 3600 % interval_s:
             raise InputError(f"The interval must be whole seconds that divide an hour, not {interval_s:g} s.")
         if not 0 < min_step_w < np.inf:

@@ -9,7 +9,7 @@ from typer.testing import CliRunner
 from nilm_etl.core.errors import InputError
 from nilm_etl.core.storage import Storage
 from nilm_flows.cli import app
-from nilm_models import load_model, score_lake
+from nilm_models import learn_from_events, load_model, score_lake
 
 QUICK = ("--recipe", "quick", "--learners", "knn")
 
@@ -45,3 +45,9 @@ def test_train_promote_score_and_evaluate_leave_nothing_on_this_disk(
     with pytest.raises(InputError, match="not an earlier output"):
         score_lake(four_types_lake, f"{bucket}/model", f"{bucket}/results/predictions.parquet")
     assert not list(tmp_path.iterdir())
+
+
+def test_learning_checks_its_models_folder_before_it_reads_anything(bucket, tmp_path):
+    Storage.at(bucket).write("model/notes.txt", b"mine")
+    with pytest.raises(InputError, match="exists and is not a model"):
+        learn_from_events(tmp_path / "no table.csv", f"{bucket}/model")

@@ -16,7 +16,7 @@ from nilm_models.disaggregation.learning.labels import EventIndex, Label, archiv
 from nilm_models.disaggregation.results import MIN_STEP_W, Event
 from nilm_models.disaggregation.sources import mains_recordings, site_results
 from nilm_models.model import Model, load_model
-from nilm_models.model.folder import DESCRIPTION_FILE
+from nilm_models.model.folder import check_destination, holds_model
 from nilm_models.training import RECIPES, Examples, TrainingSummary, read_examples, train, train_waves
 from nilm_models.training.examples import name_key
 
@@ -54,6 +54,7 @@ def learn_from_events(
     A table is an exported `unknown-events.csv` with labels filled in, or holds labels and times in `source`.
     A model already in the folder is replaced, unless it knows a type that the new one would not.
     """
+    earlier = load_model(model) if holds_model(check_destination(model)) else None
     tables = [tables] if isinstance(tables, str | Path) else tables
     timezone, encoding = (options.timezone, options.encoding) if options else (None, None)
     labels = [label for table in tables for label in read_labels(table, timezone, encoding)]
@@ -77,7 +78,6 @@ def learn_from_events(
             raise nothing_usable(source_location(source), set_aside)
         timed, unused = _with_waves(timed, [event for result in results for event in result.events], within_s)
     examples = _examples([*labels, *timed], unused)
-    earlier = load_model(model) if (Path(model).expanduser() / DESCRIPTION_FILE).exists() else None
     if earlier is not None:
         _check_nothing_forgotten(earlier, examples, lakes, model)
     trained = _train(examples, lakes, model, recipe or _recipe_of(earlier), seed, compute)
