@@ -9,6 +9,7 @@ import numpy as np
 from nilm_etl.core.errors import InputError
 from nilm_etl.core.paths import Location
 from nilm_etl.core.progress import log
+from nilm_etl.core.storage import Storage
 from nilm_etl.signal.columns import Flag
 from nilm_models.model.card import name_key
 from nilm_models.training.examples import Examples
@@ -18,6 +19,10 @@ Lakes = Location | Sequence[Location]
 MAX_EXAMPLES = 20_000  # of a kilobyte each
 _FLAWS = int(Flag.CLIPPED | Flag.DROPOUT | Flag.VOLTAGE_DIP)
 _MOST_STRETCHES_OF_A_RECORDING = 50  # or one long recording of a restless load would fill the sample
+
+
+class NoLabelsError(InputError):
+    """The lakes hold no labelled recording of a single appliance, as when a fleet delivers only mains."""
 
 
 def read_examples(
@@ -88,9 +93,10 @@ def labelled_batches(lake: Lakes) -> Iterator[Examples]:
             shuffled = np.random.default_rng(0).random(len(batch))
             yield batch[_ranks(batch.keys, ~batch.signature, shuffled) < _MOST_STRETCHES_OF_A_RECORDING]
     if not found:
-        raise InputError(
-            f"{', '.join(map(str, locations))} holds no labelled recording of a single appliance: add a "
-            "`label` column to the manifest, or ingest with --label"
+        lakes = ", ".join(str(Storage.at(location)) for location in locations)
+        raise NoLabelsError(
+            f"{lakes} holds no labelled recording of a single appliance: add a `label` column to the "
+            "manifest, or ingest with --label"
         )
     if unlabelled:
         log.info("Left out %d recordings that have no label", unlabelled)

@@ -18,6 +18,7 @@ from nilm_models.evaluation import assess
 from nilm_models.model import load_model
 from nilm_models.training import RECIPES, Augmentation, Examples, read_examples, train, trainer
 from nilm_models.training.augmentation import augment
+from nilm_models.training.sampling import NoLabelsError
 
 TINY = replace(RECIPES["quick"], learners=("knn", "logistic"), augmentation=Augmentation(draws=200))
 
@@ -174,7 +175,7 @@ def test_a_mains_is_not_learned_even_when_labelled(tmp_path):
     manifest = tmp_path / "archive" / "manifest.csv"
     pd.read_csv(manifest).assign(kind="mains").to_csv(manifest, index=False)
     ingest(tmp_path / "archive", tmp_path / "lake")
-    with pytest.raises(InputError, match="no labelled recording of a single appliance"):
+    with pytest.raises(NoLabelsError, match="no labelled recording of a single appliance"):
         read_examples(tmp_path / "lake")
 
 
