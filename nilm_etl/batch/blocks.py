@@ -206,4 +206,5 @@ class _Walk:
             duration_s=stop_s - offset_s,
             timezone=self._waveform.timezone,
             supply=self._recording.options.supply,
+            current_scale=self._recording.options.current_scale,
         )

@@ -25,6 +25,7 @@ SCHEMA = pa.schema(
         "duration_s": pa.float64(),
         "timezone": pa.string(),
         "supply": pa.string(),
+        "current_scale": pa.float64(),
         "problem": pa.string(),
         "crossing_s": pa.float64(),
         "frequency_hz": pa.float64(),
@@ -59,6 +60,8 @@ class Measurement:
         Its start within the recording, and its length. The other times count from the recording's start too.
     timezone, supply : str or None
         As the source states them.
+    current_scale : float or None
+        As the source states it. It has been applied.
     problem : str or None
         Why the channel has no mains here.
     crossing_s, frequency_hz : float or None
@@ -87,6 +90,7 @@ class Measurement:
     duration_s: float = _UNREAD
     timezone: str | None = None
     supply: str | None = None
+    current_scale: float | None = None
     problem: str | None = None
     crossing_s: float | None = None
     frequency_hz: float | None = None

@@ -4,7 +4,7 @@ A step keeps the sensor's own sign, and does not say whether something came on o
 when it is named, by which time the clamp may be known to be reversed.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -63,8 +63,8 @@ class PowerSeries(NamedTuple):
     def cut(self, start: int, stop: int | None = None) -> "PowerSeries":
         return PowerSeries(*(values[start:stop] for values in self))
 
-    def joined(self, later: "PowerSeries") -> "PowerSeries":
-        return PowerSeries(*map(np.concatenate, zip(self, later, strict=True)))
+    def joined(self, *later: "PowerSeries") -> "PowerSeries":
+        return PowerSeries(*map(np.concatenate, zip(self, *later, strict=True)))
 
 
 class StepFinder:
@@ -143,6 +143,25 @@ def set_side_waves(steps: np.ndarray, before: np.ndarray, after: np.ndarray) -> 
     change = (after - before) / units[..., None]
     change[..., 0, :] = rounded(change[..., 0, :], _VOLTS_GRAIN)
     steps["units"], steps["before"], steps["change"] = units, before / units[..., None], change
+
+
+def with_gain(steps: np.ndarray, gain: np.ndarray) -> np.ndarray:
+    """The steps as they would be if each one's current were multiplied by its gain."""
+    steps = steps.copy()
+    steps["units"][:, 1] *= gain
+    for name in ("before_va", "after_va"):
+        steps[name] = steps[name].real * gain + 1j * steps[name].imag * np.abs(gain)
+    for name in ("ramp_w", "steepest_change_w_per_s"):
+        steps[name] *= gain
+    for name in ("peak_a", "settled_a"):
+        steps[name] *= np.abs(gain)
+    steps["transient"] *= np.column_stack([gain, np.abs(gain)])[:, :, None]
+    return steps
+
+
+def joined(steps: Sequence[np.ndarray]) -> np.ndarray:
+    """As `numpy.concatenate`, which compares the fields of records for longer than it copies them."""
+    return np.frombuffer(bytearray().join(part.tobytes() for part in steps), STEP)
 
 
 def rounded(values: np.ndarray, grain: float) -> np.ndarray:

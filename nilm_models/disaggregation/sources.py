@@ -1,31 +1,39 @@
-"""`nilm disaggregate`."""
+"""`nilm disaggregate SOURCE`: from recordings to a folder of results, with no lake in between."""
 
 import re
 import shutil
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import count
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import pyarrow as pa
+import pyarrow.parquet as pq
+
 from nilm_etl.batch import plan
 from nilm_etl.batch.identity import recordings_outside
 from nilm_etl.batch.problems import Problem, list_problems, nothing_usable
 from nilm_etl.core.compute import Compute
 from nilm_etl.core.errors import InputError
+from nilm_etl.core.outputs import check_folder, page_titled, parquet_with
 from nilm_etl.core.paths import Location
 from nilm_etl.core.storage import Storage
+from nilm_etl.mains.steps import MIN_STEP_W
 from nilm_etl.parsing.dates import zone_named
 from nilm_etl.sources import Recording, SourceOptions, source_location
-from nilm_models.disaggregation.booking import DAY_S
 from nilm_models.disaggregation.report.page import write_report
-from nilm_models.disaggregation.results import GENERATION, MIN_STEP_W
+from nilm_models.disaggregation.results import DAY_S, OVERLAP_NOTE
 from nilm_models.disaggregation.sites import SiteResult, by_site, disaggregate_site
-from nilm_models.disaggregation.tables import table_writer
-from nilm_models.disaggregation.unknown_events import SEAL_NAME, TABLE_NAME, naming_table, seal
+from nilm_models.disaggregation.tables import COLUMNS, as_table, filled_in
+from nilm_models.disaggregation.unknown_events import SEAL_NAME, TABLE_NAME, is_table, naming_table, seal
 from nilm_models.model import Model, load_model
+from nilm_models.reports.wording import counted
+
+FORMAT_VERSION = 1
 
 _SITES_IN_REPORT = 12
 _LOCAL_DAY_STEP_S = 900  # every zone's midnight falls on a quarter of an hour
@@ -35,6 +43,26 @@ _UNIT_S = {"s": 1, "m": 60, "h": 3600, "d": DAY_S}
 
 @dataclass
 class DisaggregationSummary:
+    """What `disaggregate` did. As a string, it is what the command prints.
+
+    Attributes
+    ----------
+    out : str
+        The folder of results.
+    sites, recordings, events, unknown : int
+        Counts of those used or found; `unknown` counts events.
+    seconds : float
+        Of mains, over all recordings.
+    energy_wh : dict
+        Each appliance's watt-hours, over all sites.
+    problems : list of str
+        Faults of sensors, each with its site and time.
+    notes : list of str
+        What was assumed.
+    set_aside : list of Problem
+        Recordings that could not be used, and why.
+    """
+
     out: str
     sites: int = 0
     recordings: int = 0
@@ -44,12 +72,14 @@ class DisaggregationSummary:
     energy_wh: dict[str, float] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     set_aside: list[Problem] = field(default_factory=list)
+    problems: list[str] = field(default_factory=list)
 
     def __str__(self) -> str:
         lines = [
-            f"{self.events:,} events, {self.unknown:,} of them unknown, in {self.seconds:,.0f} s of mains "
-            f"from {self.sites:,} site(s).",
+            f"{counted(self.events, 'event')}, {self.unknown:,} of them unknown, in {self.seconds:,.0f} s of "
+            f"mains from {counted(self.sites, 'site')}.",
             *(f"  {energy_wh:14,.2f} Wh  {appliance}" for appliance, energy_wh in self.energy_wh.items()),
+            *self.problems,
             *self.notes,
             f"Report: {self.out}/report.html",
         ]
@@ -60,7 +90,7 @@ class DisaggregationSummary:
 
 def disaggregate(
     source: Location,
-    model: Location,
+    model: Location | Model | None,
     out: Location,
     *,
     options: SourceOptions | None = None,
@@ -68,14 +98,40 @@ def disaggregate(
     min_step_w: float = MIN_STEP_W,
     compute: Compute | None = None,
 ) -> DisaggregationSummary:
-    """Write events, runs, energy, a table of the unknown events and a report to the folder `out`.
+    """Write events, runs, energy, a table of the unknown events and a report.
 
-    `interval` divides an hour, or is "1d" for the days of `options.timezone`. Recordings that cannot be used
-    are listed in the summary. Raises InputError if none can be.
+    Parameters
+    ----------
+    source : str or Path
+        A file, folder, zip or fsspec URL of mains recordings.
+    model : str, Path, Model or None
+        A model, its folder or a registry. With None, each site's loads are numbered.
+    out : str or Path
+        The folder or fsspec URL to write. Only earlier results in it are replaced.
+    options : SourceOptions, optional
+        What the source does not say of itself.
+    interval : str
+        Of the energy. It divides an hour, as "15min" does, or is "1d" for the days of `options.timezone`.
+    min_step_w : float
+        The least change in power that is an event, in watts. Non-active power counts too.
+    compute : Compute, optional
+        Where the sites run. Default: a worker for each core.
+
+    Returns
+    -------
+    DisaggregationSummary
+
+    Raises
+    ------
+    InputError
+        If no recording can be used, an option is out of range, or `out` holds someone else's files.
     """
-    interval_s, storage, loaded = interval_seconds(interval), Storage.at(out), load_model(model)
+    interval_s = interval_seconds(interval)
     if source_location(source) == source_location(out):
-        raise InputError(f"the results would lie among the recordings in {storage}: choose another --out")
+        raise InputError(
+            f"the results would lie among the recordings in {Storage.at(out)}: choose another --out"
+        )
+    storage, loaded = check_results(out), None if model is None else load_model(model)
     zone, daily = zone_named((options and options.timezone) or "UTC"), interval_s == DAY_S
     summary, shown, counts = DisaggregationSummary(str(storage)), list[SiteResult](), Counter[str]()
     results = site_results(
@@ -85,25 +141,35 @@ def disaggregate(
         min_step_w=min_step_w,
         compute=compute,
     )
+    version = "" if loaded is None else loaded.version
     with TemporaryDirectory(prefix="nilm-") as scratch:
         drafts = Path(scratch)
-        with (
-            table_writer(drafts, loaded.version, zone if daily else None) as write_tables,
-            naming_table(drafts / TABLE_NAME) as export_unknown,
-        ):
+        with ExitStack() as files:
+            writers = {name: files.enter_context(_writer(drafts, name, version)) for name in COLUMNS}
+            export_unknown = files.enter_context(naming_table(drafts / TABLE_NAME))
             for result in results:
                 summary.set_aside += result.set_aside
-                if result.energy:
-                    write_tables(result)
+                if result.recordings:
+                    result.tables["energy"] = filled_in(result.tables["energy"], zone if daily else None)
+                    for name, writer in writers.items():
+                        writer.write_table(as_table(result.tables.pop(name), COLUMNS[name], site=result.site))
                     export_unknown(result.events)
                     _count(result, summary, counts)
                     shown += [result] * (len(shown) < _SITES_IN_REPORT)
         if not summary.sites:
             raise nothing_usable(source_location(source), summary.set_aside)
         summary.notes += _notes(counts)
-        write_report(drafts / "report.html", summary, shown, zone, loaded.version)
+        write_report(drafts / "report.html", summary, shown, zone, version)
         summary.notes += _publish(drafts, storage)
     return summary
+
+
+def check_results(out: Location) -> Storage:
+    """The folder, unless something in it would be overwritten that is not an earlier result."""
+    outputs = {f"{name}.parquet": parquet_with(*columns) for name, columns in COLUMNS.items()}
+    return check_folder(
+        out, outputs | {"report.html": page_titled("Appliances in the mains"), TABLE_NAME: is_table}
+    )
 
 
 def mains_recordings(source: Location, options: SourceOptions | None, out: str) -> Iterator[Recording]:
@@ -119,18 +185,13 @@ def site_results(
     min_step_w: float,
     compute: Compute | None,
 ) -> Iterator[SiteResult]:
-    """A site is one task, since each of its recordings carries on from the one before."""
-    if not min_step_w > 0:
+    if not 0 < min_step_w < float("inf"):
         raise InputError(f"the least step must be above 0 W, not {min_step_w:g}")
     sites = by_site(recordings)
-    work = partial(_site_task, model, interval_s, min_step_w)
+    work = partial(disaggregate_site, model, interval_s, float(min_step_w))
     brief = plan.is_brief([recording for site in sites for recording in site])
     with (compute or Compute()).session(most_workers=len(sites)) as session:
         yield from session.map(work, sites, "Disaggregating, sites", brief=brief)
-
-
-def _site_task(model: Model | None, interval_s: int, min_step_w: float, site: list[Recording]) -> SiteResult:
-    return disaggregate_site(site, model, interval_s=interval_s, min_step_w=min_step_w)
 
 
 def interval_seconds(interval: str) -> int:
@@ -143,29 +204,31 @@ def interval_seconds(interval: str) -> int:
     return seconds
 
 
+def _writer(folder: Path, name: str, model_version: str) -> pq.ParquetWriter:
+    about = {"format_version": str(FORMAT_VERSION), "model_version": model_version}
+    return pq.ParquetWriter(folder / f"{name}.parquet", pa.schema(COLUMNS[name], about), compression="zstd")
+
+
 def _count(result: SiteResult, summary: DisaggregationSummary, counts: Counter[str]) -> None:
     summary.sites += 1
     summary.recordings += result.recordings
     summary.seconds += result.seconds
     summary.events += len(result.events)
     summary.unknown += sum(event.unknown for event in result.events)
+    summary.problems += result.problems
     totals = Counter(summary.energy_wh)
     totals.update(result.energy_wh)
     summary.energy_wh = dict(totals.most_common())
-    never_imports = sum(trace.high_w.max() < 0 for _, trace in result.traces) * (GENERATION in result.energy)
-    counts.update(untimed=result.untimed, overlapping=result.overlapping, never_imports=never_imports)
+    counts.update(untimed=result.untimed, overlapping=result.overlapping)
 
 
 def _notes(counts: Counter[str]) -> list[str]:
     notes = {
-        "untimed": "recording(s) have no start time, so their energy is laid end to end from 1970-01-01. "
+        "untimed": "with no start time: their energy is laid end to end from 1970-01-01. "
         "Give each its start_time in the manifest, or a lone file its --start-time.",
-        "overlapping": "recording(s) cover the same time as another of their site. They are taken for "
-        "other phases or circuits, and their energy is added.",
-        "never_imports": "channel(s) only ever export. If there is no generator, the current probe is "
-        "reversed: give a negative current scale.",
+        "overlapping": OVERLAP_NOTE,
     }
-    return [f"{counts[name]:,} {note}" for name, note in notes.items() if counts[name]]
+    return [f"{counted(counts[name], 'recording')} {note}" for name, note in notes.items() if counts[name]]
 
 
 def _publish(drafts: Path, storage: Storage) -> list[str]:

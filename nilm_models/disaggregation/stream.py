@@ -1,33 +1,40 @@
-"""The streaming disaggregator, which the batch run and the service use too."""
+"""The streaming disaggregator, which the service uses too."""
 
-from collections import defaultdict
 from collections.abc import Callable, Sequence
-from copy import deepcopy
-from datetime import UTC, datetime, timedelta
+from datetime import datetime
 from functools import partial
-from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from nilm_etl.core.errors import InputError
-from nilm_etl.signal import FEATURE_NAMES, describe
-from nilm_models.disaggregation.booking import DAY_S, EnergyBook
-from nilm_models.disaggregation.channel import Channel, Named
-from nilm_models.disaggregation.framing import Framer
-from nilm_models.disaggregation.pairing import LONGEST_RUN_S
-from nilm_models.disaggregation.results import MIN_STEP_W, Energy, Event, Run
+from nilm_etl.core.paths import Location
+from nilm_etl.core.progress import log
+from nilm_etl.mains.steps import MIN_STEP_W
+from nilm_etl.signal import SURVEY_SECONDS
+from nilm_models.disaggregation.engine.booking import LONGEST_RUN_S, Book
+from nilm_models.disaggregation.engine.channel import Channel, Framer
+from nilm_models.disaggregation.engine.columns import (
+    Columns,
+    as_results,
+    energy_columns,
+    event_columns,
+    run_columns,
+    totals_wh,
+)
+from nilm_models.disaggregation.engine.naming import ModelNamer, Namer
+from nilm_models.disaggregation.results import DAY_S, Energy, Event, Run
 
 if TYPE_CHECKING:
     from nilm_models.model import Model
 
 DELAY_S = 10.0  # the most samples, in seconds, that can follow a switching before its event is given
-EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 _PIECE_SAMPLES = 1 << 19
 _SEAMLESS_S = 0.0015  # start times are often rounded to the millisecond
 _REMEMBERED_RECORDINGS = 1024
+_MOST_CHANNELS = 64  # more rows are surely samples, the wrong way round
 
 
 class _Recording(NamedTuple):
@@ -39,13 +46,38 @@ class _Recording(NamedTuple):
 class Disaggregator:
     """Feed one site's mains in chunks of any size, and get the events that the whole would give.
 
-    `model` is a loaded model or its folder; with None, events are found but not named. `channels` names the
-    phases. `observe_power(channel, unix_seconds, watts)` is shown the power of every cycle.
+    Parameters
+    ----------
+    model : Model, str, Path or None
+        A loaded model, its folder or a registry. With None, events are found but not named.
+    sample_rate : float
+        In hertz.
+    mains_frequency : float, optional
+        50 or 60 Hz. By default it is measured.
+    start_time : datetime, optional
+        Of the first sample, with a time zone. Without it, runs and energy count from 1970.
+    site, recording : str, optional
+        Names for the events.
+    channels : sequence of str, optional
+        Names of the phases. Default: "1", "2" and so on.
+    kind : str
+        "mains", or "appliance" for a load that cannot export, whose probe may be reversed.
+    interval_s : int
+        Seconds of each row of energy. It divides an hour.
+    min_step_w : float
+        The least change in power that is an event, in watts. Non-active power counts too.
+    observe_power : callable, optional
+        Called as `observe_power(channel, unix_seconds, watts)` with arrays for every cycle.
+
+    Raises
+    ------
+    InputError
+        If an option is out of range, or the model cannot be read.
     """
 
     def __init__(
         self,
-        model: "Model | str | Path | None",
+        model: "Model | Location | None",
         sample_rate: float,
         *,
         mains_frequency: float | None = None,
@@ -58,39 +90,55 @@ class Disaggregator:
         min_step_w: float = MIN_STEP_W,
         observe_power: Callable[[str, np.ndarray, np.ndarray], None] | None = None,
     ) -> None:
-        if isinstance(model, str | Path):
-            from nilm_models.model import load_model
-
-            model = load_model(model)
         if interval_s < 1 or interval_s != int(interval_s) or 3600 % interval_s:
             raise InputError(f"The interval must be whole seconds that divide an hour, not {interval_s:g} s.")
         if not 0 < min_step_w < np.inf:
             raise InputError(f"The least step must be above 0 W, not {min_step_w:g}.")
-        self._model, self._site, self._names, self._observe = model, site, channels, observe_power
+        self._namer = Namer() if model is None else ModelNamer(model)
+        self._site, self._names, self._observe = site, channels, observe_power
         self._mains_frequency, self._kind = mains_frequency, kind
         self._interval_s, self._min_step_w = int(interval_s), float(min_step_w)
-        # The stream's clock counts from a midnight, so that its days and intervals are those of UTC.
-        self._origin = _utc(start_time or EPOCH).replace(hour=0, minute=0, second=0, microsecond=0)
         self._channels: dict[str, Channel] = {}
         self._framers: list[Framer] = []
         self._rate, self._samples = _checked_rate(sample_rate), 0
-        self._unbroken_from_s = self._clock(start_time or EPOCH)
+        self._unbroken_from_s = 0.0 if start_time is None else _unix_s(start_time)
         self._recordings = [_Recording(recording, self._unbroken_from_s, start_time is not None)]
-        self._waiting: list[tuple[float, int, Event]] = []
+        self._waiting: list[Event] = []
         self._energy: list[Energy] = []
-        self._settled_wh: dict[str, float] = defaultdict(float)
+        self._settled_wh = dict[str, float]()
+        self._no_mains: str | None = None
         self._finished = False
 
     def feed(self, voltage: ArrayLike, current: ArrayLike) -> list[Event]:
-        """Take volts and amps, flat or of shape (channels, samples), and return the events now decided."""
+        """Take the next samples.
+
+        Parameters
+        ----------
+        voltage, current : array_like
+            Volts and amps, both flat or both of shape (channels, samples).
+
+        Returns
+        -------
+        list of Event
+            Those now decided, in order of time.
+
+        Raises
+        ------
+        InputError
+            If the arrays do not fit each other or the stream, or the stream has finished.
+        """
         volts, amps = self._checked(voltage, current)
         if not self._framers and volts.size:
             arguments = self._rate, self._mains_frequency, self._kind, self._unbroken_from_s
             self._framers = [Framer(*arguments) for _ in self._channels]
+        was_early = self._samples < SURVEY_SECONDS * self._rate
         for first in range(0, volts.shape[1], _PIECE_SAMPLES):
             piece = slice(first, first + _PIECE_SAMPLES)
             self._samples += volts[:, piece].shape[1]
             self._advance(volts[:, piece], amps[:, piece], final=False)
+        for name, framer in zip(self._channels, self._framers, strict=False):
+            if framer.problem and was_early and self._samples >= SURVEY_SECONDS * self._rate:
+                log.warning("Channel %s is passed over while %s", name, framer.problem)
         return self._decided()
 
     def next_recording(
@@ -103,14 +151,29 @@ class Disaggregator:
     ) -> list[Event]:
         """The samples that follow are another recording's. Runs carry on if it starts where the last ended.
 
-        Without a start time nothing carries on, and its energy is placed right after the last one's.
-        `from_s` is how far into the recording the samples begin.
+        Parameters
+        ----------
+        recording : str, optional
+            Its name, for the events.
+        start_time : datetime, optional
+            Without it nothing carries on, and its energy is placed right after the last one's.
+        sample_rate : float, optional
+            In hertz, if it changes.
+        from_s : float
+            How many seconds into the recording the samples begin.
+
+        Returns
+        -------
+        list of Event
+            Those now decided.
+
+        Raises
+        ------
+        InputError
+            If it starts before the last recording did.
         """
-        now_s, rate = (
-            self._unbroken_from_s + self._samples / self._rate,
-            _checked_rate(sample_rate or self._rate),
-        )
-        start_s = from_s + (now_s if start_time is None else self._clock(start_time))
+        now_s, rate = self._now_s, _checked_rate(sample_rate or self._rate)
+        start_s = from_s + (now_s if start_time is None else _unix_s(start_time))
         if start_s < self._recordings[-1].start_s:
             raise InputError(f"Recordings must come in order of time, but one starts back at {start_time}.")
         if start_time is not None and rate == self._rate and abs(start_s - now_s) <= _SEAMLESS_S:
@@ -118,15 +181,31 @@ class Disaggregator:
         else:
             self._flush(end_runs=start_time is None)
             self._rate, self._unbroken_from_s, self._samples = rate, start_s, 0
+            for name, channel in self._channels.items():
+                self._hold(name, channel.skip_to(start_s))
+            self._settle()
         self._recordings.append(_Recording(recording, start_s - from_s, start_time is not None))
         del self._recordings[:-_REMEMBERED_RECORDINGS]
         return self._decided()
 
     def finish(self) -> list[Event]:
-        """End the stream and return the last events. All energy and runs are then settled."""
+        """End the stream. All energy and runs are then settled.
+
+        Returns
+        -------
+        list of Event
+            The last ones.
+
+        Raises
+        ------
+        InputError
+            If samples came, but none of them held mains.
+        """
         self._flush(end_runs=True)
         self._finished = True
-        self._settle(np.inf)
+        self._settle()
+        if self._no_mains and all(channel.recorded_to_s == -np.inf for channel in self._channels.values()):
+            raise InputError(self._no_mains)
         return self._decided()
 
     def take_energy(self) -> list[Energy]:
@@ -136,25 +215,22 @@ class Disaggregator:
 
     def take_runs(self) -> list[Run]:
         """Runs that have ended and have not yet been taken."""
-        runs = []
-        for name, channel in self._channels.items():
-            for run in channel.tracker.ended:
-                times = self._time(run.start_s), self._time(run.stop_s)
-                runs.append(
-                    Run(self._site, name, run.appliance, *times, run.energy_wh, run.start_seen, run.stop_seen)
-                )
-            channel.tracker.ended.clear()
-        return runs
+        ended = (
+            run_columns(one.book.take_ended(), self._namer, name) for name, one in self._channels.items()
+        )
+        return [run for columns in ended for run in as_results(Run, columns, self._site)]
 
     def energy_wh(self) -> dict[str, float]:
-        """Each appliance's total so far. Until `finish`, that of the last two days is an estimate."""
-        totals = defaultdict(float, self._settled_wh)
-        for channel in () if self._finished else self._channels.values():
-            tracker = deepcopy(channel.tracker)
-            tracker.end(channel.decided_s)
-            for _, appliance, energy_wh in self._close_days(tracker.book, np.inf):
-                totals[appliance] += energy_wh
-        return dict(totals)
+        """Each appliance's watt-hours so far. Until `finish`, those of the last two days are an estimate."""
+        totals = dict(self._settled_wh)
+        books = [channel.book_if_ended() for channel in self._channels.values()]
+        for day in {day for book in books for day in book.days}:
+            _add_up(self._day(books, day), totals)
+        return totals
+
+    @property
+    def _now_s(self) -> float:
+        return self._unbroken_from_s + self._samples / self._rate
 
     def _checked(self, voltage: ArrayLike, current: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
         if self._finished:
@@ -164,7 +240,7 @@ class Disaggregator:
                 volts, amps = (np.atleast_2d(np.asarray(signal, np.float32)) for signal in (voltage, current))
         except (TypeError, ValueError, OverflowError) as error:
             raise InputError(f"Voltage and current must be arrays of numbers: {error}") from error
-        if volts.ndim != 2 or volts.shape != amps.shape or len(volts) > 64:
+        if volts.ndim != 2 or volts.shape != amps.shape or len(volts) > _MOST_CHANNELS:
             raise InputError(
                 "Voltage and current must both be flat, or both (channels, samples), "
                 f"but have shapes {volts.shape} and {amps.shape}."
@@ -175,95 +251,69 @@ class Disaggregator:
                 f"The stream has {len(self._names)} channel(s), but this chunk has {len(volts)}."
             )
         for name in () if self._channels else self._names:
-            observe = partial(self._show_power, name) if self._observe else None
-            self._channels[name] = Channel(self._model, self._min_step_w, observe)
+            observe = partial(self._observe, name) if self._observe else None
+            self._channels[name] = Channel(self._namer, self._min_step_w, observe)
         return volts, amps
 
-    def _show_power(self, channel: str, time_s: np.ndarray, power_w: np.ndarray) -> None:
-        if self._observe is not None:
-            self._observe(channel, self._origin.timestamp() + time_s, power_w)
-
     def _advance(self, volts: np.ndarray, amps: np.ndarray, *, final: bool) -> None:
-        for index, (framer, channel) in enumerate(zip(self._framers, self._channels.values(), strict=False)):
-            self._hold(index, channel.add(framer.feed(volts[index], amps[index], final=final)))
-        self._settle(min(channel.decided_s for channel in self._channels.values()) - LONGEST_RUN_S - 1)
+        for framer, (name, channel), *samples in zip(
+            self._framers, self._channels.items(), volts, amps, strict=True
+        ):
+            self._hold(name, channel.add(framer.feed(*samples, final=final), framer.framed_s))
+            self._no_mains = framer.problem or self._no_mains
+        self._settle()
 
     def _flush(self, *, end_runs: bool) -> None:
         if self._framers:
             nothing = np.empty((len(self._framers), 0), np.float32)
-            try:
-                self._advance(nothing, nothing, final=True)
-            finally:
-                self._framers = []
-        for index, channel in enumerate(self._channels.values() if end_runs else ()):
-            self._hold(index, channel.end())
+            self._advance(nothing, nothing, final=True)
+            self._framers = []
+        for name, channel in self._channels.items() if end_runs else ():
+            self._hold(name, channel.end())
 
-    def _hold(self, index: int, found: list[Named]) -> None:
-        self._waiting += [(step.time_s, index, self._event(index, (step, name))) for step, name in found]
+    def _hold(self, channel: str, found: list[np.ndarray]) -> None:
+        for events in found:
+            places = np.searchsorted([one.start_s for one in self._recordings[1:]], events["time_s"], "right")
+            columns = event_columns(events, self._namer, channel, [self._recordings[at] for at in places])
+            self._waiting += as_results(Event, columns, self._site)
 
     def _decided(self) -> list[Event]:
         """Events in order of time, once no channel can still find an earlier one."""
         if not self._waiting:
             return []
-        now_s = self._unbroken_from_s + self._samples / self._rate
-        decided_s = max(min(channel.decided_s for channel in self._channels.values()), now_s - DELAY_S)
-        self._waiting.sort(key=lambda waiting: waiting[:2])
-        events = [event for time_s, _, event in self._waiting if self._finished or time_s < decided_s]
+        decided_s = max(min(channel.decided_s for channel in self._channels.values()), self._now_s - DELAY_S)
+        self._waiting.sort(key=lambda event: (event.unix_s, list(self._channels).index(event.channel)))
+        events = [event for event in self._waiting if self._finished or event.unix_s < decided_s]
         del self._waiting[: len(events)]
         return events
 
-    def _event(self, index: int, named: Named) -> Event:
-        step, name = named
-        started = [recording for recording in self._recordings if recording.start_s <= step.time_s]
-        recording, sign = (started or self._recordings[:1])[-1], 1 if step.on else -1
-        features = describe(step.wave[None], np.array([step.frequency_hz]))[0]
-        return Event(
-            site=self._site,
-            time=self._time(step.time_s) if recording.timed else None,
-            recording=recording.name,
-            channel=list(self._channels)[index],
-            offset_s=step.time_s - recording.start_s,
-            switch="on" if step.on else "off",
-            delta_power_w=sign * step.power_w,
-            predicted=name.predicted,
-            confidence=name.confidence,
-            unknown=not name.trusted,
-            unknown_reason=name.unknown_reason,
-            delta_reactive_var=sign * float(features[FEATURE_NAMES.index("reactive_power_var")]),
-            inrush_ratio=step.inrush_ratio,
-            settling_time_s=step.settling_time_s,
-            steepest_change_w_per_s=step.steepest_change_w_per_s,
-            settled=step.settled,
-            frequency_hz=step.frequency_hz,
-            mains_after_w=step.mains_after_w,
-            unix_s=self._origin.timestamp() + step.time_s,
-            wave=step.wave,
-        )
+    def _settle(self) -> None:
+        """Share out the days that no run can reach any more, and forget them."""
+        channels = self._channels.values()
+        until_s = min((channel.decided_s for channel in channels), default=0.0) - LONGEST_RUN_S - 1
+        for day in sorted({day for channel in channels for day in channel.book.days}):
+            if not self._finished and (day + 1) * DAY_S > until_s:
+                break
+            energy = self._day([channel.book for channel in channels], day)
+            self._energy += as_results(Energy, energy, self._site)
+            _add_up(energy, self._settled_wh)
+            for channel in channels:
+                channel.book = channel.book.since((day + 1) * DAY_S)
 
-    def _settle(self, until_s: float) -> None:
-        totals: dict[tuple[int, str], float] = defaultdict(float)
-        for channel in self._channels.values():
-            for start_s, appliance, energy_wh in self._close_days(channel.tracker.book, until_s):
-                totals[start_s, appliance] += energy_wh
-        for (start_s, appliance), energy_wh in sorted(totals.items()):
-            self._energy.append(Energy(self._time(start_s), appliance, energy_wh))
-            self._settled_wh[appliance] += energy_wh
-
-    def _close_days(self, book: EnergyBook, until_s: float) -> list[tuple[int, str, float]]:
-        days = [day for day in book.days if (day + 1) * DAY_S <= until_s]
-        return [row for day in days for row in book.close_day(day, self._interval_s)]
-
-    def _clock(self, time: datetime) -> float:
-        return (_utc(time) - self._origin).total_seconds()
-
-    def _time(self, clock_s: float) -> datetime:
-        return self._origin + timedelta(seconds=clock_s)
+    def _day(self, books: list[Book], day: int) -> Columns:
+        shares = (book.share_out(day, self._interval_s, self._namer.names) for book in books)
+        return energy_columns([one for one in shares if one], self._interval_s)
 
 
-def _utc(time: datetime) -> datetime:
+def _add_up(energy: Columns, totals: dict[str, float]) -> None:
+    for name, energy_wh in totals_wh(energy).items():
+        totals[name] = totals.get(name, 0.0) + energy_wh
+
+
+def _unix_s(time: datetime) -> float:
     if time.tzinfo is None:
         raise InputError(f"The start time {time} needs a time zone.")
-    return time.astimezone(UTC)
+    return time.timestamp()
 
 
 def _checked_rate(sample_rate: float) -> float:

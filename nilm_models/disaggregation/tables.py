@@ -1,25 +1,14 @@
-"""The Parquet files of a run, written a site at a time."""
+"""The three tables of results. The lake's have a few more columns than those of a source."""
 
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
-from datetime import UTC, datetime, tzinfo
-from itertools import islice
-from pathlib import Path
-from typing import Any
+from datetime import datetime, tzinfo
 
 import numpy as np
-import orjson
 import pyarrow as pa
-import pyarrow.json
-import pyarrow.parquet as pq
 
-from nilm_models.disaggregation.sites import SiteResult
+from nilm_models.disaggregation.engine.columns import Columns
 
-FORMAT_VERSION = 1
-
-_ROW_GROUP_ROWS = 2**16
 _TEXT, _NUMBER, _FLAG, _TIME = pa.string(), pa.float64(), pa.bool_(), pa.timestamp("us", "UTC")
-_COLUMNS = {
+COLUMNS = {
     "events": {
         "site": _TEXT,
         "time": _TIME,
@@ -51,56 +40,45 @@ _COLUMNS = {
     },
     "energy": {"site": _TEXT, "time": _TIME, "appliance": _TEXT, "energy_wh": _NUMBER},
 }
+LAKE_COLUMNS = {
+    "events": COLUMNS["events"] | {"model_version": _TEXT},
+    "runs": COLUMNS["runs"] | {"model_version": _TEXT},
+    "energy": COLUMNS["energy"] | {"recorded_s": pa.float32(), "trusted": _FLAG, "model_version": _TEXT},
+}
 
 
-@contextmanager
-def table_writer(
-    folder: Path, model_version: str, days_in: tzinfo | None
-) -> Iterator[Callable[[SiteResult], None]]:
-    """Yield a function that appends a site. With `days_in`, energy is summed over that zone's days."""
-    about = {"format_version": str(FORMAT_VERSION), "model_version": model_version}
-    with ExitStack() as files:
-        writers = {
-            name: files.enter_context(
-                pq.ParquetWriter(folder / f"{name}.parquet", pa.schema(columns, about), compression="zstd")
-            )
-            for name, columns in _COLUMNS.items()
+def as_table(columns: Columns, types: dict[str, pa.DataType], **constants: str | None) -> pa.Table:
+    count = len(next(iter(columns.values())))
+    return pa.table(
+        {
+            name: pa.repeat(pa.scalar(constants[name], kind), count)
+            if name in constants
+            else _array(columns[name], kind)
+            for name, kind in types.items()
         }
-
-        def append(result: SiteResult) -> None:
-            runs = sorted(result.runs, key=lambda run: run.start)
-            for name, records in (("events", result.events), ("runs", runs)):
-                _write(
-                    writers[name],
-                    ([getattr(record, column) for column in _COLUMNS[name]] for record in records),
-                )
-            _write(writers["energy"], _energy_rows(result, days_in))
-
-        yield append
+    )
 
 
-def _write(writer: pq.ParquetWriter, rows: Iterator[list[Any]]) -> None:
-    """By way of JSON, since making Arrow arrays from Python's values imports pandas, which takes longer."""
-    names, typed = writer.schema.names, pyarrow.json.ParseOptions(explicit_schema=writer.schema)
-    while group := list(islice(rows, _ROW_GROUP_ROWS)):
-        lines = b"\n".join(orjson.dumps(dict(zip(names, row, strict=True))) for row in group)
-        writer.write_table(pyarrow.json.read_json(pa.BufferReader(lines), parse_options=typed))
-
-
-def _energy_rows(result: SiteResult, days_in: tzinfo | None) -> Iterator[list[Any]]:
-    """A row for each recorded interval and each appliance seen at the site."""
-    appliances = sorted(result.energy)
-    pairs = [np.concatenate(result.energy[appliance]) for appliance in appliances]
-    starts, energy_wh = np.concatenate(pairs).T
-    starts, rows = np.unique(starts, return_inverse=True)
+def filled_in(energy: Columns, days_in: tzinfo | None) -> Columns:
+    """A row for each recorded interval and appliance. With `days_in`, the intervals are that zone's days."""
+    starts_s, rows = np.unique(energy["time"], return_inverse=True)
     if days_in is not None:
-        starts, days = np.unique([_midnight(start, days_in) for start in starts], return_inverse=True)
+        starts_s, days = np.unique([_midnight(start_s, days_in) for start_s in starts_s], return_inverse=True)
         rows = days[rows]
-    table = np.zeros((len(starts), len(appliances)))
-    np.add.at(table, (rows, np.repeat(range(len(appliances)), [len(part) for part in pairs])), energy_wh)
-    for start, shares in zip(starts, table, strict=True):
-        time = datetime.fromtimestamp(start, UTC)
-        yield from ([result.site, time, *share] for share in zip(appliances, shares.tolist(), strict=True))
+    places = {name: place for place, name in enumerate(sorted(set(energy["appliance"])))}
+    energy_wh = np.zeros((len(starts_s), len(places)))
+    np.add.at(energy_wh, (rows, np.fromiter(map(places.get, energy["appliance"]), int)), energy["energy_wh"])
+    return {
+        "time": starts_s.repeat(len(places)),
+        "appliance": np.tile(np.array(list(places), object), len(starts_s)),
+        "energy_wh": energy_wh.ravel(),
+    }
+
+
+def _array(values: np.ndarray, kind: pa.DataType) -> pa.Array:
+    if kind == _TIME:
+        return pa.array(np.rint(np.nan_to_num(values) * 1e6).astype(np.int64), kind, mask=np.isnan(values))
+    return pa.array(values, kind, from_pandas=kind != _TEXT)
 
 
 def _midnight(unix_s: float, zone: tzinfo) -> float:

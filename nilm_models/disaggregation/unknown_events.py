@@ -4,15 +4,17 @@ import base64
 import csv
 import hashlib
 import zlib
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import IO
 
 import numpy as np
 
 from nilm_etl.core.errors import InputError
 from nilm_etl.signal import POINTS
-from nilm_models.disaggregation.pairing import distance
+from nilm_models.disaggregation.engine.naming import group_alike
 from nilm_models.disaggregation.results import Event
 
 TABLE_NAME = "unknown-events.csv"
@@ -25,8 +27,6 @@ _COLUMNS = (
 _WAVE_FORMAT = "w1:"
 # Half precision reaches 65,504, so volts are stored in hundreds and a medium-voltage supply fits.
 _UNITS = np.array([[100], [1]], np.float32)
-_SAME_GROUP = 0.15
-_MOST_GROUPS = 500  # for a site; this bounds the comparisons
 
 
 @contextmanager
@@ -44,6 +44,11 @@ def naming_table(path: Path) -> Iterator[Callable[[list[Event]], None]]:
 
         yield append
     path.with_name(SEAL_NAME).write_bytes(seal(path.read_bytes()))
+
+
+def is_table(file: IO[bytes]) -> bool:
+    """Whether this is an exported table, however a spreadsheet has saved it since."""
+    return _WAVE_FORMAT.encode() in (head := file.read(2**16)) or b"best_guess" in head
 
 
 def seal(table: bytes) -> bytes:
@@ -74,18 +79,11 @@ def _checksum(packed: bytes) -> bytes:
 
 def _grouped(events: list[Event]) -> list[list[Event]]:
     """Events with about the same current, the commonest first."""
-    groups: list[list[Event]] = []
-    for event in events:
-        alike = (
-            group
-            for group in groups[:_MOST_GROUPS]
-            if distance(group[0].wave[1], event.wave[1]) <= _SAME_GROUP
-        )
-        if (group := next(alike, None)) is not None:
-            group.append(event)
-        else:
-            groups.append([event])
-    return sorted(groups, key=len, reverse=True)
+    amps = np.array([event.wave[1] for event in events], np.float32).reshape(-1, POINTS)
+    groups = defaultdict(list)
+    for row, group in enumerate(group_alike(amps, np.arange(len(amps)), amps[:0])[0].tolist()):
+        groups[group if group >= 0 else -1 - row].append(events[row])
+    return sorted(groups.values(), key=len, reverse=True)
 
 
 def _row(event: Event, group: int) -> list[object]:

@@ -11,27 +11,42 @@ from nilm_etl.batch.problems import Problem, list_problems, nothing_usable
 from nilm_etl.core.compute import Compute
 from nilm_etl.core.errors import InputError
 from nilm_etl.core.paths import Location
+from nilm_etl.mains.steps import MIN_STEP_W
 from nilm_etl.sources import SourceOptions, source_location
 from nilm_models.disaggregation.learning.labels import EventIndex, Label, archive_labels, read_labels
-from nilm_models.disaggregation.results import MIN_STEP_W, Event
+from nilm_models.disaggregation.results import Event
 from nilm_models.disaggregation.sources import mains_recordings, site_results
 from nilm_models.model import Model, load_model
+from nilm_models.model.card import name_key
 from nilm_models.model.folder import check_destination, holds_model
 from nilm_models.training import RECIPES, Examples, TrainingSummary, read_examples, train, train_waves
-from nilm_models.training.examples import name_key
 
 
 @dataclass(frozen=True)
 class LearningSummary:
+    """What `learn_from_events` did. As a string, it is what the command prints.
+
+    Attributes
+    ----------
+    training : TrainingSummary
+        Of the new model.
+    events : dict
+        How many events it learned from, by label.
+    unused : list of str
+        Labels that fit no event, or the same one as another label.
+    set_aside : list of Problem
+        Recordings that could not be used.
+    """
+
     training: TrainingSummary
-    events: dict[str, int]  # learned from, by label
-    unused: list[str]  # labels that fit no event, or the same one as another label
+    events: dict[str, int]
+    unused: list[str]
     set_aside: list[Problem]
 
     def __str__(self) -> str:
         counts = ", ".join(f"{label} ({count})" for label, count in self.events.items())
         lines = [f"Learned from {sum(self.events.values()):,} events: {counts}.", str(self.training)]
-        for title, items in (("label(s) not used", self.unused), ("set aside", self.set_aside)):
+        for title, items in (("of the labels not used", self.unused), ("set aside", self.set_aside)):
             lines += [f"{len(items):,} {title}:", list_problems(items)] if items else []
         return "\n".join(lines)
 
@@ -51,8 +66,37 @@ def learn_from_events(
 ) -> LearningSummary:
     """Train a model on the events that `tables` or the archive `source` label, and on `lakes`.
 
-    A table is an exported `unknown-events.csv` with labels filled in, or holds labels and times in `source`.
-    A model already in the folder is replaced, unless it knows a type that the new one would not.
+    Parameters
+    ----------
+    tables : str, Path, or a sequence of them
+        Each is an exported `unknown-events.csv` with labels filled in, or holds labels and times in `source`.
+    model : str or Path
+        The folder or fsspec URL to write. A model there is replaced, unless the new one would know less.
+    source : str or Path, optional
+        The mains that the times refer to, or an archive that marks its own switchings.
+    lakes : sequence of str or Path
+        Submetered recordings to learn from as well.
+    options : SourceOptions, optional
+        What the source does not say of itself, and the tables' time zone and encoding.
+    recipe : str, optional
+        As for `train`. Default: that of the model which is replaced, or "default".
+    within_s : float
+        How many seconds a label's time may be from its event.
+    min_step_w : float
+        The least change in power that is an event, in watts.
+    seed : int
+        Of the training.
+    compute : Compute, optional
+        Where the work runs.
+
+    Returns
+    -------
+    LearningSummary
+
+    Raises
+    ------
+    InputError
+        If no label fits an event, the folder holds other files, or its model would forget a type.
     """
     earlier = load_model(model) if holds_model(check_destination(model)) else None
     tables = [tables] if isinstance(tables, str | Path) else tables

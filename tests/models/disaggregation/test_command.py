@@ -63,8 +63,10 @@ def test_the_files_of_a_site_give_the_events_of_one_stream(houses, out, model, s
     )
     events, _ = stream(model, samples[:, 0] * 512, samples[:, 1] * 256, 3200, sizes=[1234])
     batch = read(out, "events").query("site == 'site-100'")
-    assert batch.delta_power_w.tolist() == [event.delta_power_w for event in events]
-    assert batch.confidence.tolist() == [event.confidence for event in events]
+    assert batch.predicted.tolist() == [event.predicted for event in events]
+    streamed_w, inside = np.array([event.delta_power_w for event in events]), batch.offset_s.between(3, 57)
+    assert batch.delta_power_w.tolist() == pytest.approx(streamed_w, rel=0.005)
+    assert batch.delta_power_w[inside].tolist() == streamed_w[inside].tolist()
 
 
 def test_worker_processes_give_the_same_tables(houses, out, model_folder, tmp_path):

@@ -1,0 +1,115 @@
+"""Sort a site's hours into circuits. Files of one channel that overlap are copies, or are other phases."""
+
+import re
+from difflib import SequenceMatcher
+from itertools import pairwise, product
+
+import numpy as np
+
+from nilm_etl.mains.seconds import LONGEST_BRIDGED_GAP_S
+from nilm_models.disaggregation.engine.hours import Hour
+
+_MOST_COMPARED = 8  # of the recordings under way
+_CLOCK_ERROR_S = 1.0  # between two copies of the same samples
+_SAME_START_S, _SAME_PHASE = 0.05, 0.05  # the second is in periods; phases lie a third apart
+_SAME_POWER, _NOISE_W = 0.005, 0.1  # what that clock error does to the power of a usual second
+_SAME_STEPS = 0.8  # of them: a detector that has just begun may differ on a doubtful step
+
+Circuit = list[Hour]
+
+
+def sort_into_circuits(hours: list[Hour]) -> list[Circuit]:
+    """`hours` are in order of time. One that adds nothing to a copy is left out."""
+    channels: dict[tuple[str, bool], Circuit] = {}
+    for hour in hours:
+        channels.setdefault((hour.row.channel, hour.is_timed), []).append(hour)
+    circuits = []
+    for _, alike in sorted(channels.items()):
+        in_a_row = all(_follows(later, earlier) for earlier, later in pairwise(alike))
+        circuits += [alike] if in_a_row else _joined(_chains(alike))
+    return circuits
+
+
+def _slack_s(hour: Hour) -> float:
+    """A sample clock that runs a little fast makes files seem to overlap."""
+    return min(LONGEST_BRIDGED_GAP_S, hour.row.duration_s / 2)
+
+
+def _follows(hour: Hour, last: Hour) -> bool:
+    return hour.start_s >= last.stop_s - min(_slack_s(last), _slack_s(hour))
+
+
+def _chains(hours: list[Hour]) -> list[Circuit]:
+    chains, under_way = list[Circuit](), list[Circuit]()
+    for hour in hours:
+        under_way = [chain for chain in under_way if not _follows(hour, chain[-1])]
+        chain = next((one for one in under_way[-_MOST_COMPARED:] if _repeats(hour, one[-1])), None)
+        if chain is None:
+            chains.append([hour])
+            under_way.append(chains[-1])
+        elif hour.stop_s > chain[-1].stop_s:
+            chain.append(hour)
+    return chains
+
+
+def _repeats(hour: Hour, earlier: Hour) -> bool:
+    """Whether the two show the same power and the same steps for as long as they overlap."""
+    if _are_out_of_phase(hour, earlier):
+        return False
+    first = max(hour.first_second, earlier.first_second)
+    stop = min(one.first_second + len(one.row.power_w) for one in (hour, earlier))
+    spans = [slice(first - one.first_second, stop - one.first_second) for one in (hour, earlier)]
+    both = (hour.row.recorded_s[spans[0]] > 0) & (earlier.row.recorded_s[spans[1]] > 0)
+    power_w, other_w = hour.row.power_w[spans[0]][both], earlier.row.power_w[spans[1]][both]
+    if both.any() and np.median(np.abs(power_w - other_w) - _SAME_POWER * np.abs(power_w)) > _NOISE_W:
+        return False
+    span_s = hour.start_s + _CLOCK_ERROR_S, min(hour.stop_s, earlier.stop_s) - _CLOCK_ERROR_S
+    times_s, other_s = (one.origin_s + one.row.steps["offset_s"] for one in (hour, earlier))
+    found = [
+        bool(np.any(np.abs(theirs - time_s) <= _CLOCK_ERROR_S))
+        for ours, theirs in ((times_s, other_s), (other_s, times_s))
+        for time_s in ours[(ours > span_s[0]) & (ours < span_s[1])]
+    ]
+    return found.count(True) >= _SAME_STEPS * len(found)
+
+
+def _are_out_of_phase(hour: Hour, other: Hour) -> bool:
+    """A balanced load draws the same power from every phase, so then only the voltage tells them apart."""
+    ours, theirs = hour.row, other.row
+    if ours.crossing_s is None or theirs.crossing_s is None or ours.frequency_hz is None:
+        return (ours.crossing_s is None) != (theirs.crossing_s is None)
+    periods = (ours.crossing_s - theirs.crossing_s) * ours.frequency_hz
+    return abs(hour.origin_s - other.origin_s) < _SAME_START_S and abs(periods - round(periods)) > _SAME_PHASE
+
+
+def _joined(chains: list[Circuit]) -> list[Circuit]:
+    """Of chains that begin together, each carries on the free circuit whose file is named most alike."""
+    circuits: list[Circuit] = []
+    for rivals in _beginning_together(chains):
+        free = [circuit for circuit in circuits if _follows(rivals[0][0], circuit[-1])]
+        pairs = sorted(
+            product(rivals, free), key=lambda pair: _resemblance(pair[0][0], pair[1][-1]), reverse=True
+        )
+        for chain, circuit in pairs:
+            if chain and _follows(chain[0], circuit[-1]):
+                circuit += chain
+                chain.clear()
+        circuits += [chain for chain in rivals if chain]
+    return circuits
+
+
+def _beginning_together(chains: list[Circuit]) -> list[list[Circuit]]:
+    groups: list[list[Circuit]] = []
+    for chain in chains:
+        if groups and chain[0].start_s < (leader := groups[-1][0][0]).start_s + _slack_s(leader):
+            groups[-1].append(chain)
+        else:
+            groups.append([chain])
+    return [sorted(group, key=lambda chain: chain[0].row.recording or "") for group in groups]
+
+
+def _resemblance(hour: Hour, other: Hour) -> tuple[bool, float]:
+    """Long numbers in a name count time, and say nothing of the circuit."""
+    name, other_name = (re.sub(r"\d{3,}", "", one.row.recording or "") for one in (hour, other))
+    ratio = 1.0 if name == other_name else SequenceMatcher(None, name, other_name).ratio()
+    return hour.row.recording == other.row.recording, ratio

@@ -1,0 +1,115 @@
+"""What the engine finds, as an array for each column, and from those as `Event`, `Run` and `Energy`."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import fields
+from datetime import UTC, datetime, timedelta
+from itertools import repeat
+from typing import Any, TypeVar
+
+import numpy as np
+
+from nilm_etl.signal import FEATURE_NAMES, describe
+from nilm_models.disaggregation.engine.booking import Shares
+from nilm_models.disaggregation.engine.naming import Namer
+from nilm_models.disaggregation.results import ALWAYS_ON, UNKNOWN, Energy, Event, Run
+
+EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+TIME_COLUMNS = ("time", "start", "stop")  # in Unix seconds. NaN is a missing number or time
+
+_REACTIVE = FEATURE_NAMES.index("reactive_power_var")
+_AS_THEY_ARE = ("confidence", "inrush_ratio", "settling_time_s", "steepest_change_w_per_s", "settled")
+
+Columns = dict[str, np.ndarray]
+Result = TypeVar("Result", Event, Run, Energy)
+
+
+def event_columns(
+    events: np.ndarray, namer: Namer, channel: str, recordings: Sequence[tuple[str | None, float, bool]]
+) -> Columns:
+    """`recordings` holds the name and start of each event's recording, and whether that start is known."""
+    unix_s, sign, waves = events["time_s"].copy(), np.where(events["on"], 1, -1), events["wave"].copy()
+    names, starts_s, timed = np.array(recordings, object).reshape(-1, 3).T
+    return {
+        "time": np.where(timed.astype(bool), unix_s, np.nan),
+        "recording": names,
+        "channel": np.full(len(events), channel, object),
+        "offset_s": unix_s - starts_s.astype(float),
+        "switch": np.array(["off", "on"], object)[events["on"].astype(int)],
+        "delta_power_w": sign * events["power_w"],
+        "predicted": np.array(namer.names, object)[events["predicted"]],
+        "unknown": events["reason"] != 0,
+        "unknown_reason": np.array(namer.reasons, object)[events["reason"]],
+        "delta_reactive_var": sign * describe(waves, events["frequency_hz"])[:, _REACTIVE].astype(float),
+        **{name: events[name].copy() for name in (*_AS_THEY_ARE, "frequency_hz", "mains_after_w")},
+        "unix_s": unix_s,
+        "wave": waves,
+    }
+
+
+def run_columns(runs: np.ndarray, namer: Namer, channel: str) -> Columns:
+    return {
+        "channel": np.full(len(runs), channel, object),
+        "appliance": np.array(namer.names, object)[runs["appliance"]],
+        "start": runs["start_s"],
+        "stop": runs["stop_s"],
+        **{name: runs[name] for name in ("energy_wh", "start_seen", "stop_seen")},
+    }
+
+
+def merged(parts: Sequence[Columns], order_by: str | None = None) -> Columns:
+    columns = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+    if order_by is None:
+        return columns
+    order = np.argsort(columns[order_by], kind="stable")
+    return {name: values[order] for name, values in columns.items()}
+
+
+def as_results(kind: type[Result], columns: Columns, site: str | None) -> list[Result]:
+    values = [
+        repeat(site) if one.name == "site" else _values(one.name, columns[one.name]) for one in fields(kind)
+    ]
+    return [kind(*row) for row in zip(*values, strict=False)]
+
+
+def as_time(unix_s: float) -> datetime:
+    return EPOCH + timedelta(seconds=unix_s)
+
+
+def energy_columns(circuits: Sequence[Shares], interval_s: int) -> Columns:
+    """The circuits' sum: a row for each recorded interval and each name that has energy in it.
+
+    The floor and the unknown rest always have rows. `recorded_s` is that of the circuit that has most.
+    """
+    names = sorted({name for shares in circuits for name in shares.energy_wh})
+    first_s = min((shares.first_s for shares in circuits), default=0)
+    starts = [(shares.first_s - first_s) // interval_s for shares in circuits]
+    count = max((start + len(one.recorded_s) for start, one in zip(starts, circuits, strict=True)), default=0)
+    recorded_s, energy_wh = np.zeros(count), np.zeros((count, len(names)))
+    for start, shares in zip(starts, circuits, strict=True):
+        span = slice(start, start + len(shares.recorded_s))
+        recorded_s[span] = np.maximum(recorded_s[span], shares.recorded_s)
+        for name, values in shares.energy_wh.items():
+            energy_wh[span, names.index(name)] += values
+    always = np.array([name in (ALWAYS_ON, UNKNOWN) for name in names], bool)
+    intervals, appliances = np.nonzero(((energy_wh != 0) | always) & (recorded_s > 1e-9)[:, None])
+    return {
+        "time": first_s + float(interval_s) * intervals,
+        "appliance": np.array(names, object)[appliances],
+        "energy_wh": energy_wh[intervals, appliances],
+        "recorded_s": recorded_s[intervals],
+    }
+
+
+def totals_wh(energy: Columns) -> dict[str, float]:
+    names = energy["appliance"]
+    return {name: float(energy["energy_wh"][names == name].sum()) for name in sorted(set(names))}
+
+
+def _values(name: str, column: np.ndarray) -> list[Any]:
+    if column.ndim > 1:
+        return list(column)
+    if column.dtype != float:
+        return column.tolist()
+    convert = as_time if name in TIME_COLUMNS else float
+    return [None if math.isnan(value) else convert(value) for value in column.tolist()]

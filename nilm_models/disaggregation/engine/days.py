@@ -1,0 +1,145 @@
+"""A site's events, runs and energy, a UTC day at a time.
+
+No run is longer than a day, so each day is worked out from its own measurements and those of the day on
+either side, and from nothing else. The result is then the same in whatever order files came, and a night's
+work does not grow with the history.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from nilm_etl.mains.seconds import LONGEST_BRIDGED_GAP_S
+from nilm_models.disaggregation.engine.booking import Book, Shares
+from nilm_models.disaggregation.engine.circuits import Circuit, sort_into_circuits
+from nilm_models.disaggregation.engine.columns import (
+    Columns,
+    energy_columns,
+    event_columns,
+    merged,
+    run_columns,
+)
+from nilm_models.disaggregation.engine.hours import Hour, Span
+from nilm_models.disaggregation.engine.naming import Namer
+from nilm_models.disaggregation.engine.pairing import follow
+from nilm_models.disaggregation.engine.seams import steps_of
+from nilm_models.disaggregation.engine.switchings import SWITCHING, switchings_of
+from nilm_models.disaggregation.results import DAY_S
+
+REACH_DAYS = 1  # on either side of a day
+
+
+class Day(NamedTuple):
+    """The events in a day, the runs that start in it, and its energy."""
+
+    events: Columns
+    runs: Columns
+    energy: Columns
+    beside: set[str | None]  # recordings taken for another phase, though their channel has the same name
+
+
+def days_of(
+    hours: list[Hour], namer: Namer, *, interval_s: int, min_step_w: float, only: range | None = None
+) -> Iterator[Day]:
+    """The days that `hours` touch, in order. `only` counts days from 1970."""
+    windows, touched = defaultdict(list), set[int]()
+    for hour in hours:
+        first, last = hour.first_second // DAY_S, (hour.first_second + len(hour.row.recorded_s) - 1) // DAY_S
+        touched.update(range(first, last + 1))
+        for day in range(first - REACH_DAYS, last + REACH_DAYS + 1):
+            windows[day].append(hour)
+    for day in sorted(touched):
+        if only is None or day in only:
+            yield _day(day, sort_into_circuits(windows[day]), namer, interval_s, min_step_w)
+            namer.forget((day + 1) * DAY_S)
+
+
+def _day(day: int, circuits: list[Circuit], namer: Namer, interval_s: int, min_step_w: float) -> Day:
+    found = [switchings_of(steps_of(circuit, min_step_w), min_step_w) for circuit in circuits]
+    together = (
+        np.concatenate([switchings for switchings, _ in found], dtype=SWITCHING)
+        if len(found) > 1
+        else found[0][0]
+    )
+    namer.name(together)
+    bounds = np.cumsum([0, *(len(switchings) for switchings, _ in found)])
+    events, runs, shares = [], [], []
+    for circuit, (_, count), (first, stop) in zip(circuits, found, pairwise(bounds), strict=True):
+        switchings, channel = together[first:stop], circuit[0].row.channel
+        book, rows = _pair(circuit, switchings, count, len(namer.names))
+        rows, ended = rows[switchings["time_s"][rows] // DAY_S == day], book.take_ended()
+        events.append(
+            event_columns(switchings[rows], namer, channel, _recordings(circuit, switchings["time_s"][rows]))
+        )
+        runs.append(run_columns(ended[ended["start_s"] // DAY_S == day], namer, channel))
+        shares.append(book.share_out(day, interval_s, namer.names))
+    energy = energy_columns([one for one in shares if one], interval_s)
+    energy["trusted"] = _trusted(energy, circuits, shares, interval_s)
+    beside = {
+        hour.row.recording
+        for earlier, circuit in pairwise(circuits)
+        if (earlier[0].row.channel, earlier[0].is_timed) == (circuit[0].row.channel, circuit[0].is_timed)
+        for hour in circuit
+    }
+    return Day(merged(events, "unix_s"), merged(runs, "start"), energy, beside)
+
+
+def _pair(circuit: Circuit, switchings: np.ndarray, count: int, name_count: int) -> tuple[Book, np.ndarray]:
+    """The circuit's book with all its runs ended, and which of the switchings are events."""
+    stop = max(hour.first_second + len(hour.row.recorded_s) for hour in circuit)
+    book = Book.empty(name_count).covering(circuit[0].first_second, stop).with_room(count)
+    for hour in circuit:
+        book.measure(hour.first_second, *hour.seconds)
+    book.note_export(stop)
+    rows, times_s = [np.zeros(0, int)], switchings["time_s"][:count]
+    for span_s in _stretches(circuit):
+        book.begin(span_s[0])
+        rows.append(follow(book, switchings, range(*times_s.searchsorted(span_s)), span_s[1], ends=True))
+    return book, np.concatenate(rows)
+
+
+def _stretches(circuit: Circuit) -> list[Span]:
+    """The spans over which runs carry on. Without a start time, each recording stands alone."""
+    stretches: list[Span] = []
+    for earlier, hour in pairwise([circuit[0], *circuit]):
+        carries_on = hour.is_timed or hour.row.recording == earlier.row.recording
+        for start_s, stop_s in hour.unbroken:
+            if stretches and carries_on and start_s - stretches[-1][1] <= LONGEST_BRIDGED_GAP_S:
+                stretches[-1] = stretches[-1][0], max(stop_s, stretches[-1][1])
+            else:
+                stretches.append((start_s, stop_s))
+            carries_on = True
+    return stretches
+
+
+def _recordings(circuit: Circuit, times_s: np.ndarray) -> list[tuple[str | None, float, bool]]:
+    places = np.searchsorted([hour.start_s for hour in circuit[1:]], times_s, "right")
+    return [(circuit[at].row.recording, circuit[at].origin_s, circuit[at].is_timed) for at in places.tolist()]
+
+
+def _trusted(
+    energy: Columns, circuits: list[Circuit], shares: list[Shares | None], interval_s: int
+) -> np.ndarray:
+    """False where health suspects a circuit, or where one lacks time that another has."""
+    time_s, trusted = energy["time"], np.ones(len(energy["time"]), bool)
+    for circuit, own in zip(circuits, shares, strict=True):
+        for start_s, stop_s in (span for hour in circuit for span in hour.suspect):
+            trusted[time_s.searchsorted(start_s - interval_s, "right") : time_s.searchsorted(stop_s)] = False
+        if any(
+            other is not circuit and _overlap_s(circuit, other) > LONGEST_BRIDGED_GAP_S for other in circuits
+        ):
+            own_s = np.zeros(len(time_s))
+            if own is not None:
+                starts_s = own.first_s + interval_s * np.arange(len(own.recorded_s))
+                own_s = np.interp(time_s, starts_s, own.recorded_s, left=0, right=0)
+            trusted &= own_s >= energy["recorded_s"] - np.minimum(
+                LONGEST_BRIDGED_GAP_S, energy["recorded_s"] / 2
+            )
+    return trusted
+
+
+def _overlap_s(circuit: Circuit, other: Circuit) -> float:
+    return min(circuit[-1].stop_s, other[-1].stop_s) - max(circuit[0].start_s, other[0].start_s)

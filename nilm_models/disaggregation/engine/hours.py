@@ -1,0 +1,125 @@
+"""Measurements as health would have them: with the right clock, sign and scale, less what is unsound."""
+
+import math
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from nilm_etl.mains import Measurement, decode
+from nilm_etl.mains.steps import with_gain
+
+COLUMNS = (
+    *("version", "site", "recording", "channel", "start", "stop", "offset_s", "duration_s"),
+    *("crossing_s", "frequency_hz", "unbroken_s", "recorded_s", "power_w", "steps", "head", "tail"),
+)
+
+_TURNING_S = 1.0  # a step this near to a change of gain is the clamp being handled
+
+Span = tuple[float, float]
+
+
+class GainSpan(NamedTuple):
+    """Health's verdict on a span, in seconds of the recording. With a gain of NaN nothing may be booked."""
+
+    start_s: float
+    stop_s: float
+    gain: float
+    suspect: bool
+
+
+@dataclass(eq=False)
+class Hour:
+    """One channel of an hour of a recording, or less. Its times are Unix seconds."""
+
+    row: Measurement
+    verdicts: list[GainSpan]
+    origin_s: float  # the recording's start
+    seams: dict[tuple["Hour", ...], np.ndarray] = field(default_factory=dict)  # those that end in this hour
+
+    @cached_property
+    def start_s(self) -> float:
+        return self.origin_s + self.row.offset_s
+
+    @cached_property
+    def stop_s(self) -> float:
+        return self.start_s + self.row.duration_s
+
+    @cached_property
+    def first_second(self) -> int:
+        return self.row.first_second + (0 if self.is_timed else int(self.origin_s))
+
+    @property
+    def is_timed(self) -> bool:
+        return self.row.start_s is not None
+
+    @cached_property
+    def seconds(self) -> tuple[np.ndarray, np.ndarray]:
+        """For each second from `first_second`, how much of it may be booked, and its joules."""
+        recorded_s, gain = self.row.recorded_s, self.verdicts[0].gain
+        if len(self.verdicts) == 1 and not math.isnan(gain):
+            return recorded_s, recorded_s * self.row.power_w * np.float32(gain)
+        middles_s = self.first_second + 0.5 + np.arange(len(recorded_s))
+        gains = self.gains(middles_s - self.origin_s)
+        return recorded_s * ~np.isnan(gains), recorded_s * self.row.power_w * np.nan_to_num(gains)
+
+    @cached_property
+    def unbroken(self) -> list[Span]:
+        """The spans that were recorded and may be booked."""
+        return [
+            (self.origin_s + low_s, self.origin_s + high_s)
+            for start_s, stop_s in self.row.unbroken_s.tolist()
+            for verdict in self.verdicts
+            if not math.isnan(verdict.gain)
+            and (low_s := max(start_s, verdict.start_s)) < (high_s := min(stop_s, verdict.stop_s))
+        ]
+
+    @cached_property
+    def suspect(self) -> list[Span]:
+        return [
+            (self.origin_s + one.start_s, self.origin_s + one.stop_s) for one in self.verdicts if one.suspect
+        ]
+
+    @cached_property
+    def steps(self) -> np.ndarray:
+        steps = self.row.steps
+        if len(self.verdicts) > 1 or self.verdicts[0].gain != 1:
+            gains = self.gains(steps["offset_s"])
+            sound = (self.gains(steps["offset_s"] - _TURNING_S) == gains) & (
+                self.gains(steps["offset_s"] + _TURNING_S) == gains
+            )
+            steps = with_gain(steps[sound], gains[sound])
+        steps = steps.copy()
+        steps["offset_s"] += self.origin_s
+        steps["steady_s"] += self.origin_s
+        return steps
+
+    def gain_over(self, start_s: float, stop_s: float) -> float:
+        """The one gain of this span of the recording, or NaN."""
+        gains = {one.gain for one in self.verdicts if one.start_s < stop_s and one.stop_s > start_s}
+        return gains.pop() if len(gains) == 1 else math.nan
+
+    def gains(self, offsets_s: np.ndarray) -> np.ndarray:
+        """At these times of the recording."""
+        bounds_s, gains = [one.stop_s for one in self.verdicts[:-1]], [one.gain for one in self.verdicts]
+        return np.array(gains)[np.searchsorted(bounds_s, offsets_s, "right")]
+
+
+def hours_of(rows: pa.Table) -> list[Hour]:
+    """One site's checked measurements, in order of time.
+
+    Recordings with no start time are laid end to end from 1970, each from a whole second.
+    """
+    hours, origins_s, laid_s = [], dict[str | None, float](), 0.0
+    for row, verdicts in zip(decode(rows), rows["verdicts"].to_pylist(), strict=True):
+        if row.start_s is None:
+            origin_s = origins_s.setdefault(row.recording, math.ceil(laid_s))
+            laid_s = max(laid_s, origin_s + row.offset_s + row.duration_s)
+        else:
+            origin_s = row.start_s - row.offset_s
+        hours.append(
+            Hour(row, [GainSpan(*(one[name] for name in GainSpan._fields)) for one in verdicts], origin_s)
+        )
+    return sorted(hours, key=lambda hour: (hour.start_s, -hour.stop_s, hour.row.recording, hour.row.channel))

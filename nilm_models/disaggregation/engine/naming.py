@@ -1,0 +1,140 @@
+"""Give switchings their names: a model's, or with no model a number for each load."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from nilm_etl.core.jit import kernel
+from nilm_etl.core.paths import Location
+from nilm_etl.signal import FEATURE_NAMES, POINTS, describe
+from nilm_models.disaggregation.engine.switchings import NAME, distance
+from nilm_models.disaggregation.results import NUMBERED, UNKNOWN
+
+if TYPE_CHECKING:
+    from nilm_models.model import Model
+
+# A numbered load: when it was first seen to come on, and its current then.
+LOAD = np.dtype([("first_s", "f8"), ("number", "i8"), ("amps", "f4", POINTS)], align=True)
+
+_SAME_LOAD = 0.15  # the distance between currents: a supply's swings and warming up stay within it
+_MOST_LOADS = 1000  # at a site; this bounds the comparisons
+_SIZE_STEP, _LEAST_VA, _SIZE_COUNT = 1.5, 10.0, 20
+_DISTORTED, _RESISTIVE = 0.4, 0.95  # the THD of electronics, and the power factor of heaters
+_NUMBERS_APART = 100  # between loads of one size and shape
+_TOO_FEW_CYCLES = "too few cycles round the switching"
+
+
+class Namer:
+    """Names nothing. A switching's `predicted` counts in `names`, and its `reason` in `reasons`."""
+
+    version: str | None = None
+
+    def __init__(self) -> None:
+        self.names: list[str] = [UNKNOWN]
+        self.reasons: list[str | None] = [None]
+
+    def name(self, switchings: np.ndarray) -> None:
+        switchings["reason"] = self._code("no model was given")
+
+    def forget(self, since_s: float) -> None:
+        """What was learned from this time on is to be learned again, from what is known of that time then."""
+
+    def _code(self, reason: str | None) -> int:
+        if reason not in self.reasons:
+            self.reasons.append(reason)
+        return self.reasons.index(reason)
+
+
+class ModelNamer(Namer):
+    """Remembers its last call's answers, as each day is worked on together with its neighbours."""
+
+    def __init__(self, model: "Model | Location") -> None:
+        from nilm_models.model import load_model
+
+        super().__init__()
+        self._model = load_model(model)
+        self.version = self._model.version
+        self.names += self._model.classes
+        self._known: dict[bytes, tuple[float, int, int]] = {}
+
+    def name(self, switchings: np.ndarray) -> None:
+        waves, hertz = np.ascontiguousarray(switchings["wave"]), switchings["frequency_hz"]
+        keys = [wave.tobytes() + frequency.tobytes() for wave, frequency in zip(waves, hertz, strict=True)]
+        if new := [row for row, key in enumerate(keys) if key not in self._known]:
+            found = self._model.identify(waves[new], hertz[new])
+            names, reasons = map(self.names.index, found.predicted), map(self._code, found.unknown_reason)
+            answers = zip(found.confidence.tolist(), names, reasons, strict=True)
+            self._known.update(zip((keys[row] for row in new), answers, strict=True))
+        self._known = {key: self._known[key] for key in keys}
+        named = np.array([self._known[key] for key in keys], NAME)
+        switchings["predicted"], switchings["confidence"] = named["predicted"], named["confidence"]
+        switchings["reason"] = np.where(switchings["nameable"], named["reason"], self._code(_TOO_FEW_CYCLES))
+        switchings["follows_run"] = switchings["reason"] != 0
+
+
+class LoadNumberer(Namer):
+    """A switching is of the earliest load that it resembles, so later loads never change its number.
+
+    A number comes from the load's size and shape, not from its turn, so that a late file moves no others.
+    """
+
+    def __init__(self, loads: np.ndarray | None = None) -> None:
+        super().__init__()
+        self.loads = np.zeros(0, LOAD) if loads is None else loads
+
+    def forget(self, since_s: float) -> None:
+        self.loads = self.loads[self.loads["first_s"] < since_s]
+
+    def name(self, switchings: np.ndarray) -> None:
+        order = np.argsort(switchings["time_s"], kind="stable")
+        amps, usable = np.ascontiguousarray(switchings["wave"][order, 1]), switchings["nameable"][order]
+        founders = np.flatnonzero(switchings["on"][order] & usable)
+        groups, apart, leaders = group_alike(amps, founders, np.ascontiguousarray(self.loads["amps"]))
+        if len(leaders):
+            self._add_loads(switchings[order[leaders]])
+        self.names = [UNKNOWN, *map(NUMBERED.format, self.loads["number"].tolist())]
+        reasons = np.where(groups < 0, self._code("it is like no load that was seen to come on"), 0)
+        switchings["predicted"][order], switchings["confidence"][order] = groups + 1, 1 - apart
+        switchings["reason"][order] = np.where(usable, reasons, self._code(_TOO_FEW_CYCLES))
+        switchings["follows_run"] = True
+
+    def _add_loads(self, firsts: np.ndarray) -> None:
+        features = describe(firsts["wave"], firsts["frequency_hz"])
+        apparent_va, thd, power_factor = (
+            features[:, FEATURE_NAMES.index(name)] for name in ("apparent_power_va", "i_thd", "power_factor")
+        )
+        sizes = np.log(np.maximum(apparent_va, _LEAST_VA) / _LEAST_VA) // np.log(_SIZE_STEP)
+        shapes = np.select([thd > _DISTORTED, power_factor < _RESISTIVE], [3, 2], 1)
+        new, taken = np.zeros(len(firsts), LOAD), set(self.loads["number"].tolist())
+        new["first_s"], new["amps"] = firsts["time_s"], firsts["wave"][:, 1]
+        for row, number in enumerate((3 * np.minimum(sizes, _SIZE_COUNT).astype(int) + shapes).tolist()):
+            while number in taken:
+                number += _NUMBERS_APART
+            new["number"][row] = number
+            taken.add(number)
+        self.loads = np.concatenate([self.loads, new])
+
+
+@kernel
+def group_alike(
+    amps: np.ndarray, founders: np.ndarray, known: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each current's group or -1, its distance from the group's first, and the rows that began a group.
+
+    `known` holds the first current of each group so far. Only the rows in `founders` may begin one.
+    """
+    groups, apart, may_begin = np.full(len(amps), -1), np.ones(len(amps)), np.zeros(len(amps), np.bool_)
+    leaders, count = np.zeros(len(founders), np.int64), 0
+    for row in founders:
+        may_begin[row] = True
+    for row in range(len(amps)):
+        for group in range(len(known) + count):
+            first = known[group] if group < len(known) else amps[leaders[group - len(known)]]
+            found = distance(first, amps[row])
+            if found <= _SAME_LOAD:
+                groups[row], apart[row] = group, found
+                break
+        if groups[row] < 0 and may_begin[row] and len(known) + count < _MOST_LOADS:
+            groups[row], apart[row], leaders[count] = len(known) + count, 0.0, row
+            count += 1
+    return groups, apart, leaders[:count]
