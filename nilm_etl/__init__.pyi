@@ -1,5 +1,6 @@
 from .core.compute import Compute as Compute
 from .core.errors import InputError as InputError
+from .lake import compact as compact
 from .lake import ingest as ingest
 from .lake import open_lake as open_lake
 from .lake import verify as verify

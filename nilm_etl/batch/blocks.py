@@ -52,6 +52,7 @@ class Opened(NamedTuple):
     start_time: datetime | None
     seconds: float
     channels: tuple[str, ...]
+    head: str  # a digest of the first samples
 
 
 class Block(NamedTuple):
@@ -92,11 +93,11 @@ def analyse_share(
     """
     try:
         with open_recording(share.recording) as waveform, ThreadPoolExecutor(1) as decoder:
+            window = SlidingWindow(waveform, decoder)
+            walk = _Walk(window, share.recording, cycles, polarity)
             if measure:
-                yield Opened(
-                    waveform.start_time, waveform.sample_count / waveform.sample_rate, waveform.channels
-                )
-            walk = _Walk(SlidingWindow(waveform, decoder), share.recording, cycles, polarity)
+                seconds = waveform.sample_count / waveform.sample_rate
+                yield Opened(waveform.start_time, seconds, waveform.channels, window.head_digest())
             span = share.span(waveform.sample_count)
             if measure and (cycles is None or share.recording.kind == "mains"):
                 for hour in _hours(waveform.sample_count, waveform.sample_rate):

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from hashlib import blake2b
 
-from nilm_etl.core.paths import Location
+from nilm_etl.core.paths import Location, as_text
 from nilm_etl.sources import Recording, SourceOptions, list_recordings, source_location
 
 
@@ -11,6 +11,11 @@ def recordings_outside(source: Location, options: SourceOptions | None, own: str
     """The source's recordings, less our `own` output, which may lie within the source."""
     own = f"{source_location(own)}/"
     return (found for found in list_recordings(source, options) if not f"{found.origin}/".startswith(own))
+
+
+def source_name(source: Location) -> str:
+    """A source as the column `source` has it."""
+    return as_text(source_location(source))
 
 
 def recording_key(recording: Recording) -> str:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Executor
 from contextlib import suppress
+from hashlib import blake2b
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from nilm_etl.sources import Waveforms
 _PROBE_S, _PROBE_EVERY_S = 0.3, 5.0
 
 Signals = tuple[np.ndarray, ...]  # voltage and current, each of shape (channels, samples)
+_HEAD_SAMPLES = 256
 
 
 class SlidingWindow:
@@ -36,6 +38,10 @@ class SlidingWindow:
             self._signals = tuple(np.hstack([old[:, start - self._start :], new]) for old, new in pairs)
             self._start, self._stop = start, stop
         return tuple(signal[:, start - self._start : stop - self._start] for signal in self._signals)
+
+    def head_digest(self) -> str:
+        """Tells a file that was cut short from another recording of its name."""
+        return blake2b(np.array(self.read(0, _HEAD_SAMPLES)).tobytes(), digest_size=8).hexdigest()
 
     def read_each(self, spans: Sequence[tuple[int, int]]) -> Iterator[Signals]:
         """Decoders release the GIL, so the next span is decoded while this one is worked on."""

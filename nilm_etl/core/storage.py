@@ -46,6 +46,8 @@ class Storage:
     def of_file(cls, location: Location) -> tuple["Storage", str]:
         """The folder that holds a file, and the file's name in it."""
         folder, name = posixpath.split(cls.at(location).url)
+        if folder.endswith(":"):
+            raise InputError(f"{cls.at(location)} names a bucket, where a file in it is needed")
         return cls(folder), name
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -110,13 +112,24 @@ class Storage:
         """The names directly in a folder, sorted; none if it is missing."""
         try:
             paths = self._call("ls", folder, detail=False)
-        except FileNotFoundError:
+        except (FileNotFoundError, NotADirectoryError):
             return []
         return sorted(path.rstrip("/").rpartition("/")[2] for path in paths)
 
     def files(self, folder: str) -> set[str]:
         """Every file below a folder, by its name from the root."""
         return {path.removeprefix(f"{self._root}/") for path in self._call("find", folder)}
+
+    def stamps(self, folder: str) -> dict[str, str]:
+        """As `files`, each with a text that changes when the file does."""
+        return {
+            path.removeprefix(f"{self._root}/"): str([about.get(key) for key in ("size", "mtime", "ETag")])
+            for path, about in self._call("find", folder, detail=True).items()
+        }
+
+    def open(self, name: str) -> IO[bytes]:
+        """A stream that fetches only what is asked of it."""
+        return open(self.path(name), "rb") if self.is_local else self._call("open", name, cache_type="none")
 
     def read(self, name: str) -> bytes:
         return self._call("cat_file", name)
@@ -191,6 +204,14 @@ class Storage:
         else:
             self._call("cp_file", old, self.path(new))
             self.remove(old)
+
+    def move_folder(self, old: str, new: str) -> None:
+        """File by file, so that a move that was cut off can be made again."""
+        moved = {name: new + name.removeprefix(old) for name in sorted(self.files(old))}
+        for name, target in moved.items():
+            self.move(name, target)
+        self.flush(map(posixpath.dirname, moved.values()))
+        self.remove_folder(old)
 
     def remove(self, name: str) -> None:
         with suppress(FileNotFoundError):

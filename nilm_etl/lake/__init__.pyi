@@ -1,9 +1,9 @@
 from .columns import COLUMNS as COLUMNS
-from .ingestion import IngestSummary as IngestSummary
-from .ingestion import ingest as ingest
-from .ledger import FORMAT_VERSION as FORMAT_VERSION
+from .ingestion.run import IngestSummary as IngestSummary
+from .ingestion.run import ingest as ingest
 from .reading import Lake as Lake
 from .reading import open_lake as open_lake
 from .stretches import Stretches as Stretches
-from .verification import Verification as Verification
-from .verification import verify as verify
+from .upkeep.compaction import compact as compact
+from .upkeep.verification import Verification as Verification
+from .upkeep.verification import verify as verify

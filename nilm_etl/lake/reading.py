@@ -2,33 +2,38 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
+from datetime import datetime
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
-from nilm_etl.core.errors import InputError
 from nilm_etl.core.paths import Location
 from nilm_etl.core.storage import Storage
-from nilm_etl.lake import ledger
+from nilm_etl.lake import rejections
 from nilm_etl.lake.columns import SCHEMA
-from nilm_etl.lake.parts import Part, read_array, read_features
-from nilm_etl.lake.stretches import Bundle, Stretches, bundles, read_bundles
-from nilm_etl.signal.columns import FEATURE_VERSION, POINTS
+from nilm_etl.lake.measurements import read_measurements, spans_by_site
+from nilm_etl.lake.store import entries, ledger, migration
+from nilm_etl.lake.store.arrays import LAYOUTS
+from nilm_etl.lake.store.parts import FEATURES, MEASUREMENTS, RECORDINGS, Part, read_array, read_rows
+from nilm_etl.lake.stretches import BUNDLE_COLUMNS, Bundle, Stretches, bundles, read_bundles
 
 if TYPE_CHECKING:
     import pandas as pd
 
-_ARRAY_BLOCK_ROWS = 2**15
+_ARRAY_BLOCK_ROWS = 2**15  # 32 MB of waves, a size that suits a Dask task
 
 
 class Lake:
-    """`features`, `images` and `cycles` have the same rows in the same order."""
+    """A lake as it was when opened. `features`, `images` and `cycles` have the same rows, in one order."""
 
     def __init__(self, storage: Storage) -> None:
         self.storage = storage
         self.settings = ledger.read_settings(storage)
-        self.version, self.parts, self._entries = ledger.read_latest(storage)
+        self._ledger = ledger.read_ledger(storage)
+        self.version, self.parts = self._ledger.version, self._ledger.of(FEATURES)
 
     def __len__(self) -> int:
         return sum(part.rows for part in self.parts)
@@ -53,39 +58,111 @@ class Lake:
 
     def images(self) -> Any:
         """A Dask array of binary V-I images, of shape (rows, 32, 32)."""
-        from nilm_etl.signal.images import IMAGE_SIZE
-
-        return self._array("images", (IMAGE_SIZE, IMAGE_SIZE), np.uint8)
+        return self._array("images")
 
     def cycles(self) -> Any:
         """A Dask array of aligned waves in volts and amps, of shape (rows, 2, 128)."""
-        return self._array("cycles", (2, POINTS), np.float32)
+        return self._array("cycles")
 
     def recordings(self) -> "pd.DataFrame":
-        """A row for each recording seen: where it came from, when, and with what options."""
-        return self._entries.to_pandas()
+        """A row for each recording: where it came from, when, and with what options."""
+        return self._entries().to_pandas()
 
     def rejected(self) -> "pd.DataFrame":
         """The recordings that were set aside, with their reasons."""
-        return ledger.rejected(self._entries).to_pandas()
+        return rejections.as_table(rejections.read(self.storage).values()).to_pandas()
 
-    def stretches(self) -> Iterator[Stretches]:
-        """Batches of one averaged wave for each steady stretch. No recording is split between batches."""
-        return read_bundles(self.storage, self.bundles())
+    def sources(self) -> set[str]:
+        """The files, folders and URLs that the lake's recordings came from."""
+        return set(self._entries(["source"])[0].unique().to_pylist())
 
-    def bundles(self) -> list[Bundle]:
+    def stretches(self, kind: str | None = None) -> Iterator[Stretches]:
+        """Batches of one averaged wave for each steady stretch. No recording is split between batches.
+
+        Parameters
+        ----------
+        kind : {"appliance", "mains"}, optional
+            Only recordings of this kind.
+        """
+        return read_bundles(self.storage, self.bundles(kind))
+
+    def bundles(self, kind: str | None = None) -> list[Bundle]:
         """The batches of `stretches`, unread, for workers to read."""
-        if self.settings.feature_version != FEATURE_VERSION:
-            raise InputError(
-                f"{self.storage} holds features of version {self.settings.feature_version}, and this "
-                f"release's models need version {FEATURE_VERSION}: ingest into a new lake"
-            )
-        return bundles(self.parts, self._entries)
+        parts = [part for part in self.parts if kind is None or kind in part.folder.split("/")]
+        return bundles(parts, self._entries(BUNDLE_COLUMNS, {part.name for part in parts}))
 
-    def _array(self, name: str, shape: tuple[int, int], dtype: type) -> Any:
+    def measurements(
+        self,
+        site: str | None,
+        start: datetime | None = None,
+        stop: datetime | None = None,
+        columns: Sequence[str] | None = None,
+        *,
+        undated: bool = False,
+    ) -> pa.Table:
+        """What ingest measured of a site's mains: a row for each channel and hour of each recording.
+
+        Parameters
+        ----------
+        site : str or None
+            None is the mains that has no site.
+        start, stop : datetime, optional
+            Only rows that overlap this span. With neither, rows that have no time are given too.
+        columns : list of str, optional
+            Of `nilm_etl.mains.SCHEMA`, or `site`, `recording`, `source` or `recording_key`.
+        undated : bool
+            Only the rows that have no time.
+        """
+        return read_measurements(self.storage, self._measured, site, start, stop, columns, undated=undated)
+
+    def mains_sites(self) -> list[str | None]:
+        """The sites that have measurements, in order. None is the mains that has no site."""
+        return sorted({site for part in self._measured for site in part.sites}, key=lambda site: site or "")
+
+    def mains_span(self) -> tuple[datetime | None, datetime | None]:
+        """The times of the lake's first and last sample of mains, in UTC, or None if it has none."""
+        dated = [(part.first, part.last) for part in self._measured if part.first and part.last]
+        return min((first for first, _ in dated), default=None), max(
+            (last for _, last in dated), default=None
+        )
+
+    def mains_spans(self) -> dict[str | None, tuple[datetime | None, datetime | None]]:
+        """As `mains_span`, for each site."""
+        return spans_by_site(self.storage, self._measured)
+
+    def without_history(self) -> list[tuple[str | None, str]]:
+        """The site and name of each mains recording that release 0.1.0 ingested, and so did not measure."""
+        mains = {part.name for part in self.parts if "mains" in part.folder.split("/")}
+        found = self._entries(["site", "recording", "kind", "feature_version", "status"], mains)
+        old = (
+            (pc.field("kind") == "mains")
+            & (pc.field("feature_version") == 1)
+            & (pc.field("status") == "stored")
+        )
+        return [(row["site"], row["recording"]) for row in found.filter(old).to_pylist()]
+
+    @cached_property
+    def _measured(self) -> list[Part]:
+        return self._ledger.of(MEASUREMENTS)
+
+    def _entries(self, columns: Sequence[str] | None = None, claiming: set[str] | None = None) -> pa.Table:
+        """All entries, or at least those that have rows in the parts that are named."""
+        if self._ledger.format_1_entries is not None:
+            return self._format_1_entries.select(columns or entries.SCHEMA.names)
+        parts = [
+            it for it in self._ledger.of(RECORDINGS) if claiming is None or not claiming.isdisjoint(it.claims)
+        ]
+        return entries.read_columns(self.storage, parts, columns)
+
+    @cached_property
+    def _format_1_entries(self) -> pa.Table:
+        return entries.as_table(migration.read_format_1(self.storage, self._ledger)[1])
+
+    def _array(self, name: str) -> Any:
         import dask.array as da
         from dask.base import tokenize
 
+        shape, dtype = LAYOUTS[name].row_shape, LAYOUTS[name].dtype
         blocks = [
             (part, slice(first, min(first + _ARRAY_BLOCK_ROWS, part.rows)))
             for part in self.parts
@@ -103,7 +180,22 @@ class Lake:
 
 
 def open_lake(lake: Location) -> Lake:
-    """Open the lake in a folder or at an fsspec URL. It stays readable through the next ingest."""
+    """Open a lake for reading. It stays readable through the next run that changes it.
+
+    Parameters
+    ----------
+    lake : path or URL
+        The lake's folder.
+
+    Returns
+    -------
+    Lake
+
+    Raises
+    ------
+    InputError
+        If there is no lake there, or its ledger is lost.
+    """
     return Lake(Storage.at(lake))
 
 
@@ -116,5 +208,5 @@ class _Slot:
 
 def _read_frame(slot: _Slot, columns: Sequence[str] | None = None) -> "pd.DataFrame":
     """Dask passes the columns that a query needs."""
-    frame = read_features(slot.storage, slot.part, columns).to_pandas()
+    frame = read_rows(slot.storage, slot.part, columns).to_pandas()
     return frame.set_axis(range(slot.first_row, slot.first_row + slot.part.rows))

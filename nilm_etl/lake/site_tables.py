@@ -32,6 +32,13 @@ def site_folder(site: str | None) -> str:
     return f"sites/{site_key(site)}"
 
 
+def forget_state(storage: Storage, site: str | None) -> None:
+    """Have the next run work the site out again from its measurements."""
+    for name in storage.files(site_folder(site)):
+        if name.removeprefix(f"{site_folder(site)}/").startswith("state"):
+            storage.remove(name)
+
+
 def read_site(
     storage: Storage,
     table: str,

@@ -1,6 +1,5 @@
 """The lake as models see it: one averaged wave for each steady stretch. Needs neither Dask nor pandas."""
 
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, fields
 from typing import Any
@@ -11,9 +10,10 @@ import pyarrow.compute as pc
 
 from nilm_etl.core.storage import Storage
 from nilm_etl.lake.columns import FLAG_COLUMNS
-from nilm_etl.lake.parts import Part, read_array, read_features
+from nilm_etl.lake.store.parts import Part, read_array, read_rows
 from nilm_etl.signal.stretches import average_stretches
 
+BUNDLE_COLUMNS = ["recording_key", "fingerprint", "site", "parts"]
 _TEXTS = ("recording", "channel", "label", "site", "kind", "source", "recording_key")
 _COLUMNS = (*_TEXTS, "offset_s", "stretch_start_s", "frequency_hz", *FLAG_COLUMNS)
 
@@ -51,21 +51,24 @@ class Bundle:
 
     parts: tuple[Part, ...]
     fingerprints: dict[str, str]  # by recording key
+    sites: dict[str, str | None]
 
     def subset(self, keys: Iterable[str]) -> "Bundle":
-        return Bundle(self.parts, {key: self.fingerprints[key] for key in keys})
+        fingerprints = {key: self.fingerprints[key] for key in keys}
+        return Bundle(self.parts, fingerprints, {key: self.sites[key] for key in fingerprints})
 
 
 def bundles(parts: Sequence[Part], entries: pa.Table) -> list[Bundle]:
-    """Each recording of the ledger that has rows is in one bundle."""
+    """Each recording that has rows in these parts is in one bundle."""
     by_name = {part.name: part for part in parts}
-    together: dict[tuple[str, ...], dict[str, str]] = defaultdict(dict)
-    for batch in entries.select(["recording_key", "fingerprint", "parts"]).to_batches(2**14):
-        for key, fingerprint, held in zip(*(column.to_pylist() for column in batch), strict=True):
-            together[tuple(sorted(dict(held)))][key] = fingerprint
-    return [
-        Bundle(tuple(map(by_name.__getitem__, names)), together[names]) for names in sorted(together) if names
-    ]
+    found: dict[tuple[str, ...], Bundle] = {}
+    for batch in entries.select(BUNDLE_COLUMNS).to_batches(2**14):
+        for key, fingerprint, site, claims in zip(*(column.to_pylist() for column in batch), strict=True):
+            if names := tuple(sorted(name for name, _ in claims if name in by_name)):
+                if names not in found:
+                    found[names] = Bundle(tuple(by_name[name] for name in names), {}, {})
+                found[names].fingerprints[key], found[names].sites[key] = fingerprint, site
+    return [found[names] for names in sorted(found)]
 
 
 def read_bundles(storage: Storage, wanted: Iterable[Bundle]) -> Iterator[Stretches]:
@@ -78,7 +81,7 @@ def read_bundles(storage: Storage, wanted: Iterable[Bundle]) -> Iterator[Stretch
 
 def _members(storage: Storage, part: Part, keys: pa.Array) -> tuple[pa.Table, np.ndarray]:
     """The cycles in a part that represent a stretch of these recordings."""
-    table = read_features(storage, part, _COLUMNS)
+    table = read_rows(storage, part, _COLUMNS)
     chosen = pc.and_(table["stretch_start_s"].is_valid(), pc.is_in(table["recording_key"], keys))
     rows = np.flatnonzero(_numpy(chosen))
     waves = read_array(storage, part, "cycles", rows if len(rows) < part.rows else slice(None))

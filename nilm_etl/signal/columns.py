@@ -1,10 +1,12 @@
 """What is known of each cycle, declared once."""
 
 from enum import IntFlag
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
-# Raise this whenever the same samples would give other rows: lakes never mix versions.
-FEATURE_VERSION = 1
+# Raise this whenever the same samples would give other rows. A lake keeps it for each recording.
+FEATURE_VERSION = 2
+
+CycleCount = int | Literal["all"]
 
 POINTS = 128
 HARMONICS = 11

@@ -2,20 +2,17 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from nilm_etl.core.errors import InputError
-from nilm_etl.signal.columns import FEATURE_NAMES
+from nilm_etl.signal.columns import FEATURE_NAMES, CycleCount
 from nilm_etl.signal.features import features_from
 from nilm_etl.signal.frame import FRAME_MARGIN_CYCLES, Frame, frame_cycles
 from nilm_etl.signal.steadiness import RESTLESS_CYCLES, WINDOW, find_stretches
 from nilm_etl.signal.stretches import signature
 from nilm_etl.signal.supply import Supply, as_samples, survey
-
-CycleCount = int | Literal["all"]
 
 MOST_CYCLES = 1000
 

@@ -24,7 +24,7 @@ from nilm_models.scoring.table import SCORES_VERSION, ChannelWave, score_table, 
 _BRIEF_RECORDINGS = 2000  # scored in less time than workers take to start
 _TASK_RECORDINGS = 1000  # the model costs far more than the reading, so several tasks may share a file
 # Every Parquet file in these folders of a lake is read as part of that table.
-_LAKE_TABLES = ("features", "measurements", "energy", "events", "runs", "health")
+_LAKE_TABLES = ("features", "measurements", "energy", "events", "runs", "health", "recordings.parquet")
 
 
 def score_lake(
@@ -57,9 +57,9 @@ def score_lake(
     for table in _LAKE_TABLES:
         if summary.out.startswith(f"{opened.storage}/{table}/"):
             raise InputError(f"{summary.out} would be read as {table}: choose an --out elsewhere")
-    loaded, bundles = load_model(model), opened.bundles()
+    loaded, bundles = load_model(model), opened.bundles("appliance")
     versions = {"scores_version": SCORES_VERSION, "model_version": loaded.version}
-    made_with = json.dumps(versions | opened.settings._asdict())
+    made_with = json.dumps(versions | {"cycles": opened.settings.cycles})
     with output.earlier(made_with) as earlier, (compute or Compute()).session() as session:
         unchanged, done = _compare(earlier, bundles)
         summary.reused = int(unchanged.sum())
@@ -76,11 +76,11 @@ def _compare(earlier: pq.ParquetFile | None, bundles: Sequence[Bundle]) -> tuple
     """Which of the earlier rows still hold, and the keys of their recordings."""
     if earlier is None:
         return np.zeros(0, bool), set()
-    current = {key: fingerprint for bundle in bundles for key, fingerprint in bundle.fingerprints.items()}
+    current = {key: (it.fingerprints[key], it.sites[key]) for it in bundles for key in it.fingerprints}
     unchanged, done = [], set[str]()
-    for batch in earlier.iter_batches(columns=["recording_key", "fingerprint"]):
-        for key, fingerprint in zip(*batch.to_pydict().values(), strict=True):
-            unchanged.append(current.get(key) == fingerprint)
+    for batch in earlier.iter_batches(columns=["recording_key", "fingerprint", "site"]):
+        for key, fingerprint, site in zip(*batch.to_pydict().values(), strict=True):
+            unchanged.append(current.get(key) == (fingerprint, site))
             if unchanged[-1]:
                 done.add(key)
     return np.array(unchanged, bool), done

@@ -2,10 +2,8 @@
 
 import csv
 import os
-import socket
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import duckdb
@@ -14,7 +12,7 @@ import pandas as pd
 import soundfile
 
 from nilm_etl.lake import open_lake, verify
-from nilm_etl.lake.extraction import extract
+from nilm_etl.lake.ingestion.extraction import extract
 
 RATE = 4000
 NILM = Path(sys.executable).with_name("nilm")
@@ -91,21 +89,7 @@ def start(*arguments, **options):
     )
 
 
-def wait_for(condition, process=None, seconds=120):
-    deadline = time.monotonic() + seconds
-    while not (found := condition()):
-        assert process is None or process.poll() is None, process.communicate()[0]
-        assert time.monotonic() < deadline, "waited in vain"
-        time.sleep(0.005)
-    return found
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return server.getsockname()[1]
-
-
 def extract_or_crash(*arguments):
-    if any(share.recording.id == "crash.wav" for share in arguments[-1][1]):
+    if any(share.recording.id == "crash.wav" for share in arguments[-1].shares):
         os._exit(1)
     return extract(*arguments)

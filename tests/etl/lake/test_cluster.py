@@ -2,10 +2,7 @@
 
 import io
 import json
-import socket
-import subprocess
-import sys
-from contextlib import ExitStack
+import os
 
 import fsspec
 import pandas as pd
@@ -15,24 +12,19 @@ from nilm_etl.core import lock
 from nilm_etl.core.compute import Compute
 from nilm_etl.core.storage import Storage
 from nilm_etl.lake import ingest, open_lake
-from nilm_etl.lake.writing import write_lake
+from nilm_etl.lake.store.writing import write_lake
 from nilm_etl.simulation import simulate
 from nilm_models.scoring import score, score_lake
 from nilm_models.training import train
-from tests.etl.lake.support import NILM, assert_holds, free_port, start, wait_for
-
-SECRET = "dummy-secret-4f1c"
-
-
-def listening(port):
-    with socket.socket() as probe:
-        return probe.connect_ex(("127.0.0.1", port)) == 0
+from tests.etl.lake.support import NILM, assert_holds, start
+from tests.servers import dask_cluster, wait_for
 
 
-def background(resources, log, *arguments):
-    process = subprocess.Popen([sys.executable, "-m", *map(str, arguments)], stdout=log, stderr=log)
-    resources.callback(process.wait)
-    resources.callback(process.kill)
+@pytest.fixture(scope="module")
+def s3(module_bucket):
+    filesystem = fsspec.filesystem("s3", use_listings_cache=False)
+    filesystem.mkdir("data")
+    return filesystem
 
 
 @pytest.fixture(scope="module")
@@ -42,32 +34,8 @@ def log(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def s3(log):
-    port = free_port()
-    with ExitStack() as resources, pytest.MonkeyPatch.context() as patch:
-        patch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{port}")
-        patch.setenv("AWS_ACCESS_KEY_ID", "dummy")
-        patch.setenv("AWS_SECRET_ACCESS_KEY", SECRET)
-        patch.setenv("AWS_DEFAULT_REGION", "us-east-1")
-        background(resources, log, "moto.server", "-H", "127.0.0.1", "-p", port)
-        wait_for(lambda: listening(port))
-        forget_connections = fsspec.get_filesystem_class("s3").clear_instance_cache
-        forget_connections()
-        resources.callback(forget_connections)
-        filesystem = fsspec.filesystem("s3", use_listings_cache=False)
-        filesystem.mkdir("data")
-        yield filesystem
-
-
-@pytest.fixture(scope="module")
 def scheduler(s3, log):
-    port = free_port()
-    address, local = f"tcp://127.0.0.1:{port}", ["--host", "127.0.0.1", "--dashboard-address", "127.0.0.1:0"]
-    with ExitStack() as resources:
-        background(resources, log, "dask", "scheduler", "--port", port, *local)
-        for _ in range(2):
-            background(resources, log, "dask", "worker", address, "--no-nanny", "--nthreads", 1, *local)
-        wait_for(lambda: listening(port))
+    with dask_cluster(2, log=log) as address:
         yield address
 
 
@@ -91,7 +59,7 @@ def test_ingest_and_verify_on_a_cluster_after_a_kill(nilm, large, s3, scheduler,
     assert set(open_lake("s3://data/lake").recordings()["source"]) == {"s3://data/archive"}
     log.seek(0)
     assert (
-        SECRET
+        os.environ["AWS_SECRET_ACCESS_KEY"]
         not in done.stdout + done.stderr + log.read() + open_lake("s3://data/lake").recordings().to_csv()
     )
 

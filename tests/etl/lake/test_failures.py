@@ -16,8 +16,10 @@ import pytest
 from nilm_etl.core.compute import Compute
 from nilm_etl.core.errors import InputError
 from nilm_etl.core.storage import Storage
-from nilm_etl.lake import compaction, ingest, open_lake, writing
-from tests.etl.lake.support import NILM, assert_holds, contents, extract_or_crash, query, start, wait_for
+from nilm_etl.lake import ingest, open_lake
+from nilm_etl.lake.store import ledger, publishing
+from tests.etl.lake.support import NILM, assert_holds, contents, extract_or_crash, query, start
+from tests.servers import wait_for
 
 
 class Killed(BaseException):
@@ -36,7 +38,9 @@ def visible_rows(lake):
 
 
 def assert_tidy(lake):
-    assert writing.stored_names(Storage.at(lake)) == {part.name for part in open_lake(lake).parts}
+    storage = Storage.at(lake)
+    features = {name for name, part in ledger.read_ledger(storage).parts.items() if part.table == "features"}
+    assert publishing.unpublished_names(storage) == features
     assert not list(lake.rglob("*.draft"))
 
 
@@ -58,7 +62,6 @@ def die_at(step, patch):
 
 @pytest.mark.parametrize("first_run", [True, False])
 def test_a_run_stopped_at_every_step(archive, tmp_path, monkeypatch, first_run):
-    monkeypatch.setattr(compaction, "MOST_SMALL_FILES", 1)
     before = tmp_path / "before"
     before.mkdir()
     archive.add("a.wav", 1).add("b.wav", 2).add("c.wav", 3, start_time="2024-01-01T00:00:00Z")
@@ -176,8 +179,8 @@ def test_workers_change_neither_rows_nor_their_order(large, lake):
 
 def test_a_recording_that_crashes_its_worker_takes_no_other_with_it(archive, lake, monkeypatch):
     archive.add("a.wav").add("crash.wav").add("z.wav", seconds=300)
-    monkeypatch.setattr("nilm_etl.lake.ingestion.extract", extract_or_crash)
-    monkeypatch.setattr("nilm_etl.lake.ingestion.RETRY_PAUSES_S", (0,))
+    monkeypatch.setattr("nilm_etl.lake.ingestion.run.extract", extract_or_crash)
+    monkeypatch.setattr("nilm_etl.lake.ingestion.run.RETRY_PAUSES_S", (0,))
     with dask.config.set(
         {"distributed.scheduler.allowed-failures": 0, "distributed.scheduler.worker-saturation": 1}
     ):

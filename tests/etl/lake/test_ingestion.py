@@ -10,7 +10,8 @@ import soundfile
 
 from nilm_etl.batch import blocks, plan
 from nilm_etl.core.errors import InputError
-from nilm_etl.lake import compaction, extraction, ingest, open_lake, verify
+from nilm_etl.lake import compact, ingest, open_lake, verify
+from nilm_etl.lake.store import parts, rewriting
 from nilm_etl.signal import FEATURE_NAMES, analyse, draw
 from nilm_etl.sources import SourceOptions
 from tests.etl.lake.support import RATE, Archive, assert_holds, contents, query, samples
@@ -61,8 +62,8 @@ def test_rows_images_and_waves_are_the_signal_paths(archive, lake):
 def test_a_recording_divided_among_tasks_blocks_and_files_gives_the_same(archive, lake, monkeypatch, cycles):
     archive.add("long.wav", np.random.default_rng(0).uniform(1, 9, 170), seconds=90).add("short.wav")
     monkeypatch.setattr(blocks, "BLOCK_SAMPLES", 1)
-    monkeypatch.setattr(compaction, "SMALL_ROWS", 1)
-    monkeypatch.setattr(extraction, "MOST_ROWS", 600)
+    monkeypatch.setattr(rewriting, "SMALL", 0)
+    monkeypatch.setattr(parts, "MOST_ROWS", 600)
     monkeypatch.setattr(plan, "_SMALLEST_SHARE", 1)
     monkeypatch.setattr(plan, "_SMALLEST_TASK", 1)
     ingest(archive.folder, lake, cycles=cycles)
@@ -91,7 +92,7 @@ def test_changes_leave_the_lake_of_a_clean_run(archive, lake, tmp_path):
     archive.add("a.wav", 3).add_broken("b.wav").add("e.wav", 5).add("f.wav", 6)
     summary = ingest(archive.folder, lake)
     assert (summary.added, summary.changed, summary.unchanged, len(summary.set_aside)) == (2, 1, 2, 1)
-    ingest(archive.folder, tmp_path / "clean")
+    ingest(archive.add("b.wav", label="Fan").folder, tmp_path / "clean")  # a spoilt file keeps its rows
     assert_holds(lake, contents(tmp_path / "clean"))
     assert open_lake(lake).rejected()["recording"].tolist() == ["b.wav"]
 
@@ -122,7 +123,7 @@ def test_a_slip_in_the_manifest_costs_no_rows(archive, lake, slip):
         [problem] = ingest(archive.folder, lake).set_aside
         assert "earlier rows are kept" in problem.reason
     assert_holds(lake, expected)
-    assert ingest(archive.add("a.wav").folder, lake).changed == 1
+    assert ingest(archive.add("a.wav").folder, lake).unchanged == 2
     assert open_lake(lake).rejected().empty
 
 
@@ -216,8 +217,8 @@ def test_a_source_spelled_another_way_is_not_read_again(archive, lake, tmp_path,
 def test_a_moved_source_takes_its_rows_along(archive, lake, tmp_path):
     ingest(archive.add("a.wav", 1).add("b.wav", 2).add("c.wav", 3).folder, lake)
     archive.folder = archive.folder.rename(tmp_path / "moved")
-    assert ingest(archive.add("c.wav", 4).folder, lake).moved == 2
-    assert query(lake, CURRENTS) == [("a.wav", 10, 1), ("b.wav", 10, 2), ("c.wav", 10, 4)]
+    assert ingest(archive.folder, lake).moved == 3
+    assert query(lake, CURRENTS) == [("a.wav", 10, 1), ("b.wav", 10, 2), ("c.wav", 10, 3)]
     assert query(lake, "select distinct source from cycles") == [(str(archive.folder),)]
 
 
@@ -227,18 +228,22 @@ def test_a_copy_adds_rows_only_once_it_differs(archive, lake, tmp_path):
     ingest(copy.folder, lake)
     assert ingest(archive.folder, lake).unchanged == ingest(copy.folder, lake).unchanged == 1
     assert query(lake, CURRENTS) == [("a.wav", 10, 1)]
-    ingest(copy.add("a.wav", 3).folder, lake)
-    ingest(archive.folder, lake)
+    ingest(archive.add("a.wav", 3).folder, lake)
+    ingest(copy.folder, lake)
     assert query(lake, CURRENTS) == [("a.wav", 20, 2)]
 
 
-def test_many_small_runs_leave_few_files(archive, lake):
-    for number in range(13):
+def test_a_run_that_adds_takes_no_file_away_and_compact_merges(archive, lake):
+    visible = set()
+    for number in range(6):
         ingest(archive.add(f"{number}.wav", 1 + number, site=f"s{number}").folder, lake)
-        assert len(list(lake.glob("features/**/*.parquet"))) <= compaction.MOST_SMALL_FILES
-    assert query(lake, "select count(*), count(distinct (recording, offset_s)) from cycles") == [(130, 130)]
-    ingest(archive.folder, lake)
-    assert len(list(lake.glob("arrays/*"))) == len(open_lake(lake).parts)
+        visible, before = {*lake.glob("features/**/*.parquet"), *lake.glob("recordings.parquet/*")}, visible
+        assert before < visible
+    expected = contents(lake)
+    assert str(compact(lake)) == "Merged 12 files into 2"
+    assert_holds(lake, expected)
+    assert ingest(archive.folder, lake).unchanged == 6
+    assert len(list(lake.glob("arrays/*"))) == 1
 
 
 def test_settings_are_never_mixed(archive, lake):
@@ -247,11 +252,6 @@ def test_settings_are_never_mixed(archive, lake):
         ingest(archive.add("b.wav").folder, lake, cycles="all")
     assert ingest(archive.folder, lake).cycles == 3
     settings = json.loads((lake / "lake.json").read_text())
-    (lake / "lake.json").write_text(json.dumps(settings | {"feature_version": 0}))
-    with pytest.raises(InputError, match="features of version 0"):
-        ingest(archive.folder, lake)
-    with pytest.raises(InputError, match="features of version 0"):
-        open_lake(lake).stretches()
     (lake / "lake.json").write_text(json.dumps(settings | {"format_version": 99}))
     with pytest.raises(InputError, match="format 99"):
         open_lake(lake)

@@ -147,8 +147,10 @@ def test_verify_finds_damage_and_a_repair_mends_it(archive, lake, damage):
     pattern, harm = DAMAGE[damage]
     harm(min(lake.glob(pattern)))
     assert open_lake(lake).parts[0].name in verify(lake).problems[0]
-    assert verify(lake, repair=True).dropped == 1
-    assert ingest(archive.folder, lake).added == 1
+    repaired, loses_rows = verify(lake, repair=True), not damage.startswith(("images", "cycles short"))
+    assert repaired.ok and (repaired.incomplete, repaired.cycles) == ((1, 10) if loses_rows else (0, 20))
+    assert bool(list(lake.glob("damaged/*/0*"))) == loses_rows
+    assert ingest(archive.folder, lake).changed == loses_rows
     assert_holds(lake, expected)
 
 

@@ -77,12 +77,12 @@ def test_scoring_a_lake_again_runs_the_model_only_on_what_is_new(folder, tmp_pat
     archive, lake, out = Archive(tmp_path / "archive"), tmp_path / "lake", tmp_path / "out.parquet"
     ingest(archive.add("a.wav", 1).add("b.wav", 2).add("c.wav", 3).folder, lake)
     assert score_lake(lake, folder / "model", out).reused == 0
-    ingest(archive.add("b.wav", 9).add_broken("c.wav").add("d.wav", 0.1).folder, lake)
+    ingest(archive.add("b.wav", 9).add("d.wav", 0.1).folder, lake)
     summary = score_lake(lake, folder / "model", out)
-    assert (summary.scored, summary.reused) == (3, 1)
+    assert (summary.scored, summary.reused) == (4, 2)
     score(archive.folder, folder / "model", tmp_path / "fresh.parquet")
     pd.testing.assert_frame_equal(read(out), read(tmp_path / "fresh.parquet"), atol=1e-6)
-    assert score_lake(lake, folder / "model", out).reused == 3
+    assert score_lake(lake, folder / "model", out).reused == 4
     ingest(archive.folder, tmp_path / "other", cycles=2)
     assert score_lake(tmp_path / "other", folder / "model", out).reused == 0
 

@@ -6,45 +6,45 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nilm_etl.core.storage import Storage
+from nilm_etl.signal.columns import POINTS
 
 
 class Layout(NamedTuple):
     axes: tuple[str, ...]
+    row_shape: tuple[int, int]
+    dtype: np.dtype
     shuffle: str
     unwritten: float  # a value that no data holds, so that a lost chunk cannot pass for a blank one
 
 
+CHUNK_ROWS = 2**12
 LAYOUTS = {
-    "cycles": Layout(("row", "signal", "point"), "shuffle", float(np.finfo(np.float32).min)),
-    "images": Layout(("row", "current", "voltage"), "bitshuffle", 255),
+    "cycles": Layout(
+        ("row", "signal", "point"),
+        (2, POINTS),
+        np.dtype("float32"),
+        "shuffle",
+        float(np.finfo(np.float32).min),
+    ),
+    "images": Layout(("row", "current", "voltage"), (32, 32), np.dtype("uint8"), "bitshuffle", 255),
 }
 _CODEC, _LEVEL = "lz4", 5  # with shuffling, as small as Zstandard makes waves, at a third of the cost
 
 
-class GroupWriter:
-    """The first chunk sets the size of all. Only the last may be shorter."""
+def write_chunk(storage: Storage, path: str, number: int, waves: np.ndarray) -> None:
+    """Write waves and their images. Only a group's last chunk may have fewer than `CHUNK_ROWS`."""
+    from nilm_etl.signal.images import draw
 
-    def __init__(self, storage: Storage, path: str) -> None:
-        self._storage, self._path = storage, path
-        self._chunk_types: dict[str, tuple[tuple[int, ...], np.dtype]] = {}
-        self._chunk_count = 0
-        self.rows = 0
+    rows = CHUNK_ROWS if number else len(waves)
+    for name, chunk in (("cycles", waves), ("images", draw(waves))):
+        storage.put(f"{path}/{name}/c.{number}.0.0", _encode(chunk, rows, LAYOUTS[name]))
 
-    def append(self, **chunks: np.ndarray) -> None:
-        for name, chunk in chunks.items():
-            shape, _ = self._chunk_types.setdefault(name, (chunk.shape, chunk.dtype))
-            content = _encode(chunk, shape[0], LAYOUTS[name])
-            self._storage.put(f"{self._path}/{name}/c.{self._chunk_count}.0.0", content)
-        self._chunk_count += 1
-        self.rows += len(chunk)
 
-    def close(self) -> None:
-        for name, (shape, dtype) in self._chunk_types.items():
-            self._describe(f"{self._path}/{name}", _array_node(self.rows, shape, dtype, LAYOUTS[name]))
-        self._describe(self._path, {"node_type": "group"})
-
-    def _describe(self, path: str, node: dict[str, Any]) -> None:
-        self._storage.put(f"{path}/zarr.json", json.dumps({"zarr_format": 3, **node}).encode())
+def describe_group(storage: Storage, path: str, rows: int) -> None:
+    """Write the metadata, all of which follows from the number of rows."""
+    nodes = {f"{path}/{name}": _array_node(rows, layout) for name, layout in LAYOUTS.items()}
+    for place, node in (nodes | {path: {"node_type": "group"}}).items():
+        storage.put(f"{place}/zarr.json", json.dumps({"zarr_format": 3, **node}).encode())
 
 
 def _encode(chunk: np.ndarray, rows: int, layout: Layout) -> bytes:
@@ -57,7 +57,8 @@ def _encode(chunk: np.ndarray, rows: int, layout: Layout) -> bytes:
     return content + google_crc32c.value(content).to_bytes(4, "little")
 
 
-def _array_node(rows: int, chunk_shape: tuple[int, ...], dtype: np.dtype, layout: Layout) -> dict[str, Any]:
+def _array_node(rows: int, layout: Layout) -> dict[str, Any]:
+    chunk_shape, dtype = (min(rows, CHUNK_ROWS), *layout.row_shape), layout.dtype
     blosc = {
         "cname": _CODEC,
         "clevel": _LEVEL,

@@ -1,0 +1,219 @@
+"""What an arriving recording is to those in the lake: new, a correction, a copy, or the same one moved."""
+
+import os
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable
+from enum import Enum
+from itertools import islice
+
+from nilm_etl.lake.ingestion import circuits
+from nilm_etl.lake.ingestion.circuits import Circuit
+from nilm_etl.lake.store.entries import Entry
+from nilm_etl.lake.store.writing import LakeWriter
+
+_MOST_AT_ONCE = 128  # circuits of one site; beyond that, a start time is only a placeholder
+_SHORTER_S = 1e-3
+
+
+class Arrival(Enum):
+    ADDED = "added"
+    CHANGED = "changed"
+    MOVED = "moved"
+    UNCHANGED = "unchanged"
+    CUT_SHORT = "cut short"
+
+
+class Corrections:
+    """Enters one round's recordings. `related` is every entry that any of them may bear on."""
+
+    def __init__(
+        self, writer: LakeWriter, related: Iterable[Entry], source: str, listed: Collection[str]
+    ) -> None:
+        self._writer, self._source, self._listed = writer, source, listed
+        self._known: dict[str, Entry] = {}
+        self._index: dict[object, dict[str, None]] = defaultdict(dict)
+        self.doubts: list[Entry] = []
+        for entry in related:
+            self._remember(entry)
+
+    def enter(self, new: Entry) -> Arrival:
+        """`new` has an earlier recording's key if its path, site and start say that it corrects that one."""
+        old = self._known.get(new.recording_key)
+        if old is None or old.status != "stored":
+            return self._enter_beside_others(new)
+        if _is_same(old, new) and self._is_complete(old) and not old.fingerprint.endswith("?"):
+            kept = (
+                "origin",
+                "file",
+                "fingerprint",
+                "options",
+                "modified_at",
+                "seconds",
+                "head",
+                "passed_over",
+            )
+            self._put(old._replace(**{name: getattr(new, name) for name in kept}))
+            return Arrival.UNCHANGED
+        if _is_cut_short(old, new):
+            return Arrival.CUT_SHORT
+        self._give_way(old, new)
+        if _moment(old) == _moment(new):
+            self._put(new)
+        else:
+            self._drop(old)
+            self._enter_beside_others(new)
+        return Arrival.CHANGED
+
+    def redivide(self, file: str, arrived: list[Entry]) -> None:
+        """A manifest may divide a file into other circuits than before."""
+        for old in self._find(
+            ("file", file), lambda it: it.status == "stored" and it.origin not in self._listed
+        ):
+            if new := next(
+                (it for it in arrived if _is_same_file(old, it) or _moment(old) == _moment(it)), None
+            ):
+                self._writer.hold(
+                    old, f"its file is now divided into other circuits, such as {new.recording}"
+                )
+                self._drop(old)
+
+    def _enter_beside_others(self, new: Entry) -> Arrival:
+        if twin := self._twin(new):
+            if twin.status == "stored" and (self._has_left(twin, new) or not self._is_complete(twin)):
+                self._drop(twin)
+                self._put(new)
+                return Arrival.MOVED
+            self._put(new._replace(status="replaced" if twin.status == "replaced" else "copy", parts=()))
+            return Arrival.UNCHANGED
+        rivals = self._simultaneous(new, lambda it: it.status == "stored")
+        verdicts = [circuits.compare(old, new) for old in rivals]
+        if verdicts.count(Circuit.SAME) == 1:
+            return self._correct(rivals[verdicts.index(Circuit.SAME)], new)
+        if doubtful := [old for old, it in zip(rivals, verdicts, strict=True) if it is not Circuit.OTHER]:
+            new = new._replace(note=f"it has the site, kind and start of {doubtful[0].origin}")
+            self.doubts.append(new)
+        self._put(new)
+        return Arrival.ADDED
+
+    def _correct(self, old: Entry, new: Entry) -> Arrival:
+        if not circuits.supersedes(new, old):
+            old, new, arrival = new, old, Arrival.UNCHANGED
+        elif _is_cut_short(old, new):
+            return Arrival.CUT_SHORT
+        else:
+            arrival = Arrival.CHANGED
+        if arrival is Arrival.UNCHANGED and _is_cut_short(old, new):  # the whole file came after its stump
+            old, new, arrival = new, old, Arrival.CHANGED
+        self._give_way(old, new)
+        self._put(old._replace(status="replaced", replaced_by=new.content, parts=()))
+        if arrival is Arrival.CHANGED:
+            self._put(new)
+        return arrival
+
+    def _give_way(self, old: Entry, new: Entry) -> None:
+        if not _is_same(old, new):
+            self._writer.hold(old, f"corrected by {new.origin}", new.content)
+            for copy in self._find(("content", old.content), lambda it: it.status == "copy"):
+                # With no start, nothing says that the correction is of the copy too.
+                self._put(copy._replace(status="replaced") if copy.start_time else copy.to_read_again())
+
+    def _twin(self, new: Entry) -> Entry | None:
+        """An entry with the very same rows. With no start, only the same name or a vanished file shows it."""
+
+        def is_twin(old: Entry) -> bool:
+            return (
+                old.status != "copy"
+                and _is_same(old, new)
+                and (old.recording_key != new.recording_key or old.status == "replaced")
+            )
+
+        found = self._simultaneous(
+            new,
+            lambda it: is_twin(it) and (it.origin == new.origin or circuits.compare(it, new) is Circuit.SAME),
+        )
+        if new.start_time is None:
+            found = self._find(("named", new.content, new.recording), is_twin)
+            found = found or self._find(("gone", new.content), is_twin, most=1)
+        return max(found, key=lambda it: it.status == "stored", default=None)
+
+    def _has_left(self, old: Entry, new: Entry) -> bool:
+        """Only a local path is asked: a run contacts no host but those that it was given."""
+        if old.source == self._source:
+            return old.origin not in self._listed
+        return old.recording == new.recording and "://" not in old.source and not os.path.exists(old.source)
+
+    def _is_complete(self, entry: Entry) -> bool:
+        return all(self._writer.knows(name) for name, _ in entry.parts) and not entry.lacks_history
+
+    def _simultaneous(self, new: Entry, wanted: Callable[[Entry], bool]) -> list[Entry]:
+        if new.start_time is None or len(self._index[_moment(new)]) > _MOST_AT_ONCE:
+            return []
+        return self._find(_moment(new), wanted)
+
+    def _find(self, place: object, wanted: Callable[[Entry], bool], most: int | None = None) -> list[Entry]:
+        return list(islice(filter(wanted, map(self._known.__getitem__, self._index.get(place, ()))), most))
+
+    def _places(self, entry: Entry) -> list[object]:
+        places: list[object] = [
+            _moment(entry) if entry.start_time else ("named", entry.content, entry.recording)
+        ]
+        if entry.status == "copy":
+            places.append(("content", entry.content))
+        if entry.source == self._source and entry.origin not in self._listed:
+            places.append(("gone", entry.content))
+        if entry.origin not in self._listed:
+            places.append(("file", entry.file))
+        return places
+
+    def _remember(self, entry: Entry) -> None:
+        self._forget(entry.recording_key)
+        self._known[entry.recording_key] = entry
+        for place in self._places(entry):
+            self._index[place][entry.recording_key] = None
+
+    def _forget(self, key: str) -> None:
+        if old := self._known.pop(key, None):
+            for place in self._places(old):
+                del self._index[place][key]
+
+    def _put(self, entry: Entry) -> None:
+        if old := self._known.get(entry.recording_key):
+            entry = entry._replace(read_from=old.read_from)
+        self._writer.put(entry)
+        self._remember(entry)
+
+    def _drop(self, entry: Entry) -> None:
+        self._writer.drop(entry)
+        self._forget(entry.recording_key)
+
+
+def _moment(entry: Entry) -> tuple[object, ...]:
+    return entry.site, entry.kind, entry.start_time
+
+
+def _is_same(old: Entry, new: Entry) -> bool:
+    """A steady mains has the same few rows however long it runs, so its length is compared too."""
+    same_length = old.seconds is None or abs(old.seconds - (new.seconds or 0)) < _SHORTER_S
+    return old.content == new.content and old.channels in (None, new.channels) and same_length
+
+
+def _is_same_file(old: Entry, new: Entry) -> bool:
+    return old.file == new.file and file_version(old.fingerprint) == file_version(new.fingerprint)
+
+
+def _is_cut_short(old: Entry, new: Entry) -> bool:
+    """Shorter, and with the same beginning. Where the old length is unknown, fewer rows show it."""
+    if _is_same_file(old, new) or not circuits.opens_alike(old, new):
+        return False
+    if old.seconds is None:
+        return _most_rows(new) < _most_rows(old)
+    return (new.seconds or 0) < old.seconds - _SHORTER_S
+
+
+def _most_rows(entry: Entry) -> int:
+    return sum(rows for _, rows in entry.parts)
+
+
+def file_version(fingerprint: str) -> str:
+    """A fingerprint's first half is that of the file alone, and its second that of the options."""
+    return fingerprint[:16]

@@ -1,0 +1,95 @@
+"""A source's recordings, each beside what the lake has from the same path."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from nilm_etl.core.storage import Storage
+from nilm_etl.lake.ingestion.corrections import file_version
+from nilm_etl.lake.ingestion.extraction import Hints
+from nilm_etl.lake.redirects import Redirects
+from nilm_etl.lake.store import entries
+from nilm_etl.lake.store.entries import Entry
+from nilm_etl.lake.store.ledger import Ledger
+from nilm_etl.lake.store.parts import RECORDINGS, Part
+from nilm_etl.sources import Recording
+
+_AT_ONCE = 2**16  # recordings looked up in one scan of the entries, which bounds the memory
+
+
+class Delivery(NamedTuple):
+    recording: Recording  # under the site's name in the lake
+    fingerprint: str  # as delivered, so that a rename does not have every file read again
+    earlier: Sequence[Entry]  # from its path, or from other circuits of its file
+    current: Entry | None  # the entry that makes reading the file needless
+    is_erased: bool
+
+    @property
+    def at_same_path(self) -> list[Entry]:
+        """In a capture table, a capture's id stands for the path."""
+        recording = self.recording
+        return [it for it in self.earlier if it.origin == recording.origin or recording.row is not None]
+
+    @property
+    def of_same_file(self) -> Entry | None:
+        """The entry of this very file, if only its manifest row or the options have changed."""
+        origin, version = self.recording.origin, file_version(self.fingerprint)
+        return next(
+            (it for it in self.earlier if (it.origin, file_version(it.fingerprint)) == (origin, version)),
+            None,
+        )
+
+    @property
+    def hints(self) -> Hints:
+        earlier, recording, edited = self.at_same_path, self.recording, self.of_same_file
+        keys = {entry.start_time: entry.recording_key for entry in earlier if entry.site == recording.site}
+        return Hints(
+            any(it.origin == recording.origin for it in earlier), edited and edited.recording_key, keys
+        )
+
+
+def look_up(
+    storage: Storage, state: Ledger, source: str, recordings: Sequence[Recording]
+) -> Iterator[Delivery]:
+    redirects = Redirects(storage)
+    for first in range(0, len(recordings), _AT_ONCE):
+        parts = dict(state.parts)  # as they are now: the caller may commit between two deliveries
+        batch = recordings[first : first + _AT_ONCE]
+        found = defaultdict(list)
+        for entry in entries.find(storage, state.of(RECORDINGS), **_paths_of(batch)):
+            found["origin", entry.origin].append(entry)
+            found["file", entry.file].append(entry)
+            if entry.source == source and entry.origin != entry.file:
+                found["capture", entry.recording].append(entry)
+        for recording in batch:
+            other = ("file", recording.file.origin) if recording.row is None else ("capture", recording.id)
+            earlier = {
+                it.recording_key: it
+                for it in found.get(("origin", recording.origin), []) + found.get(other, [])
+            }
+            site = redirects.name_for(recording.site)
+            named = (
+                recording
+                if site == recording.site
+                else replace(recording, options=recording.options.overridden(site=site))
+            )
+            fingerprint = recording.fingerprint
+            current = next((it for it in earlier.values() if _is_current(it, fingerprint, parts)), None)
+            yield Delivery(
+                named, fingerprint, list(earlier.values()), current, redirects.is_erased(recording.site)
+            )
+
+
+def _is_current(entry: Entry, fingerprint: str, parts: Mapping[str, Part]) -> bool:
+    is_whole = not entry.lacks_rows(parts) and not entry.lacks_history
+    return (entry.fingerprint == fingerprint and is_whole) or entry.passed_over == fingerprint
+
+
+def _paths_of(recordings: Sequence[Recording]) -> dict[str, set[str]]:
+    """By column, the values under which the lake may have these recordings' paths."""
+    return {
+        "origin": {recording.origin for recording in recordings},
+        "file": {recording.file.origin for recording in recordings if recording.row is None},
+        "recording": {recording.id for recording in recordings if recording.row is not None},
+    }

@@ -1,0 +1,79 @@
+"""Reading what ingest measured of the mains. A site has its own row groups, so the others stay unread."""
+
+from collections.abc import Sequence
+from datetime import datetime
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from nilm_etl.core.storage import Storage
+from nilm_etl.lake.store.parts import Part, is_site, open_parquet
+
+_ADDED_COLUMNS = ("site", "recording", "source", "recording_key")
+
+
+def read_measurements(
+    storage: Storage,
+    parts: Sequence[Part],
+    site: str | None,
+    start: datetime | None,
+    stop: datetime | None,
+    columns: Sequence[str] | None,
+    *,
+    undated: bool,
+) -> pa.Table:
+    schema = _schema()
+    wanted = list(columns or schema.names)
+    tables = [schema.empty_table().select(wanted)]
+    for part in parts:
+        in_span = part.has_undated if undated else not (start or stop) or part.overlaps(start, stop)
+        if in_span and site in part.sites:
+            with open_parquet(storage, part) as file:
+                # A column that a later release adds is null in the older files.
+                present = [
+                    it
+                    for it in dict.fromkeys([*wanted, "site", "start", "stop"])
+                    if it in file.schema_arrow.names
+                ]
+                rows = file.read_row_groups(_row_groups_of(file, part, site), present, use_threads=False)
+            rows = rows.filter(_chosen(rows, site, start, stop, undated))
+            tables.append(rows.select([name for name in wanted if name in present]))
+    return pa.concat_tables(tables, promote_options="default")
+
+
+def spans_by_site(
+    storage: Storage, parts: Sequence[Part]
+) -> dict[str | None, tuple[datetime | None, datetime | None]]:
+    tables = [_schema().empty_table().select(["site", "start", "stop"])]
+    for part in parts:
+        with open_parquet(storage, part) as file:
+            tables.append(file.read(tables[0].column_names, use_threads=False))
+    spans = pa.concat_tables(tables).group_by("site").aggregate([("start", "min"), ("stop", "max")])
+    return {row["site"]: (row["start_min"], row["stop_max"]) for row in spans.to_pylist()}
+
+
+def _schema() -> pa.Schema:
+    from nilm_etl.mains import SCHEMA
+
+    return pa.schema([*SCHEMA, *((name, pa.string()) for name in _ADDED_COLUMNS)])
+
+
+def _row_groups_of(file: pq.ParquetFile, part: Part, site: str | None) -> list[int]:
+    """They lie in the order of the part's sites, unless one site fills several."""
+    if file.num_row_groups == len(part.sites):
+        return [list(part.sites).index(site)]
+    return list(range(file.num_row_groups))
+
+
+def _chosen(
+    rows: pa.Table, site: str | None, start: datetime | None, stop: datetime | None, undated: bool
+) -> pa.ChunkedArray:
+    chosen = is_site(rows["site"], site)
+    if undated:
+        return pc.and_(chosen, rows["start"].is_null())
+    if start:
+        chosen = pc.and_(chosen, pc.greater(rows["stop"], pa.scalar(start, rows["stop"].type)))
+    if stop:
+        chosen = pc.and_(chosen, pc.less(rows["start"], pa.scalar(stop, rows["start"].type)))
+    return chosen

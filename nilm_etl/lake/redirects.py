@@ -1,0 +1,47 @@
+"""`sites/redirects.json`: where deliveries go for a site that was renamed or erased.
+
+A former name is stored only as its digest, so that an erased home is not named.
+"""
+
+import json
+
+from nilm_etl.core.errors import InputError
+from nilm_etl.core.storage import Storage
+from nilm_etl.lake.site_tables import site_key
+
+FILE = "sites/redirects.json"
+
+
+class Redirects:
+    def __init__(self, storage: Storage) -> None:
+        self._storage = storage
+        try:
+            self._targets: dict[str, str | None] = json.loads(storage.read(FILE))
+        except (FileNotFoundError, NotADirectoryError):
+            self._targets = {}
+        except ValueError as error:
+            raise InputError(
+                f"{FILE} in {storage} is damaged: restore it from a backup, or delete it and "
+                "then repeat each `nilm erase` and `nilm rename`"
+            ) from error
+
+    @property
+    def keys(self) -> set[str]:
+        return set(self._targets)
+
+    def is_erased(self, site: str | None) -> bool:
+        return bool(self._targets) and site is not None and self._targets.get(site_key(site), site) is None
+
+    def name_for(self, site: str | None) -> str | None:
+        """The name under which a site's deliveries are stored."""
+        return self._targets.get(site_key(site)) or site if self._targets and site is not None else site
+
+    def former_keys(self, site: str) -> set[str]:
+        return {key for key, target in self._targets.items() if target == site}
+
+    def redirect(self, site: str, target: str | None) -> None:
+        """Send the site, under all its former names too, to `target`. None skips it."""
+        self._targets |= dict.fromkeys({site_key(site), *self.former_keys(site)}, target)
+        if target is not None:
+            self._targets.pop(site_key(target), None)
+        self._storage.write(FILE, json.dumps(self._targets, indent=2, sort_keys=True).encode())

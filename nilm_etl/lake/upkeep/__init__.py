@@ -1,0 +1,1 @@
+"""Looking after a lake: checking, mending, merging, copying, and removing on purpose."""

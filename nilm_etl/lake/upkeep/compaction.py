@@ -1,0 +1,61 @@
+"""`compact`: merge the small files that many runs leave."""
+
+from dataclasses import dataclass
+
+from nilm_etl.core.compute import Compute
+from nilm_etl.core.paths import Location
+from nilm_etl.core.storage import Storage
+from nilm_etl.lake.store.entries import MOST_ENTRIES
+from nilm_etl.lake.store.parts import RECORDINGS, Part
+from nilm_etl.lake.store.rewriting import SMALL, fullness
+from nilm_etl.lake.store.writing import write_lake
+
+_MOST_AT_ONCE = 64  # small files in one commit, which holds all their entries in memory
+
+
+@dataclass(frozen=True)
+class Compaction:
+    """The lake's number of Parquet files before and after, not counting the tables of each site."""
+
+    files_before: int
+    files_after: int
+
+    def __str__(self) -> str:
+        if self.files_before == self.files_after:
+            return f"Nothing to merge: {self.files_after:,} files"
+        return f"Merged {self.files_before:,} files into {self.files_after:,}"
+
+
+def compact(lake: Location, *, compute: Compute | None = None) -> Compaction:
+    """Merge a lake's small files. No row changes, but a plain query that runs meanwhile may miss some.
+
+    Parameters
+    ----------
+    lake : path or URL
+        The lake's folder.
+    compute : Compute, optional
+        Where the work runs.
+
+    Returns
+    -------
+    Compaction
+    """
+    with write_lake(Storage.at(lake), compute) as writer:
+        before = len(writer.ledger.parts)
+        folders = {part.folder for part in writer.ledger.parts.values() if not part.is_held}
+        for folder in sorted(folders, key=lambda folder: folder == RECORDINGS):
+            while (
+                len(
+                    small := [
+                        it for it in writer.ledger.parts.values() if it.folder == folder and _is_small(it)
+                    ]
+                )
+                > 1
+            ):
+                writer.merge(sorted(small)[:_MOST_AT_ONCE])
+                writer.commit()
+        return Compaction(before, len(writer.ledger.parts))
+
+
+def _is_small(part: Part) -> bool:
+    return (part.rows / MOST_ENTRIES if part.table == RECORDINGS else fullness(part)) < SMALL
