@@ -1,0 +1,5 @@
+"""Which sensors are broken, and what that means for the energy that they measured."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

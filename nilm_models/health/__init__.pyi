@@ -1,0 +1,2 @@
+from .checking import Checked as Checked
+from .checking import check as check

@@ -1,0 +1,190 @@
+"""Judges one day of a site: the faults of each channel, and what may be booked."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from datetime import date, timedelta
+from functools import cache
+from itertools import pairwise
+
+import numpy as np
+
+from nilm_models.health import sentences
+from nilm_models.health.corrections import Correction
+from nilm_models.health.measurements import ShiftedHour
+from nilm_models.health.records import ChannelDay, SiteDay, Verdict
+from nilm_models.health.sensor.clamp import Clamp, judge_clamp
+from nilm_models.health.sensor.current import fallen_off
+from nilm_models.health.sensor.memory import SensorMemory
+from nilm_models.health.sensor.tracks import UNDATED, Track, day_span_s, named_zone, runs, tracks_of
+
+WHOLE_DAY_S = 20 * 3600  # a meter that delivers so much records all the time
+
+_LEAST_CLIPPED_S = 0.5  # in one run. A motor's inrush may pass the range for less, and holds little energy
+_LEAST_DEAD_S = 2.0  # a recloser's interruption is shorter
+
+
+@dataclass(frozen=True)
+class _Judged:
+    """A track, with a value for each of its seconds."""
+
+    track: Track
+    gain: np.ndarray  # NaN where nothing may be booked
+    is_suspect: np.ndarray
+    is_kept: np.ndarray  # not withdrawn
+    problems: dict[str, str]
+    memory: SensorMemory
+
+
+def judge_day(
+    day: date,
+    hours: Sequence[ShiftedHour],
+    earlier: SiteDay | None,
+    corrections: Sequence[Correction] = (),
+    next_hours: Callable[[], Sequence[ShiftedHour]] = list,
+) -> SiteDay | None:
+    """None if the day has no samples. `next_hours` is asked for only if the day ends in doubt."""
+    by_channel = list(tracks_of([it.hour for it in hours], day))
+    if not by_channel:
+        return None
+    memory = dict(earlier.memory) if earlier and earlier.day != UNDATED else {}
+    names = {*memory, *(tracks[0].channel for tracks in by_channel)}
+    later_shifts_s = {id(it.hour): it.later_shifts_s for it in hours}
+
+    @cache
+    def tomorrow() -> dict[str, list[Track]]:
+        return {it[0].channel: it for it in tracks_of([it.hour for it in next_hours()], day + timedelta(1))}
+
+    channels, verdicts, looks_ahead = {}, list[Verdict](), False
+    for tracks in by_channel:
+        channel, judged = tracks[0].channel, []
+        known = [*memory.get(channel, []), *[SensorMemory()] * len(tracks)]
+        for number, track in enumerate(tracks):
+            stated = _Stated(track, corrections, later_shifts_s)
+            track.scale = stated.scale
+            clamp = judge_clamp(track, known[number])
+            if clamp.ends_open and day != UNDATED:
+                looks_ahead = True
+                for following in tomorrow().get(channel, [])[number : number + 1]:
+                    clamp = judge_clamp(track, known[number], judge_clamp(following, clamp.memory).hindsight)
+            is_alone = len(names) == 1 and (len(tracks) == 1 or day == UNDATED)
+            judged.append(_judge_track(track, clamp, stated, is_alone))
+            verdicts += _verdicts(judged[-1])
+        channels[channel] = _summary(judged)
+        memory[channel] = [it.memory for it in judged]
+        memory[channel][0] = _with_delivery(memory[channel][0], tracks, channels[channel])
+    zones = {
+        named_zone(hour.measured.timezone) for it in by_channel for track in it for hour, _ in track.parts
+    }
+    bounds = [at for zone in zones for at in day_span_s(day, zone)] if day != UNDATED else [0]
+    return SiteDay(day, (min(bounds), max(bounds)), channels, verdicts, memory, looks_ahead)
+
+
+class _Stated:
+    """What the user's corrections say of each second of a track."""
+
+    def __init__(
+        self, track: Track, corrections: Sequence[Correction], later_s: dict[int, np.ndarray]
+    ) -> None:
+        self.scale, self.sign = np.ones(len(track)), np.zeros(len(track))
+        self.is_withdrawn, self.is_trusted = np.zeros((2, len(track)), bool)
+        lengths = np.diff(track.bounds)
+        for number, correction in enumerate(corrections):
+            is_dated = correction.start or correction.end
+            if not correction.is_for(track.channel) or (track.day == UNDATED and is_dated):
+                continue
+            middle_s = (
+                track.second + 0.5 - np.repeat([later_s[id(it)][number] for it, _ in track.parts], lengths)
+            )
+            inside = (middle_s >= correction.span_s[0]) & (middle_s < correction.span_s[1])
+            as_read = [hour.measured.current_scale in correction.current_scales for hour, _ in track.parts]
+            if correction.action == "scale":
+                self.scale[inside & np.repeat(as_read, lengths)] *= correction.value or 1
+            elif correction.action == "polarity":
+                self.sign[inside & np.repeat(as_read, lengths)] = correction.value
+            self.is_withdrawn |= inside & (correction.action == "withdraw")
+            self.is_trusted |= inside & (correction.action == "trust")
+
+
+def _judge_track(track: Track, clamp: Clamp, stated: _Stated, is_alone: bool) -> _Judged:
+    is_off, memory = fallen_off(track, clamp.memory, is_alone=is_alone)
+    is_kept = ~stated.is_withdrawn
+    is_doubted = is_kept & ~stated.is_trusted
+    is_off &= is_doubted
+    is_measured = (track.recorded_s > 0) & ~is_off
+    is_wrong = clamp.is_on_wrong_phase & is_doubted & is_measured
+    is_unstated = is_doubted & (stated.sign == 0)
+    is_reversed, is_open = clamp.is_reversed & is_unstated, clamp.is_open & is_unstated & is_measured
+    is_clipped = _in_runs_of(track.series("clipped_s"), _LEAST_CLIPPED_S) & is_doubted
+    # Where the samples themselves are missing, the voltage is NaN.
+    is_dead = _in_runs_of(track.delivered_s * ((track.recorded_s == 0) & (track.v_rms >= 0)), _LEAST_DEAD_S)
+
+    gain = stated.scale * np.where(stated.sign != 0, stated.sign, np.where(is_reversed, -1, 1))
+    gain[is_off | is_wrong | is_open | ~is_kept | (clamp.is_blurred & is_unstated)] = np.nan
+    found = {
+        "no_voltage": is_dead & is_doubted,
+        "no_current": is_off,
+        "wrong_phase": is_wrong,
+        "reversed": is_reversed & is_measured,
+        "unknown_polarity": is_open,
+        "clipped": is_clipped,
+    }
+    turned_at = [place for place in clamp.turned_at if is_reversed[place]]
+    problems = {
+        fault: sentences.of_track(fault, track, when, turned_at)
+        for fault, when in found.items()
+        if when.any()
+    }
+    return _Judged(track, gain, is_clipped, is_kept, problems, memory)
+
+
+def _in_runs_of(amounts_s: np.ndarray, least_s: float) -> np.ndarray:
+    """The seconds of each unbroken run whose amounts add up to enough."""
+    chosen = np.zeros(len(amounts_s), bool)
+    for first, stop in runs(amounts_s > 0):
+        chosen[first:stop] = amounts_s[first:stop].sum() >= least_s
+    return chosen
+
+
+def _verdicts(judged: _Judged) -> Iterator[Verdict]:
+    track, gain, is_suspect = judged.track, np.nan_to_num(judged.gain), judged.is_suspect
+    cuts = np.union1d(np.flatnonzero((np.diff(gain) != 0) | np.diff(is_suspect)) + 1, track.bounds)
+    for first, stop in pairwise(cuts):
+        if gain[first] != 1 or is_suspect[first]:
+            key = track.parts[np.searchsorted(track.bounds, first, "right") - 1].hour.key
+            span_s = float(track.second[first]), float(track.second[stop - 1] + 1)
+            yield Verdict(key, track.channel, *span_s, float(gain[first]) or None, bool(is_suspect[first]))
+
+
+def _summary(judged: list[_Judged]) -> ChannelDay:
+    def seconds(amounts: Callable[[_Judged], np.ndarray]) -> float:
+        """A second that several files hold counts once."""
+        if judged[0].track.day == UNDATED:
+            return round(float(sum(amounts(it).sum(dtype=float) for it in judged)), 3)
+        first = min(it.track.second.min() for it in judged)
+        count = max(it.track.second.max() for it in judged) + 1 - first
+        by_second = np.max(
+            [np.bincount(it.track.second - first, amounts(it), count) for it in judged], axis=0
+        )
+        return round(float(np.minimum(by_second, 1).sum()), 3)
+
+    problems: dict[str, str] = {}
+    for one in judged:
+        problems = one.problems | problems
+    return ChannelDay(
+        delivered_s=seconds(lambda it: it.track.delivered_s),
+        covered_s=seconds(lambda it: it.track.recorded_s * it.is_kept),
+        clipped_s=seconds(lambda it: it.track.series("clipped_s") * it.is_kept),
+        untrusted_s=seconds(
+            lambda it: it.track.recorded_s * (it.is_kept & (np.isnan(it.gain) | it.is_suspect))
+        ),
+        problems=problems,
+    )
+
+
+def _with_delivery(memory: SensorMemory, tracks: list[Track], summary: ChannelDay) -> SensorMemory:
+    return replace(
+        memory,
+        delivered_to_s=max(min(it.parts[-1].hour.span_s[1], float(it.second[-1] + 1)) for it in tracks),
+        timezone=named_zone(tracks[0].timezone),
+        last_whole_day=tracks[0].day if summary.delivered_s >= WHOLE_DAY_S else memory.last_whole_day,
+    )

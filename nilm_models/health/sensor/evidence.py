@@ -1,0 +1,162 @@
+"""What the seconds between two breaks show of the clamp, as log odds that it is fitted as it should be.
+
+The weights are set by reasoning about how often each sign misleads, and were checked on simulated and real
+mains. `DECISIVE` settles a question, so a sign that weighs less cannot do so alone.
+"""
+
+import numpy as np
+
+from nilm_models.health.sensor.tracks import Track
+
+DECISIVE = 2.0
+MOST = 8.0  # no one kind of evidence counts for more, however often it is repeated
+
+LEAST_SAG_V = 0.1  # the neighbours move the voltage by less within half a second
+OVERSHOOT = 1.5  # only a load that starts draws so much more than it settles at
+
+_VOTE = 3.0  # of one step
+_ONLY_IMPORTS = 5.5  # a reversed clamp reads so only beside solar, and by day
+_ONLY_IMPORTS_BESIDE_SOLAR = 1.5
+_BOTH_WAYS = 2.0  # there is generation either way, and most clamps are fitted right
+_EXPORTS_AT_NIGHT = -6.0  # less than a few steps, since batteries and wind export too
+_EXPORTS_AT_NIGHT_IN_UTC = -2.5
+_RECTIFIERS = 3.5
+_USES_RETURN = 2.0
+_DRIFTS_LIKE_SUN = 2.0
+_FAR_FROM_RESISTIVE_AT_NIGHT = -6.0
+_NEARLY_RESISTIVE = 1.5
+
+_PLAIN_SAG_V, _MOST_SAG_WEIGHT = 0.3, 1.75  # one step alone, however plain, does not outweigh an import
+_MOST_WIRING_OHMS = 1.5  # beyond this, it was the voltage that moved the power
+_MOSTLY = 0.9
+_MOST_SUNNY_HOURS = 19
+_LEAST_STEP_W, _LEAST_LARGE_STEP_VA = 20.0, 300.0  # smaller ones move the voltage too little to measure
+_LEAST_THIRD_SHARE, _LEAST_THIRD_A = 0.12, 0.02  # above an inverter's own distortion, and above noise
+_LEAST_DRIFT = 0.01  # a heater's power, for its voltage, is steadier than this
+_INVERTER_VAR_SHARE = 0.35  # grid codes ask for a power factor down to 0.95
+
+# Degrees by which a step's current lags. A heater on another phase lies at 60, one way or the other.
+_IN_PHASE, _LEADING, _LAGGING = (-25, 25), (-80, -40), (50, 70)
+_MOST_DISTORTION, _HEATER_DISTORTION = 0.6, 0.07  # beyond the first, a dimmer may lie at any angle
+_LEAST_HEATER_VA = 700.0  # smaller motors often have a power factor of a half, and start gently
+_SAME_LOAD_SHARE = 0.2  # a motor draws that much less once it is warm
+_LEAST_ROTATED_VAR_SHARE = 0.5
+
+
+class ClampEvidence:
+    def __init__(self, track: Track, first: int, stop: int, *, blurred_s: int = 0) -> None:
+        """The last `blurred_s` seconds are left out, with the step that they hold."""
+        self._track, self._span = track, slice(first, stop - blurred_s)
+        self._steps = track.steps[slice(*np.searchsorted(track.steps["place"], [first, stop - blurred_s]))]
+        self._flow, self._is_night = track.flow[self._span], track.is_night[self._span]
+        self.import_s, self.export_s = int((self._flow > 0).sum()), int((self._flow < 0).sum())
+        self._only_imports = self.import_s > _MOSTLY * (self.import_s + self.export_s)
+        self._only_exports = self.export_s > _MOSTLY * (self.import_s + self.export_s)
+
+    def polarity(self, generates: bool) -> float:
+        """`generates` says that the site is known to export at times."""
+        if not self.import_s + self.export_s:
+            return 0.0
+        from_steps = self._sags() + self._inrushes()
+        if self._only_imports:  # the weaker signs must not turn an ordinary home into a generator
+            return (_ONLY_IMPORTS_BESIDE_SOLAR if generates else _ONLY_IMPORTS) + from_steps + self._night()
+        weaker = self._rectifiers() + self._uses_return() + self._drift()
+        return _BOTH_WAYS * (not self._only_exports) + from_steps + self._night() + weaker
+
+    def phase(self) -> float:
+        steps = self._steps
+        size = np.abs(steps["change_va"])
+        lag = (np.degrees(np.angle(steps["change_va"])) + 90) % 180 - 90
+        is_large = (size >= _LEAST_LARGE_STEP_VA) & (steps["distortion"] < _MOST_DISTORTION)
+        in_phase, leading, lagging = (
+            is_large & (lag > low) & (lag < high) for low, high in (_IN_PHASE, _LEADING, _LAGGING)
+        )
+        # No large load leads. A motor may lie anywhere else, on the right phase or not, but has an inrush.
+        starts = np.unique(steps["change_va"][is_large & (steps["overshoot"] > OVERSHOOT)].round(-1))
+        apart = np.abs(steps["change_va"][:, None] ** 2 / starts**2 - 1)  # squared, so that off is like on
+        is_motor = np.any(apart < 2 * _SAME_LOAD_SHARE, axis=1)
+        in_phase, lagging = in_phase & ~is_motor, lagging & ~is_motor
+        heaters = lagging & (size >= _LEAST_HEATER_VA) & (steps["distortion"] < _HEATER_DISTORTION)
+        heaters &= lagging.sum() > 1 or not self._only_imports
+        votes = in_phase.astype(int) - leading - heaters
+        return _tally(votes[votes != 0]) + self._standing_angle()
+
+    def _sags(self) -> float:
+        """The wiring's resistance lowers the voltage when more is drawn, whatever the load or the sun."""
+        large = self._steps[np.abs(self._steps["change_w"]) >= _LEAST_LARGE_STEP_VA]
+        sag_v, amps = np.abs(large["change_v"]), np.abs(large["change_w"]) / self._track.v_rms[large["place"]]
+        weights = np.minimum(sag_v / _PLAIN_SAG_V, _MOST_SAG_WEIGHT)
+        votes = -np.sign(large["change_w"] * large["change_v"]) * weights
+        return _tally(votes[(sag_v >= LEAST_SAG_V) & (sag_v < _MOST_WIRING_OHMS * amps)])
+
+    def _inrushes(self) -> float:
+        steps = self._steps[np.abs(self._steps["change_w"]) >= _LEAST_STEP_W]
+        return _tally(np.sign(steps["change_w"][steps["overshoot"] > OVERSHOOT]))
+
+    def _night(self) -> float:
+        hours = self._track.local_hour[self._span]
+        if np.count_nonzero(np.bincount(hours, self._flow) < 0) > _MOST_SUNNY_HOURS:
+            return -MOST
+        night = self._flow[self._is_night & (self._flow != 0)]
+        if not len(night):
+            return 0.0
+        if not self._track.knows_its_night:
+            return _EXPORTS_AT_NIGHT_IN_UTC * self._only_exports
+        return MOST * (np.mean(night > 0) > _MOSTLY) + _EXPORTS_AT_NIGHT * (np.mean(night < 0) > _MOSTLY)
+
+    def _rectifiers(self) -> float:
+        """Power supplies draw at the voltage's peaks, which gives the third harmonic a known phase."""
+        first, third, _ = self._harmonics().T
+        third = third[np.abs(third) > np.maximum(_LEAST_THIRD_SHARE * np.abs(first), _LEAST_THIRD_A)]
+        if not len(third):
+            return 0.0
+        # Within 45 degrees counts in full. Motors and dimmers lie at right angles, and count for nothing.
+        return _RECTIFIERS * float(np.mean(np.clip(np.sqrt(2) * np.cos(np.angle(third)), -1, 1)))
+
+    def _uses_return(self) -> float:
+        """A use begins with a step up, and ends where it began."""
+        levels = np.cumsum(np.append(0, self._steps["change_w"]))
+        reach = levels.max() + levels.min()
+        returns = abs(reach) > max(np.ptp(levels) / 2, _LEAST_STEP_W) and abs(levels[-1]) < abs(reach) / 2
+        return _USES_RETURN * np.sign(reach) * returns
+
+    def _drift(self) -> float:
+        """By day, an export like a resistor's that glides up or down with no step is the sun's."""
+        track, span = self._track, self._span
+        power = track.power_va[span]
+        is_like = (self._flow < 0) & (np.abs(power.imag) < _INVERTER_VAR_SHARE * np.abs(power.real))
+        is_like &= ~(self._is_night & track.knows_its_night)
+        for near in (-1, 0, 1, 2):
+            is_like[np.clip(self._steps["place"] - span.start + near, 0, len(is_like) - 1)] = False
+        pairs = np.flatnonzero(is_like[:-1] & is_like[1:] & (np.diff(track.second[span]) == 1))
+        if not len(pairs) or self._rectifiers() < 0:
+            return 0.0
+        conductance = power.real / np.maximum(track.v_rms[span], 1) ** 2
+        glide = np.cumsum(conductance[pairs + 1] - conductance[pairs])
+        return _DRIFTS_LIKE_SUN * bool(np.ptp(glide) > _LEAST_DRIFT * np.abs(conductance[pairs]).max())
+
+    def _standing_angle(self) -> float:
+        """A third of a period is a whole one of the third harmonic: it stays, while the fundamental turns."""
+        power, has_flow = self._track.power_va[self._span], self._flow != 0
+        if not has_flow.any():
+            return 0.0
+        is_turned = np.abs(power.imag) > _LEAST_ROTATED_VAR_SHARE * np.abs(power.real)
+        if np.mean(~is_turned[has_flow]) > _MOSTLY:
+            return _NEARLY_RESISTIVE
+        night = self._is_night & has_flow
+        if night.any() and (self._track.knows_its_night or self._only_exports):
+            is_odd = np.mean(is_turned[night] & (self._flow[night] < 0)) > 1 / 2
+            return _FAR_FROM_RESISTIVE_AT_NIGHT * (is_odd and self._rectifiers() > DECISIVE)
+        return 0.0
+
+    def _harmonics(self) -> np.ndarray:
+        firsts, stops, harmonics = self._track.minutes
+        return harmonics[(firsts >= self._span.start) & (stops <= self._span.stop)]
+
+
+def _tally(votes: np.ndarray) -> float:
+    """Votes that agree count for more the more there are. Many that disagree count for nothing."""
+    if not len(votes):
+        return 0.0
+    agreement = abs(votes.sum()) / np.abs(votes).sum()
+    return float(np.clip(_VOTE * agreement * votes.sum() / np.sqrt(len(votes)), -MOST, MOST))

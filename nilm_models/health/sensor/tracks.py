@@ -1,0 +1,225 @@
+"""One sensor's day as arrays with a value a second, whatever files it came in."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from datetime import UTC, date, datetime, time, timedelta, timezone, tzinfo
+from functools import cache, cached_property, lru_cache
+from itertools import groupby
+from typing import NamedTuple
+
+import numpy as np
+
+from nilm_etl.mains import Measurement
+from nilm_etl.parsing.dates import offset_minutes, zone_named
+from nilm_models.health.sensor.steps import step_traits
+
+UNDATED = date.min  # stands for the day of recordings that have no start time
+
+_LONGEST_OVERLAP_S = 10.0  # a fast clock's; files that overlap by more were recorded side by side
+# A clamp round no wire picks up less than this at the fundamental, and less in all than the second.
+_NO_CURRENT_VA, _NOISE_VA = 3.0, 25.0
+# An offset or a phase error cannot give this much active power: in watts, and as a share of the apparent.
+_CLEAR_W, _CLEAR_SHARE = 10.0, 0.15
+_NIGHT_HOURS = (22, 5)  # no sun, short of the polar circles
+
+
+class Hour(NamedTuple):
+    """A row of measurements, on the corrected clock."""
+
+    key: str  # its recording's
+    measured: Measurement
+
+    @property
+    def span_s(self) -> tuple[float, float]:
+        """Unix seconds, or the recording's own if it has no start time."""
+        row = self.measured
+        start_s = row.offset_s if row.start_s is None else row.start_s
+        return start_s, start_s + row.duration_s
+
+
+def named_zone(name: str | None) -> str | None:
+    """Days are cut in a zone that has a name, or else in UTC. A bare offset only tells when it is night."""
+    return None if name is None or name[0] in "+-" else name
+
+
+@lru_cache(4096)
+def day_span_s(day: date, zone: str | None) -> tuple[int, int]:
+    first, stop = (datetime.combine(day + timedelta(days), time(), clock(zone)) for days in (0, 1))
+    return int(first.timestamp()), int(stop.timestamp())
+
+
+def day_of(time_s: float, zone: str | None) -> date:
+    return datetime.fromtimestamp(time_s, clock(zone)).date()
+
+
+@cache
+def clock(zone: str | None) -> tzinfo:
+    if zone is None:
+        return UTC
+    return zone_named(zone) if named_zone(zone) else timezone(timedelta(minutes=offset_minutes(zone) or 0))
+
+
+class _Part(NamedTuple):
+    hour: Hour
+    seconds: slice  # those of the row that lie in the day
+
+
+@dataclass(eq=False)
+class Track:
+    """A channel's recordings that follow one another. A channel has several if files run side by side."""
+
+    channel: str
+    day: date
+    parts: list[_Part]
+
+    def __len__(self) -> int:
+        return int(self.bounds[-1])
+
+    @cached_property
+    def bounds(self) -> np.ndarray:
+        """Where each part begins in the arrays, and where the last ends."""
+        return np.cumsum([0, *(seconds.stop - seconds.start for _, seconds in self.parts)])
+
+    @cached_property
+    def second(self) -> np.ndarray:
+        """Unix seconds. Two files that meet within a second both have it."""
+        return np.concatenate([it.measured.first_second + np.r_[seconds] for it, seconds in self.parts])
+
+    @cached_property
+    def delivered_s(self) -> np.ndarray:
+        """How much of each second the file spans."""
+        start_s, stop_s = np.repeat([hour.span_s for hour, _ in self.parts], np.diff(self.bounds), axis=0).T
+        return np.clip(np.minimum(self.second + 1, stop_s) - np.maximum(self.second, start_s), 0, 1)
+
+    @cached_property
+    def recording(self) -> np.ndarray:
+        """A number for each second, which goes up with each new file."""
+        return np.repeat(
+            np.cumsum([hour.measured.offset_s == 0 for hour, _ in self.parts]), np.diff(self.bounds)
+        )
+
+    @cached_property
+    def recorded_s(self) -> np.ndarray:
+        return self.series("recorded_s")
+
+    @cached_property
+    def v_rms(self) -> np.ndarray:
+        return self.series("v_rms")
+
+    @cached_property
+    def scale(self) -> np.ndarray:
+        """What the user says that the current must be multiplied by. Set it before the powers are read."""
+        return np.ones(len(self))
+
+    @cached_property
+    def power_va(self) -> np.ndarray:
+        """Active power, plus j times the fundamental's reactive power."""
+        return (self.series("power_w") + 1j * self.series("reactive_var")) * self.scale
+
+    @cached_property
+    def has_no_current(self) -> np.ndarray:
+        is_quiet = self.series("i_rms") * self.v_rms * self.scale < _NOISE_VA
+        return (self.recorded_s > 0) & is_quiet & (np.abs(self.power_va) < _NO_CURRENT_VA)
+
+    @cached_property
+    def has_current(self) -> np.ndarray:
+        return (self.recorded_s > 0) & ~self.has_no_current
+
+    @cached_property
+    def flow(self) -> np.ndarray:
+        """1 where the sensor clearly reads import, -1 where it reads export, and else 0."""
+        return flow_of(self.power_va)
+
+    @cached_property
+    def local_hour(self) -> np.ndarray:
+        zone = clock(self.timezone)
+        offset = datetime.fromtimestamp(int(self.second[len(self) // 2]), zone).utcoffset() or timedelta()
+        return (self.second + int(offset.total_seconds())) // 3600 % 24
+
+    @cached_property
+    def is_night(self) -> np.ndarray:
+        at_night = (self.local_hour >= _NIGHT_HOURS[0]) | (self.local_hour < _NIGHT_HOURS[1])
+        return at_night & (self.day != UNDATED)
+
+    @property
+    def timezone(self) -> str | None:
+        return self.parts[-1].hour.measured.timezone
+
+    @property
+    def knows_its_night(self) -> bool:
+        """UTC is often the logger's clock, and not the home's."""
+        return self.timezone is not None and self.timezone.removeprefix("Etc/") not in ("UTC", "GMT")
+
+    @cached_property
+    def steps(self) -> np.ndarray:
+        """Records of `steps.TRAITS`, in order."""
+        steps, places = [], []
+        for (hour, seconds), first in zip(self.parts, self.bounds, strict=False):
+            row = hour.measured
+            place = (row.steps["offset_s"] - row.offset_s + hour.span_s[0] % 1).astype(int)
+            inside = (place >= seconds.start) & (place < seconds.stop)
+            steps.append(row.steps[inside])
+            places.append(place[inside] - seconds.start + first)
+        traits = step_traits(np.concatenate(steps), np.concatenate(places))
+        for name in ("change_w", "change_va"):
+            traits[name] *= self.scale[traits["place"]]
+        return traits
+
+    @cached_property
+    def minutes(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Where each minute begins and ends in the arrays, and its harmonics 1, 3 and 5 in amps."""
+        firsts, stops, harmonics = [], [], []
+        for (hour, seconds), first in zip(self.parts, self.bounds, strict=False):
+            numbers = np.arange(seconds.start // 60, math.ceil(seconds.stop / 60))
+            firsts.append(np.maximum(60 * numbers, seconds.start) - seconds.start + first)
+            stops.append(np.minimum(60 * numbers + 60, seconds.stop) - seconds.start + first)
+            harmonics.append(hour.measured.harmonics[numbers])
+        return np.concatenate(firsts), np.concatenate(stops), np.concatenate(harmonics)
+
+    def series(self, name: str) -> np.ndarray:
+        return np.concatenate([getattr(hour.measured, name)[seconds] for hour, seconds in self.parts])
+
+
+def flow_of(power_va: np.ndarray) -> np.ndarray:
+    is_clear = np.abs(power_va.real) > np.maximum(_CLEAR_W, _CLEAR_SHARE * np.abs(power_va))
+    return np.sign(power_va.real).astype(np.int8) * is_clear
+
+
+def runs(mask: np.ndarray) -> np.ndarray:
+    """The first index and the stop of each run of True, as rows."""
+    return np.flatnonzero(np.diff(mask, prepend=False, append=False)).reshape(-1, 2)
+
+
+def tracks_of(hours: Sequence[Hour], day: date) -> Iterator[list[Track]]:
+    """The tracks of each channel that has samples in the day. They do not depend on the order of `hours`."""
+
+    def order(part: _Part) -> tuple[str, float, str, str, float]:
+        row = part.hour.measured
+        began_s = round(part.hour.span_s[0] - row.offset_s, 3)
+        return row.channel, began_s, row.recording or "", part.hour.key, row.offset_s
+
+    parts = sorted((part for hour in hours if (part := _part_in(hour, day))), key=order)
+    for channel, own in groupby(parts, lambda part: part.hour.measured.channel):
+        tracks: list[Track] = []
+        for _, group in groupby(own, lambda part: order(part)[:-1]):
+            recording = list(group)
+            track = next((it for it in tracks if day != UNDATED and _follows(recording, it)), None)
+            if track is None:
+                tracks.append(track := Track(channel, day, []))
+            track.parts += recording
+        yield tracks
+
+
+def _part_in(hour: Hour, day: date) -> _Part | None:
+    row = hour.measured
+    if row.start_s is None or day == UNDATED:
+        return _Part(hour, slice(0, len(row.recorded_s))) if row.start_s is None and day == UNDATED else None
+    first, stop = (at - row.first_second for at in day_span_s(day, named_zone(row.timezone)))
+    first, stop = max(first, 0), min(stop, len(row.recorded_s))
+    return _Part(hour, slice(first, stop)) if first < stop else None
+
+
+def _follows(recording: list[_Part], track: Track) -> bool:
+    start_s, stop_s = recording[0].hour.span_s[0], recording[-1].hour.span_s[1]
+    return track.parts[-1].hour.span_s[1] - start_s <= min(_LONGEST_OVERLAP_S, (stop_s - start_s) / 2)

@@ -1,0 +1,58 @@
+"""Each fault as an operator reads it: what is wrong, when, and what became of the energy."""
+
+from datetime import datetime
+
+import numpy as np
+
+from nilm_models.health.sensor.tracks import UNDATED, Track, clock, named_zone
+from nilm_models.reports.wording import duration
+
+_LIVE_CURRENT_A = 0.1  # above a clamp's noise
+
+_TEXTS = {
+    "no_voltage": "There is no mains voltage {when}, {cause}. {unbooked}.",
+    "no_current": "There is no current {when}: the clamp may have fallen off. {unbooked}.",
+    "wrong_phase": "The clamp is on the wrong phase for its voltage {when}. {unbooked}.",
+    "reversed": "The clamp {turned}is reversed {when}. Its energy is corrected.",
+    "unknown_polarity": (
+        "Either the clamp is reversed or the site exports {when}. "
+        "{unbooked} until `nilm correct --polarity` says which."
+    ),
+    "clipped": "The signal is clipped at the sensor's range {when}. That energy is too low, and is marked.",
+}
+
+
+def of_track(fault: str, track: Track, when: np.ndarray, turned_at: list[int]) -> str:
+    places = np.flatnonzero(when)
+    length_s = (track.series("clipped_s") if fault == "clipped" else track.delivered_s)[places].sum()
+    first, last = (_moment(track, place, past) for place, past in ((places[0], 0), (places[-1], 1)))
+    has_current = np.nanmedian(np.append(track.series("i_rms")[places], 0)) > _LIVE_CURRENT_A
+    return _TEXTS[fault].format(
+        when=f"for {duration(length_s)} between {first} and {last} {_clock_name(track)}",
+        unbooked="No energy is booked for that time",
+        turned=f"was turned round at {_moment(track, turned_at[0], 0)} and " if turned_at else "",
+        cause="though current flows: check the voltage lead" if has_current else "as in a power cut",
+    )
+
+
+def missing(delivered_to_s: float, zone: str | None) -> str:
+    last = datetime.fromtimestamp(delivered_to_s, clock(zone))
+    return f"The day's samples are missing: none came after {last:%Y-%m-%d %H:%M:%S %Z}."
+
+
+def gap(lacking_s: float) -> str:
+    return f"The meter records all day, but {duration(lacking_s)} of this day's samples are missing."
+
+
+def _moment(track: Track, place: int, past: int) -> str:
+    time_s = int(track.second[place]) + past
+    if track.day == UNDATED:
+        return f"{time_s} s"
+    moment = datetime.fromtimestamp(time_s, clock(named_zone(track.timezone)))
+    return f"{moment:%H:%M:%S}" if moment.date() <= track.day else "24:00:00"
+
+
+def _clock_name(track: Track) -> str:
+    if track.day == UNDATED:
+        return f"of {track.parts[0].hour.measured.recording}"
+    return f"{datetime.fromtimestamp(int(track.second[-1]), clock(named_zone(track.timezone))):%Z}"
