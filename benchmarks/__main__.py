@@ -32,6 +32,7 @@ def main() -> None:
             ("score", *model),
             ("disaggregate",),
             ("patterns",),
+            ("fleet",),
             ("service", *model),
         ):
             subprocess.run([sys.executable, "-m", f"benchmarks.{name}", *arguments], check=True)

@@ -4,6 +4,8 @@ from .disaggregation import learn_from_events as learn_from_events
 from .ensemble import EntropyEnsembleClassifier as EntropyEnsembleClassifier
 from .evaluation import assess as assess
 from .evaluation import evaluate as evaluate
+from .fleet import fleet_status as fleet_status
+from .fleet import report_fleet as report_fleet
 from .model import load_model as load_model
 from .patterns import Lamda as Lamda
 from .patterns import PublishedLamda as PublishedLamda

@@ -11,6 +11,7 @@ from nilm_etl.core.progress import log
 from nilm_flows.cli import (
     archives,
     disaggregation,
+    fleet,
     lake,
     models,
     patterns,
@@ -38,6 +39,7 @@ for group in (
     registry,
     scoring,
     disaggregation,
+    fleet,
     patterns,
     serving,
 ):

@@ -15,7 +15,7 @@ from nilm_models.reports.wording import share
 if TYPE_CHECKING:
     from nilm_models.disaggregation.sources import DisaggregationSummary
 
-_MOST_EVENTS_LISTED = 120_000  # of all sites together: a busy home's year, in about 3 MB
+_MOST_EVENTS_LISTED = 120_000  # of all sites together: a busy home's year, in about 4 MB
 
 
 def write_report(

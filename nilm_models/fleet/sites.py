@@ -1,0 +1,70 @@
+"""The sites of a lake that have mains, and what keeps their history from being whole."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from datetime import datetime
+from typing import TypeVar
+
+from nilm_etl.core.compute import Compute
+from nilm_etl.core.paths import Location
+from nilm_etl.lake import open_lake, pending
+from nilm_models.reports.wording import counted
+
+Result = TypeVar("Result")
+
+_NAMES_LISTED = 5
+_BRIEF_SITE_DAYS = 20_000  # take about as long as two workers would, with their start
+_SITE_OVERHEAD_DAYS = 30  # opening a site's files and writing its page take as long as reading these
+
+
+class Fleet:
+    """`last_samples` has every site, in the order of their names."""
+
+    def __init__(self, location: Location) -> None:
+        lake = open_lake(location)
+        self.storage, self._spans = lake.storage, lake.mains_spans()
+        self.pending = {span.site for span in pending.read(lake.storage).spans}
+        self.without_history = Counter(site for site, _ in lake.without_history())
+        self.last_samples: dict[str | None, datetime | None] = {
+            site: self._spans.get(site, (None, None))[1]
+            for site in sorted(self._spans.keys() | self.without_history.keys(), key=site_name)
+        }
+        self.pending &= self.last_samples.keys()
+
+    def map(
+        self, function: Callable[[str | None], Result], compute: Compute | None, most_days: int
+    ) -> Iterator[Result]:
+        """Each site's result, in order. `function` reads up to `most_days` of a site."""
+        days = sum(
+            min((last - first).days + 1, most_days) for first, last in self._spans.values() if first and last
+        )
+        sites = list(self.last_samples)
+        days += _SITE_OVERHEAD_DAYS * len(sites)
+        with (compute or Compute()).session(most_workers=len(sites)) as session:
+            yield from session.map(function, sites, "Sites", brief=days < _BRIEF_SITE_DAYS)
+
+    def notes(self, only: Iterable[str | None] | None = None) -> list[str]:
+        """Sentences on what the figures of these sites lack."""
+        sites = list(self.last_samples if only is None else only)
+        notes = []
+        if waiting := [site for site in sites if site in self.pending]:
+            notes.append(
+                f"Mains of {_listed(waiting)} is new or has changed, and is not in these figures yet: "
+                "run `nilm disaggregate --lake`."
+            )
+        if old := [site for site in sites if site in self.without_history]:
+            recordings = counted(sum(self.without_history[site] for site in old), "mains recording")
+            notes.append(
+                f"There is no history for {recordings} of {_listed(old)}, which release 0.1.0 ingested. "
+                "Ingest the files again, if they still exist."
+            )
+        return notes
+
+
+def site_name(site: str | None) -> str:
+    return "(no name)" if site is None else site
+
+
+def _listed(sites: list[str | None]) -> str:
+    names = ", ".join(map(site_name, sites[:_NAMES_LISTED])) + (", ..." if sites[_NAMES_LISTED:] else "")
+    return names if len(sites) == 1 else f"{counted(len(sites), 'site')} ({names})"

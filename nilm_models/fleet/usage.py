@@ -1,0 +1,93 @@
+"""A site's energy and its cost, summed by local day. It is read a month at a time."""
+
+import numpy as np
+import pyarrow as pa
+
+from nilm_etl.core.errors import InputError
+from nilm_etl.core.storage import Storage
+from nilm_etl.lake import site_tables
+from nilm_models.disaggregation.results import GENERATION
+from nilm_models.fleet.days import LocalDays
+from nilm_models.fleet.tariff import Tariff
+from nilm_models.fleet.totals import Daily
+
+HOURS = 24
+
+_COLUMNS = ["time", "appliance", "energy_wh", "recorded_s", "trusted"]
+
+
+class Usage:
+    """Beside `daily`, the sums by hour of the day and by the tariff's rate."""
+
+    def __init__(
+        self, storage: Storage, site: str | None, days: LocalDays, tariff: Tariff | None = None
+    ) -> None:
+        if tariff and days.dates[0] < np.datetime64(tariff.since):
+            raise InputError(
+                f"the tariff starts on {tariff.since}, and there is energy from {days.dates[0]}: "
+                f"add the earlier prices, or give --start {tariff.since}"
+            )
+        self._days, self._tariff = days, tariff
+        self.daily = Daily(days.dates)
+        self.daily.add(day_s=days.length_s, expected_s=days.within_s)
+        self.hour_s = np.zeros(HOURS)
+        self.hour_wh: dict[str, np.ndarray] = {}
+        self.rate_imported_wh, self.rate_exported_wh = np.zeros((2, len(tariff.rates) if tariff else 0))
+        for month in site_tables.read_months(storage, "energy", site, days.start, days.stop, _COLUMNS):
+            if len(month):
+                self._add(month)
+        if tariff:
+            every = np.arange(len(days))
+            charges = tariff.daily_charges[tariff.rates_at(days.dates, every, np.zeros_like(every))]
+            self.daily.add(daily_charge=charges * (self.daily.by_day.recorded_s > 0))
+
+    def _add(self, rows: pa.Table) -> None:
+        coded = rows["appliance"].dictionary_encode().combine_chunks()
+        names, appliance = coded.dictionary.to_pylist(), coded.indices.to_numpy()
+        wh, unix_s = rows["energy_wh"].to_numpy(), rows["time"].cast(pa.int64()).to_numpy() // 10**6
+        _, firsts, minute = np.unique(unix_s, return_index=True, return_inverse=True)
+        day, clock = self._days.locate(unix_s[firsts])
+        use_wh = wh * (np.array(names) != GENERATION)[appliance]
+        net_wh, used_wh = np.bincount(minute, wh), np.bincount(minute, use_wh)
+        by_minute = {
+            "recorded_s": rows["recorded_s"].to_numpy()[firsts],
+            "doubtful_wh": used_wh * ~rows["trusted"].to_numpy()[firsts],
+            "imported_wh": net_wh.clip(min=0),
+            "exported_wh": (-net_wh).clip(min=0),
+        }
+        costs: np.ndarray = np.zeros(len(names))
+        if self._tariff:
+            by_minute |= self._price(
+                self._tariff, day, clock, by_minute["imported_wh"], by_minute["exported_wh"]
+            )
+            # A minute's cost is shared by what each appliance used, so the site's own generation is free.
+            cost_per_wh = by_minute["import_cost"] / np.where(used_wh > 0, used_wh, np.inf)
+            costs = np.bincount(appliance, use_wh * cost_per_wh[minute])
+
+        def by_appliance(places: np.ndarray, count: int) -> np.ndarray:
+            return np.bincount(appliance * count + places[minute], wh, len(names) * count).reshape(-1, count)
+
+        self.daily.add(
+            **{name: np.bincount(day, values, len(self._days)) for name, values in by_minute.items()}
+        )
+        self.hour_s += np.bincount(clock // 60, by_minute["recorded_s"], HOURS)
+        days_wh, hours_wh = by_appliance(day, len(self._days)), by_appliance(clock // 60, HOURS)
+        for at, name in enumerate(names):
+            self.daily.add_appliance(name, days_wh[at], costs[at])
+            self.hour_wh[name] = self.hour_wh.get(name, 0) + hours_wh[at]
+
+    def _price(
+        self,
+        tariff: Tariff,
+        day: np.ndarray,
+        clock: np.ndarray,
+        imported_wh: np.ndarray,
+        exported_wh: np.ndarray,
+    ) -> dict[str, np.ndarray]:
+        rate = tariff.rates_at(self._days.dates, day, clock)
+        self.rate_imported_wh += np.bincount(rate, imported_wh, len(tariff.rates))
+        self.rate_exported_wh += np.bincount(rate, exported_wh, len(tariff.rates))
+        return {
+            "import_cost": imported_wh / 1000 * tariff.prices[rate],
+            "export_credit": exported_wh / 1000 * tariff.export_prices[rate],
+        }

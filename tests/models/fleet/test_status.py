@@ -1,0 +1,55 @@
+import json
+import shlex
+import shutil
+from datetime import date
+
+import pytest
+
+from nilm_etl.core.errors import InputError
+from nilm_etl.core.storage import Storage
+from nilm_etl.lake import pending
+from nilm_models.fleet import fleet_status
+from tests.models.fleet.made_up import FIRST, HOSTILE, NOTHING_CAME, STOP
+
+HOURS = (STOP - FIRST).total_seconds() / 3600
+
+
+def test_each_sites_figures(fleet):
+    stopped, london, sunny = fleet_status(fleet.lake).sites
+    assert [it.site for it in (stopped, london, sunny)] == [HOSTILE, "london", "sunny"]
+    assert [it.has_problem for it in (stopped, london, sunny)] == [True, False, False]
+    assert [(it.when, it.problem) for it in stopped.problems] == [("2024-10-28 to 2024-11-04", NOTHING_CAME)]
+    assert [it.when for it in london.problems] == ["2024-10-29"]
+    assert stopped.last_sample.date() == date(2024, 10, 27)
+
+    assert sunny.coverage == 1  # a partial first and last day lack nothing
+    assert london.coverage == pytest.approx((HOURS - 36) * (1 - 45 / 3600) / HOURS, abs=1e-4)
+    assert stopped.coverage == pytest.approx(62.5 / (HOURS + 12))
+    wh = fleet.energy.query("site == 'sunny'").groupby("appliance").energy_wh.sum().drop("generation")
+    assert (sunny.used_kwh, sunny.named_share) == pytest.approx((wh.sum() / 1000, wh["Kettle"] / wh.sum()))
+
+
+def test_a_site_that_stopped_before_the_last_days_has_no_energy_rather_than_none_used(fleet):
+    stopped, london, _ = fleet_status(fleet.lake, days=3).sites
+    assert (stopped.coverage, stopped.used_kwh, stopped.named_share) == (0, None, None)
+    assert not london.problems
+
+
+def test_pending_work_is_named(fleet, tmp_path):
+    lake = shutil.copytree(fleet.lake, tmp_path / "lake")
+    pending.note(Storage.at(lake), [("sunny", FIRST, STOP)])
+    status = fleet_status(lake)
+    assert [it.site for it in status.sites if it.pending] == ["sunny"]
+    assert "Mains of sunny is new or has changed" in str(status)
+    with pytest.raises(InputError):
+        fleet_status(tmp_path / "nothing")
+
+
+def test_the_command(fleet, manual, nilm):
+    arguments = shlex.split(manual("sh")[0])[1:]
+    lines = nilm(*arguments, cwd=fleet.folder).stdout.splitlines()
+    assert lines[0].startswith("3 sites, 1 with a problem now.")
+    assert r"\x1b[2J" in lines[3] and lines[3].endswith("  problem")
+    assert lines[5].split()[:4] == ["sunny", "2024-11-04", "11:59", "100.0%"]
+    sites = json.loads(nilm(*arguments, "--json", cwd=fleet.folder).stdout)["sites"]
+    assert (sites[0]["site"], sites[0]["problems"][0]["first_day"]) == (HOSTILE, "2024-10-28")
