@@ -76,6 +76,7 @@ def _compare(earlier: pq.ParquetFile | None, bundles: Sequence[Bundle]) -> tuple
     """Which of the earlier rows still hold, and the keys of their recordings."""
     if earlier is None:
         return np.zeros(0, bool), set()
+    # Renaming a site leaves its recordings' fingerprints as they were.
     current = {key: (it.fingerprints[key], it.sites[key]) for it in bundles for key in it.fingerprints}
     unchanged, done = [], set[str]()
     for batch in earlier.iter_batches(columns=["recording_key", "fingerprint", "site"]):
@@ -120,7 +121,6 @@ def _score_task(model: Model, lake: Storage, bundle: Bundle) -> tuple[list[pa.Ta
         _channel_wave(stretches[rows], bundle)
         for stretches in read_bundles(lake, [bundle])
         for rows in stretches.channels()
-        if stretches.kind[rows.start] != "mains"
     ]
     return score_waves(model, waves)
 

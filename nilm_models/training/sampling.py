@@ -80,8 +80,7 @@ def labelled_batches(lake: Lakes) -> Iterator[Examples]:
     locations = [lake] if isinstance(lake, str | os.PathLike) else list(dict.fromkeys(lake))
     unlabelled, found = 0, False
     for location in locations:
-        for rows in open_lake(location).stretches():
-            rows = rows[rows.kind != "mains"]
+        for rows in open_lake(location).stretches("appliance"):
             batch = Examples.of(
                 *(rows.waves, rows.frequency_hz, rows.label, rows.site, rows.recording),
                 keys=rows.recording_key,

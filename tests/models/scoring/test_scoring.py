@@ -8,6 +8,8 @@ from pathlib import Path
 import fsspec
 import numpy as np
 import pandas as pd
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
 import pytest
 
 from nilm_etl.core.compute import Compute
@@ -156,7 +158,7 @@ def test_scores_name_the_faults_of_any_stretch(folder, tmp_path):
         assert read(tmp_path / "out.parquet")["flags"].map(list).tolist() == expected
 
 
-def test_a_lakes_mains_is_not_scored_as_an_appliance(folder, tmp_path):
+def test_a_lakes_mains_is_not_scored_as_an_appliance_or_even_read(folder, tmp_path, monkeypatch):
     archive, lake, out = Archive(tmp_path / "archive"), tmp_path / "lake", tmp_path / "out.parquet"
     ingest(archive.add("house.wav", kind="mains").folder, lake)
     shutil.copy(folder / "scores.parquet", out)
@@ -164,7 +166,22 @@ def test_a_lakes_mains_is_not_scored_as_an_appliance(folder, tmp_path):
     assert read(out).empty and list(read(out)) == list(read(folder / "scores.parquet"))
     ingest(archive.add("fan.wav", 2, kind="appliance").folder, lake)
     score_lake(lake, folder / "model", out)
+    ingest(archive.add("next-night.wav", 3, kind="mains").folder, lake)
+    monkeypatch.delattr("nilm_models.scoring.lakes.read_bundles")
+    assert score_lake(lake, folder / "model", out).reused == 1
     assert read(out).recording.tolist() == ["fan.wav"]
+
+
+def test_rows_under_a_sites_former_name_are_not_reused(folder, tmp_path):
+    out = tmp_path / "out.parquet"
+    score_lake(folder / "lake", folder / "model", out)
+    table, made_with = pq.read_table(out), pq.read_metadata(out).metadata[b"made_with"]
+    former = pc.replace_substring(table["site"], "site-00", "former name")
+    with pq.ParquetWriter(out, table.schema) as writer:
+        writer.write_table(table.set_column(table.column_names.index("site"), "site", former))
+        writer.add_key_value_metadata({"made_with": made_with})
+    assert score_lake(folder / "lake", folder / "model", out).reused == 30
+    pd.testing.assert_frame_equal(read(out), read(folder / "scores.parquet"), atol=1e-6)
 
 
 def test_with_nothing_new_no_wave_is_read_and_the_file_is_left_alone(folder, tmp_path, monkeypatch):
