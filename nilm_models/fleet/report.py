@@ -49,7 +49,7 @@ class ReportSummary:
         In the tariff's `currency`, with daily charges, and less the credit for export.
     currency : str
     notes : list of str
-        Sentences on pending work, and on mains that has no history.
+        Sentences on pending work, mains that has no history, and recordings that were set aside.
     """
 
     report: str
@@ -131,7 +131,7 @@ def report_fleet(
     request = Request(_clear_folder(out, fleet), first, last, zone, prices)
     write_script(request.out)
 
-    notes = {site: fleet.notes([site]) for site in fleet.pending | fleet.without_history.keys()}
+    notes = fleet.notes_by_site()
     rows, daily, clocks, faulty = [], Daily(np.empty(0, "M8[D]")), set(), Counter[date]()
     most_days = ((last or date.max) - (first or date.min)).days + 1
     for site in fleet.map(partial(_report_site, fleet.storage, request, notes), compute, most_days):

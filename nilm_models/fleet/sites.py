@@ -1,13 +1,13 @@
 """The sites of a lake that have mains, and what keeps their history from being whole."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from datetime import datetime
 from typing import TypeVar
 
 from nilm_etl.core.compute import Compute
 from nilm_etl.core.paths import Location
-from nilm_etl.lake import open_lake, pending
+from nilm_etl.lake import open_lake, pending, rejections
 from nilm_models.reports.wording import counted
 
 Result = TypeVar("Result")
@@ -25,6 +25,7 @@ class Fleet:
         self.storage, self._spans = lake.storage, lake.mains_spans()
         self.pending = {span.site for span in pending.read(lake.storage).spans}
         self.without_history = Counter(site for site, _ in lake.without_history())
+        self.set_aside = Counter(rejection.site for rejection in rejections.read(lake.storage).values())
         self.last_samples: dict[str | None, datetime | None] = {
             site: self._spans.get(site, (None, None))[1]
             for site in sorted(self._spans.keys() | self.without_history.keys(), key=site_name)
@@ -43,9 +44,15 @@ class Fleet:
         with (compute or Compute()).session(most_workers=len(sites)) as session:
             yield from session.map(function, sites, "Sites", brief=days < _BRIEF_SITE_DAYS)
 
-    def notes(self, only: Iterable[str | None] | None = None) -> list[str]:
+    def notes_by_site(self) -> dict[str | None, list[str]]:
+        return {site: notes for site in self.last_samples if (notes := self._notes([site]))}
+
+    def notes(self) -> list[str]:
+        """A site all of whose files were set aside is in no table, so this is all that is said of it."""
+        return self._notes(sorted(self.last_samples.keys() | self.set_aside.keys(), key=site_name))
+
+    def _notes(self, sites: list[str | None]) -> list[str]:
         """Sentences on what the figures of these sites lack."""
-        sites = list(self.last_samples if only is None else only)
         notes = []
         if waiting := [site for site in sites if site in self.pending]:
             notes.append(
@@ -57,6 +64,11 @@ class Fleet:
             notes.append(
                 f"There is no history for {recordings} of {_listed(old)}, which release 0.1.0 ingested. "
                 "Ingest the files again, if they still exist."
+            )
+        if unread := [site for site in sites if site in self.set_aside]:
+            recordings = counted(sum(self.set_aside[site] for site in unread), "recording")
+            notes.append(
+                f"Ingest set aside {recordings} of {_listed(unread)}: the lake's {rejections.FILE} says why."
             )
         return notes
 

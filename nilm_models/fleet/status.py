@@ -67,7 +67,7 @@ class FleetStatus:
     sites : list of SiteStatus
         Those with a problem now come first.
     notes : list of str
-        Sentences on pending work, and on mains that has no history.
+        Sentences on pending work, mains that has no history, and recordings that were set aside.
     """
 
     days: int
@@ -76,7 +76,8 @@ class FleetStatus:
 
     def __str__(self) -> str:
         if not self.sites:
-            return "The lake holds no mains. Ingest recordings of the kind mains to keep a history of energy."
+            advice = "The lake holds no mains. Ingest recordings of the kind mains for a history of energy."
+            return "\n".join(map(_printable, [advice, *self.notes]))
         used_kwh = sum(site.used_kwh or 0 for site in self.sites)
         named = share(sum((site.used_kwh or 0) * (site.named_share or 0) for site in self.sites), used_kwh)
         faulty = sum(site.has_problem for site in self.sites)

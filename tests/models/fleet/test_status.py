@@ -1,13 +1,16 @@
 import json
+import re
 import shlex
 import shutil
+from contextlib import suppress
 from datetime import date
 
 import pytest
 
 from nilm_etl.core.errors import InputError
 from nilm_etl.core.storage import Storage
-from nilm_etl.lake import pending
+from nilm_etl.lake import Lake, ingest, pending
+from nilm_etl.sources import SourceOptions
 from nilm_models.fleet import fleet_status
 from tests.models.fleet.made_up import FIRST, HOSTILE, NOTHING_CAME, STOP
 
@@ -43,6 +46,21 @@ def test_pending_work_is_named(fleet, tmp_path):
     assert "Mains of sunny is new or has changed" in str(status)
     with pytest.raises(InputError):
         fleet_status(tmp_path / "nothing")
+
+
+def test_a_site_whose_files_cannot_be_read_is_not_passed_over(tmp_path):
+    (tmp_path / "a.flac").write_bytes(b"fLaC and no more")
+    options = SourceOptions(site="cut short", kind="mains", voltage_scale=400, current_scale=100)
+    with suppress(InputError):
+        ingest(tmp_path / "a.flac", tmp_path / "lake", options=options)
+    assert "Ingest set aside 1 recording of cut short" in str(fleet_status(tmp_path / "lake"))
+
+
+def test_mains_that_the_first_release_ingested_has_no_history(fleet, monkeypatch):
+    monkeypatch.setattr(Lake, "without_history", lambda lake: [("old", "a.flac"), ("old", "b.flac")])
+    status = fleet_status(fleet.lake)
+    assert re.search(r"\nold +– +– +– +– +no history\n", str(status))
+    assert status.notes[0].startswith("There is no history for 2 mains recordings of old")
 
 
 def test_the_command(fleet, manual, nilm):
