@@ -30,7 +30,7 @@ Months = list[np.ndarray]
 def read_months(path: Path) -> tuple[Months, Months]:
     """Each month in real units, and scaled by the whole file's range, on which all methods are scored."""
     (readings,) = read_meters(path).readings.values()
-    series = by_reading(readings, choose_loads(readings), "month")
+    series = by_reading(choose_loads(readings), "month")
     scaled = (series.values - series.values.min(axis=0)) / np.maximum(np.ptp(series.values, axis=0), 1e-9)
     months = split_periods(series.clock, "month").values()
     return [series.values[rows] for rows in months], [scaled[rows] for rows in months]

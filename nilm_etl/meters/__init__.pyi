@@ -1,12 +1,12 @@
 from .files import Files as Files
-from .layouts import DUPLICATE as DUPLICATE
+from .intervals import usual_step as usual_step
 from .loads import Loads as Loads
 from .loads import choose_loads as choose_loads
-from .loads import usual_step as usual_step
 from .meters import Meters as Meters
 from .meters import are_different_meters as are_different_meters
 from .meters import read_meters as read_meters
 from .options import MeterOptions as MeterOptions
 from .readings import Readings as Readings
 from .readings import combine as combine
+from .repeats import DUPLICATE as DUPLICATE
 from .times import OFFSETS as OFFSETS

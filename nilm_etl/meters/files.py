@@ -4,19 +4,19 @@ import gzip
 import io
 import os
 import zlib
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from glob import has_magic
-from pathlib import Path, PurePosixPath
+from pathlib import PurePosixPath
 from typing import NamedTuple
 
 from nilm_etl.core.errors import InputError
 from nilm_etl.core.paths import Location, as_location, without_credentials
-from nilm_etl.sources.files import File, storage_errors
-from nilm_etl.sources.tree import source_location, walk
+from nilm_etl.sources.files import File
+from nilm_etl.sources.tree import files_at, source_location
 
 Files = Location | Sequence[Location]
 
-_SUFFIXES = (".csv", ".tsv", ".txt", ".parquet", ".xlsx", ".csv.gz")
+_SUFFIXES = (".csv", ".tsv", ".txt", ".parquet", ".xlsx", ".xls", ".ods", ".xml", ".csv.gz")
 _MAX_FILE_BYTES, _BLOCK_BYTES = 2**31, 2**20
 
 
@@ -29,10 +29,10 @@ class MeterFile(NamedTuple):
         return _gunzipped(content, self.file.origin) if self.file.suffix == ".gz" else content
 
 
-def list_files(sources: Files, results: Collection[Path]) -> list[MeterFile]:
+def list_files(sources: Files, results: Collection[Location]) -> list[MeterFile]:
     """`results` are files that the caller will write, which may lie among the others."""
     given = [sources] if isinstance(sources, str | os.PathLike) else sources
-    written = {str(path.resolve()) for path in results}
+    written = {source_location(as_location(path)) for path in results}
     files = [file for source in given for file in _files_at(as_location(source), written)]
     if not files:
         raise InputError("no meter file was given")
@@ -40,34 +40,21 @@ def list_files(sources: Files, results: Collection[Path]) -> list[MeterFile]:
 
 
 def _files_at(source: str, written: set[str]) -> list[MeterFile]:
-    if source_location(source) in written:
-        raise InputError(f"{source} would be replaced by a result; give another --out")
-    files = [it for match in _matches(source) for it in _listed(match) if it.file.origin not in written]
-    if not files:
-        shown = without_credentials(source)
-        raise InputError(f"{shown}: no such file, or no CSV, Parquet or xlsx file in that folder")
-    return files
-
-
-def _matches(source: str) -> list[str]:
-    if os.path.exists(os.path.expanduser(source)) or source.startswith("http"):
-        return [source]
-    if "://" in source and not has_magic(source):
-        return [source]
-    import fsspec
-
-    with storage_errors(without_credentials(source)):
-        system, pattern = fsspec.url_to_fs(source)
-        return [system.unstrip_protocol(path) for path in sorted(system.glob(pattern))]
-
-
-def _listed(source: str) -> Iterator[MeterFile]:
     place = PurePosixPath(source_location(source))
-    for path, file in walk(source).items():
-        if path == place.name and not os.path.isdir(place):  # a file that is named is read whatever its type
-            yield MeterFile(file, place)
-        elif path.lower().endswith(_SUFFIXES) and not file.name.startswith("~"):
-            yield MeterFile(file, place / path)
+    if source_location(source) in written:
+        raise InputError(f"{without_credentials(source)} would be replaced by a result; give another --out")
+    found = [file for file in files_at(source) if file.origin not in written]
+    if [file.path for file in found] == [place.name] and not os.path.isdir(place):
+        return [MeterFile(found[0], place)]  # a file that is named is read whatever its type
+    is_glob = has_magic(source) and not os.path.isdir(place)
+    files = [
+        MeterFile(file, PurePosixPath(file.origin) if is_glob else place / file.path)
+        for file in found
+        if is_glob or (file.path.lower().endswith(_SUFFIXES) and not file.name.startswith("~"))
+    ]
+    if not files:
+        raise InputError(f"{without_credentials(source)} holds no CSV, Parquet, XML or spreadsheet file")
+    return files
 
 
 def _gunzipped(content: bytes, origin: str) -> bytes:

@@ -1,39 +1,26 @@
-"""Wide, long and day-a-row tables, as the readings of each meter in them."""
+"""A table of any shape, as the readings of each meter in it."""
 
-import re
-import unicodedata
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
-from itertools import compress
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pandas as pd
 
-from nilm_etl.core.errors import InputError
+from nilm_etl.meters import vocabulary as known
+from nilm_etl.meters.names import is_plain, not_a_load, unit_of
 from nilm_etl.meters.options import MeterOptions
-from nilm_etl.meters.readings import Readings, combine
-from nilm_etl.meters.tables import Table
-from nilm_etl.meters.times import find_times, place
-from nilm_etl.meters.vocabulary import (
-    IDENTIFIER,
-    METER,
-    SERIES,
-    UNIT,
-    find_column,
-    not_a_load,
-    says,
-    unit_of,
-    words,
-)
-from nilm_etl.parsing.date_columns import Stamps, parse_clocks
-from nilm_etl.parsing.number_columns import to_numbers
+from nilm_etl.meters.readings import Readings, check_load_count, combine
+from nilm_etl.meters.registers import is_register
+from nilm_etl.meters.repeats import in_order
+from nilm_etl.meters.rows import Rows, read_rows
+from nilm_etl.meters.series import Keys, describes_rows, find_keys
+from nilm_etl.meters.tables import Table, distinct
+from nilm_etl.meters.vocabulary import says, words
+from nilm_etl.parsing.number_columns import in_one_unit
 
-DUPLICATE = "duplicate"
-_SLOT = re.compile(
-    r"(?i)(?:h[he]?|hour|kwh|interval|p)?[ _]?(\d[\d.:]*(?:e[-+]\d+| ?[ap]m)?)(?: ?- ?[\d:]+)?"
-)
-_CROWDED = 0.25  # with this share of rows repeating a time under other values, there is more than one series
+# A series that never reads zero, and lacks this share of the rows in several spells, has rows only when on.
+_IDLE_SHARE, _IDLE_SPELLS = 0.25, 3
 
 
 @dataclass
@@ -43,206 +30,167 @@ class Contents:
     meters: list[Readings]
     unused: Counter[str] = field(default_factory=Counter)
     text_columns: list[str] = field(default_factory=list)
-
-
-@dataclass(frozen=True)
-class _Rows:
-    stamps: Stamps
-    zone: str | None
-    names: tuple[str, ...]
-    values: np.ndarray
-    labels: pd.DataFrame  # the columns that may name a row's meter, series or unit
+    notes: list[str] = field(default_factory=list)
 
 
 def read_table(table: Table, options: MeterOptions) -> Contents:
-    times = find_times(table.cells, options)
-    dated = ~np.isnat(times.stamps.clock)
-    if not dated.any():
-        raise InputError(f"column {times.columns[0]!r} holds no date that can be read")
-    unused = table.unused + Counter({"without a time": int((~dated).sum())})
-    cells, stamps = table.cells.drop(columns=times.columns), times.stamps
-    if not dated.all():
-        cells, stamps = cells[dated], stamps.take(dated)
-    rows = _split_columns(cells, stamps, times.zone, table.separator, options)
-    rows = _unstack_days(rows)
-    meter = _meter_column(rows.labels, options)
-    series = _series_column(rows, meter)
-    meters = _meters(rows, meter, series, table.units, options.timezone, unused)
-    return Contents(meters, unused, [name for name in rows.labels if name not in (meter, series)])
+    unused = table.unused.copy()
+    rows = read_rows(table, options, unused)
+    keys = find_keys(rows, options)
+    kept = [at for at, name in enumerate(rows.names) if name not in keys.series]
+    if len(kept) < len(rows.names):
+        rows = replace(rows, names=tuple(rows.names[at] for at in kept), values=rows.values[:, kept])
+    measures = _measures(rows)
+    about = [name for name, label in keys.labels.items() if describes_rows(name, label)]
+    meters = []
+    for meter, groups in _groups(keys, len(rows.values)):
+        if options.meter_per != "column":
+            check_load_count(len(groups) // 2)  # before they are laid side by side; half may be costs
+        names = distinct([_series_name(keys, positions[0]) for positions in groups])
+        described = about + (_varying(keys, groups) if len(groups) > 1 else [])
+        parts = [
+            replace(
+                _series(rows, keys, name, positions, measures, described, options, unused),
+                meter=meter or None,
+            )
+            for name, positions in zip(names, groups, strict=True)
+        ]
+        if parts := [part for part in parts if len(part.moments)]:
+            meters.append(combine(_with_idle_rows(parts, keys)))
+    text_columns = [name for name in rows.labels if name not in (keys.meter, keys.unit, *keys.series)]
+    meters, notes = _without_other_meters(meters)
+    return Contents(meters, unused, text_columns, notes)
 
 
-def _split_columns(
-    cells: pd.DataFrame, stamps: Stamps, zone: str | None, separator: str | None, options: MeterOptions
-) -> _Rows:
-    identifiers = [name for name in cells if _is_identifier(name, cells[name], stamps.clock)]
-    if options.meter_column is not None:
-        identifiers.append(find_column(options.meter_column, cells, "--meter-column"))
-    numbers = to_numbers(cells.drop(columns=identifiers), decimal=options.decimal, separator=separator)
-    if not numbers:
-        raise InputError(
-            f"no column holds numbers (besides the time, there are: {', '.join(cells) or 'none'})"
-        )
-    values = np.column_stack(list(numbers.values()))
-    return _Rows(stamps, zone, tuple(numbers), values, cells.drop(columns=list(numbers)))
+def _measures(rows: Rows) -> list[int]:
+    """The columns that hold the readings, as against their cost or the weather."""
+    filled = np.flatnonzero(~np.isnan(rows.values).all(axis=0)).tolist()
+    likely = [at for at in filled if not not_a_load(rows.names[at], rows.units.get(rows.names[at]))]
+    possible = likely or [at for at in filled if not not_a_load(rows.names[at], "kWh")]
+    is_code = [
+        not is_plain(rows.names[at])
+        and not unit_of(rows.names[at])
+        and len(pd.unique(rows.values[:1000, at])) < 3
+        for at in possible
+    ]
+    return [at for at, code in zip(possible, is_code, strict=True) if not code] or possible
 
 
-def _is_identifier(name: str, column: pd.Series, clock: np.ndarray) -> bool:
-    """A column of digits named "Meter" holds a meter's number if it is whole, and stands still or repeats."""
-    if not re.fullmatch(rf"(?:{METER.pattern}|{SERIES.pattern}| |{IDENTIFIER.pattern})+", words(name)):
-        return False
-    if says(name, IDENTIFIER):
-        return True
-    if words(name) == "load" or not column.head(1000).dropna().astype(str).str.fullmatch(r"\d+").all():
-        return False
-    copies, distinct = len(clock) / len(pd.unique(clock)), column.nunique()
-    in_blocks = column.ne(column.shift()).sum() == distinct <= len(column) / 20
-    return in_blocks or distinct <= (1 if copies < 1.2 else 4 * copies)
-
-
-def _unstack_days(rows: _Rows) -> _Rows:
-    """A table with a row a day and a column a time of day, as a row a reading."""
-    # The columns for a 25th hour are empty on all other days.
-    used = np.flatnonzero(np.isnan(rows.values[:400]).mean(axis=0) < 0.9)
-    names = {at: unicodedata.normalize("NFKC", rows.names[at]).replace(",", ".") for at in used}
-    slots = {at: found[1] for at, name in names.items() if (found := _SLOT.fullmatch(name))}
-    clock = rows.stamps.clock
-    if len(slots) not in (24, 48, 96, 144, 288) or (clock != clock.astype("M8[D]")).any():
-        return rows
-    step = np.timedelta64(86400 // len(slots), "s")
-    if all(":" in slot for slot in slots.values()):
-        starts = parse_clocks(pd.Series(list(slots.values())))
-        if starts[-1] == np.timedelta64(0, "s") and starts[0] == step:
-            starts[-1] = np.timedelta64(1, "D")
-        starts = starts - step * int(starts.min() == step)  # named by their ends
-    else:
-        starts = pd.to_numeric(pd.Series(slots), errors="coerce").fillna(0).to_numpy()
-        starts = step * (
-            starts.argsort().argsort() if len(set(starts)) == len(slots) else np.arange(len(slots))
-        )
-    days = np.arange(len(clock)).repeat(len(slots))
-    stamps = rows.stamps.take(days)._replace(clock=(clock[:, None] + starts).ravel())
-    return _Rows(
-        stamps, rows.zone, ("load",), rows.values[:, list(slots)].reshape(-1, 1), rows.labels.iloc[days]
-    )
-
-
-def _meter_column(labels: pd.DataFrame, options: MeterOptions) -> str | None:
-    if options.meter_column is not None:
-        return find_column(options.meter_column, labels, "--meter-column")
-    counts = {name: labels[name].nunique() for name in labels if _names_meters(name)}
-    plausible = [name for name, count in counts.items() if 0 < count <= max(len(labels) / 2, 1)]
-    return max(plausible, key=counts.__getitem__, default=None)
-
-
-def _names_meters(name: str) -> bool:
-    return bool(re.fullmatch(rf"(?:{METER.pattern}| |{IDENTIFIER.pattern})+", words(name))) and says(
-        name, METER
-    )
-
-
-def _series_column(rows: _Rows, meter: str | None) -> str | None:
-    """The column that says which load a row of a long table is about."""
-    clock, offset = rows.stamps
-    keys = pd.DataFrame({"time": clock if offset is None else clock - offset})
-    keys["meter"] = 0 if meter is None else pd.factorize(rows.labels[meter])[0]
-    candidates = [name for name in rows.labels if name != meter and not says(name, UNIT)]
-    if not _is_crowded(keys, rows.values):
-        # A long table may hold one series only, or no two at the same time.
-        return next((name for name in candidates if words(name) in ("appliance", "circuit", "channel")), None)
-    for name in sorted(candidates, key=lambda name: (not says(name, SERIES), rows.labels[name].nunique())):
-        codes, distinct = pd.factorize(rows.labels[name])
-        repeats = says(name, SERIES) or len(distinct) <= len(codes) / 2
-        if repeats and not _is_crowded(keys.assign(series=codes), rows.values):
-            return name
-    raise InputError(
-        f"many rows share a time, such as {keys['time'][keys.duplicated()].iloc[0]}, and differ in their "
-        "values. If a column tells the meters apart, name it with --meter-column; if another holds the "
-        "whole time, with --time-column"
-    )
-
-
-def _is_crowded(keys: pd.DataFrame, values: np.ndarray) -> bool:
-    repeats = keys.duplicated()
-    if repeats.mean() <= _CROWDED:
-        return False
-    copies = keys.assign(total=np.nansum(values, axis=1)).duplicated()
-    return (repeats & ~copies).sum() >= _CROWDED * (~copies).sum()
-
-
-def _meters(
-    rows: _Rows,
-    meter: str | None,
-    series: str | None,
-    units: dict[str, str],
-    timezone: str | None,
-    unused: Counter[str],
-) -> list[Readings]:
-    unit_column = next((rows.labels[name] for name in rows.labels if says(name, UNIT)), None)
-    per_appliance = series is not None and words(series) == "appliance"
-    filled = ~np.isnan(rows.values).all(axis=0)
-    measures = [name for name in compress(rows.names, filled) if not not_a_load(name, units.get(name))]
-    parts: dict[str, list[Readings]] = {}
-    for meter_name, series_name, positions in _groups(rows.labels, meter, series):
-        names = tuple(_series_name(series_name, name, measures) for name in rows.names)
-        unit = None if unit_column is None else _only_unit(unit_column.iloc[positions])
-        written = {
-            name: found
-            for name, own in zip(names, rows.names, strict=True)
-            if (found := units.get(own) or unit_of(own) or (unit if [own] == measures else None))
-        }
-        moments, clock, values = _in_order(rows, positions, timezone, unused)
-        readings = Readings(
-            meter_name or None, moments, clock, timezone or rows.zone, names, values, written, per_appliance
-        )
-        if len(moments):
-            parts.setdefault(meter_name, []).append(readings)
-    return [combine(same_meter) for same_meter in parts.values()]
-
-
-def _series_name(series: str, column: str, measures: list[str]) -> str:
-    if not series or column not in measures:
-        return column
-    return series if len(measures) == 1 else f"{series} {column}"
-
-
-def _groups(
-    labels: pd.DataFrame, meter: str | None, series: str | None
-) -> Iterator[tuple[str, str, np.ndarray]]:
-    """The meter, the series and the rows of each pair, in the order that they first appear."""
-    (meter_codes, meters), (series_codes, names) = _codes(labels, meter), _codes(labels, series)
-    codes = meter_codes * len(names) + series_codes
+def _groups(keys: Keys, count: int) -> Iterator[tuple[str, list[np.ndarray]]]:
+    """Each meter, with the rows of each of its series, in the order that they first appear."""
+    codes = keys.codes([keys.meter, *keys.series], np.zeros(count, int))
     order = codes.argsort(kind="stable")
+    meters: dict[str, list[np.ndarray]] = {}
     for positions in np.split(order, np.flatnonzero(np.diff(codes[order])) + 1):
-        yield meters[meter_codes[positions[0]]], names[series_codes[positions[0]]], positions
+        meters.setdefault(_text(keys, keys.meter, positions[0]), []).append(positions)
+    return iter(meters.items())
 
 
-def _codes(labels: pd.DataFrame, column: str | None) -> tuple[np.ndarray, Sequence[str]]:
-    """A number for each row and the name of each number, whatever the spaces in it."""
-    if column is None:
-        return np.broadcast_to(0, len(labels)), [""]
-    codes, texts = pd.factorize(labels[column], use_na_sentinel=False)
-    tidied, names = pd.factorize(
-        pd.Index(["" if pd.isna(text) else " ".join(str(text).split()) for text in texts])
+def _text(keys: Keys, column: str | None, row: int) -> str:
+    return keys.labels[column].texts[keys.labels[column].codes[row]] if column else ""
+
+
+def _series_name(keys: Keys, row: int) -> str:
+    texts = ((column, _text(keys, column, row)) for column in keys.series)
+    return " ".join(f"{column} {text}" if text.isdecimal() else text for column, text in texts if text)
+
+
+def _varying(keys: Keys, groups: list[np.ndarray]) -> list[str]:
+    """The other columns that differ from one of a meter's series to another."""
+    others = [name for name in keys.labels if not says(name, known.REMARK) and not says(name, known.QUALITY)]
+    return [name for name in others if len({_text(keys, name, positions[0]) for positions in groups}) > 1]
+
+
+def _series(
+    rows: Rows,
+    keys: Keys,
+    series: str,
+    positions: np.ndarray,
+    measures: list[int],
+    described: list[str],
+    options: MeterOptions,
+    unused: Counter[str],
+) -> Readings:
+    names, units = (
+        list(rows.names),
+        [rows.units.get(it) or getattr(unit_of(it), "symbol", None) for it in rows.names],
     )
-    return tidied[codes], list(names)
+    label = [
+        _text(keys, name, positions[0])
+        for name in dict.fromkeys(described)
+        if name not in (keys.unit, keys.meter, *keys.series)
+        and np.ptp(keys.labels[name].codes[positions]) == 0
+    ]
+    # A unit that stands apart is that of the plainly named columns, or else of all.
+    bare = [at for at in measures if units[at] is None or (keys.unit and len(measures) == 1)]
+    bare = [at for at in bare if is_plain(names[at])] or bare
+    unit = None
+    if keys.unit is not None:
+        of_rows = pd.Series(
+            pd.Categorical.from_codes(keys.labels[keys.unit].codes[positions], keys.labels[keys.unit].texts)
+        )
+        factors, unit = in_one_unit(of_rows.astype("str").replace("", None), None, "one series")
+        rows.values[positions[:, None], bare] *= np.reshape(factors, (-1, 1))
+    unit = unit or next((it.symbol for it in map(unit_of, [series, *label]) if it), rows.title_unit)
+    for at in measures:
+        units[at] = (unit if at in bare else None) or units[at]
+        names[at] = (series if len(measures) == 1 else f"{series} {names[at]}".strip()) or names[at]
+    moments, clock, values = in_order(rows, positions, measures, options.timezone, unused)
+    return Readings(
+        None,
+        moments,
+        clock,
+        options.timezone or rows.zone,
+        tuple(names),
+        values,
+        {name: unit for name, unit in zip(names, units, strict=True) if unit},
+        absent_is_zero=[words(name) for name in keys.series] == ["appliance"],
+        ends=rows.ends,
+        usual_unit=options.unit,
+        labels={names[at]: label for at in measures if (label := [text for text in label if text])},
+    )
 
 
-def _only_unit(column: pd.Series) -> str | None:
-    units = column.dropna().unique()
-    if len(units) > 1:
-        raise InputError(f"one series is given in both {units[0]} and {units[1]}")
-    return units[0] if len(units) else None
+def _with_idle_rows(parts: list[Readings], keys: Keys) -> list[Readings]:
+    """A device with no row, at a time when other loads have a reading, was idle."""
+    loads = [[at for at, name in enumerate(it.names) if not it.why_no_load(name)] for it in parts]
+    if sum(map(bool, loads)) < 2 or parts[0].absent_is_zero:
+        return parts
+    read = [~np.isnan(part.values[:, own]).all(axis=1) for part, own in zip(parts, loads, strict=True)]
+    moments = np.concatenate([part.moments[rows] for part, rows in zip(parts, read, strict=True)])
+    clock = np.concatenate([part.clock[rows] for part, rows in zip(parts, read, strict=True)])
+    moments, first, counts = np.unique(moments, return_index=True, return_counts=True)
+    of_devices = any(says(name, known.DEVICE) for name in keys.labels)
+    idle = []
+    for part, own in zip(parts, loads, strict=True):
+        listed = np.isin(moments, part.moments)
+        rows = np.flatnonzero(listed)
+        is_in_step = own and len(rows) and (counts[rows] > 1).mean() > 0.9
+        if is_in_step and _is_only_listed_when_on(part, rows, len(moments), of_devices):
+            zeros = np.full(((~listed).sum(), len(part.names)), np.nan)
+            zeros[:, own] = 0
+            idle.append(replace(part, moments=moments[~listed], clock=clock[first][~listed], values=zeros))
+    return parts + idle
 
 
-def _in_order(
-    rows: _Rows, positions: np.ndarray, timezone: str | None, unused: Counter[str]
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """One series' moments, clock times and values. Of rows for the same moment, the last full one stands."""
-    values = rows.values[positions]
-    moments, clock = place(rows.stamps.take(positions), values, timezone)
-    existing = np.flatnonzero(~np.isnat(moments))
-    order = existing[np.lexsort((-np.isnan(values[existing]).sum(axis=1), moments[existing]))]
-    kept = order[np.append(moments[order][1:] != moments[order][:-1], True)[: len(order)]]
-    unused["at a time that the zone skips"] += len(moments) - len(existing)
-    unused[DUPLICATE] += len(order) - len(kept)
-    return moments[kept], clock[kept], values[kept]
+def _is_only_listed_when_on(part: Readings, rows: np.ndarray, count: int, is_device: bool) -> bool:
+    texts = [*part.names, *(text for texts in part.labels.values() for text in texts)]
+    if len(rows) == count or any(map(is_register, part.values.T)):
+        return False
+    if any((says(text, known.WHOLE_SITE) and is_plain(text)) or says(text, known.TOTAL) for text in texts):
+        return False
+    steps = np.diff(rows, prepend=-1, append=count)
+    # Rows at every fourth time are readings of a longer interval.
+    is_coarser = len(rows) > 1 and steps[1] > 1 and (steps[1:-1] == steps[1]).mean() > 0.8
+    has_spells = (steps > 1).sum() >= _IDLE_SPELLS and len(rows) <= (1 - _IDLE_SHARE) * count
+    return not is_coarser and not (part.values == 0).all(axis=1).any() and (has_spells or is_device)
+
+
+def _without_other_meters(meters: list[Readings]) -> tuple[list[Readings], list[str]]:
+    """Less the meters that measure only gas or export, if any other is left, and a note on each."""
+    reasons = [{it.why_no_load(name) for name in it.names} for it in meters]
+    if not any(None in why for why in reasons) or any(it.absent_is_zero for it in meters):
+        return meters, []
+    kept = [meter for meter, why in zip(meters, reasons, strict=True) if None in why]
+    others = [(it.meter, why) for it, why in zip(meters, reasons, strict=True) if None not in why]
+    return kept, [f"Meter {name} is left out: {', '.join(sorted(map(str, why)))}." for name, why in others]

@@ -1,215 +1,286 @@
-"""Which of a meter's columns are loads, and which are weather, cost, generation or sums of the others."""
+"""A meter's loads: each counted once, in a known unit, at one interval."""
 
-import math
+from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
-from itertools import combinations
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from nilm_etl.core.errors import InputError
-from nilm_etl.meters import vocabulary
-from nilm_etl.meters.readings import Readings
-from nilm_etl.meters.vocabulary import EXTREME, NET, TOTAL, WATT_HOURS, WATTS, WHOLE_SITE, says, unit_of
+from nilm_etl.meters import overlaps
+from nilm_etl.meters.columns import Columns, no_loads, stated_unit
+from nilm_etl.meters.grid import Grid, on_one_grid
+from nilm_etl.meters.intervals import HOUR_S, Timeline, Trace
+from nilm_etl.meters.names import GENERATED, find_column, is_named_as_power, is_plain
+from nilm_etl.meters.readings import Readings, check_load_count
+from nilm_etl.meters.registers import is_register, never_falls, stands_high
+from nilm_etl.meters.vocabulary import NET, REGISTER, TEMPERATURE, says
+from nilm_etl.parsing.units import UNITS, Unit, read_unit
 
-MAX_LOADS = 300
-_SAMPLE_ROWS = 2000
-_HOUR = np.timedelta64(1, "h")
+_NAMES_SHOWN = 5
+_BOTH_TARIFFS = (
+    0.1  # the share of a tariff's rows that another may have too, where the hour changes within one
+)
 
 
 @dataclass(frozen=True)
 class Loads:
+    """What a meter's site consumed, a row an interval. An interval with no reading has no row.
+
+    Parameters
+    ----------
+    names, units : tuple of str
+        Of each load.
+    values : array (rows, loads)
+        NaN is a missing reading. An idle tariff or device is zero.
+    moments, clock : datetime64[us] arrays
+        Each interval's start, as in `Readings`.
+    interval : timedelta64
+    factors : array
+        What turns each load into `unit`.
+    weights : array
+        `values @ weights` is the whole load. It is zero for a sub-meter behind a main meter.
+    unit : str
+        Of the whole load.
+    left_out : dict
+        Why each other column is not a load.
+    differenced : tuple of str
+        The running registers, which were turned into the use of each interval.
+    temperature : array or None
+        Outdoors, if a column has it.
+    notes : list of str
+        Sentences on what was assumed or changed.
+    unused : Counter
+        The rows that were left out, by the reason.
+    """
+
     names: tuple[str, ...]
-    units: tuple[str | None, ...]
-    values: np.ndarray  # a row for each row of the readings
-    weights: np.ndarray  # `values @ weights` is the whole load, in `unit`
-    unit: str | None
-    left_out: dict[str, str]  # column: why
-    differenced: tuple[str, ...]  # running registers, turned into the use of each interval
+    units: tuple[str, ...]
+    values: np.ndarray
+    moments: np.ndarray
+    clock: np.ndarray
+    interval: np.timedelta64
+    factors: np.ndarray
+    weights: np.ndarray
+    unit: str
+    left_out: dict[str, str]
+    differenced: tuple[str, ...]
     temperature: np.ndarray | None
+    notes: list[str] = field(default_factory=list)
+    unused: Counter[str] = field(default_factory=Counter)
+
+    @property
+    def kwh_per_unit(self) -> float:
+        """What turns a row's whole load into kWh."""
+        return _watt_hours(UNITS[self.unit], self.interval / np.timedelta64(1, "s")) / 1000
+
+    @property
+    def energy_kwh(self) -> float:
+        """All that was consumed, less what missing readings hide."""
+        return float(np.nansum(self.values, axis=0) @ self.weights * self.kwh_per_unit)
 
 
 def choose_loads(readings: Readings, wanted: Sequence[str] | None = None) -> Loads:
+    """Find the loads among a meter's columns.
+
+    Parameters
+    ----------
+    readings : Readings
+    wanted : sequence of str, optional
+        The columns to use, in place of those that their names and values suggest.
+
+    Returns
+    -------
+    Loads
+
+    Raises
+    ------
+    InputError
+        If no column is a load, more than 300 are, or the readings cannot be brought to one interval.
+    """
+    timeline = Timeline(readings)
     values = np.nan_to_num(readings.values) if readings.absent_is_zero else readings.values
-    columns = dict(zip(readings.names, values.T, strict=True))
-    units = {name: _unit(name, readings) for name in columns}
+    columns = dict(zip(readings.names, values[timeline.order].T, strict=True))
     if wanted:
-        names = list(dict.fromkeys(vocabulary.find_column(name, columns, "--columns") for name in wanted))
+        names = list(dict.fromkeys(find_column(name, columns, "--columns") for name in wanted))
         left_out = {name: "not in --columns" for name in columns if name not in names}
     else:
-        left_out = _by_appliance(columns) if readings.absent_is_zero else _by_name(readings, columns, units)
+        left_out = no_loads(readings, columns, timeline.clock)
         names = [name for name in columns if name not in left_out]
-    _check_count(names, left_out)
-    registers = tuple(name for name in names if _is_register(columns[name]))
-    columns |= {name: _differences(columns[name], readings.moments) for name in registers}
-    hours = usual_step(readings.moments) / _HOUR
-    watts = {name: columns[name] * _watts(units[name], hours) for name in names}
-    if not wanted and not readings.absent_is_zero:
-        left_out |= _restated(watts, {name: (units[name] in WATTS, name in registers) for name in names})
-        left_out |= _derived({name: watts[name] for name in names if name not in left_out})
-        left_out |= _named_totals({name: watts[name] for name in names if name not in left_out})
-        names = [name for name in names if name not in left_out]
-    weights, unit = _weights(names, _whole_site(names, watts), units, hours)
-    if any(units[name] in WATT_HOURS or name in registers for name in names):
-        _check_one_interval(readings)
-    outdoors = [
-        name for name, why in left_out.items() if why != "empty" and says(name, vocabulary.TEMPERATURE)
-    ]
-    return Loads(
-        tuple(names),
-        tuple(units[name] for name in names),
-        np.column_stack([columns[name] for name in names]),
-        weights,
-        unit,
-        left_out,
-        tuple(name for name in registers if name in names),
-        columns[outdoors[0]] if outdoors else None,
-    )
-
-
-def usual_step(moments: np.ndarray) -> np.timedelta64:
-    steps = np.sort(np.diff(moments))
-    return steps[len(steps) // 2] if len(steps) else _HOUR
-
-
-def _check_one_interval(readings: Readings) -> None:
-    """Energy in a quarter of an hour is a quarter of that in an hour, which would pass for a fall in load."""
-    steps = np.diff(readings.moments).astype("m8[s]").astype(int)
-    starts = np.flatnonzero(np.diff(steps, prepend=-1))
-    lengths = np.diff(starts, append=len(steps))
-    regular = starts[(lengths >= 24) & (steps[starts] > 0)]
-    for start in regular[steps[regular] != steps[regular[:1]]][:1]:
-        raise InputError(
-            f"the interval changes from {steps[regular[0]] / 60:g} to {steps[start] / 60:g} minutes at "
-            f"{readings.clock[start].astype('M8[m]')}, so the readings' energies cannot be compared. "
-            "Export them all at one interval, or as power"
-        )
-
-
-def _unit(name: str, readings: Readings) -> str | None:
-    return unit_of(readings.units.get(name, name))
-
-
-def _check_count(names: list[str], left_out: dict[str, str]) -> None:
     if not names:
         reasons = "; ".join(f"{name}: {why}" for name, why in left_out.items())
         raise InputError(f"no column is a load ({reasons}). Name the ones to use with --columns")
-    if len(names) > MAX_LOADS:
-        raise InputError(
-            f"{len(names)} loads are more than the {MAX_LOADS} that one meter may have. If each column is "
-            "a meter, give --meter-per column; if each row names its meter, --meter-column; or choose "
-            "some with --columns"
+    check_load_count(len(names))
+    registers = (
+        [] if readings.absent_is_zero else _registers(readings, {name: columns[name] for name in names})
+    )
+    units, assumed = _units(readings, names, registers)
+    traces = {
+        name: Trace(
+            timeline, columns[name], units[name].quantity == "power", name in registers, readings.ends
         )
+        for name in names
+    }
+    is_choosing = not wanted and not readings.absent_is_zero
+    if is_choosing:
+        left_out |= overlaps.restated(traces, {name: units[name].factor for name in names})
+    outdoors = [it for it, why in left_out.items() if why != "empty" and says(it, TEMPERATURE)][:1]
+    grid = on_one_grid(
+        {name: trace for name, trace in traces.items() if name not in left_out},
+        Trace(timeline, columns[outdoors[0]], True, False, readings.ends) if outdoors else None,
+        as_they_are=readings.absent_is_zero,
+    )
+    _zero_idle_tariffs(grid.columns)
+    notes = _turn_upright(grid.columns)
+    watts = {
+        name: it * _watt_hours(units[name], grid.step) * HOUR_S / grid.step
+        for name, it in grid.columns.items()
+    }
+    totals = {}
+    if is_choosing:
+        left_out |= overlaps.beside_consumption(watts)
+        totals = overlaps.sums({name: it for name, it in watts.items() if name not in left_out})
+        left_out |= dict.fromkeys(totals, overlaps.DERIVED)
+    names = [name for name in names if name not in left_out]
+    is_comparable = len({units[name] for name in names}) == 1 or not assumed
+    whole = (
+        overlaps.whole_site(
+            {name: watts[name] for name in names},
+            totals,
+            readings.labels,
+            is_comparable=is_comparable and GENERATED not in left_out.values(),
+        )
+        if len(names) > 1
+        else names
+    )
+    notes = _notes(names, whole, {name: units[name] for name in names if name in assumed}) + notes
+    return _loads(grid, {name: units[name] for name in names}, whole or names, left_out, registers, notes)
 
 
-def _by_appliance(columns: dict[str, np.ndarray]) -> dict[str, str]:
-    """A table of appliances holds nothing but loads and, below zero, what was generated."""
-    return {name: "generation" for name, column in columns.items() if column.max() <= 0 < -column.min()}
-
-
-def _by_name(
-    readings: Readings, columns: dict[str, np.ndarray], units: dict[str, str | None]
-) -> dict[str, str]:
-    reasons = {name: vocabulary.not_a_load(name, readings.units.get(name)) for name in columns}
-    for name, column in columns.items():
-        if np.isfinite(column).sum() <= min(0.05 * len(column), 3):
-            reasons[name] = "empty"
-        elif len(column) > 3 and (np.abs(np.diff(column)) == 1).all() and np.ptp(column) == len(column) - 1:
-            reasons[name] = "a row number"
-    rest = [name for name, why in reasons.items() if why is None]
-    without_unit = [name for name in rest if units[name] is None]
-    if 2 * len(without_unit) <= len(rest):
-        reasons |= dict.fromkeys(without_unit, "no unit, unlike the loads")
-    for pattern, reason in ((NET, "derived total"), (EXTREME, "a highest or lowest value")):
-        rest = [name for name, why in reasons.items() if why is None]
-        if len(matching := [name for name in rest if says(name, pattern)]) < len(rest):
-            reasons |= dict.fromkeys(matching, reason)
-    return {name: why for name, why in reasons.items() if why is not None}
-
-
-def _is_register(column: np.ndarray) -> bool:
-    steps = np.diff(column[~np.isnan(column)])
-    return (
-        len(steps) >= 24 and (steps < 0).mean() <= 0.002 and (steps > 0).sum() >= max(20, 0.05 * len(steps))
+def _loads(
+    grid: Grid,
+    units: dict[str, Unit],
+    whole: list[str],
+    left_out: dict[str, str],
+    registers: list[str],
+    notes: list[str],
+) -> Loads:
+    values = np.column_stack([grid.columns[name] for name in units])
+    rows = np.flatnonzero(~np.isnan(values).all(axis=1))
+    if not len(rows):
+        raise InputError("no row has a reading of a load")
+    rows = rows[grid.moments[rows].argsort(kind="stable")]
+    unit = units[whole[0]]
+    factors = np.array([_watt_hours(it, grid.step) / _watt_hours(unit, grid.step) for it in units.values()])
+    differenced = tuple(name for name in registers if name in units)
+    if differenced:
+        notes = [*notes, f"Running registers, read as the use in each interval: {_some(differenced)}."]
+    return Loads(
+        tuple(units),
+        tuple(it.symbol for it in units.values()),
+        values[rows],
+        grid.moments[rows],
+        grid.clock[rows],
+        np.timedelta64(round(grid.step * 1e6), "us"),
+        factors,
+        factors * [name in whole for name in units],
+        unit.symbol,
+        left_out,
+        differenced,
+        None if grid.temperature is None else grid.temperature[rows],
+        notes + grid.notes,
+        +(grid.unused + Counter({"without a reading": len(values) - len(rows)})),
     )
 
 
-def _differences(register: np.ndarray, moments: np.ndarray) -> np.ndarray:
-    used = np.diff(register, prepend=np.nan)
-    after_gap = np.diff(moments, prepend=moments[0]) > 1.5 * usual_step(moments)
-    return np.where((used < 0) | after_gap, np.nan, used)
+def _watt_hours(unit: Unit, step_s: float) -> float:
+    return unit.factor * (step_s / HOUR_S if unit.quantity == "power" else 1)
 
 
-def _watts(unit: str | None, hours: float) -> float:
-    return 1.0 if unit is None else WATTS.get(unit) or WATT_HOURS[unit] / hours
+def _registers(readings: Readings, columns: Columns) -> list[str]:
+    def is_power(name: str) -> bool:
+        return (
+            stated_unit(readings, name) or read_unit(readings.usual_unit or "Wh") or UNITS["Wh"]
+        ).quantity == "power"
+
+    # A register is sometimes headed kW. Only one that stands far above its steps is believed.
+    found = [
+        name
+        for name, column in columns.items()
+        if (
+            is_register(column)
+            and (not is_power(name) or (stands_high(column) and np.nanstd(np.diff(column)) > 1e-6))
+        )
+        or (says(name, REGISTER) and says(name, NET) and stands_high(column))
+    ]
+    # Beside a register, a column that hardly rises is an idle one, and one that stands high runs both ways.
+    return [
+        name
+        for name, column in columns.items()
+        if name in found
+        or (
+            found
+            and not is_power(name)
+            and (never_falls(column) or stands_high(column))
+            and np.nanmax(column) > 0
+        )
+    ]
 
 
-def _restated(watts: dict[str, np.ndarray], kinds: dict[str, tuple[bool, bool]]) -> dict[str, str]:
-    """One load given twice: as energy and as power, or as the use in each interval and as a register."""
-    restated = {}
-    for first, second in combinations(sorted(watts, key=lambda name: kinds[name][::-1]), 2):
-        if kinds[first] == kinds[second] or first in restated:
-            continue
-        pair = np.array([watts[first], watts[second]])
-        pair = pair[:, ~np.isnan(pair).any(axis=0)]
-        alike = pair.size and np.ptp(pair, axis=1).all() and np.corrcoef(pair)[0, 1] > 0.7
-        if alike and math.isclose(pair[0].mean(), pair[1].mean(), rel_tol=0.005):
-            restated[second] = f"the same load as {first}"
-    return restated
+def _units(readings: Readings, names: list[str], registers: list[str]) -> tuple[dict[str, Unit], list[str]]:
+    """Each load's unit, and the loads whose unit neither the file nor the user gave."""
+    given = read_unit(readings.usual_unit or "")
+    stated = {name: stated_unit(readings, name) or given for name in names}
+    beside = next(filter(None, stated.values()), None)
+    units = {}
+    for name, unit in stated.items():
+        as_power = any(map(is_named_as_power, (name, *readings.labels.get(name, ()))))
+        unit = unit or (
+            UNITS["kW"] if as_power and (not beside or beside.quantity != "power") else beside or UNITS["kWh"]
+        )
+        units[name] = UNITS[unit.symbol + "h"] if name in registers and unit.quantity == "power" else unit
+    return units, [name for name, unit in stated.items() if unit is None]
 
 
-def _is_total(name: str) -> bool:
-    return TOTAL.fullmatch(vocabulary.words(name)) is not None
+def _zero_idle_tariffs(columns: Columns) -> None:
+    """Columns that take turns are tariffs, each blank while another counts."""
+    present = {name: ~np.isnan(column) for name, column in columns.items()}
+    partial = [name for name, rows in present.items() if not rows.all()]
+    if len(partial) < 2:
+        return
+    table = np.column_stack([present[name] for name in partial])
+    together = table.T.astype(np.float32) @ table.astype(np.float32)
+    counts = together.diagonal()
+    # Two columns that are seldom read would seldom meet by chance.
+    apart = together <= _BOTH_TARIFFS * np.outer(counts, counts) / len(table)
+    changes = [np.count_nonzero(np.diff(rows)) for rows in table.T]
+    for at, name in enumerate(partial):
+        if changes[at] > 1 or is_plain(name):
+            columns[name] = np.where(~table[:, at] & table[:, apart[at]].any(axis=1), 0.0, columns[name])
 
 
-def _named_totals(watts: dict[str, np.ndarray]) -> dict[str, str]:
-    """A total well above the sum of the other columns is a meter of its own, and stays."""
-    others = [np.nanmean(column) for name, column in watts.items() if not _is_total(name)]
-    totals = [name for name in watts if _is_total(name) and len(others) >= 2]
-    return {name: "derived total" for name in totals if np.nanmean(watts[name]) <= 1.05 * sum(others)}
+def _turn_upright(columns: Columns) -> list[str]:
+    if any((column > 0).any() for column in columns.values()) or not any(
+        (it < 0).any() for it in columns.values()
+    ):
+        return []
+    columns.update({name: 0 - column for name, column in columns.items()})
+    return ["No reading is above zero, so the file is taken to write consumption with a minus sign."]
 
 
-def _whole_site(names: list[str], watts: dict[str, np.ndarray]) -> list[str]:
-    """The loads that hold all of the others."""
-    if named := [name for name in names if says(name, WHOLE_SITE)]:
-        return named
-    largest = max(names, key=lambda name: np.nan_to_num(watts[name]).mean())
-    return [largest] if _is_total(largest) else []
+def _notes(names: list[str], whole: list[str], assumed: dict[str, Unit]) -> list[str]:
+    notes = []
+    for unit in dict.fromkeys(assumed.values()):
+        taken = unit.symbol + " an interval" * (unit.quantity == "energy")
+        own = _some([name for name, it in assumed.items() if it == unit])
+        notes.append(f"No unit is named for {own}, so {taken} is assumed. If that is wrong, give --unit.")
+    if whole and len(whole) < len(names):
+        notes.append(
+            f"The whole load is {' plus '.join(whole)}; the other loads are taken to be parts of it."
+        )
+    return notes
 
 
-def _derived(columns: dict[str, np.ndarray]) -> dict[str, str]:
-    """The columns that are, to rounding, the sum of two or more smaller ones."""
-    table = np.column_stack(list(columns.values()))
-    table = table[~np.isnan(table).any(axis=1)]
-    if table.shape[1] < 3 or len(table) < 3:
-        return {}
-    table = table[:: len(table) // _SAMPLE_ROWS + 1]
-    peaks = np.abs(table).max(axis=1)
-    table = table[peaks <= 10 * np.quantile(peaks, 0.95)]  # one glitch would outweigh all the rest
-    products, sizes = table.T @ table, np.abs(table).mean(axis=0)
-    parts: list[int] = []
-    derived = {}
-    for index in np.argsort(sizes, kind="stable")[np.sort(sizes) > 0]:
-        among = products[np.ix_(parts, parts)]
-        fitted = np.linalg.solve(among + np.diag(1e-9 * among.diagonal()), products[parts, index]).round()
-        tolerance = min(0.02 * sizes[index], 0.25 * table[:, index].std())
-        if any(
-            (signs != 0).sum() >= 2
-            and np.abs(signs).max() == 1
-            and np.abs(table[:, index] - table[:, parts] @ signs).mean() <= tolerance
-            for signs in (fitted, np.ones(len(parts)))
-        ):
-            derived[list(columns)[index]] = "derived total"
-        else:
-            parts.append(index)
-    return derived
-
-
-def _weights(
-    names: list[str], whole: list[str], units: dict[str, str | None], hours: float
-) -> tuple[np.ndarray, str | None]:
-    """A meter on the whole site is the whole load; otherwise the loads add up, in the first one's unit."""
-    if whole:
-        return np.array([float(name in whole) for name in names]), units[whole[0]]
-    unit = next((units[name] for name in names if units[name]), None)
-    return np.array([_watts(units[name] or unit, hours) / _watts(unit, hours) for name in names]), unit
+def _some(names: Sequence[str]) -> str:
+    more = len(names) - _NAMES_SHOWN
+    return ", ".join(names[:_NAMES_SHOWN]) + (f" and {more:,} more" if more > 0 else "")

@@ -2,25 +2,31 @@
 
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import chain, pairwise
-from pathlib import Path, PurePosixPath
+from pathlib import PurePosixPath
 from typing import NamedTuple
 
 from nilm_etl.core.compute import Compute
 from nilm_etl.core.errors import InputError
+from nilm_etl.core.paths import Location
 from nilm_etl.core.progress import track
 from nilm_etl.core.spill import Spill
 from nilm_etl.meters.files import Files, MeterFile, list_files
-from nilm_etl.meters.layouts import DUPLICATE, Contents, read_table
+from nilm_etl.meters.green_button import green_button_table
+from nilm_etl.meters.intervals import usual_step
+from nilm_etl.meters.layouts import Contents, read_table
+from nilm_etl.meters.losses import NoReadingsError
+from nilm_etl.meters.names import label_denies_load, unit_of
 from nilm_etl.meters.nem12 import is_nem12, read_nem12
 from nilm_etl.meters.options import MeterOptions
+from nilm_etl.meters.overlaps import once_at_each_interval
 from nilm_etl.meters.readings import Readings, combine, contradict, shared_columns
-from nilm_etl.meters.tables import parquet_table, text_table, workbook_tables
-from nilm_etl.meters.vocabulary import not_a_load, unit_of
+from nilm_etl.meters.repeats import DUPLICATE
+from nilm_etl.meters.tables import parquet_table, sheet_table, text_table
 from nilm_etl.parsing.text import decoded
-from nilm_etl.parsing.workbooks import is_workbook
+from nilm_etl.parsing.workbooks import is_workbook, read_workbook
 
 UNNAMED = "meter"
 _FILES_A_TASK = 200
@@ -28,10 +34,27 @@ _FILES_A_TASK = 200
 
 @dataclass(frozen=True)
 class Meters:
+    """What some files held.
+
+    Parameters
+    ----------
+    readings : mapping
+        Each meter's `Readings`, by its name. They wait on disk until they are asked for.
+    unused : Counter
+        The rows that were left out, by the reason.
+    text_columns : list of str
+        The columns that hold no numbers.
+    assumed : str or None
+        The meter that files were taken to be, when nothing named theirs.
+    notes : list of str
+        Sentences on what else was left out.
+    """
+
     readings: Mapping[str, Readings]
-    unused: Counter[str]  # rows, by the reason
+    unused: Counter[str]
     text_columns: list[str]
-    assumed: str | None  # the meter that files were taken to be, when nothing named theirs
+    assumed: str | None
+    notes: list[str] = field(default_factory=list)
 
 
 class _Part(NamedTuple):
@@ -47,25 +70,52 @@ def read_meters(
     options: MeterOptions | None = None,
     *,
     known: Collection[str] = (),
-    results: Collection[Path] = (),
+    results: Collection[Location] = (),
     compute: Compute | None = None,
 ) -> Meters:
-    """Read files, folders and fsspec URLs.
+    """Read meter exports.
 
-    `known` names the meters that earlier runs have seen. `results` are files that the caller will write.
+    Parameters
+    ----------
+    files : path, URL or a sequence of them
+        Files, folders, zips and globs.
+    options : MeterOptions, optional
+    known : collection of str
+        The meters that earlier runs have seen.
+    results : collection of paths or URLs
+        Files that the caller will write, which are not read.
+    compute : Compute, optional
+        Where more than 200 files are read.
+
+    Returns
+    -------
+    Meters
+
+    Raises
+    ------
+    InputError
+        If a file cannot be read, or more than a few per cent of its readings would be lost.
     """
     options = options or MeterOptions()
     paths = list_files(files, results)
-    spill, parts = Spill[_Part, Readings](), list[_Part]()
-    unused, text_columns = Counter[str](), dict[str, None]()
+    spill, parts, steps = Spill[_Part, Readings](), list[_Part](), set()
+    unused, text_columns, notes = Counter[str](), dict[str, None](), dict[str, None]()
     for file, found in zip(paths, _read_all(paths, options, compute or Compute()), strict=True):
         unused += found.unused
         text_columns |= dict.fromkeys(found.text_columns)
+        notes |= dict.fromkeys(found.notes)
         while found.meters:
             readings = found.meters.pop(0)
+            steps.add(usual_step(readings.moments[:100]))
             for piece in _column_meters(readings) if options.meter_per == "column" else [readings]:
                 parts.append(_Part(len(parts), file.path, piece.meter))
                 spill[parts[-1]] = piece
+    if len(steps) > 1 and len(parts) <= _FILES_A_TASK and options.meter_per is None:
+        counted_once = once_at_each_interval([spill[part] for part in parts], unused)
+        spill = Spill()
+        for part, readings in zip(parts, counted_once, strict=True):
+            if len(readings.moments):
+                spill[part] = readings
     by_meter, assumed = _by_meter(spill, options, known)
     meters = Spill[str, Readings]()
     for name, own in sorted(by_meter.items()):
@@ -74,7 +124,7 @@ def read_meters(
             _check_one_meter(name, same)
         meters[name] = whole = combine(same)
         unused[DUPLICATE] += sum(len(piece.moments) for piece in same) - len(whole.moments)
-    return Meters(meters, +unused, list(text_columns), assumed)
+    return Meters(meters, +unused, list(text_columns), assumed, list(notes))
 
 
 def _read_all(files: list[MeterFile], options: MeterOptions, compute: Compute) -> Iterator[Contents]:
@@ -104,19 +154,43 @@ def _read_content(content: bytes, options: MeterOptions) -> Contents:
     text = decoded(content, options.encoding)
     if not text.strip():
         raise InputError("the file is empty")
+    if text.lstrip().startswith("<"):
+        return read_table(green_button_table(text), options)
     return read_nem12(text, options.timezone) if is_nem12(text) else read_table(text_table(text), options)
 
 
 def _read_workbook(content: bytes, options: MeterOptions) -> Contents:
     """Sheets are one meter's months or circuits, unless they give other readings for the same times."""
-    sheets = {title: read_table(table, options) for title, table in workbook_tables(content).items()}
+    sheets, faults = {}, []
+    for title, rows in read_workbook(content).items():
+        try:
+            sheets[title] = read_table(sheet_table(rows), options)
+        except NoReadingsError as error:
+            faults.append(error)
+    if not sheets:
+        raise faults[0] if faults else InputError("the workbook has no sheet")
+    unused = sum((sheet.unused for sheet in sheets.values()), Counter[str]())
+    notes = [note for sheet in sheets.values() for note in sheet.notes]
     parts = [(title, part) for title, sheet in sheets.items() for part in sheet.meters]
+    reasons = {title: _why_not_read(title, sheet) for title, sheet in sheets.items()}
+    # A sheet called "Export" may be all that there is, or the first months of it.
+    if not all(reasons.values()) and any(_overlap(part, other) for (_, part), (_, other) in pairwise(parts)):
+        notes += [f"Sheet {title!r} is left out: {why}." for title, why in reasons.items() if why]
+        parts = [(title, part) for title, part in parts if not reasons[title]]
+    counted_once = zip(parts, once_at_each_interval([part for _, part in parts], unused), strict=True)
+    parts = [(title, part) for (title, _), part in counted_once if len(part.moments)]
     apart = options.meter is None and _disagree([part for _, part in parts if part.meter is None])
-    return Contents(
-        [replace(part, meter=part.meter or title) if apart else part for title, part in parts],
-        sum((sheet.unused for sheet in sheets.values()), Counter[str]()),
-        [name for sheet in sheets.values() for name in sheet.text_columns],
-    )
+    meters = [replace(part, meter=part.meter or title) if apart else part for title, part in parts]
+    return Contents(meters, unused, [name for sheet in sheets.values() for name in sheet.text_columns], notes)
+
+
+def _why_not_read(title: str, sheet: Contents) -> str | None:
+    reasons = [part.why_no_load(name) for part in sheet.meters for name in part.names]
+    return label_denies_load(title) or (reasons[0] if reasons and all(reasons) else None)
+
+
+def _overlap(first: Readings, second: Readings) -> bool:
+    return bool(first.moments[0] < second.moments[-1] and second.moments[0] < first.moments[-1])
 
 
 def _by_meter(
@@ -127,6 +201,8 @@ def _by_meter(
     unnamed = [part for part in parts if part.meter is None]
     per = options.meter_per or (None if options.meter else _naming(unnamed, parts, known))
     assumed = _assumed_name(known) if unnamed and per is None and options.meter is None else None
+    if options.meter is not None and len({part.meter for part in parts}) == 1:
+        return {options.meter: list(parts)}, None
     meters: dict[str, list[_Part]] = {}
     for part in parts:
         by_place = part.path.parent.name if per == "folder" else part.path.stem
@@ -153,6 +229,7 @@ def _naming(unnamed: list[_Part], readings: Mapping[_Part, Readings], known: Col
 
 
 def are_different_meters(first: Readings, second: Readings) -> bool:
+    """Whether two `Readings` share no column, or mostly differ where their times overlap."""
     return not shared_columns(first, second)[0] or contradict(first, second)
 
 
@@ -170,7 +247,7 @@ def _check_one_meter(name: str, parts: list[Readings]) -> None:
 
 
 def _column_meters(part: Readings) -> list[Readings]:
-    units = {name: part.units.get(name) or unit_of(name) for name in part.names}
+    units = {name: part.units.get(name) or getattr(unit_of(name), "symbol", None) for name in part.names}
     return [
         replace(
             part,
@@ -178,7 +255,8 @@ def _column_meters(part: Readings) -> list[Readings]:
             names=("load",),
             values=part.values[:, [at]],
             units={"load": unit} if unit else {},
+            labels={},
         )
         for at, (name, unit) in enumerate(units.items())
-        if not not_a_load(name, unit)
+        if not part.why_no_load(name)
     ]

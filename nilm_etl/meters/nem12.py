@@ -4,12 +4,14 @@ import re
 from collections import Counter
 
 import numpy as np
+import pandas as pd
 
 from nilm_etl.core.errors import InputError
+from nilm_etl.meters.clock_changes import place
 from nilm_etl.meters.layouts import Contents
 from nilm_etl.meters.readings import Readings, combine
-from nilm_etl.meters.times import place
 from nilm_etl.parsing.date_columns import Stamps
+from nilm_etl.parsing.number_columns import in_one_unit
 
 _MARKET_OFFSET = np.timedelta64(10, "h")  # the market keeps standard time all year, in every state
 
@@ -38,10 +40,20 @@ def read_nem12(text: str, timezone: str | None) -> Contents:
 
 
 def _channel(meter: str, suffix: str, reads: list, timezone: str | None) -> Readings:
-    latest = {read.t_start: read.read_value for read in reads}
+    # Quality N is "null": the zero that stands there was never read, and replaces no earlier reading.
+    is_null = [str(read.quality_method).startswith("N") for read in reads]
+    latest = {read.t_start: None for read in reads} | {
+        it.t_start: it for it, null in zip(reads, is_null, strict=True) if not null
+    }
     starts = sorted(latest)
-    values = np.array([[latest[start]] for start in starts], float)
+    read = [latest[start] for start in starts]
+    factors, unit = in_one_unit(
+        pd.Series([it and it.uom for it in read], dtype="str"), None, f"channel {suffix}"
+    )
+    values = (np.array([it and it.read_value for it in read], float) * factors)[:, None]
     stamps = Stamps(np.array(starts, "M8[us]"), np.full(len(starts), _MARKET_OFFSET) if timezone else None)
     # A suffix from A to C is energy sent to the grid.
     name = f"{suffix} export" if suffix[:1] in "ABC" else suffix
-    return Readings(meter, *place(stamps, values, timezone), timezone, (name,), values, {name: reads[0].uom})
+    return Readings(
+        meter, *place(stamps, values, timezone), timezone, (name,), values, {name: unit or reads[0].uom}
+    )

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from nilm_etl.core.errors import InputError
 from nilm_etl.parsing.dates import zone_named
 from nilm_etl.parsing.text import check_encoding
+from nilm_etl.parsing.units import read_unit
 
 
 def check_choice(option: str, value: str | None, choices: tuple[str, ...]) -> None:
@@ -14,6 +15,31 @@ def check_choice(option: str, value: str | None, choices: tuple[str, ...]) -> No
 
 @dataclass(frozen=True)
 class MeterOptions:
+    """What meter files may leave open. Each is the option of `nilm patterns` of the same name.
+
+    Parameters
+    ----------
+    timezone : str, optional
+        Times with no offset are read in this zone, and the others are converted to it.
+    date_order : {"dmy", "mdy", "ymd"}, optional
+    decimal : {"point", "comma"}, optional
+    time_column, meter_column : str, optional
+        The columns that hold each row's time and name its meter.
+    meter_per : {"file", "folder", "column"}, optional
+        What names the meters, where no column does.
+    meter : str, optional
+        The name of the one meter that the files are of.
+    unit : {"W", "kW", "MW", "Wh", "kWh", "MWh"}, optional
+        Of the columns that name none. By default kWh an interval, or kW for one named as power.
+    encoding : str, optional
+        Of text files, such as "cp1252". By default UTF-8.
+
+    Raises
+    ------
+    InputError
+        If a value is not one of these, or both `meter` and `meter_per` are given.
+    """
+
     timezone: str | None = None
     date_order: str | None = None
     decimal: str | None = None
@@ -30,6 +56,13 @@ class MeterOptions:
         check_choice("--meter-per", self.meter_per, ("file", "folder", "column"))
         if self.meter is not None and self.meter_per is not None:
             raise InputError("--meter and --meter-per both name the meters; give one of them")
+        if self.unit is not None:
+            unit = read_unit(self.unit)
+            check_choice(
+                "--unit",
+                unit.symbol if unit else self.unit,
+                ("mW", "W", "kW", "MW", "mWh", "Wh", "kWh", "MWh"),
+            )
         check_encoding(self.encoding)
         if self.timezone is not None:
             zone_named(self.timezone)

@@ -7,27 +7,87 @@ from functools import reduce
 import numpy as np
 
 from nilm_etl.core.errors import InputError
+from nilm_etl.meters.names import label_denies_load, not_a_load
 from nilm_etl.meters.times import OFFSETS
+from nilm_etl.parsing.units import read_unit
 
+MAX_LOADS = 300
 _LEAST_CONFLICT = 24  # rows; an export's last interval or two are often revised in the next
 
 
 @dataclass(frozen=True)
 class Readings:
-    """A row a moment, in order, and every numeric column, load or not. NaN is a missing value."""
+    """One meter's numbers as its files give them, loads or not.
+
+    Parameters
+    ----------
+    meter : str or None
+    moments : datetime64[us] array
+        Distinct and in order. In UTC unless `zone` is None.
+    clock : datetime64[us] array
+        The wall-clock time of each moment.
+    zone : str or None
+        A zone's name, or `OFFSETS` where the file gives only offsets from UTC.
+    names : tuple of str
+    values : array (moments, names)
+        NaN is a missing value.
+    units : dict
+        The unit of each name that has one.
+    absent_is_zero : bool
+        A table of appliances, in which one that used nothing has no row.
+    ends : bool
+        The files show that each moment is its interval's end.
+    labels : dict
+        What other columns of a long table say about each name, such as "solar".
+    usual_unit : str or None
+        What the user gave for the columns that name no unit.
+    """
 
     meter: str | None
-    moments: np.ndarray  # datetime64[us], distinct; in UTC unless `zone` is None
-    clock: np.ndarray  # datetime64[us], the wall-clock time
+    moments: np.ndarray
+    clock: np.ndarray
     zone: str | None
     names: tuple[str, ...]
     values: np.ndarray
-    units: dict[str, str] = field(default_factory=dict)  # those given apart from the names
-    absent_is_zero: bool = False  # an appliance that used nothing has no row
+    units: dict[str, str] = field(default_factory=dict)
+    absent_is_zero: bool = False
+    ends: bool = False
+    labels: dict[str, list[str]] = field(default_factory=dict)
+    usual_unit: str | None = None
+
+    def why_no_load(self, name: str) -> str | None:
+        """What the column's name, unit or labels say against its being a load."""
+        reasons = (not_a_load(name, self.units.get(name)), *map(label_denies_load, self.labels.get(name, ())))
+        return next(filter(None, reasons), None)
+
+
+def check_load_count(count: int) -> None:
+    if count > MAX_LOADS:
+        raise InputError(
+            f"{count:,} loads are more than the {MAX_LOADS} that one meter may have. If each column is "
+            "a meter, give --meter-per column; if each row names its meter, --meter-column; or choose "
+            "some with --columns"
+        )
 
 
 def combine(parts: Sequence[Readings]) -> Readings:
-    """One meter's readings from several. Where two have a value for a moment, the later one's stands."""
+    """Join readings of one meter.
+
+    Parameters
+    ----------
+    parts : sequence of Readings
+        Where two have a value for a moment, the later one's stands.
+
+    Returns
+    -------
+    Readings
+        In the units of the first part that names one.
+
+    Raises
+    ------
+    InputError
+        If only some parts have a zone, or one gives as power what another gives as energy.
+    """
     if len(parts) == 1:
         return parts[0]
     moments = np.unique(np.concatenate([part.moments for part in parts]))
@@ -35,10 +95,14 @@ def combine(parts: Sequence[Readings]) -> Readings:
     folded = list(dict.fromkeys(name.casefold() for part in parts for name in part.names))
     positions = {name: at for at, name in enumerate(folded)}
     clock, values = moments.copy(), np.full((len(moments), len(folded)), np.nan)
+    units = {spellings[it.casefold()]: unit for part in reversed(parts) for it, unit in part.units.items()}
     for part in parts:
         rows = moments.searchsorted(part.moments)
         cells = np.ix_(rows, np.array([positions[name.casefold()] for name in part.names]))
-        clock[rows], values[cells] = part.clock, np.where(np.isnan(part.values), values[cells], part.values)
+        own = part.values * [
+            _factor(it, part.units.get(it), units.get(spellings[it.casefold()])) for it in part.names
+        ]
+        clock[rows], values[cells] = part.clock, np.where(np.isnan(own), values[cells], own)
     return Readings(
         parts[0].meter,
         moments,
@@ -46,8 +110,11 @@ def combine(parts: Sequence[Readings]) -> Readings:
         reduce(_common_zone, (part.zone for part in parts)),
         tuple(spellings[name] for name in folded),
         values,
-        _common_units(parts, spellings),
+        units,
         all(part.absent_is_zero for part in parts),
+        any(part.ends for part in parts),  # a file of a few hours has no hour 24 to show it
+        {spellings[name.casefold()]: texts for part in parts for name, texts in part.labels.items()},
+        next((part.usual_unit for part in reversed(parts) if part.usual_unit), None),
     )
 
 
@@ -57,13 +124,15 @@ def _common_zone(first: str | None, second: str | None) -> str | None:
     return first if first == second else OFFSETS
 
 
-def _common_units(parts: Sequence[Readings], spellings: dict[str, str]) -> dict[str, str]:
-    units: dict[str, str] = {}
-    for name, unit in (entry for part in parts for entry in part.units.items()):
-        known = units.setdefault(spellings[name.casefold()], unit)
-        if known.casefold() != unit.casefold():
-            raise InputError(f"{name!r} is in {known} in one file and in {unit} in another")
-    return units
+def _factor(name: str, unit: str | None, wanted: str | None) -> float:
+    if unit is None or wanted is None or unit == wanted:
+        return 1.0
+    ours, theirs = read_unit(unit), read_unit(wanted)
+    if ours and theirs and ours.quantity == theirs.quantity:
+        return ours.factor / theirs.factor
+    if unit.casefold() != wanted.casefold():
+        raise InputError(f"{name!r} is in {wanted} in one file and in {unit} in another")
+    return 1.0
 
 
 def shared_columns(first: Readings, second: Readings) -> tuple[list[int], list[int]]:

@@ -1,24 +1,29 @@
-"""A text file, a workbook or Parquet as a table with named columns, whatever stands above and below it."""
+"""A text file, a sheet or Parquet as one table with named columns, whatever stands above and below it."""
 
 import csv
 import io
+import re
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from itertools import islice
+from itertools import islice, pairwise
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from nilm_etl.core.errors import InputError
-from nilm_etl.meters.vocabulary import TIME, says
+from nilm_etl.meters.losses import is_too_many
+from nilm_etl.meters.sections import Section, find_sections, section_labels
+from nilm_etl.meters.vocabulary import END, NOT_WHEN_USED, REVISION, SUMMARY, says, words
 from nilm_etl.parsing.dates import match_stamp
 from nilm_etl.parsing.numbers import is_number
-from nilm_etl.parsing.tables import find_delimiter, find_header, numbered_rows
-from nilm_etl.parsing.workbooks import read_workbook
+from nilm_etl.parsing.tables import Row, find_delimiter, numbered_rows
 
-_HEAD_ROWS = 200
-_SLOTS_A_DAY = 24
+_HEAD_ROWS = 400
+_LEAST_TIME_COLUMNS = 4  # a row of settings may hold a start, an end and the day of the export
+_LONGEST_CELL_LINES = 10
 
 
 @dataclass
@@ -27,138 +32,195 @@ class Table:
     separator: str | None = None
     units: dict[str, str] = field(default_factory=dict)
     unused: Counter[str] = field(default_factory=Counter)
+    titles: list[Row] = field(default_factory=list)
 
 
 def parquet_table(content: bytes) -> Table:
     try:
-        cells = (
-            pq.ParquetFile(pa.BufferReader(content)).read().to_pandas(split_blocks=True, self_destruct=True)
-        )
+        whole = pq.ParquetFile(pa.BufferReader(content)).read()
+        cells = whole.to_pandas(split_blocks=True, self_destruct=True)
     except (pa.ArrowException, OSError) as error:
         raise InputError(f"not a whole Parquet file: {error}") from None
     cells = cells.reset_index(drop=cells.index.names == [None] and cells.index.dtype.kind != "M")
-    cells.columns = _distinct([str(name).strip() for name in cells])
+    cells.columns = distinct([str(name).strip() for name in cells])
     return Table(cells.astype({name: "str" for name in cells if cells[name].dtype.kind == "O"}))
 
 
-def workbook_tables(content: bytes) -> dict[str, Table]:
-    """A table for each sheet that holds dated readings."""
-    sheets = list(read_workbook(content).items())
-    dated = [(title, rows) for title, rows in sheets if _first_dated_row(rows[:_HEAD_ROWS]) is not None]
-    return {title: _sheet_table(rows) for title, rows in dated or sheets[:1]}
-
-
-def _sheet_table(rows: list[list[str]]) -> Table:
-    width = max(map(len, rows), default=0)
-    rows = [row + [""] * (width - len(row)) for row in rows]
-    return _under_header(pd.DataFrame(rows, dtype="str"), rows[:_HEAD_ROWS], None)
+def sheet_table(rows: list[Row]) -> Table:
+    return _times_as_columns(rows, None) or _table(pd.DataFrame(rows, dtype="str"), rows[:_HEAD_ROWS], None)
 
 
 def text_table(text: str) -> Table:
     text = text.replace("\0", "")
-    lines = [line for line in islice(io.StringIO(text, newline=None), _HEAD_ROWS) if line.strip()]
+    lines = islice((line for line in io.StringIO(text, newline=None) if re.search(r"\d", line)), _HEAD_ROWS)
     try:
-        separator = find_delimiter(lines)
+        separator = find_delimiter(list(lines))
         head = [cells for _, cells in islice(numbered_rows(text, separator), _HEAD_ROWS)]
-        _first_reading(head)
-        cells = _read_cells(text, separator, max(map(len, head)))
+        if _row_of_times(head) is not None:
+            return _times_as_columns([cells for _, cells in numbered_rows(text, separator)], separator)  # type: ignore[return-value]
+        return _table(_read_cells(text, separator, max(map(len, head))), head, separator)
     except (csv.Error, pd.errors.ParserError) as error:
         raise InputError(f"not a table of text: {error}") from None
-    return _under_header(cells, head, separator)
 
 
-def _read_cells(text: str, separator: str, width: int) -> pd.DataFrame:
-    # The first line gives the parser its width; the column past the widest row catches surplus cells.
+def _read_cells(text: str, separator: str, head_width: int) -> pd.DataFrame:
+    counts = [line.count(separator) for line in io.StringIO(text, newline=None)]
+    width = max(head_width, min(max(counts) + 1, 4 * head_width + 50))  # a later table may be wider
+    # The first line gives the parser its width.
     padded = io.StringIO(separator * width + "\n" + text, newline=None)
     cells = pd.read_csv(
         padded,
         sep=separator,
-        header=None,
-        usecols=range(width + 1),
+        names=range(width + 1),
+        usecols=range(width),
         dtype="str",
         na_filter=False,
-        skipinitialspace=True,
+        skipinitialspace=separator != " ",
         skip_blank_lines=False,
     )
-    return cells.iloc[1:].reset_index(drop=True)
+    cells = cells.iloc[1:].reset_index(drop=True).apply(lambda column: column.str.strip())
+    for _, column in cells.items() if len(counts) > len(cells) + _LONGEST_CELL_LINES else ():
+        for row in np.flatnonzero(column.str.count("\n") > _LONGEST_CELL_LINES):
+            raise InputError(f"row {row + 1} runs over many lines; look for a quote that is not closed")
+    return cells
 
 
-def _first_dated_row(head: list[list[str]]) -> int | None:
-    """The first row with a date in the dates' column and no header below it, unlike an "Exported on" line."""
-    dates = [{at for at, cell in enumerate(row[:40]) if match_stamp(cell)} for row in head]
-    for column, _ in Counter(at for columns in dates for at in columns).most_common(1):
-        dated = [index for index, columns in enumerate(dates) if column in columns]
-        usual = sorted(_count_numbers(head[index]) for index in dated)[len(dated) // 2]
-        for index, following in zip(dated, [*dated[3:], *dated[-1:] * 3], strict=False):
-            is_whole = _count_numbers(head[index]) >= usual and index > 0 and _is_header(head[index - 1])
-            if usual and (is_whole or not any(_is_header(row) for row in head[index:following])):
-                return index
+def _row_of_times(rows: Sequence[Row]) -> int | None:
+    """The header of a table that has a column for each time."""
+    filled = [(at, [cell for cell in row[:60] if cell]) for at, row in enumerate(rows[:50]) if any(row)]
+    counts = ((at, sum(bool(match_stamp(cell)) for cell in row), len(row)) for at, row in filled)
+    for (at, stamps, cells), (_, stamps_below, _) in pairwise(counts):
+        if stamps >= max(_LEAST_TIME_COLUMNS, cells / 2):
+            return at if stamps_below < 2 else None
     return None
 
 
-def _is_header(row: list[str]) -> bool:
-    return any(says(cell, TIME) for cell in row[:40]) and not any(match_stamp(cell) for cell in row[:40])
-
-
-def _count_numbers(row: list[str]) -> int:
-    return sum(map(is_number, row))
-
-
-def _first_reading(head: list[list[str]]) -> int:
-    first = _first_dated_row(head)
-    if first is None:
-        first = next((index for index, row in enumerate(head) if _count_numbers(row) >= 2), None)
-    if first is None:
-        raise InputError(f"no row with a date and a reading in the first {_HEAD_ROWS} rows")
-    return first
-
-
-def _under_header(cells: pd.DataFrame, head: list[list[str]], separator: str | None) -> Table:
-    first = _first_reading(head)
-    header, units, groups, titles, start = find_header(
-        [[] if _is_reading(row) else row for row in head[:first]]
+def _times_as_columns(rows: list[Row], separator: str | None) -> Table | None:
+    """A row for each cell of such a table, with the time that stood above it."""
+    if (top := _row_of_times(rows)) is None:
+        return None
+    header = rows[top]
+    grid = np.array(
+        [(row + [""] * len(header))[: len(header)] for row in rows[top + 1 :] if any(row)], object
     )
-    body = cells.iloc[start:].apply(lambda column: column.str.strip().replace("", None))
-    filled = body.notna()
-    surplus = filled.iloc[:, len(header) or cells.shape[1] :].any(axis=1)
-    if surplus.mean() > 0.5:
+    is_time = np.array([bool(match_stamp(cell)) for cell in header])
+    names = _names(header, [], len(header))
+    about = [at for at in np.flatnonzero(~is_time) if not says(header[at], SUMMARY)]
+    columns = [grid[:, at].repeat(is_time.sum()) for at in about]
+    columns += [np.tile(np.array(header, object)[is_time], len(grid)), grid[:, is_time].ravel()]
+    named = distinct([*(names[at] for at in about), "date", "load"])
+    cells = pd.DataFrame(dict(zip(named, columns, strict=True)), dtype="str").replace("", None)
+    return Table(cells, separator, unused=Counter({"above the header": top}), titles=rows[:top])
+
+
+def _table(grid: pd.DataFrame, head: list[Row], separator: str | None) -> Table:
+    """Tables that stand above or beside each other become one, with a column that tells them apart."""
+    sections, unused = find_sections(grid, head)
+    by_header: dict[tuple[tuple[str, ...], ...], list[Section]] = {}
+    for section in sections:
+        by_header.setdefault((tuple(section.header.names), tuple(section.header.units)), []).append(section)
+    frames, parts, units = list[pd.DataFrame](), [], dict[str, str]()
+    for same in by_header.values():
+        header = same[0].header
+        body = grid.iloc[np.concatenate([section.rows for section in same])].replace("", None)
+        body = _within_header(body, len(header.names) or body.shape[1], separator, unused)
+        owner = np.searchsorted([section.rows[0] for section in same], body.index, "right") - 1
+        spans = _side_by_side(body, header.names)
+        for span in spans:
+            frame = _named(
+                body.iloc[:, span], header.names[span], header.groups[span], header.units[span], units
+            )
+            kept = frame.notna().any(axis=1).to_numpy() if len(spans) > 1 else slice(None)
+            frames.append(_with_same_time_names(frame[kept], frames[0]) if frames else frame[kept])
+            parts.append(
+                (owner[kept], [[row[span] if len(spans) > 1 else row for row in it.titles] for it in same])
+            )
+    cells = pd.concat(frames, ignore_index=True)
+    labels = section_labels([titles for _, each in parts for titles in each])
+    firsts = np.cumsum([0, *(len(each) for _, each in parts)])
+    number = np.concatenate([owner + first for (owner, _), first in zip(parts, firsts, strict=False)])
+    for name, texts in labels.items():
+        cells[distinct([*cells, name])[-1]] = pd.array(texts, "str").take(number)
+    return Table(cells, separator, units, unused, sections[0].titles)
+
+
+def _within_header(
+    body: pd.DataFrame, width: int, separator: str | None, unused: Counter[str]
+) -> pd.DataFrame:
+    """Numbers past the last name show that a row's cells have slipped. Words there are somebody's note."""
+    surplus = pd.Series(False, body.index)
+    for _, column in body.iloc[:, width:].items():
+        surplus |= column.str.fullmatch(r"[-\d.,]*\d", na=False)
+    if is_too_many(surplus.sum(), len(body)):
         raise InputError(
-            f"row {surplus.idxmax() + 1} has more cells than the header has names. "
-            "If commas mark the decimals, separate the columns with semicolons"
+            f"row {surplus.idxmax() + 1} has more cells than the header has names"
+            + (
+                ". If commas mark the decimals, separate the columns with semicolons"
+                if separator == ","
+                else ""
+            )
         )
-    blank = ~filled.any(axis=1)
-    unused = Counter({"above the header": titles, "blank": int(blank.sum())})
-    unused["with too many cells"] = int(surplus.sum())
-    body = body[~blank & ~surplus].iloc[:, : len(header) or None].reset_index(drop=True)
-    body.columns = _names(header, groups, body.shape[1])
-    nameless = [
-        name for at, name in enumerate(body) if name == f"column {at + 1}" and body[name].isna().all()
-    ]
-    written = {name: unit.strip("()[]") for name, unit in zip(body, units, strict=False) if unit}
-    return Table(body.drop(columns=nameless), separator, written, unused)
+    unused["with too many cells"] += int(surplus.sum())
+    return body[~surplus].iloc[:, :width]
 
 
-def _is_reading(row: list[str]) -> bool:
-    """A row of readings whose date is spoilt. A header that names the hours by number is longer."""
-    return len(row) < _SLOTS_A_DAY and 2 * _count_numbers(row) >= sum(map(bool, row)) and not _is_header(row)
+def _side_by_side(body: pd.DataFrame, names: Row) -> list[slice]:
+    """The columns of each table. A new one starts where a time column like the first comes after numbers."""
+    first = [cell if isinstance(cell, str) else "" for cell in body.head(20).bfill().iloc[0]]
+    names = names + [""] * (len(first) - len(names))
+    other_time = (END, REVISION, NOT_WHEN_USED)
+    dated = [at for at, cell in enumerate(first) if match_stamp(cell) and not is_number(cell)]
+    starts = dated[:1]
+    for at in dated[1:]:
+        is_alike = words(names[at]).split()[:1] == words(names[dated[0]]).split()[:1] or not first[at - 1]
+        is_between = any(map(is_number, first[starts[-1] : at])) and any(map(is_number, first[at:]))
+        is_other = names[at] != names[dated[0]] and any(says(names[at], word) for word in other_time)
+        if is_alike and is_between and not is_other:
+            starts.append(at)
+    if all(body.iloc[:, at].equals(body.iloc[:, starts[0]]) for at in starts[1:]):
+        return [slice(None)]
+    # Each table may have as many columns before its times as the first has.
+    lead = starts[0] if names[: starts[0]] == names[starts[1] - starts[0] : starts[1]] else 0
+    return [slice(*pair) for pair in pairwise([0, *(at - lead for at in starts[1:]), len(first)])]
 
 
-def _names(header: list[str], groups: list[str], width: int) -> list[str]:
+def _named(body: pd.DataFrame, header: Row, groups: Row, below: Row, units: dict[str, str]) -> pd.DataFrame:
+    """The columns under their names, less those with neither name nor content. Adds to `units`."""
+    names = _names(header, groups, body.shape[1])
+    for at, unit in enumerate(cell.strip("()[]") for cell in below[: len(names)]):
+        if unit and units.setdefault(names[at], unit) != unit:
+            names[at] += f" ({unit})"
+    kept = [at for at in range(len(names)) if any(header[at : at + 1]) or body.iloc[:, at].notna().any()]
+    return body.set_axis(names, axis=1).iloc[:, kept]
+
+
+def _with_same_time_names(frame: pd.DataFrame, model: pd.DataFrame) -> pd.DataFrame:
+    def times(of: pd.DataFrame) -> list[str]:
+        first = of.head(20).bfill().head(1).fillna("").to_dict("list")
+        return [name for name, cells in first.items() for it in cells if match_stamp(it) or ":" in it[1:3]]
+
+    ours, theirs = times(frame), times(model)
+    return frame.rename(
+        columns={old: new for old, new in zip(ours, theirs, strict=False) if new not in frame}
+    )
+
+
+def _names(header: Row, groups: Row, width: int) -> Row:
     """The row above the header fills in the names that are missing, and tells equal ones apart."""
     names, group, counts = [], "", Counter(header)
     for at in range(width):
         own, over = (" ".join(row[at].split("\n")) if at < len(row) else "" for row in (header, groups))
         group = over or group
-        names.append(
-            (f"{group} {own}".strip() if own and counts[own] > 1 else own or over) or f"column {at + 1}"
-        )
-    return _distinct(names)
+        name = f"{group} {own}".strip() if own and counts[own] > 1 else own or over
+        names.append(name or f"column {at + 1}")
+    return distinct(names)
 
 
-def _distinct(names: list[str]) -> list[str]:
+def distinct(names: Row) -> Row:
+    """With a number after each name that has come before."""
     seen: Counter[str] = Counter()
-    distinct = []
+    numbered = []
     for name in names:
         seen[name.casefold()] += 1
-        distinct.append(name if seen[name.casefold()] == 1 else f"{name} #{seen[name.casefold()]}")
-    return distinct
+        numbered.append(name if seen[name.casefold()] == 1 else f"{name} #{seen[name.casefold()]}")
+    return numbered

@@ -1,192 +1,265 @@
-"""Which columns hold the time, and which moment each row means across the clock changes."""
+"""Which columns hold the time, and whether it is each interval's start or its end."""
 
+import re
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from nilm_etl.core.errors import InputError
+from nilm_etl.meters import vocabulary as known
+from nilm_etl.meters.clock_changes import DAY, HOUR, SECOND, localise, numbered_intervals
+from nilm_etl.meters.losses import NoReadingsError, is_too_many
+from nilm_etl.meters.names import find_column, unit_of
 from nilm_etl.meters.options import MeterOptions
-from nilm_etl.meters.vocabulary import END, TIME, UTC, find_column, says, words
+from nilm_etl.meters.vocabulary import says, words
 from nilm_etl.parsing.date_columns import Stamps, parse_clocks, parse_stamps
-from nilm_etl.parsing.dates import CLOCK, STAMP, unix_unit
+from nilm_etl.parsing.dates import CLOCK, match_stamp, offset_minutes, seconds_of_day, unix_unit
 
 # The zone of a file that gives each time's offset from UTC but not the zone's name.
 OFFSETS = "offsets"
+INTERVALS_A_DAY = (24, 48, 96, 144, 288)
 
-_SECOND, _HOUR, _DAY = np.timedelta64(1, "s"), np.timedelta64(1, "h"), np.timedelta64(1, "D")
-# One zone for each set of dates and hours at which clocks go back.
-_CLOCK_CHANGES = (
-    *("America/New_York", "America/Mexico_City", "America/Santiago", "America/Sao_Paulo"),
-    *("Europe/London", "Europe/Berlin", "Europe/Helsinki", "Asia/Jerusalem", "Africa/Cairo"),
-    *("Australia/Sydney", "Pacific/Auckland"),
-)
+_SAMPLED_CELLS, _COMPARED_ROWS = 40, 2000
+_NUMBER = re.compile(r"\d+(?:[.,]\d+)?")
+_SERIAL = re.compile(r"(?:[3-6]\d{4}|[12]\d{9}(?:\d{3}){0,3})(?:[.,]\d+)?")  # a spreadsheet's days, or Unix
+_HOUR_24 = r"^(?:[^:]*[ T])?24[:.h]00(?:[:.]00)?(?:$|[^\d.])"
 
 
 class Times(NamedTuple):
     stamps: Stamps
     zone: str | None
     columns: list[str]
+    ends: bool = False  # the file shows that each stamp is its interval's end
+    revised: np.ndarray | None = None  # larger for a row that was revised later
 
 
 def find_times(table: pd.DataFrame, options: MeterOptions) -> Times:
-    names = list(table)
-    if options.time_column is not None:
-        names = [find_column(options.time_column, names, "--time-column")]
-    heads = {name: table[name].head(2000).dropna() for name in names}
-    dated = [name for name in names if _holds_dates(name, heads[name], named=len(names) == 1)]
-    if not dated:
-        return _from_calendar_columns(table)
-    name = max(
-        dated, key=lambda name: (heads[name].nunique() > 1, _has_clock(heads[name]), not says(name, END))
+    samples = {name: _sample(column) for name, column in table.items()}
+    asked = options.time_column and find_column(options.time_column, table, "--time-column")
+    dated = [name for name in table if _holds_dates(name, table[name], samples[name], name == asked)]
+    clocks = [name for name in table if name not in dated and _holds_clocks(name, samples[name])]
+    if asked and asked in clocks:
+        clocks = [asked]
+    if not dated or (asked and asked not in dated + clocks):
+        times, name = _from_calendar_columns(table), ""
+    else:
+        name = asked if asked and asked in dated else _likeliest(table, dated, clocks)
+        # A date may stand only in its day's first row.
+        stamps, zone = _stamps(table[name].ffill() if clocks else table[name], name, options)
+        revision = next((it for it in dated if it != name and says(it, known.REVISION)), None)
+        revised = revision and _stamps(table[revision], revision, options)[0].clock.view(np.int64)
+        times = Times(stamps, zone, [name, *(it for it in dated if it != name), *clocks], False, revised)
+    clock = times.stamps.clock
+    if not at_midnight(clock):
+        return _with_ends(times, clock, table[name], name)
+    if not clocks:
+        return _with_numbered_intervals(times, table.drop(columns=times.columns), options.timezone)
+    name = max(clocks, key=lambda it: (len(set(samples[it])) > 1, not _says_end(it)))
+    times = times._replace(columns=list(dict.fromkeys([*times.columns, *clocks])))
+    return _with_ends(times, clock + parse_clocks(table[name].astype("str")), table[name], name)
+
+
+def _sample(column: pd.Series) -> list[str]:
+    """Cells from all along the column, since its start may be blank."""
+    cells = column.iloc[:: len(column) // _COMPARED_ROWS + 1].dropna()
+    cells = cells if len(cells) else column.dropna()
+    return [*map(str, cells.iloc[: _SAMPLED_CELLS // 2]), *map(str, cells.iloc[:: len(cells) // 20 + 1])]
+
+
+def _mostly(pattern: re.Pattern[str], sample: list[str]) -> bool:
+    return 2 * sum(bool(pattern.fullmatch(cell)) for cell in sample) > len(sample)
+
+
+def _are_stamps(sample: list[str]) -> bool:
+    return 2 * sum(bool(match_stamp(cell)) for cell in sample) >= max(len(sample), 1)
+
+
+def _holds_dates(name: str, column: pd.Series, sample: list[str], is_asked_for: bool) -> bool:
+    if column.dtype.kind == "M" or not _mostly(_NUMBER, sample):
+        return _are_stamps(sample) or (column.dtype.kind == "M" and bool(sample))
+    is_named = says(name, known.TIME) or _says_end(name)
+    is_time = is_named and len(words(name).split()) <= 3 and "data " not in words(name) and not unit_of(name)
+    return (is_asked_for or is_time) and (_mostly(_SERIAL, sample) or _are_stamps(sample))
+
+
+def _holds_clocks(name: str, sample: list[str]) -> bool:
+    """12.30 is a time only in a column that is named as one."""
+    is_named = (
+        len(words(name).split()) == 1 and says(name, known.TIME) and not says(name, known.CALENDAR["day"])
     )
-    stamps, zone = _stamps(table[name], options)
-    if zone is None and says(name, UTC):
-        stamps, zone = Stamps(stamps.clock, np.zeros(len(table), "m8[m]")), "UTC"
-    if _at_midnight(stamps.clock) and (found := _time_of_day(table)):
-        return Times(stamps._replace(clock=stamps.clock + found[1]), zone, [*dated, *found[0]])
-    return Times(stamps._replace(clock=_close_days(stamps.clock)), zone, dated)
+    is_named = is_named and words(name) != "data"
+    fits = [re.match(CLOCK, cell) and (is_named or re.search("(?i)[:mh]", cell)) for cell in sample]
+    return 2 * sum(map(bool, fits)) >= max(len(sample), 1)
 
 
-def _holds_dates(name: str, head: pd.Series, *, named: bool) -> bool:
-    if head.dtype.kind == "M" or head.empty:
-        return head.dtype.kind == "M" and not head.empty
-    texts = head.head(50).astype(str)
-    if texts.str.fullmatch(r"\d+(?:\.\d+)?").mean() < 0.5:
-        return texts.str.match(STAMP).mean() >= 0.5
-    serial = texts.str.fullmatch(r"(?:[3-6]\d{4}|[12]\d{9}(?:\d{3}){0,3})(?:\.\d+)?")
-    is_time = named or (says(name, TIME) and len(words(name).split()) <= 3 and "data " not in words(name))
-    return is_time and (serial | texts.str.match(STAMP)).mean() >= 0.5
+def _says_end(name: str) -> bool:
+    return says(name, known.END) and not says(name, known.START)
 
 
-def _has_clock(head: pd.Series) -> bool:
-    return bool(head.head(50).astype(str).str.contains(":").any())
+def _likeliest(table: pd.DataFrame, dated: list[str], clocks: list[str]) -> str:
+    """The first column of starts among those that, with any time of day, tell most rows apart."""
+    other = (known.REVISION, known.NOT_WHEN_USED)
+    rows = pd.concat([table.head(_COMPARED_ROWS), table.iloc[:: len(table) // _COMPARED_ROWS + 1]])
+    counts = {}
+    for name in dated:
+        stamps = filter(None, map(match_stamp, _sample(rows[name])))
+        is_date = not any(seconds_of_day(stamp["clock"] or "0") for stamp in stamps)
+        counts[name] = len(rows[[name, *(clocks[:1] if is_date else [])]].drop_duplicates())
+    usual = [
+        name for name in dated if counts[name] > 2 and not any(says(name, word) for word in other)
+    ] or dated
+    most = max(counts[name] for name in usual)
+    return max(usual, key=lambda name: (counts[name] > 0.6 * most, not _says_end(name)))
 
 
-def _stamps(column: pd.Series, options: MeterOptions) -> tuple[Stamps, str | None]:
+def _stamps(column: pd.Series, name: str, options: MeterOptions) -> tuple[Stamps, str | None]:
     if column.dtype.kind == "M":
         clock = column.dt.tz_localize(None).to_numpy("M8[us]")
-        if column.dt.tz is None:
-            return Stamps(clock, None), None
-        zone = getattr(column.dt.tz, "key", "UTC" if str(column.dt.tz) == "UTC" else OFFSETS)
-        return Stamps(clock, clock - column.dt.tz_convert(None).to_numpy("M8[us]")), zone
-    if column.dropna().head(50).astype(str).str.match(STAMP).mean() < 0.5:
-        return _from_serials(pd.to_numeric(column, errors="coerce"))
-    stamps = parse_stamps(column.astype("str"), options.date_order)
+        if column.dt.tz is not None:
+            zone = getattr(column.dt.tz, "key", "UTC" if str(column.dt.tz) == "UTC" else OFFSETS)
+            return Stamps(clock, clock - column.dt.tz_convert(None).to_numpy("M8[us]")), zone
+        stamps = Stamps(clock, None)
+    elif _are_stamps(_sample(column)):
+        stamps = _with_all_offsets(parse_stamps(column.astype("str"), options.date_order), options.timezone)
+    else:
+        digits = column.str.replace(",", ".") if column.dtype == "str" else column
+        stamps = _from_serials(pd.to_numeric(digits, errors="coerce"))
+    if stamps.offset is None and says(name, known.UTC):
+        named = re.search(r"(?i)(?:UTC|GMT) ?[-+][\d:]+", name)
+        minutes = offset_minutes(named[0]) if named else 0
+        stamps = Stamps(stamps.clock, np.full(len(column), minutes or 0, "m8[m]"))
     if stamps.offset is None:
         return stamps, None
     return stamps, OFFSETS if stamps.offset[~np.isnat(stamps.clock)].any() else "UTC"
 
 
-def _from_serials(numbers: pd.Series) -> tuple[Stamps, str | None]:
-    """A spreadsheet's day numbers, or Unix times."""
+def _with_all_offsets(stamps: Stamps, timezone: str | None) -> Stamps:
+    """A few stamps with no offset take their neighbours'. Many need the zone."""
+    if stamps.offset is None:
+        return stamps
+    dated = ~np.isnat(stamps.clock)
+    lacking = dated & np.isnat(stamps.offset)
+    if not is_too_many(lacking.sum(), dated.sum()):
+        return Stamps(stamps.clock, pd.Series(stamps.offset).ffill().bfill().to_numpy())
+    if timezone is not None:
+        offset, clock = stamps.offset.astype("m8[us]"), stamps.clock[lacking]
+        offset[lacking] = clock - localise(clock, np.zeros(len(clock), bool), timezone)
+        return Stamps(stamps.clock, offset)
+    if not is_too_many((dated & ~lacking).sum(), dated.sum()):
+        return Stamps(stamps.clock, None)
+    raise InputError(
+        f"some times have an offset from UTC and others, such as {stamps.clock[lacking][0].astype('M8[m]')}, "
+        "have none. Give --timezone for those"
+    )
+
+
+def _from_serials(numbers: pd.Series) -> Stamps:
     typical = numbers.median()
     numbers = numbers.where(numbers.between(typical / 2, typical * 2))
-    if typical < 1e6:
-        days = pd.to_datetime(numbers, unit="D", origin="1899-12-30")
-        return Stamps(days.dt.round("s").to_numpy("M8[us]"), None), None
-    moments = pd.to_datetime(numbers * (unix_unit(typical) or np.nan), unit="s").dt.round("ms")
-    return Stamps(moments.to_numpy("M8[us]"), np.zeros(len(numbers), "m8[m]")), "UTC"
+    if unit := unix_unit(typical):
+        moments = pd.to_datetime(numbers * unit, unit="s").dt.round("ms")
+        return Stamps(moments.to_numpy("M8[us]"), np.zeros(len(numbers), "m8[m]"))
+    days = pd.to_datetime(numbers.where(numbers < 1e5), unit="D", origin="1899-12-30")
+    return Stamps(days.dt.round("s").to_numpy("M8[us]"), None)
 
 
 def _from_calendar_columns(table: pd.DataFrame) -> Times:
-    parts = {words(name): name for name in table if words(name) in ("year", "month", "day")}
+    parts = {part: name for part, it in known.CALENDAR.items() for name in table if it.fullmatch(words(name))}
     if len(parts) < 3:
-        raise InputError(
+        raise NoReadingsError(
             f"no column holds dates (the columns are {', '.join(list(table)[:20])}). "
             "Write them like 2024-01-31 18:30, or name the column with --time-column"
         )
     fields = pd.DataFrame({part: pd.to_numeric(table[name], errors="coerce") for part, name in parts.items()})
-    names, within_day = _time_of_day(table) or ([], np.timedelta64(0, "s"))
-    clock = pd.to_datetime(fields, errors="coerce").to_numpy("M8[us]") + within_day
-    return Times(Stamps(clock, None), None, [*parts.values(), *names])
+    days = pd.to_datetime(fields, errors="coerce").to_numpy("M8[us]")
+    return Times(Stamps(days, None), None, list(parts.values()))
 
 
-def _at_midnight(clock: np.ndarray) -> bool:
+def at_midnight(clock: np.ndarray) -> bool:
     return bool(((clock == clock.astype("M8[D]")) | np.isnat(clock)).all())
 
 
-def _time_of_day(table: pd.DataFrame) -> tuple[list[str], np.ndarray] | None:
-    """The columns that go with a column of dates, and the time of day that they give."""
-    heads = {name: column.head(50).dropna().astype(str) for name, column in table.items()}
-    clocks = [
-        name
-        for name, head in heads.items()
-        if (head.str.match(CLOCK) & (head.str.contains("(?i)[:m]") | (words(name) == "time"))).mean() >= 0.5
-    ]
-    if clocks:
-        name = max(clocks, key=lambda name: (heads[name].nunique() > 1, not says(name, END)))
-        return clocks, parse_clocks(table[name].astype("str"))
-    seconds = {"hour": 3600, "hour ending": 3600, "he": 3600, "minute": 60}
-    counts = {name: pd.to_numeric(table[name], errors="coerce") for name in table if words(name) in seconds}
-    if not counts:
-        return None
-    total = sum(count * seconds[words(name)] for name, count in counts.items())
-    return list(counts), pd.to_timedelta(total, unit="s").to_numpy("m8[us]")
+def _with_ends(times: Times, clock: np.ndarray, column: pd.Series, name: str) -> Times:
+    """Stamps are ends if their header says so, or if days close with an hour 24."""
+    closed = _close_days(clock)
+    midnights = closed == closed.astype("M8[D]")
+    closing = midnights & (closed != clock)
+    if column.dtype == "str":
+        closing[midnights] |= column[midnights].str.contains(_HOUR_24, na=False).to_numpy()
+    ends = _says_end(name) or (2 * closing.sum() > midnights.sum() and not says(name, known.START))
+    return times._replace(stamps=times.stamps._replace(clock=closed), ends=ends)
 
 
-def _close_days(clock: np.ndarray) -> np.ndarray:
+def _close_days(stamps: np.ndarray) -> np.ndarray:
     """A 00:00 whose neighbours in the file lie either side of the next midnight means 24:00."""
-    steps = np.diff(clock)
-    if not (sizes := np.abs(steps[np.abs(steps) > np.timedelta64(0, "s")])).size:
-        return clock
-    step = np.sort(sizes)[(len(sizes) - 1) // 2]
-    before, after = np.append(clock[:1], clock[:-1]) - clock, np.append(clock[1:], clock[-1:]) - clock
-    beside_next_midnight = (np.abs(before - _DAY) == step) | (np.abs(after - _DAY) == step)
-    closing = beside_next_midnight & (np.abs(before) != step) & (np.abs(after) != step)
-    return np.where(closing & (clock == clock.astype("M8[D]")) & (2 * step < _DAY), clock + _DAY, clock)
-
-
-def place(stamps: Stamps, values: np.ndarray, timezone: str | None) -> tuple[np.ndarray, np.ndarray]:
-    """The moment and the wall-clock time of each row of one series. Both are NaT if the zone skips it.
-
-    With no zone and no offsets, a moment is the wall-clock time, and a microsecond more in a repeated hour.
-    """
-    if stamps.offset is not None:
-        moments = stamps.clock - stamps.offset
-    else:
-        repeated = _second_time_round(stamps.clock, values, (timezone,) if timezone else _CLOCK_CHANGES)
-        if timezone is None:
-            return stamps.clock + repeated.astype("m8[us]"), stamps.clock
-        moments = _localise(stamps.clock, repeated, timezone)
-    if timezone is None:
-        return moments, stamps.clock
-    return moments, pd.DatetimeIndex(moments, tz="UTC").tz_convert(timezone).tz_localize(None).to_numpy()
-
-
-def _is_ambiguous(clock: np.ndarray, zone: str) -> np.ndarray:
-    return pd.DatetimeIndex(clock).tz_localize(zone, ambiguous="NaT", nonexistent="shift_forward").isna()
-
-
-def _second_time_round(clock: np.ndarray, values: np.ndarray, zones: tuple[str, ...]) -> np.ndarray:
-    """Which rows repeat a time because the clocks went back, as opposed to being duplicates."""
-    repeated = np.zeros(len(clock), bool)
-    if (np.diff(clock) > np.timedelta64(0, "s")).all():
-        return repeated
-    times, counts = np.unique(clock, return_counts=True)
-    twice = times[counts > 1]
-    # A time may label the end of its interval, so the second before it counts too.
-    changing = np.any(
-        [_is_ambiguous(twice - lag, zone) for zone in zones for lag in (0 * _SECOND, _SECOND)], 0
+    is_new = np.append(True, stamps[1:] != stamps[:-1])
+    clock = stamps[is_new]
+    steps = np.abs(np.diff(clock))
+    if not (sizes := steps[~np.isnat(steps)]).size:
+        return stamps
+    step = np.partition(sizes, (len(sizes) - 1) // 2)[(len(sizes) - 1) // 2]
+    at = np.flatnonzero((clock == clock.astype("M8[D]")) & (2 * step < DAY))
+    before, after = (
+        clock[np.maximum(at - 1, 0)] - clock[at],
+        clock[np.minimum(at + 1, len(clock) - 1)] - clock[at],
     )
-    newest_first = clock[0] > clock[-1]
-    for time in twice[changing]:
-        rows = np.flatnonzero(clock == time)[:: -1 if newest_first else 1]
-        copies = np.median(counts[np.abs(times - time) <= 3 * _HOUR])
-        if len(rows) >= 2 * copies:
-            differs = (np.nan_to_num(values[rows]) != np.nan_to_num(values[rows[0]])).any(axis=1)
-            repeated[rows[differs] if differs.any() else rows[-1]] = True
-    return repeated
+    beside_next_midnight = (np.abs(before - DAY) == step) | (np.abs(after - DAY) == step)
+    clock[at[beside_next_midnight & (np.abs(before) != step) & (np.abs(after) != step)]] += DAY
+    return clock[is_new.cumsum() - 1]
 
 
-def _localise(clock: np.ndarray, repeated: np.ndarray, zone: str) -> np.ndarray:
-    lag = np.zeros(len(clock), "m8[s]")
-    twice = np.isin(clock, clock[repeated])
-    lag[twice] = np.where(_is_ambiguous(clock[twice], zone), 0, 1)
-    local = pd.DatetimeIndex(clock - lag)
-    moments = local.tz_localize(zone, ambiguous=~repeated, nonexistent=pd.Timedelta(_HOUR))
-    moments = moments.tz_convert(None).to_numpy("M8[us]") + lag
-    # Some exports call the hour after the spring change 02:00 and leave out 03:00; others have both.
-    skipped = local.tz_localize(zone, ambiguous=~repeated, nonexistent="NaT").isna()
-    moments[skipped & np.isin(moments, moments[~skipped])] = np.datetime64("NaT")
-    return moments
+def _with_numbered_intervals(times: Times, table: pd.DataFrame, timezone: str | None) -> Times:
+    """Dates beside a count of hours or intervals, and perhaps of minutes or of quarters within the hour."""
+    days = times.stamps.clock
+    if len(pd.unique(days)) == len(days):
+        return times
+    counts = {
+        name: it for name in table if not unit_of(name) and (it := _counts(table[name], days)) is not None
+    }
+    hour = next((it for it in counts if says(it, known.HOUR) and np.nanmax(counts[it]) <= 25), None)
+    name = hour or next((it for it in counts if _runs_through_days(counts[it], days)), None)
+    if name is None:
+        return times
+    count = counts.pop(name)
+    a_day = 24 if hour else intervals_a_day(np.nanmax(count) + (np.nanmin(count) == 0)) or 24
+    from_one = np.nanmin(count) >= 1 and (np.nanmax(count) >= a_day or not hour or _says_end(name))
+    clock, used = numbered_intervals(days, count - from_one, a_day, timezone), [name]
+    for other, within in counts.items() if hour else ():
+        parts = len(np.unique(within[~np.isnan(within)]))
+        is_minute = says(other, known.MINUTE) and np.nanmax(within) <= 60
+        if is_minute or (says(other, known.SUBINTERVAL) and np.nanmax(within) == parts in (2, 4, 6, 12)):
+            clock, used = (
+                clock + (within * 60 * SECOND if is_minute else (within - 1) * (3600 // parts) * SECOND),
+                [name, other],
+            )
+            break
+    ends = np.nanmin(count) == 0 and np.nanmax(count) == a_day and len(used) > 1
+    return times._replace(
+        stamps=times.stamps._replace(clock=clock), columns=times.columns + used, ends=bool(ends)
+    )
+
+
+def intervals_a_day(most: float) -> int | None:
+    """The number that a day of this many intervals has when the clocks do not change."""
+    return next((count for count in INTERVALS_A_DAY if count <= most <= count * (DAY + HOUR) / DAY), None)
+
+
+def _counts(column: pd.Series, days: np.ndarray) -> np.ndarray | None:
+    """The column's small whole numbers, such as 7 or H07, if that is what it holds."""
+    if not _mostly(re.compile(r"(?i)(?:h[eh]? ?)?\d{1,3}(?:[.,]0| ?h)?"), _sample(column)):
+        return None
+    codes, texts = pd.factorize(column.astype("str").fillna(""))
+    numbers = pd.Series(texts).str.extract(r"(?i)^(?:h[eh]? ?)?(\d{1,3})(?:[.,]0|\D{0,2})$")[0]
+    count = np.where(np.isnat(days), np.nan, numbers.astype(float).to_numpy()[codes])
+    return None if np.isnan(count).all() else count
+
+
+def _runs_through_days(count: np.ndarray, days: np.ndarray) -> bool:
+    """Whether it rises by one from row to row, up to the number of intervals in a day."""
+    steps = np.abs(np.diff(count))
+    most = np.nanmax(count) + (np.nanmin(count) == 0)
+    by_one = (steps == 1).sum() > 0.8 * (steps > 0).sum() or len(
+        set(zip(days.tolist(), count, strict=True))
+    ) == len(days)
+    return intervals_a_day(most) is not None and by_one

@@ -1,116 +1,212 @@
-"""What a column's name says about it."""
+"""The words that meter exports use, in English and the languages of western, northern and central Europe.
+
+Each pattern matches whole words of `words(name)`, which are in lower case and without accents.
+"""
 
 import re
 import unicodedata
-from collections.abc import Iterable
 from functools import lru_cache
 
-from nilm_etl.core.errors import InputError
-from nilm_etl.parsing.units import UNITS, read_unit
-
-WATTS = {symbol: unit.factor for symbol, unit in UNITS.items() if unit.quantity == "power"}
-WATT_HOURS = {symbol: unit.factor for symbol, unit in UNITS.items() if unit.quantity == "energy"}
-
-
-def _any_of(*phrases: str) -> re.Pattern[str]:
-    return re.compile(rf"(?<![^ ])(?:{'|'.join(phrases)})(?![^ ])")
-
-
-TIME = _any_of(r"\w*date|\w*time|timestamp|stamp|ts|epoch|unix|datum|zeit\w*|fecha|data|day|start")
-END = _any_of("end|ending|to|until|stop|bis|fin")
-UTC = _any_of("utc|gmt")
-IDENTIFIER = _any_of(r"id|lclid|nmi|mpan|mprn|serial|number|no|nr|code|ref|name")
-METER = _any_of(
-    "meter|site|building|customer|household|house|home|account|premises?|dataid|lclid|nmi|mpan|id"
-)
-SERIES = _any_of("appliance|circuit|channel|load|end use|variable|sensor|device|register|category|series")
-UNIT = _any_of("units?|uom")
-TEMPERATURE = _any_of(r"oat|temp|temperatur[ae]?|t ?out|t ?air|dry ?bulb|deg ?[cf]|celsius|fahrenheit")
-# "Total building (kW)" is a total, and "Total lighting (kW)" a load.
-_OF_EVERYTHING = (
-    "building|site|facility|grand|load|power|energy|consumption|usage|use|demand|electric\\w*|[km]?wh?"
-)
-TOTAL = re.compile(
-    rf"(?:(?:{_OF_EVERYTHING}) )*(?:totals?|subtotal|sum|summe|gesamt)(?: (?:{_OF_EVERYTHING}))*"
-)
-WHOLE_SITE = _any_of(
-    "global|mains|aggregate|whole|incomer|main (?:meter|feed|supply)|^main(?: [km]?wh?)?$|utility meter"
-)
-# Another figure for the same load. "15 min" is an interval, and "peak" often a tariff's hours.
-EXTREME = _any_of(r"max|maximum|(?<!\d )min|minimum|peak demand")
-
-# Even in kW or kWh, these are not loads.
-NEVER_LOADS = {
-    "cost": _any_of(r"costs?|prices?|tariff|kosten|preis|usd|eur|gbp|aud|currency"),
-    "generation": _any_of(
-        r"pv|solar(?! (?:pump|radiation|irradiance))|gg|generation|generated|production(?= k?wh?$)",
-        r"export|exported|feed in|photovoltaic",
-    ),
-    "weather": _any_of("irradiance|radiation|ghi|dni|dhi"),
-    "not active power": _any_of("reactive|apparent|[km]?varh?|[km]?vah?|power factor"),
-}
-# These words also turn up in the names of loads, such as "Low temp freezer (kW)", so a unit overrules them.
-UNLIKELY_LOADS = {
-    "weather": _any_of(
-        TEMPERATURE.pattern,
-        r"humidity|rh|dew ?point|wet ?bulb|wind|windspeed|pressure|rain|rainfall|precip\w*|clouds?",
-        "visibility|weather|hdd|cdd",
-    ),
-    "cost": _any_of("rate|charge|charges|bill|amount"),
-    "not active power": _any_of(r"voltage|volts?|current|amps|amperes|intensity|frequency|hz|pf|thd"),
-    "emissions": _any_of("t?co ?2e?|carbon|emissions?"),
-    "not a reading": _any_of(
-        "^(?:hour|minute|day|week|month|year|period|interval)$",
-        "weekday|weekend|holiday|day of|hour of|hour ending|nsm|duration|epoch|unix|timestamp",
-        "id|index|row|serial|flag|quality|status|occupancy|occupants|count|capacity|postcode|latitude|longitude",
-    ),
-}
-NET = _any_of("net")
-_BRACKETED_UNITS = {
-    "not active power": re.compile(r"[(\[](?:k?V|m?A)[)\]]"),
-    "weather": re.compile(r"[°º] ?[CF]\b|[(\[][CF][)\]]|/m[2²]"),
-    "cost": re.compile(r"[$€£¥]"),
-    "not in watts or watt-hours": re.compile(
-        r"(?i)[(\[](?:m[3³]|l|lit(?:re|er)s?|k?gal(?:lons)?|[cm]cf|therms?|(?:k|mm)?btu|[mg]j|kg|%)(?:/\w+)?[)\]]"
-    ),
-}
+_PLAIN_LETTERS = str.maketrans({"ø": "o", "æ": "ae", "ł": "l"})
 
 
 @lru_cache(maxsize=4096)
 def words(name: str) -> str:
     """The name as lower-case words: "Global_activePower(kW)" is "global active power kw"."""
-    plain = re.sub(r"(?i:[km]?(?:Wh?|VAr?h?))(?![a-z])", lambda unit: unit[0].capitalize(), name)
+    plain = re.sub(r"(?i:[km]?(?:Wh?|VAr?h?))(?![a-zA-Z]{2}|[a-z])", lambda unit: unit[0].capitalize(), name)
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z][a-z])|(?<=[a-z]{2})(?=[A-Z])", " ", plain)
-    return " ".join(re.findall(r"[^\W_]+", unicodedata.normalize("NFKC", spaced).casefold()))
+    bare = re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFKD", spaced))
+    return " ".join(re.findall(r"[^\W_]+", bare.casefold().translate(_PLAIN_LETTERS)))
 
 
 def says(name: str, pattern: re.Pattern[str]) -> bool:
     return pattern.search(words(name)) is not None
 
 
-def unit_of(name: str) -> str | None:
-    """The unit of power or energy that a name ends with or brackets."""
-    bracketed = [words(inner) for inner in re.findall(r"[(\[]([^)\]]*)", name)]
-    # A lone W elsewhere is as likely the west wing.
-    inside = [word for word in words(name).split() if len(word) > 1]
-    units = filter(None, map(read_unit, (*bracketed, *words(name).split()[-1:], *inside)))
-    return next((unit.symbol for unit in units if unit.quantity in ("power", "energy")), None)
+def says_only(name: str, *patterns: re.Pattern[str]) -> bool:
+    """Whether the patterns, between them, account for every word of the name."""
+    text = words(name)
+    covered = {at for pattern in patterns for it in pattern.finditer(text) for at in range(*it.span())}
+    return all(at in covered or letter == " " for at, letter in enumerate(text))
 
 
-def not_a_load(name: str, unit: str | None) -> str | None:
-    """Why a column of this name and unit is not a load, if it is not."""
-    written = f"{name} ({unit})" if unit else name
-    for reason, pattern in _BRACKETED_UNITS.items():
-        if pattern.search(written) and (not reason.startswith("not") or unit_of(written) is None):
-            return reason
-    patterns = [*NEVER_LOADS.items(), *([] if unit_of(written) else UNLIKELY_LOADS.items())]
-    return next((why for why, pattern in patterns if says(name, pattern) or says(written, pattern)), None)
+def _any_of(*phrases: str) -> re.Pattern[str]:
+    return re.compile(rf"(?<![^ ])(?:{'|'.join(phrases)})(?![^ ])")
 
 
-def find_column(wanted: str, names: Iterable[str], option: str) -> str:
-    """The column that a user named, whatever the case and the spaces around it."""
-    names = list(names)
-    for name in [wanted] if wanted in names else names:
-        if name.casefold() == wanted.strip().casefold():
-            return name
-    raise InputError(f"{option} names {wanted!r}, but the columns are: {', '.join(names[:60])}")
+# Columns of times.
+TIME = _any_of(
+    r"\w*date|\w*time|timestamp|stamp|ts|epoch|unix|day|start|from|period|when|\w*datum|\w*zeit\w*|beginn?",
+    r"fecha|data|dato|giorno|dia|horodat\w*|tijd\w*|\w*tid|tidspun[kc]t|\w*aika|czas|cas|hora|heure|fra",
+)
+START = _any_of(r"start\w*|begin\w*|from|von|van|fra|fran|debut|inicio|inizio|desde|od|alku\w*")
+END = _any_of(
+    r"end|ending|ended|end(?:time|date|zeit\w*)|\w*ende|to|until|stop|he|bis|fin|final|fim|fine|hasta",
+    r"tot|eind\w*|till?|slutt?\w*|koniec|loppu\w*",
+)
+UTC = _any_of("utc|gmt")
+REVISION = _any_of(r"revision|revised|version|updated?|modified|geandert|mise a jour|gewijzigd")
+NOT_WHEN_USED = _any_of(
+    r"created|inserted|exported|received|published|processed|loaded|imported|retrieved|bill\w*|contract",
+    r"erstellt|ricezione|install\w*|peak|max",
+)
+HOUR = _any_of("hours?|hr|he|hora|heure|ora|stunde|uur|timme|tunti|godzina|hodina")
+MINUTE = _any_of("minut[eo]?|min|minuut")
+SUBINTERVAL = _any_of(r"interval\w*|quarter|period[eo]?|cuarto|viertel\w*|kwartier")
+CALENDAR = {
+    "year": _any_of("year|yr|jahr|jaar|ano|anno|annee|ar|rok"),
+    "month": _any_of("month|monat|maand|mes|mese|mois|manad|maned"),
+    "day": _any_of("day|tag|dag|dia|giorno|jour"),
+}
+
+# Columns that say what a row is about.
+IDENTIFIER = _any_of(
+    r"id|serial|number|no|nr|num|code|ref|name|key|\w*nummer|numero|n|de|del|du|codigo|codice|identifiant",
+    r"identifier|tunnus|bezeichnung|naam|nom|nombre",
+)
+METER_CODE = _any_of(
+    "dataid|lclid|nmi|mpan|mprn|mpxn|esi ?id|icp|ean|cups|cpe|pod|pdl|prm|ppe|gsrn|malo|melo"
+)
+METER = _any_of(
+    r"(?:metering|service|usage|supply) point|meter|site|building|customer|household|house|home|account|id",
+    r"premises?|za?e?hl(?:punkt|er)(?:nummer|bezeichnung)?|(?:mess|markt)lokation|(?:anlagen|kunden)nummer",
+    r"contador|compteur|contatore|meternummer|aansluiting|ma+lepunkts?(?:id)?|mittauspisteen|contrat",
+    METER_CODE.pattern,
+)
+NAME = _any_of("name|naam|nom|nombre|nome|navn|label|bezeichnung")
+DEVICE = _any_of("appliance|device|gera?e?t|apparaat|appareil|dispositivo")
+CHANNEL = _any_of(DEVICE.pattern, "circuit|channel|kanal|entity|statistic|sensor|register|obis|suffix")
+KIND = _any_of(
+    CHANNEL.pattern,
+    r"\w*type?|tipo|\w*tyyppi|rodzaj|kind|\w*art|category|direction|\w*richtung|richting|sens",
+    "flow|load|series|end use|variable|field|metric|measure(?:ment)?|quantity|grandeur|commodity|fuel|medium",
+    "description|section",
+)
+UNIT = _any_of(r"units?|uom|\w*einheit|eenheid|unite|unidad|unidade|unita|\w*enhe[dt]|yksikko\w*|jednostka")
+QUALITY = _any_of(
+    r"\w*status|quality|qualit\w*|kwaliteit|kvalitet|calidad|laatu|flag|estado|stato|etat|estim\w*|actual",
+    r"validat\w*|metodo",
+)
+REMARK = _any_of(
+    r"notes?|comments?|remarks?|events?|\w*merkung|address|location|make|model|weather|conditions?"
+)
+ESTIMATED = _any_of(r"estim\w*|stimat\w*|gescha\w*|ersatz\w*|substitut\w*|provisional|vorlaufig|^[es]$")
+NOT_MEASURED = _any_of(
+    r"missing|no data|null|invalid|fehl\w*|ungultig|leeg|geen gegevens|manquant\w*|mangler"
+)
+TOTAL = _any_of(
+    r"(?:sub)?tota[al]l?[est]?|totals?|tot|sum|summ[ae]|somm[ae]|suma|som|(?:ins)?gesamt\w*|razem"
+)
+SUMMARY = _any_of(
+    TOTAL.pattern, r"average|avg|mean|max\w*|min\w*|mittel\w*|\w*summe|moyenne|media|gemiddeld\w*"
+)
+
+# What a column of numbers measures.
+POWER = _any_of(r"power|demand|\w*leistung|puissance|potencia|potenza|\w*vermogen|effekt|teho|moc|vykon")
+USE = _any_of(
+    r"consum\w*|consom\w*|conso|cons?|usage|used?|load|home|house|(?:gesamt|strom|haus|energie)?verbrauch",
+    r"(?:stroom)?verbruik|forbrug|forbruk\w*|kulutus|zuzycie|spotreba",
+)
+IMPORT = _any_of(
+    r"import\w*|imp|delivered|purchased|bought|grid|\w*bezug|bezogen|afname|levering|geleverd|soutir\w*",
+    r"prelev\w*|preliev\w*|pobor|pobran\w*|odber|ae|netz",
+)
+FROM_GRID = _any_of("from (?:the )?(?:grid|utility|network)|vom netz|aus dem netz|van het net|de la red")
+EXPORT = _any_of(
+    r"export\w*|exp|feed ?in|fed in|to (?:the )?(?:grid|utility|network)|grid (?:out|return)|returned|ret",
+    r"received|surplus\w*|sold|reverse|\w*einspeis\w*|eingespeist\w*|ru?e?ck(?:liefer|speis)\w*|ins netz",
+    r"\w*uberschuss|terug\w*|in[jy]ec\w*|injet\w*|vertid[ao]s?|exceden\w*|immess\w*|immissione|oddan\w*",
+    r"dodavka|in+mat\w*|(?:energy|power|electricity) return",
+)
+PRODUCTION = _any_of(r"produ[ckz]\w*|prodott\w*|tuotanto|vyroba")
+GENERATION = _any_of(
+    PRODUCTION.pattern,
+    r"pv\d?|solar(?! (?:radiation|irradiance))|solaire|zonne\w*|solcell\w*|[fp]h?otovolta\w*|gg|gen|yield",
+    r"generat(?:ion|ed)|genera[cd]\w*|geracao|\w*erzeug\w*|\w*ertrag",
+    r"opwek\w*|opgewekt|inverter|wechselrichter",
+    r"self (?:consum\w*|use\w*)|auto ?cons\w*|eigen(?:verbrauch|deckung)|direktverbrauch|zelfverbruik",
+)
+# These mean export only beside their opposites.
+OPPOSITES = {
+    _any_of("lieferung|abgabe|geliefert"): IMPORT,
+    _any_of("out|uit|salida|saliente|as|sent|return|rec"): _any_of(
+        IMPORT.pattern, USE.pattern, "in|entra\\w*|del"
+    ),
+    _any_of(r"b\d"): _any_of(r"e\d"),
+    _any_of("er"): _any_of("ea"),
+}
+STORAGE = _any_of(r"batter(?:y|ie|ia|ij|i)\w*|bateria|powerwall|akku|^speicher|soc")
+GAS = _any_of(
+    r"(?:natural )?gas|gaz|gass|kaasu|plyn|(?:erd|aard)gas|gas(?:verbr|za?e?hl|meter|bezug)\w*|therms?"
+)
+HEAT = _any_of(r"district heat\w*|fernwa?e?rme|wa?e?rmemenge|fj[ae]r+nvarme|stadsverwarming|thermal|steam")
+WATER = _any_of(
+    r"(?<!hot )water|wasser(?:verbrauch)?|waterverbruik|eau(?! chaude)|agua|acqua|vatten|vann|vand"
+)
+COST = _any_of(
+    r"costs?|prices?|\w*kosten|\w*preis|\w*prijs|prix|cout|precio|preco|prezzo|cost[eo]|custo|importe|montant",
+    r"\w*pris|kostnad|hinta|cena|betrag|bedrag|usd|eur|euros?|gbp|aud|cad|chf|[sn][eo]k|dkk|pence|cents?",
+    "currency|compensation",
+)
+REACTIVE = _any_of(
+    r"rea[ck]?t+[iy][vfw]\w*|react|blind(?:leistung|arbeit|energie)\w*|schein\w*|ap+arente?|aprt|bierna",
+    r"indu[ck]?t+i[vf]\w*|capaciti[vf]\w*|inductief|capacitief|[km]?varh?|[km]vah?|vah|power factor|cos ?phi",
+)
+TEMPERATURE = _any_of(
+    r"oat|temp|\w*temperat\w*|lampotila|teplota|t ?out|t ?air|dry ?bulb|deg ?[cf]|celsius|fahrenheit"
+)
+SUNSHINE = _any_of(r"irradiance|radiation|\w*strahlung|ghi|dni|dhi")
+# These words also turn up in the names of loads, such as "Low temp freezer (kW)", so a unit overrules them.
+UNLIKELY_LOADS = {
+    "weather": _any_of(
+        TEMPERATURE.pattern,
+        r"humid\w*|\w*feuchte\w*|rh|dew ?point|wet ?bulb|wind|windspeed|pressure|rain|rainfall|precip\w*",
+        "clouds?|visibility|weather|hdd|cdd",
+    ),
+    "cost": _any_of(r"rate(?! \d)|charge|charges|bill|amount|tax|vat"),
+    "not active power": _any_of(
+        r"voltage|volts?|current(?! (?:power|usage|consumption|reading|demand))|amps|amperes|intensity|hz|pf",
+        r"frequen\w*|thd|\w*spannung|spanning|tension|tensione|tensao|courant|corriente|corrente|leg\dv",
+    ),
+    "emissions": _any_of("t?co ?2e?|carbon|emissions?"),
+    "not a reading": _any_of(
+        r"^(?:hour|minute|day|week|month|year|period[eo]?|interval|tarif+a?|tarief)$",
+        r"weekday|weekend|holiday|day of|hour of|hour ending|nsm|duration|length|dauer|resolution|epoch|unix",
+        r"timestamp|id|row|serial|flag|quality|\w*status|occupancy|occupants|count|capacity|postcode|zip|code",
+        r"latitude|longitude|indicator|multiplier|\w*fa[ck]tor|version|revision|dst|offset|rssi|uptime",
+    ),
+}
+NET = _any_of("net|netto|nett?[ae]|saldo")
+# "15 min" is an interval, and "peak" often a tariff's hours.
+OTHER_FIGURE = _any_of(
+    r"max|maxim\w*|(?<!\d )min|minim\w*|peak (?:demand|power)|piekvermogen|spitzen\w*|fund|fundamental",
+    r"daily|today|yesterday|weekly|monthly|tages\w+|forecast\w*|predicted|prognose|budget|target|baseline",
+    r"(?:last|previous|prior) (?:year|month|week|period)|vorjahr\w*|neighbou?r\w*|similar|contract\w*",
+    "contratada|souscrite|limit",
+)
+REGISTER = _any_of(r"reading|read|register|index|cumul\w*|counter|\w*stand|lectura|leitura|lettura")
+
+# How much of the site a load covers.
+WHOLE_SITE = _any_of(
+    r"global|mains\w?|main|aggregate|whole|incomer|utility meter|haupt\w*|hoofd\w*|totalizador",
+)
+PART = _any_of(
+    r"l[123]|(?:ph|phase|fase|leg|line|tarif+|tarief|rate|t)(?: ?\d| [abc])?|[abc]",
+    "peak|off ?peak|shoulder|on|off",
+    "mid|day|night|low|high|normal|ht|nt|hp|hc|tag|nacht|dag|dal|piek|laag|hoog|normaal",
+    "punta|llano|valle|[fp][1-6]|heures|pleines|creuses",
+)
+FILLER = _any_of(
+    *(pattern.pattern for pattern in (POWER, USE, TOTAL, REGISTER)),
+    r"energ\w*|electri\w*|ele[ck]tr\w*|elettr\w*|strom|stroom|el|(?:wirk)?arbeit|wirkenergie|lastgang",
+    r"[km]?wh?s?|(?:kilo)?watts?|wattage|hours?|a[ck]?t+i[vf]\w*|act|real|avg|average|mean|net|grand",
+    r"val(?:ue|eur|or|ore)|(?:mess)?wert|waarde|volume|menge|maengde|maara|wartosc|quantity|state|data",
+    r"meter|metered|sensor|site|building|facility|household|panel|feed|supply|general|interval|profile",
+    r"min|hourly|hh|half|per|in|of|from|to|the|de|du|del|da|vom|[\d ]*\d",
+)
+EQUIPMENT = _any_of(
+    r"\w*pumpe?|\w*pomp|heaters?|boilers?|fans?|furnace|dryer|oven|hob|stove|cooktop|range|coolers?|chillers?",
+    r"light\w*|lamps?|machines?|compressor|controller|charger|washer|kettle|fridge|freezer|softener|filter",
+    r"(?:production|assembly) line|hall|floor|room|area|station|recp|plugs?|sockets?|racks?|servers?|hvac",
+    r"always on|standby|base|baseload|sub|circuit|\w*heizung|bedroom|kitchen|office",
+)

@@ -9,13 +9,20 @@ import pyarrow.compute as pc
 
 from nilm_etl.parsing.dates import REWRITES, STAMP, offset_minutes, read_dates, seconds_of_day
 
+_DAY = np.timedelta64(1, "D")
+
 
 class Stamps(NamedTuple):
     clock: np.ndarray  # datetime64[us] as written; NaT where there is none
-    offset: np.ndarray | None  # timedelta64 ahead of UTC, where the file says
+    offset: np.ndarray | None  # timedelta64 ahead of UTC, where the file says; NaT for a stamp that does not
 
     def take(self, rows: np.ndarray) -> "Stamps":
         return Stamps(self.clock[rows], None if self.offset is None else self.offset[rows])
+
+
+def are_stamps(column: pd.Series) -> np.ndarray:
+    codes, texts = pd.factorize(column.fillna(""))
+    return np.asarray(_parts(pa.array(texts)).is_valid())[codes]
 
 
 def parse_stamps(column: pd.Series, date_order: str | None) -> Stamps:
@@ -24,11 +31,17 @@ def parse_stamps(column: pd.Series, date_order: str | None) -> Stamps:
     days, clocks, tails, hours = (pc.struct_field(parts, at).fill_null("").to_pandas() for at in range(4))
     day_codes, day_texts = pd.factorize(days)
     dates = np.array(read_dates(list(day_texts), date_order), "M8[D]")[day_codes]
-    clock = dates + parse_clocks((clocks + hours).replace("", "0"))
+    times = parse_clocks((clocks + hours).replace("", "0"))
     tail_codes, tail_texts = pd.factorize(tails)
     offset = np.array([offset_minutes(tail) for tail in tail_texts], "m8[m]")[tail_codes]
-    stated = ~np.isnat(offset[~np.isnat(clock)])
-    return Stamps(clock[codes], offset[codes] if stated.all() else None)
+    stated = ~np.isnat(offset)
+    # In 00:00-00:15, 00:15-00:30 and so on, what looks like an offset is the interval's end.
+    are_ends = (
+        np.ptp(offset[stated]) and len(np.unique((times + offset)[stated] % _DAY)) == 1
+        if stated.any()
+        else True
+    )
+    return Stamps((dates + times)[codes], None if are_ends else offset[codes])
 
 
 def _parts(texts: pa.Array) -> pa.StructArray:

@@ -7,6 +7,7 @@ import re
 from collections.abc import Sequence
 from contextlib import suppress
 from datetime import UTC, date, datetime, time, timedelta, tzinfo
+from itertools import pairwise
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from nilm_etl.core.errors import InputError
@@ -150,11 +151,28 @@ def read_dates(texts: Sequence[str], order: str | None) -> list[date | None]:
     """A file's distinct dates, all in one order: `order`, or the one under which most of them exist."""
     fields = [_fields(text) for text in texts]
     if order is None and not all(fixed for _, fixed in fields):
-        return _in_likeliest_order(texts, fields)
+        return _mend_half_converted(fields, _in_likeliest_order(texts, fields))
     days = _in_order(fields, order or "ymd")
     if days.count(None) > 1 + texts.count("") + len(texts) // 20:
         raise InputError(f"{_first_invalid(texts, days)} is no date; check the file and --date-order")
-    return days
+    return _mend_half_converted(fields, days)
+
+
+def _mend_half_converted(fields: list[_Fields], days: list[date | None]) -> list[date | None]:
+    """A spreadsheet that expects the other order swaps day and month where it can, and leaves the rest.
+
+    The swap is undone if that brings each date nearer to the next.
+    """
+    converted = {day for day, (_, fixed) in zip(days, fields, strict=True) if day and fixed}
+    left = {day for day, (_, fixed) in zip(days, fields, strict=True) if day and not fixed}
+    if not left or any(day.day > 12 for day in converted) or any(day.day <= 12 for day in left):
+        return days
+    mended = [date(day.year, day.day, day.month) if day and day in converted else day for day in days]
+
+    def travel(dates: list[date | None]) -> int:
+        return sum(abs((second - first).days) for first, second in pairwise(filter(None, dates)))
+
+    return min(days, mended, key=travel)
 
 
 def _in_likeliest_order(texts: Sequence[str], fields: list[_Fields]) -> list[date | None]:

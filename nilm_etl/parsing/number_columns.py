@@ -1,47 +1,59 @@
 """Columns of text as numbers, whichever way the decimal and the thousands are marked."""
 
 import re
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from nilm_etl.core.errors import InputError
 from nilm_etl.parsing.numbers import DECORATION, GROUPING, MISSING_WORDS, WRITTEN_WITH
+from nilm_etl.parsing.units import read_unit
 
-_MISSING = "(?i)|[-?—]+|#.*|" + "|".join(map(re.escape, MISSING_WORDS))
-_SENTINELS = (-999.0, -9999.0, -99999.0, -999.9, -9999.9)
-_LARGEST = 1e30  # loggers write the largest float32 for "no value"
-_ENERGY_UNIT = r"\s*[km]?wh?$"
+_MISSING = "(?i)|[-?—]+|#.*|unavailable|unknown|" + "|".join(map(re.escape, MISSING_WORDS))
+# What loggers write for "no value", beside the largest float32.
+_PLACEHOLDERS = (-999.0, -9999.0, -99999.0, -999.9, -9999.9, 2**31 - 1, -(2**31), 2**32 - 1)
+_LARGEST = 1e30
+_FOOTNOTE = r"\s*(?:\*+|\([eE]\)|\s[eE])$"  # marks an estimate
+_SUFFIX = r"^(?P<digits>.*\d[.,]?) ?(?P<unit>[a-zA-Zμ]+)$"
+_MANY_VALUES = 10  # beside this many different numbers, a word that recurs stands for "no value"
 
 
-def to_numbers(table: pd.DataFrame, *, decimal: str | None, separator: str | None) -> dict[str, np.ndarray]:
-    """The columns that are mostly numbers. A cell that is none, or is not finite, becomes NaN."""
+class Numbers(NamedTuple):
+    values: np.ndarray  # NaN where a cell is no finite number
+    unit: str | None = None  # where the cells name one
+    unread: tuple[str, ...] = ()  # the cells that have digits and yet are no number
+
+
+def to_numbers(table: pd.DataFrame, *, decimal: str | None, separator: str | None) -> dict[str, Numbers]:
+    """The columns that are mostly numbers."""
     suspect = decimal == "comma" or (decimal is None and separator == ";")
-    numbers: dict[str, np.ndarray] = {}
+    plain: dict[str, np.ndarray] = {}
     spelt: dict[str, _Spelling] = {}
     for name, column in table.items():
         if column.dtype.kind in "iuf":
-            numbers[name] = column.to_numpy(float, na_value=np.nan)
+            plain[name] = column.to_numpy(float, na_value=np.nan)
         elif column.dtype != "str":
             continue
-        elif not suspect and (plain := _plain(column)) is not None:
-            numbers[name] = plain
+        elif not suspect and (values := _plain(column)) is not None:
+            plain[name] = values
         elif (spelling := _Spelling(column)).is_numeric:
             spelt[name] = spelling
     marks = {spelling.mark for spelling in spelt.values()} - {None}
-    if spelt and any(
-        (values != values.round()).any(where=np.isfinite(values)) for values in numbers.values()
-    ):
+    if spelt and any((values != values.round()).any(where=np.isfinite(values)) for values in plain.values()):
         marks.add("point")
+    usual = next(iter(marks)) if len(marks) == 1 else None
+    numbers = {name: Numbers(_without_placeholders(values)) for name, values in plain.items()}
     for name, spelling in spelt.items():
-        usual = next(iter(marks)) if len(marks) == 1 else None
-        numbers[name] = spelling.values(decimal or spelling.mark or usual or spelling.settle(name, separator))
-    return {name: _without_placeholders(numbers[name]) for name in table if name in numbers}
+        mark = decimal or spelling.mark or usual or spelling.settle(name, separator)
+        numbers[name] = spelling.numbers(name, mark)
+    return {name: numbers[name] for name in table if name in numbers}
 
 
 def _without_placeholders(values: np.ndarray) -> np.ndarray:
-    placeholders = (np.abs(values) > _LARGEST) | np.isin(values, _SENTINELS)
+    placeholders = (np.abs(values) > _LARGEST) | np.isin(values, _PLACEHOLDERS)
     return np.where(placeholders, np.nan, values) if placeholders.any() else values
 
 
@@ -54,23 +66,26 @@ def _plain(column: pd.Series) -> np.ndarray | None:
 
 
 class _Spelling:
-    """A column's distinct texts, and which decimal mark each can be read with."""
+    """A column's distinct texts, their units, and which decimal mark each can be read with."""
 
     def __init__(self, column: pd.Series) -> None:
-        self.codes, texts = pd.factorize(column.fillna(""))
-        texts = pd.Series(texts).str.normalize("NFKC").str.replace("−", "-")
-        self.texts = texts.str.replace(f"{DECORATION}|{_ENERGY_UNIT}", "", regex=True, case=False)
-        self.fits = {mark: self.texts.str.fullmatch(form).to_numpy() for mark, form in WRITTEN_WITH.items()}
-        point, comma = self.fits.values()
-        uses = np.bincount(self.codes)
-        words = ~(point | comma | self.texts.str.fullmatch(_MISSING).to_numpy())
-        self.is_numeric = uses[point | comma].sum() >= uses[words].sum()
-        lead = uses[point & ~comma].sum() - uses[comma & ~point].sum()
+        self.codes, written = pd.factorize(column.fillna(""))
+        self.written = pd.Series(written)
+        texts = self.written.str.normalize("NFKC").str.replace("−", "-")
+        self.texts, self.units = _split_units(texts.str.replace(f"{DECORATION}|{_FOOTNOTE}", "", regex=True))
+        self.point, self.comma = (self.texts.str.fullmatch(form).to_numpy() for form in WRITTEN_WITH.values())
+        self.uses, fits = np.bincount(self.codes), self.point | self.comma
+        words = ~(fits | self.texts.str.fullmatch(_MISSING).to_numpy())
+        self.unread = words & self.texts.str.contains(r"\d").to_numpy()
+        if fits.sum() >= _MANY_VALUES and (words & ~self.unread).sum() <= 2:
+            words = self.unread
+        self.is_numeric = self.uses[fits].sum() >= self.uses[words].sum()
+        lead = self.uses[self.point & ~self.comma].sum() - self.uses[self.comma & ~self.point].sum()
         self.mark = "point" if lead > 0 else "comma" if lead < 0 else None
 
     def settle(self, name: str, separator: str | None) -> str:
         """The mark when every value is like 1,234 or 987, which can be read with either."""
-        numeric = self.texts[self.fits["."]]
+        numeric = self.texts[self.point]
         marked = numeric[numeric.str.contains("[.,]")]
         if marked.empty or (separator == "," and len(marked) < len(numeric)):
             return "point"
@@ -81,9 +96,38 @@ class _Spelling:
             "value settles it. Give --decimal point or --decimal comma"
         )
 
-    def values(self, mark: str) -> np.ndarray:
-        point, comma = self.fits.values()
-        with_comma = comma & ~point if mark == "point" else comma
+    def numbers(self, name: str, mark: str) -> Numbers:
+        with_comma = self.comma & ~self.point if mark == "point" else self.comma
         as_point, as_comma = (self.texts.str.replace(it, "", regex=True) for it in GROUPING.values())
         plain = as_point.where(~with_comma, as_comma.str.replace(",", "."))
-        return np.asarray(pa.array(plain.where(point | comma)).cast(pa.float64()))[self.codes]
+        values = np.asarray(pa.array(plain.where(self.point | self.comma)).cast(pa.float64()))
+        factors, unit = in_one_unit(self.units, self.uses, f"column {name!r}")
+        if unit is None and self.written.str.contains("[$€£]").any():
+            unit = "$"
+        unread = tuple(self.written[self.codes[self.unread[self.codes]]])
+        return Numbers((_without_placeholders(values) * factors)[self.codes], unit, unread)
+
+
+def _split_units(texts: pd.Series) -> tuple[pd.Series, pd.Series]:
+    """The texts without the units that follow their digits, and those units."""
+    parts = pc.extract_regex(pa.array(texts), _SUFFIX)
+    digits, units = (pc.struct_field(parts, at).to_pandas() for at in (0, 1))
+    has_unit = units.isin([unit for unit in units.dropna().unique() if read_unit(unit)])
+    return texts.where(~has_unit, digits), units.where(has_unit)
+
+
+def in_one_unit(
+    units: pd.Series, uses: np.ndarray | None, what: str
+) -> tuple[np.ndarray | float, str | None]:
+    """The commonest of the cells' units, after the factor that brings each cell to it."""
+    codes, texts = pd.factorize(units)
+    if not len(texts):
+        return 1.0, None
+    usual = texts[np.bincount(codes + 1, uses)[1:].argmax()]
+    target, found = read_unit(usual), [read_unit(text) for text in texts]
+    for text, unit in zip(texts, found, strict=True):
+        if (unit.quantity if unit else text.casefold()) != (target.quantity if target else usual.casefold()):
+            raise InputError(f"{what} is given in both {usual} and {text}; give each a column of its own")
+    if target is None:
+        return 1.0, usual
+    return np.array([*(unit.factor / target.factor for unit in found if unit), 1.0])[codes], target.symbol

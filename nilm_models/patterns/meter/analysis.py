@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from nilm_etl.core.errors import InputError
-from nilm_etl.meters.layouts import DUPLICATE
+from nilm_etl.meters import DUPLICATE
 from nilm_etl.meters.loads import Loads, choose_loads
 from nilm_etl.meters.meters import are_different_meters
 from nilm_etl.meters.readings import Readings, combine
@@ -85,7 +85,7 @@ def _run(job: MeterJob) -> MeterResult | SetAside:
     settings = job.settings
     try:
         loads = choose_loads(readings, settings.columns)
-        complete = by_reading(readings, loads, settings.period)
+        complete = by_reading(loads, settings.period)
         series = by_day(complete, loads.unit) if settings.by == "day" else complete
     except InputError as error:
         # Later readings may make a new meter usable, but these must not spoil one that already is.
@@ -103,7 +103,7 @@ def _run(job: MeterJob) -> MeterResult | SetAside:
     return MeterResult(
         job.meter,
         readings.zone,
-        replace(loads, values=np.empty(0), temperature=None),
+        replace(loads, values=np.empty(0), moments=np.empty(0), clock=np.empty(0), temperature=None),
         series,
         history,
         compared,

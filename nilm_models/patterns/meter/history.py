@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from nilm_etl.meters.loads import usual_step
+from nilm_etl.meters import usual_step
 from nilm_models.patterns.meter.quality import davies_bouldin, silhouette
 from nilm_models.patterns.meter.series import Series, split_periods
 from nilm_models.patterns.meter.settings import PatternSettings

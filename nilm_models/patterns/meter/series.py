@@ -7,8 +7,7 @@ import numpy as np
 import pandas as pd
 
 from nilm_etl.core.errors import InputError
-from nilm_etl.meters.loads import Loads, usual_step
-from nilm_etl.meters.readings import Readings
+from nilm_etl.meters import Loads, usual_step
 
 _SPARSE = 0.2  # a load missing from more of a period than this is filled in, so as not to lose the others
 _HALF_HOUR, _HOUR, _DAY = np.timedelta64(30, "m"), np.timedelta64(60, "m"), np.timedelta64(1440, "m")
@@ -46,11 +45,11 @@ def _period_name(day: np.datetime64, period: str) -> str:
     return date.strftime("%G-W%V" if period == "week" else "%Y-%m")
 
 
-def by_reading(readings: Readings, loads: Loads, period: str) -> Series:
+def by_reading(loads: Loads, period: str) -> Series:
     """The complete readings, once the loads that were out for much of a period have been filled in."""
     values, measured = loads.values.copy(), ~np.isnan(loads.values)
     alive, latest = measured.any(axis=1), np.zeros(len(loads.names))
-    for rows in () if measured.all() else split_periods(readings.clock, period).values():
+    for rows in () if measured.all() else split_periods(loads.clock, period).values():
         counts = measured[rows].sum(axis=0)
         latest = np.where(counts, np.nansum(values[rows], axis=0) / np.maximum(counts, 1), latest)
         sparse = counts < (1 - _SPARSE) * alive[rows].sum()
@@ -59,15 +58,15 @@ def by_reading(readings: Readings, loads: Loads, period: str) -> Series:
     if not kept.any():
         raise InputError("no row has a value for every load")
     return Series(
-        readings.moments[kept],
-        readings.clock[kept],
+        loads.moments[kept],
+        loads.clock[kept],
         loads.names,
         loads.units,
         values[kept],
         measured[kept],
         loads.weights,
         None if loads.temperature is None else loads.temperature[kept],
-        Counter(incomplete=int((~kept).sum())),
+        loads.unused + Counter(incomplete=int((~kept).sum())),
     )
 
 

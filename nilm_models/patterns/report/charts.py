@@ -7,7 +7,7 @@ from matplotlib.colors import to_hex
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter, date2num
 from matplotlib.figure import Figure
 
-from nilm_etl.meters.loads import usual_step
+from nilm_etl.meters import usual_step
 from nilm_models.patterns.meter.analysis import MeterResult
 from nilm_models.reports.page import data_url, new_figure
 

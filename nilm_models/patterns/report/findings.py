@@ -3,7 +3,6 @@
 import numpy as np
 import pandas as pd
 
-from nilm_etl.meters.vocabulary import WATT_HOURS
 from nilm_models.patterns.meter.analysis import MeterResult
 from nilm_models.patterns.meter.history import Period
 from nilm_models.patterns.meter.shifts import SEASON, Shift, has_enough_days
@@ -63,7 +62,7 @@ def pattern_findings(result: MeterResult, most: int = _MOST_TRANSITIONS) -> list
 
 def _shift(result: MeterResult, shift: Shift) -> str:
     loads = result.loads
-    each = " a reading" if loads.unit in WATT_HOURS else ""
+    each = " a reading" if loads.unit in ("mWh", "Wh", "kWh", "MWh") else ""
     by = f" by {abs(shift.share):.0%}" if 0 <= 0.1 * shift.after < shift.before else ""
     sentence = (
         f"The load {'fell' if shift.after < shift.before else 'rose'}{by} around {_day(shift.day)}, "

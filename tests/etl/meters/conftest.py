@@ -23,9 +23,14 @@ def read(write):
         meters = read_meters(write(source) if isinstance(source, str) else source, MeterOptions(**options))
         (readings,) = meters.readings.values()
         loads = choose_loads(readings)
-        frame = pd.DataFrame(loads.values, readings.clock, loads.names)
-        frame.attrs = {"unused": dict(meters.unused), "left_out": loads.left_out, "zone": readings.zone}
-        frame.attrs |= {"moments": list(readings.moments), "units": loads.units}
+        frame = pd.DataFrame(loads.values, loads.clock, loads.names)
+        frame.attrs = {
+            "unused": dict(meters.unused + loads.unused),
+            "left_out": loads.left_out,
+            "zone": readings.zone,
+        }
+        frame.attrs |= {"moments": list(loads.moments), "units": loads.units, "kwh": loads.energy_kwh}
+        frame.attrs |= {"notes": meters.notes + loads.notes, "meter": readings.meter}
         return frame
 
     return read

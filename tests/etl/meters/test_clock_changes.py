@@ -42,7 +42,7 @@ def test_a_repeated_hour_with_equal_values_is_not_a_duplicate(read):
 def test_a_repeated_time_on_another_night_is_a_duplicate(read):
     frame = read("Time,kW\n2024-06-02 00:00,1\n2024-06-02 01:00,2\n2024-06-02 01:00,5\n2024-06-02 02:00,1\n")
     assert list(frame["kW"]) == [1, 5, 1]
-    assert frame.attrs["unused"] == {"duplicate": 1}
+    assert frame.attrs["unused"] == {"replaced by another value for the same time": 1}
 
 
 def test_offsets_place_the_repeated_hour(read):
@@ -73,10 +73,10 @@ def test_a_time_that_spring_skips(read, hours, kept):
 
 
 @pytest.mark.parametrize("closing", ["2024-01-01 00:00", "2024-01-01 24:00"])
-def test_midnight_at_the_end_of_its_own_date(read, closing):
+def test_midnight_at_the_end_of_its_own_date_shows_that_stamps_are_ends(read, closing):
     times = ["2024-01-01 23:30", "2024-01-01 23:45", closing, "2024-01-02 00:15", "2024-01-02 00:30"]
     frame = read("Time,kW\n" + "".join(f"{time},{2 * at}\n" for at, time in enumerate(times)))
-    assert list(frame.index) == list(pd.date_range("2024-01-01 23:30", periods=5, freq="15min"))
+    assert list(frame.index) == list(pd.date_range("2024-01-01 23:15", periods=5, freq="15min"))
     assert list(frame["kW"]) == [0, 2, 4, 6, 8]
 
 

@@ -4,7 +4,7 @@ import pytest
 
 from nilm_etl.core.errors import InputError
 from nilm_etl.meters import MeterOptions, choose_loads, read_meters
-from nilm_etl.meters.vocabulary import not_a_load
+from nilm_etl.meters.names import not_a_load
 
 
 def table(*names, seed=0, start="2024-01-01"):
@@ -80,7 +80,8 @@ def test_sheets_are_one_meter_unless_they_disagree(tmp_path):
 def test_a_running_register_becomes_the_use_of_each_interval(read):
     used = table("kWh")
     frame = read((5000 + used.cumsum()).to_csv())
-    np.testing.assert_allclose(frame["kWh"], [np.nan, *used["kWh"][1:]])
+    np.testing.assert_allclose(frame["kWh"], used["kWh"][1:])
+    assert list(frame.index) == list(used.index[:-1])
 
 
 def test_loads_add_up_in_one_unit(write):
@@ -153,7 +154,7 @@ def test_nem12_channels_and_a_day_cut_short(read):
 
 
 def test_a_missing_file_is_named(tmp_path):
-    with pytest.raises(InputError, match=r"absent\.csv: no such file"):
+    with pytest.raises(InputError, match=r"absent\.csv does not exist"):
         read_meters(tmp_path / "absent.csv")
 
 
@@ -167,8 +168,8 @@ END_USES = ["Cooling", "Heating", "Mechanical", "Lighting", "Plug Loads", "Data 
         ("nrel-office-2011.csv", 8760, "2011-01-01", [f"Total {use} (kW)" for use in END_USES]),
         ("retrofit-1-before.csv", 8735, "2009-01-02", ["Building 6 kW"]),
         ("uci-household-hourly.csv", 34589, "2006-12-16 17:00", UCI),
-        ("uci-household-minutes.txt", 15923, "2006-12-16 17:24", UCI),
-        ("uci-steel.csv", 35040, "2018-01-01 00:15", ["Usage_kWh"]),
+        ("uci-household-minutes.txt", 15921, "2006-12-16 17:24", UCI),
+        ("uci-steel.csv", 35040, "2018-01-01", ["Usage_kWh"]),
         ("pge-export.csv", 8807, "2023-12-19", ["USAGE (kWh)"]),
         ("nem12-solar.csv", 8928, "2023-03-01", ["E1"]),
     ],

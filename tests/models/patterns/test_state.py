@@ -81,13 +81,12 @@ def test_another_building_is_not_taken_for_a_correction(track, office, tmp_path)
     assert_same(track(other, state=tmp_path / "state", meter="north")[0], track(other, meter="north")[0])
 
 
-def test_a_change_of_interval_is_refused_and_spoils_nothing(track, office, tmp_path):
+def test_a_change_of_interval_is_summed_to_the_coarser(track, office, tmp_path):
     energy = office[["Time"]].assign(kWh=office["Plugs (kW)"])
     quarters = energy[900:1000].set_index("Time").asfreq("15min", method="ffill") / 4
     track(energy[:900], state=tmp_path / "state")
-    with pytest.raises(InputError, match="from 60 to 15 minutes at 2023-02-07T12:00"):
-        track(quarters.reset_index(), state=tmp_path / "state")
-    assert_same(track(energy[900:1000], state=tmp_path / "state")[0], track(energy[:1000])[0])
+    later = track(quarters.reset_index(), state=tmp_path / "state")[0]["assignments"]
+    assert list(later["kWh"]) == pytest.approx(list(energy["kWh"][:999]))
 
 
 def test_the_state_holds_to_its_settings(track, office, tmp_path):

@@ -1,0 +1,124 @@
+"""Which of a meter's columns are no loads, judged by their names and by their values."""
+
+import re
+from itertools import compress
+
+import numpy as np
+import pandas as pd
+
+from nilm_etl.meters import vocabulary as known
+from nilm_etl.meters.names import GENERATED, is_import, is_plain, unit_of
+from nilm_etl.meters.readings import Readings
+from nilm_etl.meters.registers import is_register
+from nilm_etl.meters.vocabulary import says, words
+from nilm_etl.parsing.units import Unit
+
+Columns = dict[str, np.ndarray]
+
+_ENOUGH_ROWS = 12  # to call a column constant
+_LARGEST_CODE = 9
+_SMALLEST_ID = 1e6
+_CALENDAR_FIELDS = ("hour", "minute", "day", "month", "dayofweek", "dayofyear")
+
+
+def stated_unit(readings: Readings, name: str) -> Unit | None:
+    return unit_of(f"({readings.units[name]})") if name in readings.units else unit_of(name)
+
+
+def no_loads(readings: Readings, columns: Columns, clock: np.ndarray) -> dict[str, str]:
+    """Why each column that is no load is none."""
+    if readings.absent_is_zero:  # it holds nothing but loads and, below zero, what was generated
+        empty = np.isnan(readings.values).all(axis=0)
+        generated = {name: GENERATED for name, column in columns.items() if column.max() <= 0 < -column.min()}
+        return dict.fromkeys(compress(columns, empty), "empty") | generated
+    present = {name: column[~np.isnan(column)] for name, column in columns.items()}
+    units = {name: stated_unit(readings, name) for name in columns}
+    reasons = {name: readings.why_no_load(name) for name in columns}
+    for name, values in present.items():
+        if len(values) <= min(0.05 * len(readings.moments), 3):
+            reasons[name] = "empty"
+        elif reasons[name] == GENERATED and _is_factory(name, present):
+            reasons[name] = None
+        elif reasons[name] is None and units[name] is None and (values == values.round()).all():
+            reasons[name] = _why_a_count(name, values, clock[~np.isnan(columns[name])])
+
+    def leave_out(names: list[str], reason: str) -> list[str]:
+        """Unless they are all that is left. Returns the rest."""
+        rest = [name for name, why in reasons.items() if why is None]
+        if set(rest) - set(names):
+            reasons.update(dict.fromkeys(set(names) & set(rest), reason))
+        return [name for name, why in reasons.items() if why is None]
+
+    rest = leave_out([], "")
+    for export, opposite in known.OPPOSITES.items():
+        if any(says(name, opposite) and not says(name, export) for name in rest):
+            rest = leave_out(
+                [it for it in rest if says(it, export) and not says(it, known.EQUIPMENT)], GENERATED
+            )
+    rest = leave_out([it for it in rest if present[it].max() <= 0 < -present[it].min()], "never above zero")
+    if not any(is_register(present[name]) for name in rest):  # beside one, an idle register stands still
+        rest = leave_out([it for it in rest if _is_constant(it, present[it], units[it])], "constant")
+    rest = leave_out([it for it in rest if units[it] is None and _is_code(it, present, rest)], "a code")
+    without_unit = [name for name in rest if units[name] is None and not says(name, known.EQUIPMENT)]
+    if 2 * len(without_unit) <= len(rest) and any(units[it] and present[it].any() for it in rest):
+        rest = leave_out(without_unit, "no unit, unlike the loads")
+    rest = leave_out([it for it in rest if says(it, known.OTHER_FIGURE)], "another figure for the load")
+    if any(is_plain(name) and not says(name, known.NET) for name in rest) or not any(
+        map(_is_net_meter, rest)
+    ):
+        leave_out([it for it in rest if says(it, known.NET)], "derived total")
+    return {name: why for name, why in reasons.items() if why is not None}
+
+
+def _is_net_meter(name: str) -> bool:
+    return says(name, known.NET) and (says(name, known.WHOLE_SITE) or is_import(name))
+
+
+def _is_factory(name: str, present: Columns) -> bool:
+    """A "Production" that never stops, among other end uses, is a department."""
+    if not says(name, known.PRODUCTION) or says(name, known.EXPORT) or any(map(is_plain, present)):
+        return False
+    return (
+        len(present) > 1
+        and np.quantile(present[name], 0.02) > 0.05 * present[name].mean() > 0
+        and not is_register(present[name])
+    )
+
+
+def _why_a_count(name: str, values: np.ndarray, clock: np.ndarray) -> str | None:
+    """Of whole numbers that name no unit."""
+    steps = np.diff(values)
+    evenness = (steps == steps[0]).mean() if len(steps) > 2 and steps[0] else 0
+    if (evenness == 1 and abs(steps[0]) == 1) or (evenness > 0.9 and not is_plain(name)):
+        return "a row number"
+    if re.fullmatch(r"index|idx|unnamed \d+|column 1", words(name)) and len(np.unique(values)) == len(values):
+        return "a row number" if not is_register(values) or values.min() < len(values) else None
+    if len(values) >= _ENOUGH_ROWS and np.ptp(values) and values.max() <= 366:
+        times = pd.DatetimeIndex(clock)
+        if any(not np.ptp(values - np.asarray(getattr(times, field))) for field in _CALENDAR_FIELDS):
+            return "a part of the time"
+    if (
+        np.abs(values).min() >= _SMALLEST_ID
+        and len(np.unique(values)) <= max(len(values) / 20, 1)
+        and not is_plain(name)
+    ):
+        return "a code"
+    return None
+
+
+def _is_constant(name: str, values: np.ndarray, unit: Unit | None) -> bool:
+    """An idle circuit is a load, and so is a steady one that is named or measured as such."""
+    is_load = says(name, known.EQUIPMENT) or (unit is not None and unit.quantity == "energy")
+    return len(values) >= _ENOUGH_ROWS and not np.ptp(values) and values[0] != 0 and not is_load
+
+
+def _is_code(name: str, present: Columns, rest: list[str]) -> bool:
+    """A few small whole numbers beside a plainly named reading."""
+    values = present[name]
+    is_small = values.min() >= 0 and values.max() <= _LARGEST_CODE and (values == values.round()).all()
+    beside = (
+        any(is_plain(it) and len(np.unique(present[it])) > _LARGEST_CODE + 1 for it in rest)
+        if is_small
+        else False
+    )
+    return beside and not says(name, known.EQUIPMENT) and not (is_plain(name) and says(name, known.PART))

@@ -1,0 +1,228 @@
+"""Readings at uneven or changing intervals, brought to one interval with their energy kept."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from nilm_etl.meters.clock_changes import elapsed
+from nilm_etl.meters.readings import Readings
+from nilm_etl.meters.registers import use_between
+
+HOUR_S, DAY_S = 3600.0, 86400.0
+_ROUND_STEPS_S = np.array(
+    [1, 2, 5, 10, 15, 20, 30, *60 * np.array([1, 2, 5, 10, 15, 20, 30, 60, 120, 180, 360, 720, 1440])], float
+)
+_JITTER = 0.2  # of an interval: a stamp this near to its place is taken to be there
+_LONG_RUN = 16  # equal steps in a row are an interval; lost readings would hardly fall so evenly
+_BRIDGED_STEPS = 4.5  # a register's use is spread over a gap this long, or of an hour
+_LEAST_COVER = 0.5  # of an interval, for it to have a value
+
+
+class Spacing(NamedTuple):
+    step: float  # seconds; the coarsest, if it changes
+    is_even: bool  # all readings lie a whole number of steps apart
+    is_regular: bool = True  # as against readings taken whenever something changed
+    changes: bool = False
+
+
+class Timeline:
+    """The readings' times in seconds, through the clock changes, and back again."""
+
+    def __init__(self, readings: Readings) -> None:
+        even = elapsed(readings.moments, readings.clock, readings.zone)
+        self.zone = readings.zone
+        self.order = even.argsort(kind="stable")
+        self.moments, self.clock = readings.moments[self.order], readings.clock[self.order]
+        self.local = self.clock.astype(np.int64) / 1e6
+        seconds = even[self.order].astype(np.int64) / 1e6
+        self.seconds = seconds + np.round(self.local[0] - seconds[0])
+        if len(seconds) > 1 and np.median(np.diff(seconds)) >= 2 * HOUR_S:
+            self.seconds = self.local  # a day is a day, though it has 23 hours
+        self.spacing = spacing(self.seconds)
+
+    def axis(self, step: float) -> np.ndarray:
+        """Intervals of several hours start at midnight all year."""
+        return self.local if step >= 2 * HOUR_S else self.seconds
+
+    def times(self, starts: np.ndarray, step: float) -> tuple[np.ndarray, np.ndarray]:
+        """The moment and the wall-clock time of each start."""
+        axis = self.axis(step)
+        near = (
+            np.maximum.accumulate(axis).searchsorted(starts + _JITTER * min(step, HOUR_S), "right") - 1
+        ).clip(0)
+        clock = ((starts + np.round(self.local - axis)[near]) * 1e6).round().astype("M8[us]")
+        return clock + (self.moments - self.clock)[near], clock
+
+
+def usual_step(moments: np.ndarray) -> np.timedelta64:
+    """The median time from one reading to the next, or an hour for a single reading."""
+    steps = np.sort(np.diff(moments))
+    return steps[len(steps) // 2] if len(steps) else np.timedelta64(1, "h")
+
+
+def spacing(seconds: np.ndarray) -> Spacing:
+    steps = np.diff(seconds).round(3)
+    steps = steps[steps > 0]
+    if not len(steps) or not np.ptp(steps):
+        return Spacing(float(steps[0]) if len(steps) else HOUR_S, True)
+    nearest = _ROUND_STEPS_S[np.sqrt(_ROUND_STEPS_S[1:] * _ROUND_STEPS_S[:-1]).searchsorted(steps)]
+    sizes, counts = np.unique(steps, return_counts=True)
+    rounded = (
+        steps
+        if 2 * counts.max() > len(steps) and not (sizes % sizes[counts.argmax()]).any()
+        else np.where(np.abs(steps / nearest - 1) <= _JITTER, nearest, steps)
+    )
+    sizes, counts = np.unique(rounded, return_counts=True)
+    usual = float(sizes[counts.argmax()])
+    if np.median(steps) > 1.5 * DAY_S:  # bills, or readings by hand
+        return Spacing(float(np.median(steps)), True)
+    starts = np.flatnonzero(np.diff(rounded, prepend=-1))
+    lengths = np.diff(starts, append=len(steps))
+    at_an_end = (starts == 0) | (starts + lengths == len(steps))
+    is_long = (lengths >= _LONG_RUN) | (
+        at_an_end & (lengths >= 4) & (lengths * rounded[starts] > steps.sum() / 5)
+    )
+    lasting = rounded[starts[is_long & (rounded[starts] <= DAY_S)]]
+    fits = np.isin(rounded, lasting) | (
+        np.abs(steps / usual - np.maximum(np.round(steps / usual), 1)) <= _JITTER
+    )
+    is_regular = fits.mean() > 0.9 and (counts.max() > len(steps) / 4 or len(lasting) > 0)
+    if not is_regular:
+        usual = _ROUND_STEPS_S[
+            min(_ROUND_STEPS_S.searchsorted((1 - _JITTER) * np.quantile(steps, 0.9)), len(_ROUND_STEPS_S) - 1)
+        ]
+    step = float(max([usual, *lasting]))
+    return Spacing(step, not (steps % step).any(), bool(is_regular), min([usual, *lasting]) < step)
+
+
+@dataclass(frozen=True)
+class Trace:
+    """One column's readings. Each is a mean power, the energy of an interval, or a register's count."""
+
+    timeline: Timeline
+    column: np.ndarray  # in the timeline's order
+    is_power: bool
+    is_register: bool
+    ends: bool
+
+    @cached_property
+    def span(self) -> float:
+        """Seconds from the first reading to the end of the last."""
+        seconds = self.timeline.seconds[~np.isnan(self.column)]
+        return float(np.ptp(seconds)) + self.spacing.step if len(seconds) else 0.0
+
+    @cached_property
+    def mean_rate(self) -> float:
+        """Roughly, in its unit of power, or of energy an hour."""
+        values = self.column[~np.isnan(self.column)]
+        if self.is_register:
+            values = use_between(self.timeline.seconds[~np.isnan(self.column)], values)[1]
+        if self.is_power or not len(values):
+            return float(values.mean()) if len(values) else 0.0
+        return float(np.nansum(values)) * HOUR_S / min(self.span, len(values) * self.spacing.step)
+
+    @cached_property
+    def spacing(self) -> Spacing:
+        present = ~np.isnan(self.column)
+        whole = self.timeline.spacing
+        if present.mean() > 0.9 or present.sum() < 2:
+            return whole
+        own = spacing(self.timeline.seconds[present])
+        if own.step >= 2 * HOUR_S:
+            own = spacing(self.timeline.local[present])
+        # A column that is seldom read keeps the interval of the others.
+        return whole if whole.is_even and not own.is_regular else own
+
+    def pieces(self, step: float, phase: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The start, length and energy of each reading. Power gives energy in its unit times seconds."""
+        rows = np.flatnonzero(~np.isnan(self.column))
+        at, values, own = self.timeline.axis(step)[rows], self.column[rows], self.spacing
+        even = self.timeline.seconds[rows]
+        if (
+            own.is_regular
+            and not own.changes
+            and own.step == step
+            and _is_near(at - phase, step).mean() > 0.8
+        ):
+            shift = np.where(_is_near(at - phase, step), np.round((at - phase) / step) * step + phase - at, 0)
+            at, even = at + shift, even + shift
+        bridged = max(_BRIDGED_STEPS * own.step, HOUR_S + own.step)
+        if self.is_register:
+            kept, use = use_between(even, values)
+            lengths = np.diff(even[kept])
+            is_known = (lengths <= bridged) | ((use == 0) & (lengths <= DAY_S))
+            return at[kept][:-1], np.where(is_known, lengths, np.nan), use
+        gaps = np.diff(even)
+        lengths = np.concatenate([[np.nan], gaps] if self.ends else [gaps, [np.nan]])
+        lengths[lengths > ((1 + _JITTER) * own.step if own.is_regular else bridged)] = np.nan
+        lengths = (
+            _filled_from_neighbours(lengths[::-1], own.step)[::-1]
+            if self.ends
+            else _filled_from_neighbours(lengths, own.step)
+        )
+        return at - lengths * self.ends, lengths, values * lengths if self.is_power else values
+
+    def binned(self, step: float, phase: float = 0.0) -> "Binned":
+        starts, lengths, energy = self.pieces(step, phase)
+        usable = ~np.isnan(lengths + energy)
+        lost = float(np.nansum(energy[~usable]))
+        starts, lengths, energy = starts[usable] - phase, np.maximum(lengths[usable], 1e-3), energy[usable]
+        first = np.floor(starts / step + 1e-9).astype(np.int64)
+        counts = np.maximum(np.ceil((starts + lengths) / step - 1e-9).astype(np.int64) - first, 1)
+        piece = np.arange(len(first)).repeat(counts)
+        bins = first[piece] + np.arange(len(piece)) - (counts.cumsum() - counts)[piece]
+        cover = np.minimum((starts + lengths)[piece], (bins + 1) * step) - np.maximum(
+            starts[piece], bins * step
+        )
+        numbers, places = np.unique(bins, return_inverse=True)
+        covered = np.bincount(places, cover, len(numbers))
+        sums = np.bincount(places, energy[piece] * cover / lengths[piece], len(numbers))
+        kept = covered >= _LEAST_COVER * step
+        return Binned(
+            numbers[kept],
+            sums[kept] / covered[kept] if self.is_power else sums[kept],
+            int((~kept[places[counts.cumsum() - counts]]).sum()),
+            float(np.abs(sums[~kept]).sum() / (np.abs(sums).sum() or 1)),
+            int(counts[lengths > 1.5 * step].sum()),
+            lost,
+        )
+
+
+class Binned(NamedTuple):
+    numbers: np.ndarray  # of the intervals since 1970
+    values: np.ndarray
+    dropped: int  # readings in intervals that are mostly missing
+    dropped_share: float  # of the energy
+    spread: int  # intervals that share one reading with others
+    lost: float  # what a register counted in long gaps
+
+
+def common_phase(timeline: Timeline, step: float) -> float:
+    """How far past the round times the intervals start. It is zero unless the readings keep another time."""
+    if timeline.spacing.step != step or timeline.spacing.changes or not timeline.spacing.is_regular:
+        return 0.0
+    at = timeline.axis(step)
+    phase = float(np.round(np.angle(np.exp(2j * np.pi * (at % step) / step).mean()) * step / (2 * np.pi)))
+    is_late = abs(phase) <= min(_JITTER * step / 2, 90)
+    return phase if not is_late and _is_near(at - phase, step).mean() > 0.8 else 0.0
+
+
+def _is_near(seconds: np.ndarray, step: float) -> np.ndarray:
+    return np.abs(seconds / step - np.round(seconds / step)) <= _JITTER
+
+
+def _filled_from_neighbours(lengths: np.ndarray, usual: float) -> np.ndarray:
+    """The last reading before a gap is as long as the one before it."""
+    known = np.maximum.accumulate(np.where(np.isnan(lengths), -1, np.arange(len(lengths))))
+    return np.append(lengths, usual)[known]
+
+
+def in_words(seconds: float) -> str:
+    size, word = next(
+        it
+        for it in ((DAY_S, "day"), (HOUR_S, "hour"), (60, "minute"), (1, "second"))
+        if not seconds % it[0] or it[0] == 1
+    )
+    return f"{seconds / size:g} {word}" + "s" * (seconds != size)

@@ -1,0 +1,200 @@
+"""Which columns of a long table say whose reading a row is, and of what."""
+
+import re
+from collections.abc import Sequence
+from itertools import combinations
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from nilm_etl.meters import vocabulary as known
+from nilm_etl.meters.clock_changes import may_come_twice
+from nilm_etl.meters.losses import is_too_many
+from nilm_etl.meters.names import find_column, label_denies_load, names_a_quantity, not_a_load, unit_of
+from nilm_etl.meters.options import MeterOptions
+from nilm_etl.meters.rows import Rows
+from nilm_etl.meters.sections import SECTION
+from nilm_etl.meters.vocabulary import says, says_only, words
+from nilm_etl.parsing.units import read_unit
+
+_MOST_KEYS, _MOST_CANDIDATES = 3, 8
+_MOST_KINDS = 50  # a column with more values than this names things, and not kinds of them
+
+
+class Label(NamedTuple):
+    """A column as a number for each row, and the text of each number."""
+
+    codes: np.ndarray
+    texts: Sequence[str]
+
+    @classmethod
+    def of(cls, column: pd.Series) -> "Label":
+        codes, written = pd.factorize(column, use_na_sentinel=False)
+        texts = (
+            "" if pd.isna(it) else re.sub(r"""^="|"$|^'""", "", " ".join(str(it).split())) for it in written
+        )
+        tidied, names = pd.factorize(pd.Index(list(texts)))
+        return cls(tidied[codes], list(names))
+
+
+class Keys(NamedTuple):
+    labels: dict[str, Label]
+    meter: str | None
+    series: list[str]
+    unit: str | None
+
+    def codes(self, names: Sequence[str | None], start: np.ndarray) -> np.ndarray:
+        """A number for each combination of `start` and these columns."""
+        for label in (self.labels[name] for name in names if name):
+            start = pd.factorize(start * len(label.texts) + label.codes)[0] if len(label.texts) > 1 else start
+        return start
+
+
+def find_keys(rows: Rows, options: MeterOptions) -> Keys:
+    labels = {name: Label.of(column) for name, column in rows.labels.items()}
+    clock, offset = rows.stamps
+    time, times = pd.factorize(clock if offset is None else clock - offset)
+    unit = next((name for name, label in labels.items() if _holds_units(name, label)), None)
+    keys = Keys(labels, None, [], unit)
+    if options.meter_column is not None:
+        keys = keys._replace(meter=find_column(options.meter_column, labels, "--meter-column"))
+    else:
+        keys = keys._replace(meter=_meter_column(keys, time))
+    free = [name for name in labels if name not in (keys.meter, unit) and _may_name_series(name)]
+    series = [name for name in free if _parts_series(name, labels[name], clock)]
+    if unit and len(kinds := _quantities(labels[unit]).texts) > 1 and "" not in kinds:
+        labels["quantity "] = _quantities(labels[unit])
+        series.append("quantity ")
+    shared = np.flatnonzero(pd.Series(keys.codes([keys.meter, *series], time)).duplicated(keep=False))
+    if len(shared) and offset is None:
+        shared = shared[~may_come_twice(times, options.timezone)[time[shared]]]
+    if len(shared):
+        labels |= (numbered := _numbered_series(rows, time))
+        others = [name for name in [*free, *numbered] if name not in series]
+        series += _telling_apart(keys, series, others, time, shared, rows)
+    return keys._replace(series=_without_repeats(keys, series, len(time)))
+
+
+def _holds_units(name: str, label: Label) -> bool:
+    texts = [text for text in label.texts if text]
+    are_units = len(texts) < _MOST_KINDS and any(
+        read_unit(it) and unit_of(it) and len(it) > 1 for it in texts
+    )
+    return are_units or (
+        says(name, known.UNIT)
+        and all(len(it) < 20 and not it.isdecimal() for it in texts)
+        and any(read_unit(it) or not_a_load("", it) for it in texts)
+    )
+
+
+def _quantities(units: Label) -> Label:
+    """Wh and kWh are one series, and kW or m3 another."""
+    found = [unit.quantity if (unit := read_unit(text)) else text for text in units.texts]
+    codes, texts = pd.factorize(pd.Index(found))
+    return Label(codes[units.codes], list(texts))
+
+
+def _meter_column(keys: Keys, time: np.ndarray) -> str | None:
+    """The one that tells most rows apart. A serial number that changes beside one address is one meter."""
+    named = [
+        name
+        for name, label in keys.labels.items()
+        if says(name, known.METER) and says_only(name, known.METER, known.IDENTIFIER)
+        if any(label.texts) and len(label.texts) <= max(len(time) / 2, 1)
+    ]
+    if len(named) < 2:
+        return named[0] if named else None
+    return max(named, key=lambda it: (keys.codes([it], time).max(), -len(keys.labels[it].texts)))
+
+
+def _may_name_series(name: str) -> bool:
+    return not any(says(name, word) for word in (known.QUALITY, known.REVISION, known.REMARK))
+
+
+def _parts_series(name: str, label: Label, clock: np.ndarray) -> bool:
+    """Whether a column names series even where no two of them have a reading at the same time."""
+    if words(name) in ("appliance", "circuit", "channel"):
+        return True
+    if not 1 < len(label.texts) <= len(clock) / 2:
+        return False
+    if says(name, known.CHANNEL) and says_only(name, known.CHANNEL, known.IDENTIFIER):
+        return True
+    if name == SECTION:
+        spans = pd.Series(clock).groupby(label.codes).agg(["min", "max"]).sort_values("min")
+        if (spans["min"].iloc[1:].to_numpy() < spans["max"].cummax().iloc[:-1].to_numpy()).any():
+            return True
+    texts = [text for text in label.texts[:_MOST_KINDS] if text]
+    return (describes_rows(name, label) or name == SECTION) and len(
+        {not label_denies_load(it) for it in texts}
+    ) > 1
+
+
+def describes_rows(name: str, label: Label) -> bool:
+    """Whether a column says what is measured, as against the site's tariff, fuel for heating or address."""
+    if re.search("heat|tari[ef]|rate|plan|building|site", words(name)) or not _may_name_series(name):
+        return False
+    return says(name, known.KIND) or all(names_a_quantity(it) for it in label.texts[:_MOST_KINDS] if it)
+
+
+def _numbered_series(rows: Rows, time: np.ndarray) -> dict[str, Label]:
+    """The columns of whole numbers with about as many values as there are rows for one time."""
+    most = 2 * np.bincount(time).max()
+    return {
+        name: Label.of(pd.Series(column.astype(int)))
+        for name, column in zip(rows.names, rows.values.T, strict=True)
+        if len(rows.names) > 1 and unit_of(name) is None and (column == column.round()).all()
+        if len(pd.unique(column)) <= min(most, len(column) / 4) and not names_a_quantity(name)
+    }
+
+
+def _telling_apart(
+    keys: Keys, series: list[str], others: list[str], time: np.ndarray, shared: np.ndarray, rows: Rows
+) -> list[str]:
+    """The fewest and likeliest columns under which the `shared` rows no longer contradict each other."""
+    base, values = keys.codes([keys.meter, *series], time), pd.DataFrame(rows.values[shared])
+
+    def clashes(names: Sequence[str]) -> int:
+        groups = values.groupby(keys.codes(names, base)[shared])
+        return int((groups.size() - 1)[(groups.max() > groups.min()).any(axis=1)].sum())
+
+    if not (at_first := clashes([])):
+        return []
+    counts = {name: len(keys.labels[name].texts) for name in others}
+    named = {name: says(name, known.KIND) or says(name, known.NAME) for name in others}
+    few = not is_too_many(at_first, len(time))  # corrections, unless a column is named as telling them apart
+    likely = [
+        it for it in others if counts[it] > 1 and (named[it] or (not few and counts[it] <= len(time) / 2))
+    ]
+    likely = sorted(likely, key=lambda it: (not named[it], counts[it]))[:_MOST_CANDIDATES]
+    best: tuple[float, Sequence[str]] = (0.75 * at_first, ())
+    for size in range(1, _MOST_KEYS + 1):
+        for names in combinations(likely, size):
+            if (left := clashes(names)) < best[0]:
+                best = (left, names)
+            if not best[0]:
+                return list(best[1])
+        if best[1] and not is_too_many(best[0], len(time)):
+            break
+    return list(best[1])
+
+
+def _without_repeats(keys: Keys, series: list[str], count: int) -> list[str]:
+    """Less the columns that part no rows beyond what the others do. A column of names is kept before ids."""
+    if not series:
+        return []
+    start = keys.codes([keys.meter], np.zeros(count, int))
+    whole = keys.codes(series, start).max()
+    names = [
+        it
+        for it in keys.labels
+        if says(it, known.NAME) and it not in (keys.meter, *series) and not says(it, known.METER)
+    ]
+    for name in names:
+        if keys.codes([name], start).max() == whole == keys.codes([name, *series], start).max() > start.max():
+            return [name]
+    for name in sorted(series, key=lambda it: says(it, known.CHANNEL)):
+        rest = [it for it in series if it != name]
+        if rest and keys.codes(rest, start).max() == whole:
+            series = rest
+    return series
