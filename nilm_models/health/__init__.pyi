@@ -1,2 +1,12 @@
+from .alerts import NewProblem as NewProblem
+from .alerts import mark_reported as mark_reported
+from .alerts import unreported as unreported
 from .checking import Checked as Checked
 from .checking import check as check
+from .corrections import Correction as Correction
+from .editing import correct as correct
+from .editing import list_corrections as list_corrections
+from .editing import undo_correction as undo_correction
+from .update import HealthSummary as HealthSummary
+from .update import checked_measurements as checked_measurements
+from .update import update_health as update_health

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from datetime import date, datetime, timedelta
+from datetime import date, timedelta
 from functools import partial
 from typing import NamedTuple
 
@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 
 from nilm_models.health.days import judge_day
 from nilm_models.health.measurements import ShiftedHour, SiteMeasurements
+from nilm_models.health.moments import Moment, day_or_moment
 from nilm_models.health.records import SiteDay
 from nilm_models.health.sensor.tracks import UNDATED
 from nilm_models.health.table import SCHEMA, AsOf, as_table, health_rows
@@ -37,7 +38,7 @@ class Checked(NamedTuple):
     problems: list[str]
 
 
-def check(rows: pa.Table, *, as_of: str | date | datetime | None = None) -> Checked:
+def check(rows: pa.Table, *, as_of: Moment | None = None) -> Checked:
     """Find the sensor faults in measurements of mains.
 
     Parameters
@@ -52,7 +53,7 @@ def check(rows: pa.Table, *, as_of: str | date | datetime | None = None) -> Chec
     Checked
     """
     newest = pc.max(rows["stop"]).as_py()
-    until = AsOf(newest.timestamp() if newest else 0.0) if as_of is None else AsOf.of(as_of)
+    until = AsOf(newest.timestamp() if newest else 0.0) if as_of is None else AsOf(day_or_moment(as_of, None))
     tables, verdicts, problems = [SCHEMA.empty_table()], [], []
     by_site = defaultdict[str | None, list[int]](list)
     for number, site in enumerate(rows["site"].to_pylist()):
@@ -77,7 +78,7 @@ def describe(site: str | None, channel: str, day: date | None, problem: str) -> 
 
 
 def _judge_site(rows: pa.Table) -> list[SiteDay]:
-    measurements = SiteMeasurements(lambda *_: rows)
+    measurements = SiteMeasurements(lambda *_, **__: rows)
     hours, spans = measurements.hours(None), measurements.days(None)
 
     def hours_of(day: date) -> Sequence[ShiftedHour]:

@@ -1,15 +1,16 @@
 """A site's measurements on the corrected clock."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from nilm_etl.mains import decode
+from nilm_etl.parsing.dates import DAY_S
 from nilm_models.health.corrections import Correction, SpanS, possible_shifts_s, shifts_s
 from nilm_models.health.sensor.tracks import UNDATED, Hour, day_of, day_span_s, named_zone
 
@@ -31,8 +32,18 @@ JUDGED_COLUMNS = (
 # No start time can lie outside these, whatever it is moved by.
 ALL_TIME_S = (-4e9, 1e10)
 
-# Gives the rows that overlap a span as they were recorded, or all of them, with these columns or all.
-Fetch = Callable[[datetime | None, datetime | None, Sequence[str] | None], pa.Table]
+
+class Fetch(Protocol):
+    """As `Lake.measurements`, for one site."""
+
+    def __call__(
+        self,
+        start: datetime | None,
+        stop: datetime | None,
+        columns: Sequence[str] | None,
+        *,
+        undated: bool = ...,
+    ) -> pa.Table: ...
 
 
 class ShiftedHour(NamedTuple):
@@ -61,16 +72,28 @@ class SiteMeasurements:
         order = pc.sort_indices(rows, [("start", "ascending"), ("channel", "ascending")])
         return rows.take(order), moves[:, order.to_numpy()]
 
+    def undated_rows(self, columns: Sequence[str] | None) -> pa.Table:
+        return self.fetch(None, None, columns, undated=True)
+
     def hours(self, span_s: SpanS | None) -> list[ShiftedHour]:
-        rows, moves = self.rows(span_s, JUDGED_COLUMNS)
-        later_s = moves.sum(axis=0) - moves.cumsum(axis=0)
-        hours = map(Hour, keys_of(rows), decode(rows))
-        return list(map(ShiftedHour, hours, later_s.T))
+        return _decoded(*self.rows(span_s, JUDGED_COLUMNS))
+
+    def undated_hours(self) -> list[ShiftedHour]:
+        return _decoded(*self._moved(self.undated_rows(JUDGED_COLUMNS)))
+
+    def corrected_end_s(self, last: datetime) -> float:
+        """Where the rows that were recorded last now end."""
+        rows, _ = self._moved(self.fetch(last - timedelta(seconds=1), last, PLACE_COLUMNS))
+        return (pc.max(rows["stop"]).as_py() or last).timestamp()
 
     def days(self, span_s: SpanS | None) -> dict[date, SpanS]:
-        """The days that have samples in a span, each with the times between which those may lie."""
+        return self.days_of(self.rows(span_s, PLACE_COLUMNS)[0])
+
+    @staticmethod
+    def days_of(rows: pa.Table) -> dict[date, SpanS]:
+        """The days in which these rows lie, each with its start and end."""
         days: dict[date, SpanS] = {}
-        for row in decode(self.rows(span_s, PLACE_COLUMNS)[0]):
+        for row in decode(rows.select(["start", "stop", "timezone"])):
             if row.start_s is None or row.stop_s is None:
                 days[UNDATED] = (0.0, 0.0)
                 continue
@@ -89,6 +112,20 @@ class SiteMeasurements:
         for name in ("start", "stop"):
             rows = rows.set_column(rows.column_names.index(name), name, pc.add(rows[name], total))
         return rows, moves
+
+
+def _decoded(rows: pa.Table, moves: np.ndarray) -> list[ShiftedHour]:
+    later_s = moves.sum(axis=0) - moves.cumsum(axis=0)
+    return list(map(ShiftedHour, map(Hour, keys_of(rows), decode(rows)), later_s.T))
+
+
+def merged(spans_s: Iterable[SpanS], within_s: float = DAY_S) -> list[SpanS]:
+    """Spans that lie close together are joined, as one read costs less than many."""
+    joined: list[SpanS] = []
+    for span_s in sorted(spans_s):
+        is_near = joined and span_s[0] <= joined[-1][1] + within_s
+        joined.append(hull(joined.pop(), span_s) if is_near else span_s)
+    return joined
 
 
 def keys_of(rows: pa.Table) -> list[str]:

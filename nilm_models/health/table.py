@@ -2,12 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from datetime import date, datetime, timedelta
+from datetime import date, timedelta
 from typing import Any, NamedTuple
 
 import pyarrow as pa
 
-from nilm_etl.parsing.dates import to_utc
 from nilm_models.health import sentences
 from nilm_models.health.corrections import Correction
 from nilm_models.health.records import ChannelDay, SiteDay
@@ -45,14 +44,6 @@ class AsOf(NamedTuple):
     """A moment in Unix seconds, or a day, which ends in each site's own zone."""
 
     until: float | date
-
-    @classmethod
-    def of(cls, as_of: str | date | datetime) -> "AsOf":
-        if isinstance(as_of, str):
-            moment = to_utc(as_of, None)
-            is_day = moment.time() == datetime.min.time() and ":" not in as_of
-            return cls(moment.date() if is_day else moment.timestamp())
-        return cls(to_utc(as_of, None).timestamp() if isinstance(as_of, datetime) else as_of)
 
     def seconds(self, zone: str | None) -> float:
         return day_span_s(self.until, zone)[1] if isinstance(self.until, date) else self.until

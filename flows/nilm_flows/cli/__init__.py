@@ -12,6 +12,7 @@ from nilm_flows.cli import (
     archives,
     disaggregation,
     fleet,
+    health,
     lake,
     models,
     patterns,
@@ -40,6 +41,7 @@ for group in (
     scoring,
     disaggregation,
     fleet,
+    health,
     patterns,
     serving,
 ):
