@@ -1,8 +1,13 @@
 from .core.compute import Compute as Compute
 from .core.errors import InputError as InputError
+from .lake import backup as backup
 from .lake import compact as compact
+from .lake import deletable as deletable
 from .lake import ingest as ingest
+from .lake import list_holding as list_holding
 from .lake import open_lake as open_lake
+from .lake import rename as rename
+from .lake import restore as restore
 from .lake import verify as verify
 from .signal import analyse as analyse
 from .simulation import simulate as simulate

@@ -2,6 +2,7 @@ from .disaggregation import Disaggregator as Disaggregator
 from .disaggregation import disaggregate as disaggregate
 from .disaggregation import learn_from_events as learn_from_events
 from .ensemble import EntropyEnsembleClassifier as EntropyEnsembleClassifier
+from .erasure import erase as erase
 from .evaluation import assess as assess
 from .evaluation import evaluate as evaluate
 from .fleet import fleet_status as fleet_status

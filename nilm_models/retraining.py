@@ -9,6 +9,7 @@ from pathlib import Path
 from nilm_etl.core.compute import Compute
 from nilm_etl.core.errors import InputError
 from nilm_etl.core.paths import Location
+from nilm_etl.lake import made_from
 from nilm_models.evaluation.assessment import Assessment, assess
 from nilm_models.model.card import name_key
 from nilm_models.model.folder import load_model
@@ -101,6 +102,7 @@ def retrain(
             new.macro_f1 >= old.macro_f1 and new.version not in (index.current, *index.rolled_back)
         )
         if promoted:
+            made_from.note(lake, registry)
             promote(folder, registry)
     return Retraining(held_out, new, old, promoted, new.version in index.rolled_back)
 

@@ -2,6 +2,7 @@
 
 import os
 import posixpath
+import shutil
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
@@ -218,8 +219,12 @@ class Storage:
             self._call("rm_file", name)
 
     def remove_folder(self, name: str) -> None:
+        if not self.is_local:  # fsspec's own would read the name as a glob
+            for file in self.files(name):
+                self.remove(file)
+            return
         with suppress(FileNotFoundError):
-            self._call("rm", name, recursive=True)
+            shutil.rmtree(self.path(name))
 
     def _make_parent(self, name: str) -> None:
         if self.is_local:

@@ -4,6 +4,11 @@ from .ingestion.run import ingest as ingest
 from .reading import Lake as Lake
 from .reading import open_lake as open_lake
 from .stretches import Stretches as Stretches
+from .upkeep.backup import backup as backup
 from .upkeep.compaction import compact as compact
+from .upkeep.deletable import deletable as deletable
+from .upkeep.holding import list_holding as list_holding
+from .upkeep.holding import restore as restore
+from .upkeep.renaming import rename as rename
 from .upkeep.verification import Verification as Verification
 from .upkeep.verification import verify as verify

@@ -132,6 +132,8 @@ class Lake:
 
     def without_history(self) -> list[tuple[str | None, str]]:
         """The site and name of each mains recording that release 0.1.0 ingested, and so did not measure."""
+        if not self.settings.began_in_format_1:
+            return []
         mains = {part.name for part in self.parts if "mains" in part.folder.split("/")}
         found = self._entries(["site", "recording", "kind", "feature_version", "status"], mains)
         old = (

@@ -7,9 +7,9 @@ import json
 
 from nilm_etl.core.errors import InputError
 from nilm_etl.core.storage import Storage
-from nilm_etl.lake.site_tables import site_key
+from nilm_etl.lake.site_tables import SITES, site_key
 
-FILE = "sites/redirects.json"
+FILE = f"{SITES}/redirects.json"
 
 
 class Redirects:
@@ -24,10 +24,6 @@ class Redirects:
                 f"{FILE} in {storage} is damaged: restore it from a backup, or delete it and "
                 "then repeat each `nilm erase` and `nilm rename`"
             ) from error
-
-    @property
-    def keys(self) -> set[str]:
-        return set(self._targets)
 
     def is_erased(self, site: str | None) -> bool:
         return bool(self._targets) and site is not None and self._targets.get(site_key(site), site) is None

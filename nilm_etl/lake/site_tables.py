@@ -17,6 +17,7 @@ from nilm_etl.batch.identity import digest
 from nilm_etl.core.errors import InputError
 from nilm_etl.core.storage import Storage
 
+SITES = "sites"
 TIME_COLUMNS = {"energy": "time", "events": "time", "runs": "start", "health": "day"}
 
 _UTC_TIME = pa.timestamp("us", "UTC")
@@ -29,7 +30,7 @@ def site_key(site: str | None) -> str:
 
 def site_folder(site: str | None) -> str:
     """Holds what users said of a site, as `NAME.parquet`, and what can be worked out again, as `state*`."""
-    return f"sites/{site_key(site)}"
+    return f"{SITES}/{site_key(site)}"
 
 
 def forget_state(storage: Storage, site: str | None) -> None:

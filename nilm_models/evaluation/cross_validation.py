@@ -13,6 +13,7 @@ from nilm_etl.core.outputs import check_folder, json_with, page_titled, parquet_
 from nilm_etl.core.paths import Location
 from nilm_etl.core.progress import log
 from nilm_etl.core.storage import Storage
+from nilm_etl.lake import made_from
 from nilm_models.ensemble.folds import Split, grouped_folds
 from nilm_models.ensemble.fusion import Weighting
 from nilm_models.evaluation.metrics import gather_metrics
@@ -104,6 +105,7 @@ def evaluate(
     folder = check_results(out)
     chosen = find_recipe(recipe, backbone=backbone, weighting=weighting, learners=learners, epochs=epochs)
     examples = read_examples(lake, max_examples=max_examples, seed=seed).tidied()
+    made_from.note(lake, out)
     check_trainable(examples)
     protocol = _protocol(examples, protocol)
     splits = _outer_splits(examples, protocol, folds, seed)

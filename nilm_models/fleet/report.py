@@ -14,6 +14,7 @@ from nilm_etl.core.errors import InputError
 from nilm_etl.core.outputs import check_folder, page_titled
 from nilm_etl.core.paths import Location
 from nilm_etl.core.storage import Storage
+from nilm_etl.lake import made_from
 from nilm_etl.parsing.dates import zone_named
 from nilm_models.disaggregation.results import RESERVED_NAMES, is_named
 from nilm_models.fleet import pages
@@ -94,7 +95,7 @@ def report_fleet(
     encoding: str | None = None,
     compute: Compute | None = None,
 ) -> ReportSummary:
-    """Write `report.html` for the fleet, and a page for each site with mains. The lake is only read.
+    """Write `report.html` for the fleet, and a page for each site with mains.
 
     Parameters
     ----------
@@ -128,6 +129,7 @@ def report_fleet(
     zone = zone_named(timezone) if timezone else None
     prices = read_tariff(tariff, encoding) if tariff else None
     fleet = Fleet(lake)
+    made_from.note(lake, out)
     request = Request(_clear_folder(out, fleet), first, last, zone, prices)
     write_script(request.out)
 

@@ -14,6 +14,7 @@ from nilm_etl.core.compute import Compute, Session
 from nilm_etl.core.errors import InputError
 from nilm_etl.core.paths import Location
 from nilm_etl.core.storage import Storage
+from nilm_etl.lake import made_from
 from nilm_etl.lake.reading import open_lake
 from nilm_etl.lake.stretches import Bundle, Stretches, read_bundles
 from nilm_etl.signal import strongest
@@ -58,6 +59,7 @@ def score_lake(
         if summary.out.startswith(f"{opened.storage}/{table}/"):
             raise InputError(f"{summary.out} would be read as {table}: choose an --out elsewhere")
     loaded, bundles = load_model(model), opened.bundles("appliance")
+    made_from.note(lake, out)
     versions = {"scores_version": SCORES_VERSION, "model_version": loaded.version}
     made_with = json.dumps(versions | {"cycles": opened.settings.cycles})
     with output.earlier(made_with) as earlier, (compute or Compute()).session() as session:

@@ -12,6 +12,7 @@ from nilm_etl.core.compute import Compute
 from nilm_etl.core.paths import Location
 from nilm_etl.core.progress import log
 from nilm_etl.core.storage import Storage
+from nilm_etl.lake import made_from
 from nilm_models.ensemble.fusion import Weighting
 from nilm_models.ensemble.measures import confusion, summarise
 from nilm_models.model.card import Description, KnownAnswer, checksum
@@ -120,6 +121,7 @@ def train(
         exclude_sites=exclude_sites,
         exclude_recordings=exclude_recordings,
     )
+    made_from.note(lake, model)
     if extra is not None:
         examples = Examples.join([examples, without(extra, exclude_sites, exclude_recordings)])
     return _train(examples, folder, chosen, seed, compute)

@@ -21,6 +21,7 @@ from nilm_flows.cli import (
     scoring,
     serving,
     simulation,
+    upkeep,
 )
 from nilm_flows.cli.options import UNUSABLE_INPUT
 
@@ -36,6 +37,7 @@ for group in (
     simulation,
     archives,
     lake,
+    upkeep,
     models,
     registry,
     scoring,

@@ -64,12 +64,3 @@ def verify(lake: Lake, repair: Repair = False, workers: Workers = None, schedule
     if not result.ok:
         raise InputError(str(result))
     typer.echo(result)
-
-
-@commands.command()
-def compact(lake: Lake, workers: Workers = None, scheduler: Scheduler = None) -> None:
-    """Merge a lake's small files."""
-    import nilm_etl.lake
-    from nilm_etl.core.compute import Compute
-
-    typer.echo(run_step(nilm_etl.lake.compact, lake, compute=Compute(workers, scheduler)))

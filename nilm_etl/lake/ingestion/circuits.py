@@ -66,6 +66,7 @@ def supersedes(new: Entry, old: Entry) -> bool:
     if said[0] != said[1]:
         return said[0] > said[1]
     is_older = bool(new.modified_at and old.modified_at and new.modified_at < old.modified_at)
+    is_older |= not old.fingerprint  # a repair made that entry, so its arrival is not known
     (new_words, new_numbers), (old_words, old_numbers) = (_words_and_numbers(it.origin) for it in (new, old))
     if old.ingested_at == new.ingested_at:
         return new_numbers > old_numbers if new_words == old_words else not is_older

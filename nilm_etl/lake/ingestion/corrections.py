@@ -8,7 +8,7 @@ from itertools import islice
 
 from nilm_etl.lake.ingestion import circuits
 from nilm_etl.lake.ingestion.circuits import Circuit
-from nilm_etl.lake.store.entries import Entry
+from nilm_etl.lake.store.entries import Entry, file_version
 from nilm_etl.lake.store.writing import LakeWriter
 
 _MOST_AT_ONCE = 128  # circuits of one site; beyond that, a start time is only a placeholder
@@ -57,7 +57,7 @@ class Corrections:
         if _is_cut_short(old, new):
             return Arrival.CUT_SHORT
         self._give_way(old, new)
-        if _moment(old) == _moment(new):
+        if moment(old) == moment(new):
             self._put(new)
         else:
             self._drop(old)
@@ -70,7 +70,7 @@ class Corrections:
             ("file", file), lambda it: it.status == "stored" and it.origin not in self._listed
         ):
             if new := next(
-                (it for it in arrived if _is_same_file(old, it) or _moment(old) == _moment(it)), None
+                (it for it in arrived if is_same_file(old, it) or moment(old) == moment(it)), None
             ):
                 self._writer.hold(
                     old, f"its file is now divided into other circuits, such as {new.recording}"
@@ -146,16 +146,16 @@ class Corrections:
         return all(self._writer.knows(name) for name, _ in entry.parts) and not entry.lacks_history
 
     def _simultaneous(self, new: Entry, wanted: Callable[[Entry], bool]) -> list[Entry]:
-        if new.start_time is None or len(self._index[_moment(new)]) > _MOST_AT_ONCE:
+        if new.start_time is None or len(self._index[moment(new)]) > _MOST_AT_ONCE:
             return []
-        return self._find(_moment(new), wanted)
+        return self._find(moment(new), wanted)
 
     def _find(self, place: object, wanted: Callable[[Entry], bool], most: int | None = None) -> list[Entry]:
         return list(islice(filter(wanted, map(self._known.__getitem__, self._index.get(place, ()))), most))
 
     def _places(self, entry: Entry) -> list[object]:
         places: list[object] = [
-            _moment(entry) if entry.start_time else ("named", entry.content, entry.recording)
+            moment(entry) if entry.start_time else ("named", entry.content, entry.recording)
         ]
         if entry.status == "copy":
             places.append(("content", entry.content))
@@ -187,7 +187,8 @@ class Corrections:
         self._forget(entry.recording_key)
 
 
-def _moment(entry: Entry) -> tuple[object, ...]:
+def moment(entry: Entry) -> tuple[object, ...]:
+    """What a correction shares with the recording that it corrects."""
     return entry.site, entry.kind, entry.start_time
 
 
@@ -197,13 +198,13 @@ def _is_same(old: Entry, new: Entry) -> bool:
     return old.content == new.content and old.channels in (None, new.channels) and same_length
 
 
-def _is_same_file(old: Entry, new: Entry) -> bool:
+def is_same_file(old: Entry, new: Entry) -> bool:
     return old.file == new.file and file_version(old.fingerprint) == file_version(new.fingerprint)
 
 
 def _is_cut_short(old: Entry, new: Entry) -> bool:
     """Shorter, and with the same beginning. Where the old length is unknown, fewer rows show it."""
-    if _is_same_file(old, new) or not circuits.opens_alike(old, new):
+    if is_same_file(old, new) or not circuits.opens_alike(old, new):
         return False
     if old.seconds is None:
         return _most_rows(new) < _most_rows(old)
@@ -212,8 +213,3 @@ def _is_cut_short(old: Entry, new: Entry) -> bool:
 
 def _most_rows(entry: Entry) -> int:
     return sum(rows for _, rows in entry.parts)
-
-
-def file_version(fingerprint: str) -> str:
-    """A fingerprint's first half is that of the file alone, and its second that of the options."""
-    return fingerprint[:16]

@@ -1,19 +1,20 @@
 """A source's recordings, each beside what the lake has from the same path."""
 
+import json
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import lru_cache
 from typing import NamedTuple
 
 from nilm_etl.core.storage import Storage
-from nilm_etl.lake.ingestion.corrections import file_version
 from nilm_etl.lake.ingestion.extraction import Hints
 from nilm_etl.lake.redirects import Redirects
 from nilm_etl.lake.store import entries
-from nilm_etl.lake.store.entries import Entry
+from nilm_etl.lake.store.entries import Entry, file_version
 from nilm_etl.lake.store.ledger import Ledger
 from nilm_etl.lake.store.parts import RECORDINGS, Part
-from nilm_etl.sources import Recording
+from nilm_etl.sources import Recording, SourceOptions
 
 _AT_ONCE = 2**16  # recordings looked up in one scan of the entries, which bounds the memory
 
@@ -93,3 +94,9 @@ def _paths_of(recordings: Sequence[Recording]) -> dict[str, set[str]]:
         "file": {recording.file.origin for recording in recordings if recording.row is None},
         "recording": {recording.id for recording in recordings if recording.row is not None},
     }
+
+
+@lru_cache(1024)
+def options_as_json(options: SourceOptions) -> str:
+    given = {name: value for name, value in vars(options).items() if value is not None}
+    return json.dumps(given, default=str, ensure_ascii=False)

@@ -1,6 +1,5 @@
 """`ingest`: add what is new or changed in a source to a lake."""
 
-import json
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -21,7 +20,7 @@ from nilm_etl.core.progress import log
 from nilm_etl.core.storage import Storage
 from nilm_etl.lake import rejections
 from nilm_etl.lake.ingestion.corrections import Arrival, Corrections
-from nilm_etl.lake.ingestion.deliveries import Delivery, look_up
+from nilm_etl.lake.ingestion.deliveries import Delivery, look_up, options_as_json
 from nilm_etl.lake.ingestion.extraction import Hints, Outcome, Task, crashed, extract
 from nilm_etl.lake.rejections import Rejection
 from nilm_etl.lake.store import entries, expiry, ledger
@@ -299,7 +298,7 @@ class _Run:
             origin=recording.origin,
             file=recording.file.origin,
             fingerprint=delivery.fingerprint,
-            options=_as_json(recording.options),
+            options=options_as_json(recording.options),
             ingested_at=self._started,
             site=recording.site,
             kind=recording.kind,
@@ -353,9 +352,3 @@ _release = lru_cache(1)(partial(version, "nilm-platform"))
 def _modified_at(recording: Recording) -> datetime | None:
     file = recording.file
     return datetime.fromtimestamp(int(file.stamp) / 1e9, UTC) if isinstance(file, LocalFile) else None
-
-
-@lru_cache(1024)
-def _as_json(options: SourceOptions) -> str:
-    given = {name: value for name, value in vars(options).items() if value is not None}
-    return json.dumps(given, default=str, ensure_ascii=False)

@@ -80,6 +80,11 @@ SCHEMA = pa.schema(
 )
 
 
+def file_version(fingerprint: str) -> str:
+    """A fingerprint's first half is that of the file alone, and its second that of the options."""
+    return fingerprint[:16]
+
+
 def as_table(entries: Iterable[Entry]) -> pa.Table:
     columns = list(zip(*entries, strict=True))[:-1] or [()] * len(SCHEMA)
     return pa.table(columns, schema=SCHEMA)

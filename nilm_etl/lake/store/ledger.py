@@ -37,6 +37,7 @@ class Settings(NamedTuple):
     format_version: int
     cycles: int | Literal["all"]
     lake_id: str | None  # by which a backup knows its lake
+    began_in_format_1: bool = False
 
 
 @dataclass
@@ -67,7 +68,12 @@ class LostLedgerError(InputError):
 def read_settings(storage: Storage) -> Settings:
     try:
         stored = json.loads(storage.read(MARKER))
-        settings = Settings(stored["format_version"], stored["cycles"], stored.get("lake_id"))
+        settings = Settings(
+            stored["format_version"],
+            stored["cycles"],
+            stored.get("lake_id"),
+            stored.get("began_in_format_1", stored["format_version"] == 1),
+        )
     except (FileNotFoundError, NotADirectoryError) as error:
         if versions(storage):
             raise LostLedgerError(f"{MARKER} is missing from {storage}") from error

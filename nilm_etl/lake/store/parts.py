@@ -183,6 +183,28 @@ def describe(name: str, folder: str, rows: pa.Table, content: bytes) -> Part:
     )
 
 
+def described_by_file(storage: Storage, name: str, path: str, folder: str | None = None) -> Part | None:
+    """A part as its own file tells of it, or None if that is missing or damaged."""
+    try:
+        content = storage.read(path)
+    except FileNotFoundError:
+        return None
+    try:
+        rows = pq.ParquetFile(pa.BufferReader(content), page_checksum_verification=True).read()
+        return describe(name, folder or _folder_of(rows), rows, content)
+    except (pa.ArrowException, OSError, ValueError, LookupError):
+        return None
+
+
+def _folder_of(rows: pa.Table) -> str:
+    first = rows.slice(0, 1).to_pylist()[0]
+    if "status" in first:
+        return in_holding(RECORDINGS, first["held_at"] is not None)
+    if "time" in first:
+        return folder_for(FEATURES, first["kind"], first["time"])
+    return folder_for(MEASUREMENTS, "mains", first["start"])
+
+
 def group_checksums(content: bytes) -> list[int]:
     """Of each row group's bytes, which lie one after another between the file's magic word and its footer."""
     about, checksums, start = pq.read_metadata(pa.BufferReader(content)), [], len(b"PAR1")

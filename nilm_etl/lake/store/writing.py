@@ -27,7 +27,7 @@ from nilm_etl.signal.columns import CycleCount
 BACKUP_MARKER = "backup.json"
 
 _OWN_NAMES = {*ledger.PUBLISHED_FOLDERS, parts.ARRAYS, parts.STAGED, ledger.FOLDER, "rejected.parquet"}
-_OWN_NAMES |= {*site_tables.TIME_COLUMNS, "sites", pending.FOLDER, publishing.DAMAGED}
+_OWN_NAMES |= {*site_tables.TIME_COLUMNS, site_tables.SITES, pending.FOLDER, publishing.DAMAGED}
 
 
 class LakeWriter:
@@ -205,7 +205,9 @@ class LakeWriter:
 
     def upgrade_settings(self) -> None:
         settings = cast(Settings, self.ledger.settings)
-        self.ledger.settings = Settings(FORMAT_VERSION, settings.cycles, settings.lake_id or uuid4().hex)
+        self.ledger.settings = settings._replace(
+            format_version=FORMAT_VERSION, lake_id=settings.lake_id or uuid4().hex
+        )
         self.ledger.format_1_entries = None
         ledger.write_settings(self.storage, self.ledger.settings)
 

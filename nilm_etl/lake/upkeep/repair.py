@@ -8,9 +8,6 @@ from datetime import UTC, datetime
 from functools import partial
 from itertools import chain
 
-import pyarrow as pa
-import pyarrow.parquet as pq
-
 from nilm_etl.core.compute import Session
 from nilm_etl.core.errors import InputError
 from nilm_etl.core.storage import Storage
@@ -18,8 +15,8 @@ from nilm_etl.lake import pending, site_tables
 from nilm_etl.lake.store import entries, ledger, migration, parts, publishing
 from nilm_etl.lake.store.entries import Entry
 from nilm_etl.lake.store.ledger import FORMAT_VERSION, Ledger, LostLedgerError, Settings
-from nilm_etl.lake.store.parts import ARRAYS, FEATURES, MEASUREMENTS, RECORDINGS, STAGED, Part
-from nilm_etl.lake.store.publishing import DAMAGED
+from nilm_etl.lake.store.parts import ARRAYS, MEASUREMENTS, RECORDINGS, STAGED, Part
+from nilm_etl.lake.store.publishing import DAMAGED, UNCLAIMED
 from nilm_etl.lake.store.writing import LakeWriter
 from nilm_etl.lake.upkeep.inspection import inspect_all
 from nilm_etl.lake.upkeep.salvage import salvage
@@ -103,33 +100,44 @@ class Repair:
         storage, state, published = self._storage, self._state, self._writer.published
         present = {*published.values(), *publishing.names_in(storage, ARRAYS), *state.parts} - state.retired
         for name in sorted(publishing.names_in(storage, DAMAGED) & present):
-            aside = f"{DAMAGED}/{name}/{name}"
-            if not storage.files(parts.arrays_of(name)) or name in state.parts:
-                storage.move_folder(f"{aside}.zarr", parts.arrays_of(name))
-            if name not in published.values() and (part := _described(storage, name, f"{aside}.parquet")):
-                part = state.parts.get(name, part)
-                storage.move(f"{aside}.parquet", part.published)
-                published[part.published] = name
-            elif name not in published.values() and name not in state.parts:
-                storage.move_folder(parts.arrays_of(name), f"{aside}.zarr")
+            aside, arrays = f"{DAMAGED}/{name}/{name}", parts.arrays_of(name)
+            if name not in published.values() and storage.exists(f"{aside}.parquet"):
+                part = state.parts.get(name) or parts.described_by_file(storage, name, f"{aside}.parquet")
+                if part is not None:
+                    storage.move(f"{aside}.parquet", part.published)
+                    published[part.published] = name
+            if name not in published.values() and name not in state.parts:
+                storage.move_folder(arrays, f"{aside}.zarr")
+                continue
+            for file in storage.files(f"{aside}.zarr"):
+                if not storage.exists(place := arrays + file.removeprefix(f"{aside}.zarr")):
+                    storage.move(file, place)
             if storage.files(f"{DAMAGED}/{name}") <= {f"{DAMAGED}/{name}/{SITES_FILE}"}:
                 storage.remove_folder(f"{DAMAGED}/{name}")
 
     def _take_in(self, part: Part) -> None:
-        found = part if part.rows else _described(self._storage, part.name, part.published, part.folder)
+        found = (
+            part
+            if part.rows
+            else parts.described_by_file(self._storage, part.name, part.published, part.folder)
+        )
         self._state.parts[part.name] = found or part
         self._taken_in.add(part.name)
 
     def _set_aside_copy(self, path: str, part: Part) -> None:
-        self._storage.move(path, f"{DAMAGED}/copies/{part.name}.parquet")
+        self._storage.move(path, f"{UNCLAIMED}/{datetime.now(UTC):%Y-%m-%d}/{part.name}/{part.name}.parquet")
         del self._writer.published[path]
-        self._done.append(f"{path} is a second copy of {part.published}, and was moved to {DAMAGED}/copies.")
+        self._done.append(f"{path} is a second copy of {part.published}, and was moved to {UNCLAIMED}.")
 
     def _take_in_staged(self) -> None:
         """The lost version of the ledger may have named files that were not yet in place."""
         storage, state = self._storage, self._state
         waiting = publishing.names_in(storage, STAGED) - state.parts.keys() - state.retired
-        staged = {name: part for name in waiting if (part := _described(storage, name, f"{STAGED}/{name}"))}
+        staged = {
+            name: part
+            for name in waiting
+            if (part := parts.described_by_file(storage, name, f"{STAGED}/{name}"))
+        }
         newest = max(map(parts.version_of, state.parts), default=0)
         for part in staged.values():
             if part.table == RECORDINGS and parts.version_of(part.name) >= newest:
@@ -259,31 +267,11 @@ class Repair:
             pending.note(self._storage, [(site, it.first, it.last) for it in measured for site in it.sites])
 
 
-def _described(storage: Storage, name: str, path: str, folder: str | None = None) -> Part | None:
-    """A part as its own file tells of it, or None if that is missing or damaged."""
-    try:
-        content = storage.read(path)
-    except FileNotFoundError:
-        return None
-    try:
-        rows = pq.ParquetFile(pa.BufferReader(content), page_checksum_verification=True).read()
-        return parts.describe(name, folder or _folder_of(rows), rows, content)
-    except (pa.ArrowException, OSError, ValueError, LookupError):
-        return None
-
-
-def _folder_of(rows: pa.Table) -> str:
-    first = rows.slice(0, 1).to_pylist()[0]
-    if "status" in first:
-        return parts.in_holding(RECORDINGS, first["held_at"] is not None)
-    if "time" in first:
-        return parts.folder_for(FEATURES, first["kind"], first["time"])
-    return parts.folder_for(MEASUREMENTS, "mains", first["start"])
-
-
 def unreadable_site_files(storage: Storage) -> Iterator[str]:
     for name in sorted(
-        chain.from_iterable(map(storage.files, (*site_tables.TIME_COLUMNS, "sites", pending.FOLDER)))
+        chain.from_iterable(
+            map(storage.files, (*site_tables.TIME_COLUMNS, site_tables.SITES, pending.FOLDER))
+        )
     ):
         if name.endswith(".parquet"):
             try:
