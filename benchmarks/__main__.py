@@ -31,6 +31,7 @@ def main() -> None:
             ("train",),
             ("score", *model),
             ("disaggregate",),
+            ("history", *model),
             ("patterns",),
             ("fleet",),
             ("service", *model),

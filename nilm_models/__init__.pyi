@@ -1,5 +1,6 @@
 from .disaggregation import Disaggregator as Disaggregator
 from .disaggregation import disaggregate as disaggregate
+from .disaggregation import disaggregate_lake as disaggregate_lake
 from .disaggregation import learn_from_events as learn_from_events
 from .ensemble import EntropyEnsembleClassifier as EntropyEnsembleClassifier
 from .erasure import erase as erase

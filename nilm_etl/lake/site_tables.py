@@ -85,7 +85,7 @@ def replace_span(
     arriving = {_month_file(table, site, month): month for month in np.unique(months)}
     for name in sorted(stored | arriving.keys()):
         pieces = [rows.filter(months == arriving[name]) if name in arriving else rows[:0]]
-        if name in stored and (start or stop):
+        if name in stored and not _covers(name, start, stop):
             old = read_table(storage, name)
             before = [old.filter(_within(old, table, None, start))] if start else []
             pieces = before + pieces + ([old.filter(_within(old, table, stop, None))] if stop else [])
@@ -123,6 +123,12 @@ def read_table(storage: Storage, name: str, columns: Sequence[str] | None = None
 def write_table(storage: Storage, name: str, rows: pa.Table) -> None:
     with storage.writing(name) as file:
         pq.write_table(rows, file, compression="zstd", write_page_checksum=True)
+
+
+def _covers(name: str, start: datetime | None, stop: datetime | None) -> bool:
+    """Whether the span holds all of a file's month, so that nothing of the file is kept."""
+    month = np.datetime64(name.rpartition("/")[2].removesuffix(".parquet"))
+    return bool((not start or _instant(start) <= month) and (not stop or _instant(stop) >= month + 1))
 
 
 def _month_file(table: str, site: str | None, instant: np.datetime64) -> str:

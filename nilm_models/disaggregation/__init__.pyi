@@ -1,3 +1,5 @@
+from .lakes import LakeEnergySummary as LakeEnergySummary
+from .lakes import disaggregate_lake as disaggregate_lake
 from .learning.training import LearningSummary as LearningSummary
 from .learning.training import learn_from_events as learn_from_events
 from .results import Energy as Energy

@@ -19,6 +19,7 @@ from nilm_models.disaggregation.engine.hours import hours_of
 from nilm_models.disaggregation.engine.naming import LoadNumberer, ModelNamer
 from nilm_models.disaggregation.engine.trace import Trace, trace_of
 from nilm_models.disaggregation.results import Event, Run
+from nilm_models.health import check
 
 if TYPE_CHECKING:
     from nilm_models.model import Model
@@ -59,11 +60,9 @@ def disaggregate_site(
     measured = [rows for recording in in_turn for rows in _measure(recording, min_step_w, result)]
     if not measured:
         return result
-    rows = pa.concat_tables(measured)
-    rows = rows.append_column(
-        "verdicts", pa.array([[{"start_s": 0.0, "stop_s": 1e9, "gain": 1.0, "suspect": False}]] * len(rows))
-    )
-    hours, namer = hours_of(rows), LoadNumberer() if model is None else ModelNamer(model)
+    checked = check(pa.concat_tables(measured))
+    result.problems = checked.problems
+    hours, namer = hours_of(checked.rows), LoadNumberer() if model is None else ModelNamer(model)
     days = list(days_of(hours, namer, interval_s=interval_s, min_step_w=min_step_w))
     result.tables = {
         "events": merged([day.events for day in days]),

@@ -166,7 +166,8 @@ def disaggregate(
 
 def check_results(out: Location) -> Storage:
     """The folder, unless something in it would be overwritten that is not an earlier result."""
-    outputs = {f"{name}.parquet": parquet_with(*columns) for name, columns in COLUMNS.items()}
+    # Every release has written each table's first four columns.
+    outputs = {f"{name}.parquet": parquet_with(*list(columns)[:4]) for name, columns in COLUMNS.items()}
     return check_folder(
         out, outputs | {"report.html": page_titled("Appliances in the mains"), TABLE_NAME: is_table}
     )

@@ -38,12 +38,12 @@ COLUMNS = {
         "start_seen": _FLAG,
         "stop_seen": _FLAG,
     },
-    "energy": {"site": _TEXT, "time": _TIME, "appliance": _TEXT, "energy_wh": _NUMBER},
+    "energy": {"site": _TEXT, "time": _TIME, "appliance": _TEXT, "energy_wh": _NUMBER, "trusted": _FLAG},
 }
 LAKE_COLUMNS = {
     "events": COLUMNS["events"] | {"model_version": _TEXT},
     "runs": COLUMNS["runs"] | {"model_version": _TEXT},
-    "energy": COLUMNS["energy"] | {"recorded_s": pa.float32(), "trusted": _FLAG, "model_version": _TEXT},
+    "energy": COLUMNS["energy"] | {"recorded_s": pa.float32(), "model_version": _TEXT},
 }
 
 
@@ -68,10 +68,12 @@ def filled_in(energy: Columns, days_in: tzinfo | None) -> Columns:
     places = {name: place for place, name in enumerate(sorted(set(energy["appliance"])))}
     energy_wh = np.zeros((len(starts_s), len(places)))
     np.add.at(energy_wh, (rows, np.fromiter(map(places.get, energy["appliance"]), int)), energy["energy_wh"])
+    doubts = np.bincount(rows, ~energy["trusted"], len(starts_s))
     return {
         "time": starts_s.repeat(len(places)),
         "appliance": np.tile(np.array(list(places), object), len(starts_s)),
         "energy_wh": energy_wh.ravel(),
+        "trusted": (doubts == 0).repeat(len(places)),
     }
 
 

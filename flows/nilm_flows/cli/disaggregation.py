@@ -5,8 +5,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from nilm_etl.core.errors import InputError
 from nilm_flows.cli.models import Seed
-from nilm_flows.cli.options import SOME_SET_ASIDE, Model, Scheduler, Source, Workers
+from nilm_flows.cli.options import SOME_SET_ASIDE, Scheduler, Workers
 from nilm_flows.cli.source_options import with_source_options
 from nilm_flows.steps import run_step
 
@@ -15,20 +16,35 @@ if TYPE_CHECKING:
 
 commands = typer.Typer()
 
+_INTERVAL, _MIN_STEP_W = "1min", 20.0  # the functions' defaults, which would be slow to import
+
 MinStep = Annotated[float, typer.Option(help="The least change in power, active or not, that is an event.")]
 
 
 @commands.command()
 @with_source_options
 def disaggregate(
-    source: Source,
-    model: Model,
-    out: Annotated[str, typer.Option(help="The folder or fsspec URL for the tables and the report.")],
     options: "SourceOptions",
+    source: Annotated[
+        str | None, typer.Argument(help="A file, folder, zip or fsspec URL of recordings.")
+    ] = None,
+    lake: Annotated[
+        str | None, typer.Option(help="Bring this lake's health and energy up to date, in place of a source.")
+    ] = None,
+    model: Annotated[
+        str | None, typer.Option(help="A model's folder or a registry. Without one, loads are numbered.")
+    ] = None,
+    out: Annotated[
+        str | None, typer.Option(help="The folder or fsspec URL for a source's tables and report.")
+    ] = None,
     interval: Annotated[
         str, typer.Option(help="Of energy.parquet: a part of an hour, such as 10s, 15min or 1h, or 1d.")
-    ] = "1min",
-    min_step_w: MinStep = 20.0,
+    ] = _INTERVAL,
+    min_step_w: MinStep = _MIN_STEP_W,
+    as_of: Annotated[
+        str | None,
+        typer.Option(help="A meter's days are missing up to this date. Default: the lake's newest sample."),
+    ] = None,
     workers: Workers = None,
     scheduler: Scheduler = None,
 ) -> None:
@@ -36,16 +52,30 @@ def disaggregate(
     from nilm_etl.core.compute import Compute
     from nilm_models import disaggregation
 
-    summary = run_step(
-        disaggregation.disaggregate,
-        source,
-        model,
-        out,
-        options=options,
-        interval=interval,
-        min_step_w=min_step_w,
-        compute=Compute(workers, scheduler),
-    )
+    summary: disaggregation.DisaggregationSummary | disaggregation.LakeEnergySummary
+    compute = Compute(workers, scheduler)
+    if (source is None) == (lake is None):
+        raise InputError("give either a SOURCE or --lake")
+    if lake is not None:
+        if (out, interval, min_step_w, options) != (None, _INTERVAL, _MIN_STEP_W, type(options)()):
+            raise InputError(
+                "--out, --interval, --min-step-w and the options that describe a source have no effect on a "
+                "lake, which holds its own tables by the minute: leave them out"
+            )
+        summary = run_step(disaggregation.disaggregate_lake, lake, model, as_of=as_of, compute=compute)
+    elif out is None or as_of is not None:
+        raise InputError("give --out for the results" if out is None else "--as-of goes with --lake only")
+    else:
+        summary = run_step(
+            disaggregation.disaggregate,
+            str(source),
+            model,
+            out,
+            options=options,
+            interval=interval,
+            min_step_w=min_step_w,
+            compute=compute,
+        )
     typer.echo(summary)
     if summary.set_aside:
         raise typer.Exit(SOME_SET_ASIDE)
@@ -73,7 +103,7 @@ def learn(
     within_s: Annotated[
         float, typer.Option(min=0, help="How far a label's time may be from its event.")
     ] = 2.0,
-    min_step_w: MinStep = 20.0,
+    min_step_w: MinStep = _MIN_STEP_W,
     seed: Seed = 0,
     workers: Workers = None,
     scheduler: Scheduler = None,

@@ -5,6 +5,7 @@ either side, and from nothing else. The result is then the same in whatever orde
 work does not grow with the history.
 """
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator
 from itertools import pairwise
@@ -47,14 +48,23 @@ def days_of(
     """The days that `hours` touch, in order. `only` counts days from 1970."""
     windows, touched = defaultdict(list), set[int]()
     for hour in hours:
-        first, last = hour.first_second // DAY_S, (hour.first_second + len(hour.row.recorded_s) - 1) // DAY_S
-        touched.update(range(first, last + 1))
-        for day in range(first - REACH_DAYS, last + REACH_DAYS + 1):
+        days = days_touched(hour.start_s, hour.stop_s)
+        touched.update(days)
+        for day in range(days.start - REACH_DAYS, days.stop + REACH_DAYS):
             windows[day].append(hour)
     for day in sorted(touched):
         if only is None or day in only:
+            known = len(namer.loads)
             yield _day(day, sort_into_circuits(windows[day]), namer, interval_s, min_step_w)
-            namer.forget((day + 1) * DAY_S)
+            # Each load belongs to the day that found it, and those of the next day are that day's to find.
+            first_s = namer.loads["first_s"]
+            first_s[known:] = np.maximum(first_s[known:], day * DAY_S)
+            namer.loads = namer.loads[first_s < (day + 1) * DAY_S]
+
+
+def days_touched(start_s: float, stop_s: float) -> range:
+    """Counted from 1970. Times are stored to the microsecond."""
+    return range(int(round(start_s, 6) // DAY_S), math.ceil(round(stop_s, 6) / DAY_S))
 
 
 def _day(day: int, circuits: list[Circuit], namer: Namer, interval_s: int, min_step_w: float) -> Day:

@@ -32,12 +32,10 @@ class Namer:
     def __init__(self) -> None:
         self.names: list[str] = [UNKNOWN]
         self.reasons: list[str | None] = [None]
+        self.loads = np.zeros(0, LOAD)  # those that it has numbered
 
     def name(self, switchings: np.ndarray) -> None:
         switchings["reason"] = self._code("no model was given")
-
-    def forget(self, since_s: float) -> None:
-        """What was learned from this time on is to be learned again, from what is known of that time then."""
 
     def _code(self, reason: str | None) -> int:
         if reason not in self.reasons:
@@ -77,13 +75,6 @@ class LoadNumberer(Namer):
 
     A number comes from the load's size and shape, not from its turn, so that a late file moves no others.
     """
-
-    def __init__(self, loads: np.ndarray | None = None) -> None:
-        super().__init__()
-        self.loads = np.zeros(0, LOAD) if loads is None else loads
-
-    def forget(self, since_s: float) -> None:
-        self.loads = self.loads[self.loads["first_s"] < since_s]
 
     def name(self, switchings: np.ndarray) -> None:
         order = np.argsort(switchings["time_s"], kind="stable")

@@ -1,0 +1,152 @@
+"""A home's history in the lake: the bytes and the time of measuring, a night's run, and renaming a year.
+
+python -m benchmarks.history [ingest] [year] --model MODEL [--sample-rate HZ] [--work FOLDER]
+"""
+
+import argparse
+import shutil
+import time
+from collections.abc import Callable, Iterator
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from unittest.mock import patch
+
+import numpy as np
+import soundfile
+
+from benchmarks.harness import print_table, scratch
+from nilm_etl.batch.blocks import Measured, Opened, Share, analyse_share
+from nilm_etl.batch.polarity import Polarity
+from nilm_etl.core.compute import Compute
+from nilm_etl.lake import ingest
+from nilm_etl.mains.rows import decode, encode
+from nilm_etl.simulation import simulate_mains
+from nilm_etl.sources import list_recordings
+from nilm_models import disaggregate_lake
+
+START = datetime(2024, 1, 1, tzinfo=UTC)
+DAYS = 365
+
+
+def timed(function: Callable[[], object]) -> tuple[float, float]:
+    """Wall and CPU seconds of this process."""
+    started = time.perf_counter(), time.process_time()
+    function()
+    return time.perf_counter() - started[0], time.process_time() - started[1]
+
+
+def simulated_day(work: Path, sample_rate: int) -> Path:
+    """A usual day in hour-long FLAC files."""
+    if not (day := work / f"day-{sample_rate}").exists():
+        simulate_mains(day, seconds=86_400, sample_rate=sample_rate, start_time=START, seed=11)
+    return day
+
+
+def size_of(folder: Path, pattern: str) -> int:
+    return sum(path.stat().st_size for path in folder.rglob(pattern))
+
+
+def measure_ingest(work: Path, sample_rate: int) -> None:
+    day, lake = simulated_day(work, sample_rate), work / "lake"
+
+    def decode_alone() -> None:
+        for flac in day.rglob("*.flac"):
+            for _ in soundfile.blocks(flac, 1 << 19, dtype="float32"):
+                pass
+
+    def ingest_afresh(compute: Compute | None) -> None:
+        shutil.rmtree(lake, ignore_errors=True)
+        with patch("nilm_etl.batch.plan.is_brief", return_value=compute is None):  # which keeps it in here
+            ingest(day, lake, compute=compute)
+
+    simulate_mains(work / "warm-up", seconds=60, sample_rate=sample_rate)
+    ingest(work / "warm-up", work / "warm-lake")
+    limit, alone = timed(decode_alone), timed(lambda: ingest_afresh(None))
+    workers = timed(lambda: ingest_afresh(Compute()))
+    rows = [
+        ["Decoding alone, by soundfile", limit[0], 1.0, limit[1], 1.0],
+        ["Ingest in one process", alone[0], alone[0] / limit[0], alone[1], alone[1] / limit[1]],
+        ["Ingest on local workers, their start included", workers[0], workers[0] / limit[0], "", ""],
+    ]
+    title = f"A simulated day in 24 FLAC files at {sample_rate:,} Hz"
+    print_table(title, ["Run", "Seconds", "Ratio (1.25 or less)", "CPU seconds", "Ratio"], rows)
+    flac, measured = size_of(day, "*.flac"), size_of(lake / "measurements", "*.parquet")
+    rows = [[flac / 1e6, measured / 1e6, 100 * measured / flac, size_of(lake, "*") / 1e6]]
+    print_table(title, ["FLAC, MB", "Measurements, MB", "Per cent (1 or less)", "The whole lake, MB"], rows)
+
+
+def ingest_days(day: Path, lake: Path, days: range) -> None:
+    """Ingest the one day as each of `days`. Its files are measured once, as a year's would take hours."""
+    recordings = sorted(list_recordings(day), key=lambda recording: recording.id)
+    hours = [list(analyse_share(Share(one), 1, Polarity(), measure=True)) for one in recordings]
+    random, source = np.random.default_rng(days.start), lake.with_name(f"source-{days.start}")
+
+    def replay(share: Share, *_: object, **__: object) -> Iterator[object]:
+        number = int(Path(share.recording.id).stem)
+        (opened, block, *_, measured), start = hours[number % 24], START + timedelta(hours=number)
+        [row] = decode(measured.rows)
+        row.start_s, row.stop_s = start.timestamp(), start.timestamp() + 3600
+        # No two waves and no two hours may be the same, or naming and reading would be too easy.
+        row.steps["units"][:, 1] *= random.normal(1, 0.002, len(row.steps))
+        row.power_w = row.power_w + (random.integers(-8, 9, 3600) / 64).astype(np.float32)
+        yield from (
+            Opened(start, 3600.0, opened.channels),
+            block._replace(start_time=start),
+            Measured(encode([row])),
+        )
+
+    source.mkdir()
+    lines = ["path,site,kind,start_time"]
+    for number in range(24 * days.start, 24 * days.stop):
+        (source / f"{number}.flac").write_text(str(number))
+        lines.append(f"{number}.flac,home,mains,{(START + timedelta(hours=number)).isoformat()}")
+    (source / "manifest.csv").write_text("\n".join(lines))
+    with (
+        patch("nilm_etl.lake.ingestion.extraction.analyse_share", replay),
+        patch("nilm_etl.batch.plan.is_brief", return_value=True),
+    ):
+        ingest(source, lake)
+    shutil.rmtree(source)
+
+
+def measure_year(work: Path, model: str) -> None:
+    day, lake, rows = simulated_day(work, 2000), work / "year", []
+    shutil.rmtree(lake, ignore_errors=True)
+
+    def run(name: str | None, model: str | None) -> None:
+        summaries = []
+        seconds = timed(lambda: summaries.append(disaggregate_lake(lake, model)))
+        rows.extend([[name, summaries[0].days, summaries[0].events, *seconds]] if name else [])
+
+    for name, days in ((None, range(2)), ("Night 3", range(2, 3)), (None, range(3, DAYS - 1))):
+        ingest_days(day, lake, days)
+        run(name, model)
+    ingest_days(day, lake, range(DAYS - 1, DAYS))
+    run(f"Night {DAYS}", model)
+    run("Nothing new", model)
+    run("The year with numbered loads", None)
+    run("The year with another model (10 s or less)", model)
+    print_table(
+        "One home's energy in the lake, in one process",
+        ["Run", "Days", "Events", "Seconds", "CPU seconds"],
+        rows,
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", help="ingest or year. Default: both.")
+    parser.add_argument("--model", required=True)
+    parser.add_argument("--sample-rate", type=int, default=6400, help="Of the day that is ingested.")
+    parser.add_argument("--work", type=Path, help="Keep the simulated days here, for the next time.")
+    arguments = parser.parse_args()
+    with scratch() as temporary:
+        work = arguments.work or temporary
+        if "ingest" in (parts := arguments.parts or ["ingest", "year"]):
+            measure_ingest(work, arguments.sample_rate)
+        if "year" in parts:
+            measure_year(work, arguments.model)
+
+
+if __name__ == "__main__":
+    main()
