@@ -15,7 +15,7 @@ _TEXTS = {
     "wrong_phase": "The clamp is on the wrong phase for its voltage {when}. {unbooked}.",
     "reversed": "The clamp {turned}is reversed {when}. Its energy is corrected.",
     "unknown_polarity": (
-        "Either the clamp is reversed or the site exports {when}. "
+        "It is open whether the clamp is reversed or the site exports {when}. "
         "{unbooked} until `nilm correct --polarity` says which."
     ),
     "clipped": "The signal is clipped at the sensor's range {when}. That energy is too low, and is marked.",

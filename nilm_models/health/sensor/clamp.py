@@ -56,6 +56,8 @@ def judge_clamp(track: Track, memory: SensorMemory, later: Hindsight | None = No
     polarity, polarity_back = _margins(signs, [it.polarity for it in breaks], memory.polarity, later.polarity)
     import_s, export_s = np.array([(it.import_s, it.export_s) for it in stretches]).T
     is_reversed = ~is_wrong & (polarity <= -DECISIVE)
+    for number in np.flatnonzero(is_reversed & (phase < DECISIVE)):
+        is_reversed[number] = not stretches[number].is_skewed()
     is_right = ~is_wrong & (polarity >= DECISIVE)
     is_open = ~(is_wrong | is_reversed | is_right) & ((export_s > 0) | ((import_s > 0) & (polarity < 0)))
     was_right = np.append(memory.polarity >= DECISIVE, is_right[:-1])

@@ -23,7 +23,7 @@ _EXPORTS_AT_NIGHT_IN_UTC = -2.5
 _RECTIFIERS = 3.5
 _USES_RETURN = 2.0
 _DRIFTS_LIKE_SUN = 2.0
-_FAR_FROM_RESISTIVE_AT_NIGHT = -6.0
+_TURNED_BUT_NOT_REVERSED = -5.0
 _NEARLY_RESISTIVE = 1.5
 
 _PLAIN_SAG_V, _MOST_SAG_WEIGHT = 0.3, 1.75  # one step alone, however plain, does not outweigh an import
@@ -32,6 +32,8 @@ _MOSTLY = 0.9
 _MOST_SUNNY_HOURS = 19
 _LEAST_STEP_W, _LEAST_LARGE_STEP_VA = 20.0, 300.0  # smaller ones move the voltage too little to measure
 _LEAST_THIRD_SHARE, _LEAST_THIRD_A = 0.12, 0.02  # above an inverter's own distortion, and above noise
+# The cosines of its phase that count for nothing, and in full. Ballasts and motors lie 90 to 120 degrees off.
+_PEAKED = (0.5, 0.75)
 _LEAST_DRIFT = 0.01  # a heater's power, for its voltage, is steadier than this
 _INVERTER_VAR_SHARE = 0.35  # grid codes ask for a power factor down to 0.95
 
@@ -40,7 +42,8 @@ _IN_PHASE, _LEADING, _LAGGING = (-25, 25), (-80, -40), (50, 70)
 _MOST_DISTORTION, _HEATER_DISTORTION = 0.6, 0.07  # beyond the first, a dimmer may lie at any angle
 _LEAST_HEATER_VA = 700.0  # smaller motors often have a power factor of a half, and start gently
 _SAME_LOAD_SHARE = 0.2  # a motor draws that much less once it is warm
-_LEAST_ROTATED_VAR_SHARE = 0.5
+# Reactive over active power: beyond a home's usual, and nearly that of a heater on another phase.
+_TURNED_VAR_SHARE, _SKEWED_VAR_SHARE = 0.5, 1.2
 
 
 class ClampEvidence:
@@ -58,9 +61,14 @@ class ClampEvidence:
         if not self.import_s + self.export_s:
             return 0.0
         from_steps = self._sags() + self._inrushes()
-        if self._only_imports:  # the weaker signs must not turn an ordinary home into a generator
-            return (_ONLY_IMPORTS_BESIDE_SOLAR if generates else _ONLY_IMPORTS) + from_steps + self._night()
-        weaker = self._rectifiers() + self._uses_return() + self._drift()
+        if self._only_imports:  # the weaker signs alone must not turn an ordinary home into a generator
+            weaker = self._rectifiers() + self._uses_return() if from_steps <= -DECISIVE else 0.0
+            usual = _ONLY_IMPORTS_BESIDE_SOLAR if generates else _ONLY_IMPORTS
+            return usual + from_steps + self._night() + weaker
+        rectifiers, drift = self._rectifiers(), self._drift()
+        if self._share_turned() > 1 / 2 and not (drift or generates):  # as they also look on another phase
+            rectifiers = min(rectifiers, 0.0)
+        weaker = rectifiers + self._uses_return() + drift
         return _BOTH_WAYS * (not self._only_exports) + from_steps + self._night() + weaker
 
     def phase(self) -> float:
@@ -80,6 +88,10 @@ class ClampEvidence:
         heaters &= lagging.sum() > 1 or not self._only_imports
         votes = in_phase.astype(int) - leading - heaters
         return _tally(votes[votes != 0]) + self._standing_angle()
+
+    def is_skewed(self) -> bool:
+        """Whether the current lies so far from the voltage that to invert it may well be no cure."""
+        return bool(self._share_turned(_SKEWED_VAR_SHARE) > _MOSTLY)
 
     def _sags(self) -> float:
         """The wiring's resistance lowers the voltage when more is drawn, whatever the load or the sun."""
@@ -110,8 +122,10 @@ class ClampEvidence:
         third = third[np.abs(third) > np.maximum(_LEAST_THIRD_SHARE * np.abs(first), _LEAST_THIRD_A)]
         if not len(third):
             return 0.0
-        # Within 45 degrees counts in full. Motors and dimmers lie at right angles, and count for nothing.
-        return _RECTIFIERS * float(np.mean(np.clip(np.sqrt(2) * np.cos(np.angle(third)), -1, 1)))
+        alignment = np.cos(np.angle(third))
+        return _RECTIFIERS * float(
+            np.mean(np.sign(alignment) * np.interp(np.abs(alignment), _PEAKED, (0, 1)))
+        )
 
     def _uses_return(self) -> float:
         """A use begins with a step up, and ends where it began."""
@@ -121,33 +135,42 @@ class ClampEvidence:
         return _USES_RETURN * np.sign(reach) * returns
 
     def _drift(self) -> float:
-        """By day, an export like a resistor's that glides up or down with no step is the sun's."""
+        """By day, an export that glides up or down with no step, in its active power alone, is the sun's."""
         track, span = self._track, self._span
         power = track.power_va[span]
-        is_like = (self._flow < 0) & (np.abs(power.imag) < _INVERTER_VAR_SHARE * np.abs(power.real))
-        is_like &= ~(self._is_night & track.knows_its_night)
+        is_like = (self._flow < 0) & ~(self._is_night & track.knows_its_night)
         for near in (-1, 0, 1, 2):
             is_like[np.clip(self._steps["place"] - span.start + near, 0, len(is_like) - 1)] = False
         pairs = np.flatnonzero(is_like[:-1] & is_like[1:] & (np.diff(track.second[span]) == 1))
         if not len(pairs) or self._rectifiers() < 0:
             return 0.0
-        conductance = power.real / np.maximum(track.v_rms[span], 1) ** 2
-        glide = np.cumsum(conductance[pairs + 1] - conductance[pairs])
-        return _DRIFTS_LIKE_SUN * bool(np.ptp(glide) > _LEAST_DRIFT * np.abs(conductance[pairs]).max())
+        admittance = power / np.maximum(track.v_rms[span], 1) ** 2
+        glide = np.cumsum(admittance[pairs + 1] - admittance[pairs])
+        active, reactive = np.ptp(glide.real), np.ptp(glide.imag)
+        is_sun = (
+            active > _LEAST_DRIFT * np.abs(admittance[pairs]).max()
+            and reactive < _INVERTER_VAR_SHARE * active
+        )
+        return _DRIFTS_LIKE_SUN * bool(is_sun)
 
     def _standing_angle(self) -> float:
         """A third of a period is a whole one of the third harmonic: it stays, while the fundamental turns."""
-        power, has_flow = self._track.power_va[self._span], self._flow != 0
-        if not has_flow.any():
+        if self._share_turned() < 1 - _MOSTLY:
+            return _NEARLY_RESISTIVE * bool(self._flow.any())
+        if self._rectifiers() <= DECISIVE:
             return 0.0
-        is_turned = np.abs(power.imag) > _LEAST_ROTATED_VAR_SHARE * np.abs(power.real)
-        if np.mean(~is_turned[has_flow]) > _MOSTLY:
-            return _NEARLY_RESISTIVE
-        night = self._is_night & has_flow
-        if night.any() and (self._track.knows_its_night or self._only_exports):
-            is_odd = np.mean(is_turned[night] & (self._flow[night] < 0)) > 1 / 2
-            return _FAR_FROM_RESISTIVE_AT_NIGHT * (is_odd and self._rectifiers() > DECISIVE)
-        return 0.0
+        night = self._is_night & (self._flow != 0) & (self._track.knows_its_night or self._only_exports)
+        exports_at_night = 2 * np.sum(self._is_turned() & night & (self._flow < 0)) > night.sum()
+        return _TURNED_BUT_NOT_REVERSED * bool(
+            exports_at_night or self._sags() + self._inrushes() <= -DECISIVE
+        )
+
+    def _is_turned(self, var_share: float = _TURNED_VAR_SHARE) -> np.ndarray:
+        power = self._track.power_va[self._span]
+        return (self._flow != 0) & (np.abs(power.imag) > var_share * np.abs(power.real))
+
+    def _share_turned(self, var_share: float = _TURNED_VAR_SHARE) -> float:
+        return self._is_turned(var_share).sum() / max(self.import_s + self.export_s, 1)
 
     def _harmonics(self) -> np.ndarray:
         firsts, stops, harmonics = self._track.minutes

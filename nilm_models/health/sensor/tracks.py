@@ -21,6 +21,7 @@ _LONGEST_OVERLAP_S = 10.0  # a fast clock's; files that overlap by more were rec
 _NO_CURRENT_VA, _NOISE_VA = 3.0, 25.0
 # An offset or a phase error cannot give this much active power: in watts, and as a share of the apparent.
 _CLEAR_W, _CLEAR_SHARE = 10.0, 0.15
+_LEAST_JUDGED_S = 0.5  # of a second. A few cycles may hold nothing but a transient
 _NIGHT_HOURS = (22, 5)  # no sun, short of the polar circles
 
 
@@ -129,7 +130,7 @@ class Track:
     @cached_property
     def flow(self) -> np.ndarray:
         """1 where the sensor clearly reads import, -1 where it reads export, and else 0."""
-        return flow_of(self.power_va)
+        return flow_of(self.power_va) * (self.recorded_s >= _LEAST_JUDGED_S)
 
     @cached_property
     def local_hour(self) -> np.ndarray:
