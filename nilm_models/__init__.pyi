@@ -8,6 +8,10 @@ from .evaluation import assess as assess
 from .evaluation import evaluate as evaluate
 from .fleet import fleet_status as fleet_status
 from .fleet import report_fleet as report_fleet
+from .health import compare_billing as compare_billing
+from .health import correct as correct
+from .health import list_corrections as list_corrections
+from .health import undo_correction as undo_correction
 from .model import load_model as load_model
 from .patterns import Lamda as Lamda
 from .patterns import PublishedLamda as PublishedLamda

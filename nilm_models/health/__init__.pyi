@@ -1,6 +1,9 @@
 from .alerts import NewProblem as NewProblem
 from .alerts import mark_reported as mark_reported
 from .alerts import unreported as unreported
+from .billing import BillingSummary as BillingSummary
+from .billing import SiteComparison as SiteComparison
+from .billing import compare_billing as compare_billing
 from .checking import Checked as Checked
 from .checking import check as check
 from .corrections import Correction as Correction

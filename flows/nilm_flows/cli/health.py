@@ -1,11 +1,13 @@
 """Correcting a site's history, and comparing it with the billing meter."""
 
+import csv
 from typing import Annotated, Literal
 
 import typer
 
 from nilm_etl.core.errors import InputError
 from nilm_flows.cli.options import Lake
+from nilm_flows.steps import run_step
 
 commands = typer.Typer()
 
@@ -63,3 +65,53 @@ def correct(
             )
         )
     typer.echo("The next `nilm disaggregate --lake` applies it.")
+
+
+@commands.command()
+def compare(
+    files: Annotated[list[str], typer.Argument(help="Billing meters' exports, folders or fsspec URLs.")],
+    lake: Lake,
+    site: Annotated[str | None, typer.Option(help="The site of files that hold one meter.")] = None,
+    tolerance: Annotated[float, typer.Option(help="The share by which a day may differ.")] = 0.05,
+    out: Annotated[str | None, typer.Option(metavar="FILE.parquet", help="Keep the table of days.")] = None,
+    columns: Annotated[
+        str | None, typer.Option(metavar="A,B", help="What was billed. Default: by name.")
+    ] = None,
+    timezone: Annotated[str | None, typer.Option(help="Of the exports. Default: each site's own.")] = None,
+    unit: Annotated[str | None, typer.Option(help="Of columns that name none, such as kWh or W.")] = None,
+    date_order: Annotated[str | None, typer.Option(metavar="dmy|mdy|ymd", help="As in 01/02/2024.")] = None,
+    decimal: Annotated[str | None, typer.Option(metavar="point|comma", help="As in 1,234.")] = None,
+    time_column: Annotated[str | None, typer.Option(help="The column of times.")] = None,
+    meter_column: Annotated[str | None, typer.Option(help="The column that names each row's site.")] = None,
+    meter_per: Annotated[
+        str | None, typer.Option(metavar="file|folder|column", help="Each of these is a site.")
+    ] = None,
+    encoding: Annotated[str | None, typer.Option(help="Of files that are not UTF-8.")] = None,
+) -> None:
+    """Compare each site's daily energy with its billing meter's, and name the sites that differ."""
+    from nilm_etl.meters import MeterOptions
+    from nilm_models.health import compare_billing
+
+    options = MeterOptions(
+        timezone=timezone,
+        unit=unit,
+        date_order=date_order,
+        decimal=decimal,
+        time_column=time_column,
+        meter_column=meter_column,
+        meter_per=meter_per,
+        encoding=encoding,
+    )
+    wanted = next(csv.reader([columns], skipinitialspace=True)) if columns else None
+    typer.echo(
+        run_step(
+            compare_billing,
+            lake,
+            files,
+            site=site,
+            options=options,
+            columns=wanted,
+            tolerance=tolerance,
+            out=out,
+        )
+    )
