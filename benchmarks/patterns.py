@@ -1,4 +1,4 @@
-"""Pattern quality against k-means, river's DBSTREAM and pyclustering's X-means; then speed."""
+"""Pattern quality against k-means, DBSTREAM and pyclustering's X-means; false findings; then speed."""
 
 import warnings
 from collections.abc import Callable, Hashable, Iterator
@@ -12,11 +12,14 @@ from river.cluster import DBSTREAM
 from sklearn.cluster import KMeans
 from sklearn.metrics import pairwise_distances, silhouette_score
 
+from benchmarks.buildings import analysed, changed_building, days_off, months_late, unchanging_building
 from benchmarks.harness import NILM, SHARED_DATA, print_table, scratch, time_call, time_command
-from nilm_etl.meters import choose_loads, read_meters
+from nilm_etl.meters import read_meters
 from nilm_etl.simulation.meters import LOADS, simulate_meter_export, simulate_readings
-from nilm_models.patterns import Lamda, PublishedLamda, XMeans, track_patterns
-from nilm_models.patterns.meter.series import by_reading, split_periods
+from nilm_models.patterns import Lamda, track_patterns
+from nilm_models.patterns.meter.analysis import MeterJob, analyse_meter
+from nilm_models.patterns.meter.series import split_periods
+from nilm_models.patterns.meter.settings import PatternSettings
 
 # The targets are set on the first two. The others check that the defaults carry over.
 MAIN_FILES = ("nrel-office-2011.csv", "charlottesville-circuits.csv")
@@ -27,13 +30,16 @@ COUNTED_SHARE = 0.02
 Months = list[np.ndarray]
 
 
-def read_months(path: Path) -> tuple[Months, Months]:
-    """Each month in real units, and scaled by the whole file's range, on which all methods are scored."""
+def read_months(path: Path, method: str = "lamda") -> tuple[Months, Months, Months]:
+    """Each month's complete rows in real units; scaled by the whole file's range, on which all methods are
+    scored; and as the command labels them."""
     (readings,) = read_meters(path).readings.values()
-    series = by_reading(choose_loads(readings), "month")
-    scaled = (series.values - series.values.min(axis=0)) / np.maximum(np.ptp(series.values, axis=0), 1e-9)
-    months = split_periods(series.clock, "month").values()
-    return [series.values[rows] for rows in months], [scaled[rows] for rows in months]
+    result = analyse_meter(MeterJob("meter", readings, PatternSettings(method=method)))
+    complete = ~np.isnan(result.series.values).any(axis=1)
+    values, labels = result.series.values[complete], result.history.patterns[complete]
+    scaled = (values - values.min(axis=0)) / np.maximum(np.ptp(values, axis=0), 1e-9)
+    months = split_periods(result.series.clock[complete], "month").values()
+    return tuple([each[rows] for rows in months] for each in (values, scaled, labels))
 
 
 def ours(estimator: Callable, months: Months) -> Months:
@@ -85,9 +91,8 @@ def quality(distances: Months, labels: Months) -> list[float]:
 
 
 def quality_rows(name: str) -> Iterator[list]:
-    months, scaled = read_months(SHARED_DATA / "meters" / name)
+    _, scaled, default = read_months(path := SHARED_DATA / "meters" / name)
     distances = [pairwise_distances(month) for month in scaled]
-    default = ours(Lamda, months)
     counts = counts_of(default)
     runs = {"LAMDA (default)": default, "k-means, same numbers": kmeans(scaled, counts)}
     if name in MAIN_FILES:
@@ -98,9 +103,24 @@ def quality_rows(name: str) -> Iterator[list]:
         radius = max(alike, key=lambda radius: quality(distances, streams[radius])[-1])
         runs[f"river DBSTREAM, radius {radius}"] = streams[radius]
         runs["pyclustering X-means, capped at the same numbers"] = list(pyclustering_xmeans(scaled, counts))
-        runs["X-means"], runs["LAMDA as published"] = ours(XMeans, months), ours(PublishedLamda, months)
+        runs["X-means"] = read_months(path, "xmeans")[2]
+        runs["LAMDA as published"] = read_months(path, "lamda-published")[2]
     for method, labels in runs.items():
         yield [name, method, *quality(distances, labels)]
+
+
+def truth_rows(seeds: range = range(5000, 5100)) -> Iterator[list]:
+    """The thresholds were chosen on seeds below 5000."""
+    steady = [analysed(unchanging_building(seed)) for seed in seeds]
+    yield ["Unchanging: any transition", sum(bool(result.transitions) for result in steady)]
+    yield ["Unchanging: any lasting step", sum(bool(result.steps) for result in steady)]
+    for when, on_the_first in {"on a month's first day": True, "on any day": False}.items():
+        planted = [changed_building(len(seeds) + seed, on_the_first=on_the_first) for seed in seeds]
+        pairs = [(each, analysed(each.readings)) for each in planted]
+        late, off = [months_late(*pair) for pair in pairs], [days_off(*pair) for pair in pairs]
+        yield [f"Changed {when}: a transition names the load in that month", late.count(0)]
+        yield [f"Changed {when}: in that month or the next", late.count(0) + late.count(1)]
+        yield [f"Changed {when}: a step names it, within 7 days", sum(each in range(8) for each in off)]
 
 
 def learning_row(name: str, months: Months, scaled: Months) -> list:
@@ -161,8 +181,9 @@ def main() -> None:
         ["File", "Method", "Patterns", "Fewest", "Largest share", "Silhouette"],
         [row for name in files for row in quality_rows(name)],
     )
+    print_table("Patterns: of 100 simulated buildings", ["Case", "Buildings"], list(truth_rows()))
     simulated = simulated_months(12, 60)
-    inputs = {name: read_months(SHARED_DATA / "meters" / name) for name in files if name in MAIN_FILES}
+    inputs = {name: read_months(SHARED_DATA / "meters" / name)[:2] for name in files if name in MAIN_FILES}
     inputs["simulated"] = simulated, [month / np.vstack(simulated).max(axis=0) for month in simulated]
     print_table(
         "Patterns: rows a second, a month a call. LAMDA also scales, labels and follows the patterns",

@@ -1,41 +1,44 @@
-"""From meter exports to what changed, when, and which loads caused it."""
+"""From meter exports, or a lake's energy, to what changed, when, and which loads caused it."""
 
+import os
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext
+from dataclasses import replace
 from functools import partial
-from os import PathLike
-from pathlib import Path
 from typing import Any
 
 from nilm_etl.core.compute import Compute
 from nilm_etl.core.errors import InputError
 from nilm_etl.core.lock import exclusive
+from nilm_etl.core.paths import Location
 from nilm_etl.core.progress import track
-from nilm_etl.core.spill import Spill
 from nilm_etl.core.storage import Storage
-from nilm_etl.meters.meters import Files, Meters, read_meters
-from nilm_etl.meters.options import MeterOptions
-from nilm_models.patterns.meter import state as states
-from nilm_models.patterns.meter.analysis import MeterJob, MeterResult, SetAside, run_jobs
+from nilm_etl.meters import Files, MeterOptions, Meters, read_meters
+from nilm_models.patterns.meter.analysis import MeterJob, SetAside
+from nilm_models.patterns.meter.lake import LakeSite, lake_at, lake_sites
 from nilm_models.patterns.meter.settings import PatternSettings
-from nilm_models.patterns.report.summary import PatternsSummary, summarise
-from nilm_models.patterns.report.tables import TABLES, by_change, write_tables
+from nilm_models.patterns.meter.state import check_state, read_index, write_index
+from nilm_models.patterns.report.results import Analysed, Results, run_jobs
+from nilm_models.patterns.report.summary import Intake, PatternsSummary
 
 _METERS_A_TASK = 20
 _TASKS_A_SLOT = 6  # in one round; only a round's readings are in memory
 _FEW_METERS = 250  # about as much work as starting a local cluster
+_METERS_A_SITE = 20  # a site's minutes are at least as much work as so many meters' hours
 
 
 def track_patterns(
-    files: Files,
-    out: str | PathLike[str],
+    files: Files | None,
+    out: Location,
     *,
+    lake: Location | None = None,
     method: str | None = None,
     period: str | None = None,
     by: str | None = None,
     columns: list[str] | None = None,
     timezone: str | None = None,
-    state: str | PathLike[str] | None = None,
+    state: Location | None = None,
     compare: bool = False,
     date_order: str | None = None,
     decimal: str | None = None,
@@ -43,37 +46,94 @@ def track_patterns(
     meter_column: str | None = None,
     meter_per: str | None = None,
     meter: str | None = None,
+    unit: str | None = None,
+    encoding: str | None = None,
     reports: int = 5,
     compute: Compute | None = None,
 ) -> PatternsSummary:
-    """Cluster each meter's readings period by period, and write the tables and `report.html` to `out`.
+    """Cluster each meter's readings period by period, and write the tables and `report.html`.
 
-    The options are those of `nilm patterns`. `method`, `period`, `by`, `columns` and `timezone` default to
-    what `state` was learnt with, or else to LAMDA on each month's readings of every load.
+    `method`, `period`, `by`, `columns` and `timezone` default to what `state` was learnt with, if anything.
+
+    Parameters
+    ----------
+    files : meter exports, as paths, folders, globs or fsspec URLs; or a lake, or its `energy` folder
+    out : the folder or URL for the results
+    lake : a lake whose energy is read, with each site as a meter
+    method : "lamda" (the default), "xmeans" or "lamda-published"
+    period : "month" (the default), "quarter" or "week"
+    by : "reading" (the default), or "day" to cluster the whole load's daily profile
+    columns : the loads to use; by default every column that is one
+    timezone : the meters' zone, such as "Europe/Madrid"
+    state : a folder or URL that keeps the files' readings and what was learnt, for later files to join
+    compare : also score the other methods
+    date_order : "dmy", "mdy" or "ymd", where the dates leave it open
+    decimal : "point" or "comma", where the numbers leave it open
+    time_column, meter_column : the columns that give each row's time, and name its meter
+    meter_per : "file", "folder" or "column"; each of these is a meter
+    meter : the meter of all files that name none
+    unit : "W", "kW", "MW", "Wh", "kWh" or "MWh", for columns that name none
+    encoding : that of text files that are not UTF-8, such as "cp1252"
+    reports : of many meters, how many get a page of their own
+    compute : where the meters are worked on; by default here, or on local Dask workers if there are many
+
+    Returns
+    -------
+    What was read and found.
+
+    Raises
+    ------
+    InputError
+        If an option or a file cannot be used, no meter has a load, `out` holds someone else's files
+        under our names, or `state` is damaged, in use or was learnt with other options.
     """
-    from nilm_models.patterns.report.pages import write_reports
-
-    out, folder, compute = Path(out), None if state is None else Path(state).resolve(), compute or Compute()
+    compute, results = compute or Compute(), Results(out, reports)
+    folder = None if state is None else check_state(state)
+    exports, sites = _sources(files, lake)
     asked = {"method": method, "period": period, "by": by, "timezone": timezone}
-    with nullcontext() if folder is None else exclusive(Storage.at(folder), wait=False):
-        saved, known = ({}, []) if folder is None else states.read_index(folder)
+    with nullcontext() if folder is None else exclusive(folder, wait=False):
+        saved, known = ({}, []) if folder is None else read_index(folder)
         settings = _settings(asked | {"columns": tuple(columns) if columns else None}, saved)
         options = MeterOptions(
-            settings.timezone, date_order, decimal, time_column, meter_column, meter_per, meter
+            timezone=settings.timezone,
+            date_order=date_order,
+            decimal=decimal,
+            time_column=time_column,
+            meter_column=meter_column,
+            meter_per=meter_per,
+            meter=meter,
+            unit=unit,
+            encoding=encoding,
         )
-        tables = [out / f"{name}.parquet" for name in TABLES]
-        meters = read_meters(files, options, known=known, results=tables, compute=compute)
-        out.mkdir(parents=True, exist_ok=True)
-        names, whole = sorted({*known, *meters.readings}), Spill[str, MeterResult]()
-        job = partial(_job, meters, set(known), settings, folder, compare)
-        results, set_aside = _collect(track(_run(names, job, compute), "Meters", len(names)), whole)
+        meters = Meters({}, Counter(), [], None)
+        if exports:
+            meters = read_meters(exports, options, known=known, results=results.tables, compute=compute)
+        if both := sorted(sites.keys() & meters.readings.keys()):
+            raise InputError(
+                f"{both[0]!r} is both a site of the lake and a meter in the files: run them apart"
+            )
+        kept = sorted({*known, *meters.readings})
+        job = partial(_job, meters, sites, set(known), MeterJob("", None, settings, folder, compare=compare))
+        names = sorted({*kept, *sites})
+        for outcome in track(_run(names, job, len(sites), reports, compute), "Meters", len(names)):
+            results.add(outcome)
+        results.check()
         if folder is not None:
-            states.write_index(folder, settings, names)
-        ranked = by_change(results)
-        summary = summarise(out / "report.html", meters, ranked, whole, set_aside)
-        write_tables(out, results, whole)
-        write_reports(summary, ranked, whole, settings, reports)
-    return summary
+            write_index(folder, settings, kept)
+        left_out = dict.fromkeys(meters.text_columns, "not a measurement")
+        return results.write(Intake([], left_out, meters.unused, list(meters.notes)), settings)
+
+
+def _sources(files: Files | None, lake: Location | None) -> tuple[list[Location], dict[str, LakeSite]]:
+    given = [files] if isinstance(files, str | os.PathLike) else list(files or ())
+    found = [lake_at(each) for each in given]
+    lakes = {each for each in [*found, None if lake is None else Storage.at(lake)] if each}
+    if not given and not lakes:
+        raise InputError("give meter files, or --lake")
+    if len(lakes) > 1:
+        raise InputError("give one lake at a time")
+    exports = [each for each, its_lake in zip(given, found, strict=True) if not its_lake]
+    return exports, lake_sites(lakes.pop()) if lakes else {}
 
 
 def _settings(asked: dict[str, Any], saved: dict[str, Any]) -> PatternSettings:
@@ -89,45 +149,25 @@ def _settings(asked: dict[str, Any], saved: dict[str, Any]) -> PatternSettings:
     return settings
 
 
-def _job(
-    meters: Meters, known: set[str], settings: PatternSettings, folder: Path | None, compare: bool, name: str
-) -> MeterJob:
-    return MeterJob(
-        meter=name,
-        readings=meters.readings.get(name),
-        settings=settings,
-        state_file=folder and states.meter_path(folder, name),
-        in_state=name in known,
-        name_assumed=name == meters.assumed,
-        compare=compare,
+def _job(meters: Meters, sites: dict[str, LakeSite], known: set[str], usual: MeterJob, name: str) -> MeterJob:
+    if name in sites:  # the lake has all of a site's past, and may have renamed or erased it since
+        return replace(usual, meter=name, source=sites[name], state=None)
+    readings = meters.readings.get(name)
+    return replace(
+        usual, meter=name, source=readings, in_state=name in known, name_assumed=name == meters.assumed
     )
 
 
 def _run(
-    names: list[str], job: Callable[[str], MeterJob], compute: Compute
-) -> Iterator[MeterResult | SetAside]:
+    names: list[str], job: Callable[[str], MeterJob], sites: int, reports: int, compute: Compute
+) -> Iterator[Analysed | SetAside]:
+    run = partial(run_jobs, most_pages=max(reports, 1))
     with compute.session(most_workers=len(names)) as session:
-        brief = len(names) <= _FEW_METERS
+        brief = len(names) + _METERS_A_SITE * sites <= _FEW_METERS
         slots = 1 if brief and compute == Compute() else session.slots()
-        size = min(_METERS_A_TASK, -(-len(names) // slots))
+        size = 1 if sites else min(_METERS_A_TASK, -(-len(names) // slots))
         batches = [names[start : start + size] for start in range(0, len(names), size)]
         for first in range(0, len(batches), _TASKS_A_SLOT * slots):
             tasks = [list(map(job, batch)) for batch in batches[first : first + _TASKS_A_SLOT * slots]]
-            for outcomes in session.map(run_jobs, tasks, "Batches in this round", brief=brief):
+            for outcomes in session.map(run, tasks, "Batches in this round", brief=brief):
                 yield from outcomes
-
-
-def _collect(
-    outcomes: Iterator[MeterResult | SetAside], whole: Spill[str, MeterResult]
-) -> tuple[list[MeterResult], dict[str, str]]:
-    """The results without their rows, which go to `whole`, and why the other meters were set aside."""
-    results, set_aside = [], {}
-    for outcome in outcomes:
-        if isinstance(outcome, SetAside):
-            set_aside[outcome.meter] = outcome.reason
-        else:
-            whole[outcome.meter] = outcome
-            results.append(outcome.without_rows())
-    if not results:
-        raise InputError(next(iter(set_aside.values())))
-    return results, set_aside

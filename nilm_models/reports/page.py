@@ -80,19 +80,3 @@ _TEMPLATES.filters |= {
     "energy": wording.energy,
     "duration": wording.duration,
 }
-
-
-def new_figure(width: float = 9.0, height: float = 3.5) -> Any:
-    import matplotlib
-    from matplotlib.figure import Figure
-
-    matplotlib.rcParams["text.parse_math"] = False
-    return Figure(figsize=(width, height), layout="constrained")
-
-
-def data_url(figure: Any) -> str:
-    import io
-
-    png = io.BytesIO()
-    figure.savefig(png, format="png", dpi=120, metadata={"Software": None})
-    return "data:image/png;base64," + base64.b64encode(png.getvalue()).decode()

@@ -17,10 +17,14 @@ def _text(metavar: str, help: str) -> Any:
 
 @commands.command()
 def patterns(
+    out: Annotated[str, _text("DIR", "The folder or URL for the tables and report.html.")],
     files: Annotated[
-        list[str], typer.Argument(help="Meter exports (CSV, xlsx, Parquet, NEM12), folders or fsspec URLs.")
-    ],
-    out: Annotated[str, _text("DIR", "The folder for the tables and report.html.")],
+        list[str] | None,
+        typer.Argument(help="Meter exports (CSV, Excel, Parquet, NEM12, Green Button), folders or URLs."),
+    ] = None,
+    lake: Annotated[
+        str | None, typer.Option("--lake", metavar="LAKE", help="Read this lake's energy, a site a meter.")
+    ] = None,
     method: Annotated[str | None, _text("lamda|xmeans|lamda-published", "Default: lamda.")] = None,
     period: Annotated[str | None, _text("month|quarter|week", "Default: month.")] = None,
     by: Annotated[
@@ -40,6 +44,8 @@ def patterns(
     meter_column: Annotated[str | None, _text("NAME", "The column that names each row's meter.")] = None,
     meter_per: Annotated[str | None, _text("file|folder|column", "Each of these is a meter.")] = None,
     meter: Annotated[str | None, _text("NAME", "The meter of all files that name none.")] = None,
+    unit: Annotated[str | None, _text("W|kW|MW|Wh|kWh|MWh", "The unit of columns that name none.")] = None,
+    encoding: Annotated[str | None, _text("NAME", "For text that is not UTF-8, such as cp1252.")] = None,
     reports: Annotated[
         int, typer.Option(min=0, help="Of many meters, how many get a page of their own.")
     ] = 5,
@@ -54,6 +60,7 @@ def patterns(
         track_patterns,
         files,
         out,
+        lake=lake,
         method=method,
         period=period,
         by=by,
@@ -67,6 +74,8 @@ def patterns(
         meter_column=meter_column,
         meter_per=meter_per,
         meter=meter,
+        unit=unit,
+        encoding=encoding,
         reports=reports,
         compute=Compute(workers, scheduler),
     )

@@ -2,72 +2,70 @@
 
 from collections import Counter
 from dataclasses import dataclass, replace
-from pathlib import Path
+from functools import cached_property
 
 import numpy as np
 
 from nilm_etl.core.errors import InputError
-from nilm_etl.meters import DUPLICATE
-from nilm_etl.meters.loads import Loads, choose_loads
-from nilm_etl.meters.meters import are_different_meters
-from nilm_etl.meters.readings import Readings, combine
+from nilm_etl.core.storage import Storage
+from nilm_etl.meters import DUPLICATE, Loads, Readings, are_different_meters, choose_loads, combine
 from nilm_models.patterns.meter import state
-from nilm_models.patterns.meter.history import History, Period, follow
+from nilm_models.patterns.meter.changes import LoadChange, find_changes
+from nilm_models.patterns.meter.days import Days
+from nilm_models.patterns.meter.history import Follower, History, Period
+from nilm_models.patterns.meter.lake import LakeSite
+from nilm_models.patterns.meter.overall import ThenAndNow, main_step, then_and_now
 from nilm_models.patterns.meter.series import Series, by_day, by_reading, split_periods
 from nilm_models.patterns.meter.settings import PatternSettings
-from nilm_models.patterns.meter.shifts import Shift, find_shifts, moved_share
+from nilm_models.patterns.meter.steps import LastingStep, find_steps, share_of_change
 from nilm_models.patterns.methods import METHODS
-from nilm_models.patterns.online.scaling import Range, as_columns
 
 
 @dataclass(frozen=True)
 class MeterJob:
     meter: str
-    readings: Readings | None  # None for a meter that only the state has
+    source: Readings | LakeSite | None  # None for a meter that only the state has
     settings: PatternSettings
-    state_file: Path | None
-    in_state: bool
-    name_assumed: bool
-    compare: bool
+    state: Storage | None = None
+    in_state: bool = False
+    name_assumed: bool = False
+    compare: bool = False
 
 
 @dataclass(frozen=True)
 class MeterResult:
     meter: str
     zone: str | None
-    loads: Loads  # without their values, which `series` has
-    series: Series
+    loads: Loads  # without their rows, which `readings` has
+    energy_kwh: float
+    readings: Series
+    series: Series  # what was clustered: the same, or a row a day
+    days: Days
+    day_spans: dict[str, slice]  # by period
+    changes: dict[str, list[LoadChange]]  # by period
     history: History
     compared: dict[str, list[Period]]  # by method, the chosen one first
-    shifts: list[Shift]
-    moved: float
+    steps: list[LastingStep]
+    then_and_now: ThenAndNow | None
     unused: Counter[str]
-    filled: int  # values
+
+    @cached_property
+    def main_step(self) -> LastingStep | None:
+        return main_step(self.steps, self.loads.weights)
+
+    @cached_property
+    def transitions(self) -> int:
+        return sum(len(period.transitions) for period in self.history.periods)
 
     @property
-    def rows(self) -> int:
-        return sum(sum(period.sizes) for period in self.history.periods)
-
-    def without_rows(self) -> "MeterResult":
-        """What is small enough to keep in memory for each of thousands of meters."""
-        none = np.empty(0)
-        series = replace(self.series, moments=none, clock=none, values=none, measured=none, temperature=None)
-        memory = self.history.memory._replace(recent=none, recent_labels=none)
-        return replace(self, series=series, history=History(self.history.periods, memory, none, none))
-
-    @property
-    def largest_shift(self) -> Shift | None:
-        return max(self.shifts, key=lambda shift: abs(shift.after - shift.before), default=None)
-
-    @property
-    def change(self) -> float:
-        """What meters are ranked by: the largest lasting step, or the share of the load that moved."""
-        return max([self.moved, *(abs(shift.share) for shift in self.shifts)])
-
-    @property
-    def importance(self) -> np.ndarray:
-        """What makes differences in the loads comparable: a common unit, or else each one's range."""
-        return self.series.weights if self.series.weights.all() else 1 / self.history.memory.range.span
+    def change(self) -> float | None:
+        """The whole load's, with its sign: 0 if nothing stood out from the noise, None if it has no share."""
+        if self.main_step and self.main_step.load is None:
+            return share_of_change(*self.main_step.levels(self.loads.weights))
+        if not self.steps and not self.transitions:
+            return 0.0
+        recent = self.then_and_now
+        return share_of_change(recent.before, recent.after) if recent else None
 
 
 @dataclass(frozen=True)
@@ -76,67 +74,75 @@ class SetAside:
     reason: str
 
 
-def run_jobs(jobs: list[MeterJob]) -> list[MeterResult | SetAside]:
-    return [_run(job) for job in jobs]
-
-
-def _run(job: MeterJob) -> MeterResult | SetAside:
-    readings, saved, duplicates = _with_state(job)
+def analyse_meter(job: MeterJob) -> MeterResult | SetAside:
     settings = job.settings
+    readings, saved, duplicates = _with_state(job)
     try:
+        if isinstance(readings, LakeSite):
+            readings = readings.read(settings.timezone, settings.columns or ())
         loads = choose_loads(readings, settings.columns)
-        complete = by_reading(loads, settings.period)
-        series = by_day(complete, loads.unit) if settings.by == "day" else complete
+        rows = by_reading(loads)
+        series = by_day(rows, loads.unit) if settings.by == "day" else rows
     except InputError as error:
         # Later readings may make a new meter usable, but these must not spoil one that already is.
-        if job.state_file is not None and not (saved and saved.digest):
-            state.save_meter(job.state_file, readings, History.empty(1))
+        if job.state and isinstance(readings, Readings) and not (saved and saved.digest):
+            state.save_meter(job.state, job.meter, readings, History.empty(1))
         return SetAside(job.meter, str(error))
-    history, checkpoint = follow(series, settings, saved)
-    if job.state_file is not None and job.readings is not None:
-        state.save_meter(job.state_file, readings, checkpoint)
+    days = Days.of(loads, rows.clock, rows.believed)
+    day_spans = split_periods(days.dates, settings.period)
+    follower = Follower(series, days, find_changes(days, day_spans), settings)
+    if job.state:
+        history, checkpoint = follower.resume(saved)
+        if job.source is not None:
+            state.save_meter(job.state, job.meter, readings, checkpoint)
+    else:
+        history = follower.follow()
     compared = {settings.method: history.periods}
     for method in METHODS if job.compare else ():
         if method not in compared:
-            compared[method] = follow(series, replace(settings, method=method))[0].periods
-    believed = _believed(complete)
+            compared[method] = replace(follower, settings=replace(settings, method=method)).follow().periods
+    none = np.empty(0)
     return MeterResult(
         job.meter,
         readings.zone,
-        replace(loads, values=np.empty(0), moments=np.empty(0), clock=np.empty(0), temperature=None),
+        replace(loads, moments=none, clock=none, values=none, temperature=None),
+        loads.energy_kwh,
+        rows,
         series,
+        days,
+        day_spans,
+        follower.changes,
         history,
         compared,
-        find_shifts(believed),
-        moved_share(believed, split_periods(complete.clock, settings.period)),
+        find_steps(days),
+        then_and_now(days),
         series.unused + Counter({DUPLICATE: duplicates}),
-        int((~series.measured).sum()),
     )
 
 
-def _believed(series: Series) -> Series:
-    """With no glitches, and with one value in all of a load's gaps, so that a gap is no change in use."""
-    seen = Range.empty(len(series.names)).widened(as_columns(series.values), shared=False)
-    values = series.values.clip(seen.low, seen.high)
-    if not series.measured.all():
-        means = values.sum(axis=0, where=series.measured) / np.maximum(series.measured.sum(axis=0), 1)
-        values = np.where(series.measured, values, means)
-    return replace(series, values=values)
-
-
-def _with_state(job: MeterJob) -> tuple[Readings, History | None, int]:
+def _with_state(job: MeterJob) -> tuple[Readings | LakeSite, History | None, int]:
     """All of the meter's readings, its checkpoint, and how many of the new rows it already had."""
-    if job.state_file is None or not job.in_state:
-        assert job.readings is not None
-        return job.readings, None, 0
-    known, saved = state.load_meter(job.state_file)
-    if job.readings is None:
+    if job.state is None or not job.in_state:
+        assert job.source is not None
+        return job.source, None, 0
+    known, saved = state.load_meter(job.state, job.meter)
+    if not isinstance(new := job.source, Readings):
         return known, saved, 0
-    if job.name_assumed and are_different_meters(known, job.readings):
+    if job.name_assumed and are_different_meters(known, new):
         raise InputError(
             "these files do not look like the meter in the state: they have other columns, or other "
             "readings for the same times. Give --meter NAME for another meter, or "
             f"--meter {job.meter} to correct this one"
         )
-    readings = combine([known, job.readings])
-    return readings, saved, len(known.moments) + len(job.readings.moments) - len(readings.moments)
+    readings = combine([_without_renamed(known, new), new] if new.absent_is_zero else [known, new])
+    return readings, saved, len(known.moments) + len(new.moments) - len(readings.moments)
+
+
+def _without_renamed(known: Readings, new: Readings) -> Readings:
+    """A table of appliances replaces each moment whole, as a new model gives the same energy other names."""
+    values = np.where(np.isin(known.moments, new.moments)[:, None], np.nan, known.values)
+    left = np.nan_to_num(values).any(axis=0) | np.isin(known.names, new.names)
+    left |= not left.any()  # an empty table cannot be combined
+    names = tuple(name for name, stays in zip(known.names, left, strict=True) if stays)
+    units = {name: unit for name, unit in known.units.items() if name in names}
+    return replace(known, names=names, values=values[:, left], units=units)

@@ -1,104 +1,135 @@
 """The rows that a meter is clustered by, readings or days, and the periods that they fall in."""
 
 from collections import Counter
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from datetime import date
 
 import numpy as np
-import pandas as pd
 
 from nilm_etl.core.errors import InputError
-from nilm_etl.meters import Loads, usual_step
+from nilm_etl.meters import Loads
+from nilm_models.patterns.meter.days import ratio, whole_load
+from nilm_models.patterns.methods.centres import nearest, spread_sample
+from nilm_models.patterns.online.scaling import as_columns, glitch_limit
 
-_SPARSE = 0.2  # a load missing from more of a period than this is filled in, so as not to lose the others
 _HALF_HOUR, _HOUR, _DAY = np.timedelta64(30, "m"), np.timedelta64(60, "m"), np.timedelta64(1440, "m")
+_SUSPECT_PEAK = 40  # times the largest mean; a lower peak is no glitch, which spares a sort
+_MOST_DONORS = 256  # complete rows, which cover every pattern of a few per cent
 
 
 @dataclass(frozen=True)
 class Series:
     moments: np.ndarray
     clock: np.ndarray
+    interval: np.timedelta64
     names: tuple[str, ...]
-    units: tuple[str | None, ...]
-    values: np.ndarray  # what is clustered, with no gaps
-    measured: np.ndarray  # False where a value was filled in
+    units: tuple[str, ...]
+    values: np.ndarray  # as they were read; NaN is a missing reading
+    believed: np.ndarray  # the same, with NaN for each glitch too
     weights: np.ndarray  # `values @ weights` is the whole load
-    temperature: np.ndarray | None
     unused: Counter[str]
 
 
 def split_periods(clock: np.ndarray, period: str) -> dict[str, slice]:
     """The rows of each period, under a name such as 2024-W07, 2024-02 or 2024-Q1."""
-    days = np.maximum.accumulate(clock).astype("M8[D]")  # a clock that goes back reopens no period
-    months = days.astype("M8[M]").astype(int)
-    numbers = {"week": (days.astype(int) + 3) // 7, "month": months, "quarter": months // 3}[period]
-    starts = np.flatnonzero(np.diff(numbers, prepend=numbers[0] - 1)).tolist()
+    days = np.maximum.accumulate(clock.astype("M8[D]").view(np.int64))  # a clock set back reopens no period
+    firsts = np.flatnonzero(np.diff(days, prepend=days[0] - 1))
+    dates = days[firsts].astype("M8[D]")
+    months = dates.astype("M8[M]").astype(int)
+    numbers = {"week": (days[firsts] + 3) // 7, "month": months, "quarter": months // 3}[period]
+    begins = np.diff(numbers, prepend=numbers[0] - 1) > 0
+    starts = firsts[begins].tolist()
     return {
-        _period_name(days[start], period): slice(start, stop)
-        for start, stop in zip(starts, [*starts[1:], len(days)], strict=True)
+        _period_name(day, period): slice(start, stop)
+        for day, start, stop in zip(dates[begins].tolist(), starts, [*starts[1:], len(days)], strict=True)
     }
 
 
-def _period_name(day: np.datetime64, period: str) -> str:
-    date = pd.Timestamp(day)
+def _period_name(day: date, period: str) -> str:
     if period == "quarter":
-        return f"{date.year}-Q{date.quarter}"
-    return date.strftime("%G-W%V" if period == "week" else "%Y-%m")
+        return f"{day.year}-Q{(day.month + 2) // 3}"
+    return day.strftime("%G-W%V" if period == "week" else "%Y-%m")
 
 
-def by_reading(loads: Loads, period: str) -> Series:
-    """The complete readings, once the loads that were out for much of a period have been filled in."""
-    values, measured = loads.values.copy(), ~np.isnan(loads.values)
-    alive, latest = measured.any(axis=1), np.zeros(len(loads.names))
-    for rows in () if measured.all() else split_periods(loads.clock, period).values():
-        counts = measured[rows].sum(axis=0)
-        latest = np.where(counts, np.nansum(values[rows], axis=0) / np.maximum(counts, 1), latest)
-        sparse = counts < (1 - _SPARSE) * alive[rows].sum()
-        values[rows] = np.where(sparse & ~measured[rows], latest, values[rows])
-    kept = alive & ~np.isnan(values).any(axis=1)
-    if not kept.any():
-        raise InputError("no row has a value for every load")
+def by_reading(loads: Loads) -> Series:
+    """Every row that has a reading of some load."""
+    missing = np.isnan(loads.values)
+    kept = ~missing.all(axis=1) if missing.any() else slice(None)
+    values = loads.values[kept]
+    if not len(values):
+        raise InputError("no row has a reading of any load")
     return Series(
         loads.moments[kept],
         loads.clock[kept],
+        loads.interval,
         loads.names,
         loads.units,
-        values[kept],
-        measured[kept],
+        values,
+        _without_glitches(values),
         loads.weights,
-        None if loads.temperature is None else loads.temperature[kept],
-        loads.unused + Counter(incomplete=int((~kept).sum())),
+        loads.unused + Counter({"with no reading of a load": len(loads.values) - len(values)}),
     )
 
 
-def by_day(series: Series, unit: str | None) -> Series:
+def _without_glitches(values: np.ndarray) -> np.ndarray:
+    sizes = np.fmax(np.abs(values), 0)
+    if sizes.max() <= _SUSPECT_PEAK * (np.ones(len(sizes)) @ sizes).max() / len(sizes):
+        return values
+    limit = glitch_limit(sizes.T)
+    return np.where(sizes > limit, np.nan, values) if 0 < limit < sizes.max() else values
+
+
+def by_day(series: Series, unit: str) -> Series:
     """A row a day and a column a time of day, each the mean of the whole load's readings in it."""
-    slot = _slot(series.moments)
+    slot, whole = _slot(series.interval), whole_load(series.believed.T, series.weights)
     days, first, day = np.unique(series.clock.astype("M8[D]"), return_index=True, return_inverse=True)
-    slots = int(_DAY // slot)
-    cells = day * slots + (series.clock - days[day]) // slot
+    slots, known = int(_DAY // slot), ~np.isnan(whole)
+    cells = (day * slots + (series.clock - days[day]) // slot)[known]
     counts = np.bincount(cells, minlength=len(days) * slots).reshape(-1, slots)
-    sums = np.bincount(cells, series.values @ series.weights, counts.size).reshape(-1, slots)
+    profiles = ratio(np.bincount(cells, whole[known], counts.size).reshape(-1, slots), counts)
     kept = (counts == 0).sum(axis=1) <= slots // 12  # the hour that spring skips, and one more
     if not kept.any():
         raise InputError("--by day needs whole days of readings, and there is none")
-    profiles = pd.DataFrame(sums / np.where(counts, counts, np.nan))[kept]
-    clock = days.astype("M8[us]")
-    return replace(
-        series,
-        moments=(clock + (series.moments - series.clock)[first]).astype("M8[s]").astype("M8[us]")[kept],
-        clock=clock[kept],
-        names=tuple("{:02d}:{:02d}".format(*divmod(at * 1440 // slots, 60)) for at in range(slots)),
-        units=(unit,) * slots,
-        values=profiles.interpolate(axis=1, limit_direction="both").to_numpy(),
-        measured=counts[kept] > 0,
-        weights=np.full(slots, 1 / slots),
-        temperature=None,
-        unused=series.unused + Counter({"in an incomplete day": int(counts[~kept].sum())}),
+    clock, values = days.astype("M8[us]"), profiles[kept]
+    return Series(
+        (clock + (series.moments - series.clock)[first]).astype("M8[s]").astype("M8[us]")[kept],
+        clock[kept],
+        _DAY,
+        tuple("{:02d}:{:02d}".format(*divmod(at * 1440 // slots, 60)) for at in range(slots)),
+        (unit,) * slots,
+        values,
+        values,
+        np.full(slots, 1 / slots),
+        series.unused + Counter({"in an incomplete day": int((~kept[day]).sum())}),
     )
 
 
-def _slot(moments: np.ndarray) -> np.timedelta64:
-    step = usual_step(moments)
-    if step > 6 * _HOUR:
+def _slot(interval: np.timedelta64) -> np.timedelta64:
+    if interval > 6 * _HOUR:
         raise InputError("--by day needs readings at least every six hours")
-    return next(slot for slot in (_HALF_HOUR, *(hours * _HOUR for hours in (1, 2, 3, 4, 6))) if slot >= step)
+    slots = (_HALF_HOUR, *(hours * _HOUR for hours in (1, 2, 3, 4, 6)))
+    return next(slot for slot in slots if slot >= interval)
+
+
+def completed(rows: np.ndarray, earlier: np.ndarray) -> np.ndarray:
+    """For clustering alone: each gap borrows from the complete row that is most like its own in the rest.
+
+    So a row goes to the pattern that its other loads point to. `earlier` are complete rows from before.
+    """
+    missing = np.isnan(rows)
+    if not missing.any():
+        return rows
+    gappy = np.flatnonzero(missing.any(axis=1))
+    donors = np.delete(rows, gappy, axis=0)
+    if len(donors) < len(rows) / 2:
+        donors = np.vstack([donors, earlier if len(earlier) else np.nan_to_num(rows)])
+    donors, filled = donors[spread_sample(len(donors), _MOST_DONORS)], rows.copy()
+    spans = np.maximum(np.ptp(donors, axis=0), 1e-12)
+    kinds, kind = np.unique(missing[gappy], axis=0, return_inverse=True)
+    for index, lacking in enumerate(kinds):
+        own, weights = gappy[kind == index], ~lacking / spans
+        columns = as_columns(np.nan_to_num(rows[own]) * weights).astype(np.float32)
+        filled[own] = np.where(
+            lacking, donors[nearest(columns, np.ascontiguousarray(donors * weights))[0]], rows[own]
+        )
+    return filled

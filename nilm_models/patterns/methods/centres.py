@@ -22,6 +22,10 @@ class Clustering:
 
 
 class Method(Protocol):
+    @property
+    def as_published(self) -> bool:
+        """Whether its classes must stand as it found them, even those that only divide noise."""
+
     def cluster(self, columns: np.ndarray, centres: np.ndarray, counts: np.ndarray) -> Clustering:
         """Learn a batch, starting from the classes that the last batch left."""
 
@@ -171,3 +175,40 @@ def cheapest_pair(centres: np.ndarray, counts: np.ndarray) -> tuple[int, int]:
 @inline_kernel
 def merging_cost(gap: float, first_count: float, second_count: float) -> float:
     return gap * first_count * second_count / (first_count + second_count)
+
+
+@kernel
+def valley(
+    columns: np.ndarray,
+    centres: np.ndarray,
+    labels: np.ndarray,
+    counts: np.ndarray,
+    pair: tuple[int, int],
+    gap: float,
+) -> tuple[float, float]:
+    """The members near the thinnest place between two centres `gap` apart (squared), and near the sparser."""
+    first, second = pair
+    along, from_second = np.empty(len(labels), np.float32), np.empty(len(labels), np.float32)
+    squared_distances(columns, centres[first], along)
+    squared_distances(columns, centres[second], from_second)
+    # A member is measured from the mean of the others, since it pulls its own class towards itself.
+    without_first, without_second = (
+        (counts[first] / (counts[first] - 1)) ** 2,
+        (counts[second] / (counts[second] - 1)) ** 2,
+    )
+    for position in range(len(labels)):
+        is_first, is_second = labels[position] == first, labels[position] == second
+        near = along[position] * (without_first if is_first else 1.0)
+        far = from_second[position] * (without_second if is_second else 1.0)
+        along[position] = (near - far + gap) / (2 * gap) if is_first | is_second else -1.0
+    thinnest = min(_density(along, 1 / 3), _density(along, 1 / 2), _density(along, 2 / 3))
+    return float(thinnest), float(min(_density(along, 0.0), _density(along, 1.0)))
+
+
+@kernel
+def _density(along: np.ndarray, place: float) -> np.float32:
+    total = np.float32(1)  # one reading everywhere, so that a handful cannot make a valley
+    for position in range(len(along)):
+        weight = np.float32(1) - np.float32(3) * abs(along[position] - np.float32(place))
+        total += weight if weight > 0 else np.float32(0)
+    return total

@@ -21,6 +21,8 @@ class PublishedLamdaMethod:
         if not (0 <= self.alpha <= 1 and self.p > 0 and self.max_clusters >= 1):
             raise InputError("alpha must lie in [0, 1], p above 0, and max_clusters at 1 or more")
 
+    as_published = True
+
     def cluster(self, columns: np.ndarray, centres: np.ndarray, counts: np.ndarray) -> Clustering:
         room = max(self.max_clusters - len(centres), 0)
         means = np.vstack([centres, np.zeros((room, len(columns)))])

@@ -20,8 +20,8 @@ from nilm_models.patterns.methods.centres import (
     nearest,
     sample_columns,
     settle,
-    squared_distances,
     squared_gap,
+    valley,
 )
 from nilm_models.patterns.methods.lamda import NON_INFORMATIVE
 
@@ -47,6 +47,8 @@ class LamdaMethod:
             raise InputError(
                 "separation and overlap must be 0 or more, min_share in [0, 1), and max_clusters 1 or more"
             )
+
+    as_published = False
 
     def cluster(self, columns: np.ndarray, centres: np.ndarray, counts: np.ndarray) -> Clustering:
         sample = sample_columns(columns)
@@ -192,43 +194,7 @@ def _merge(
                     pair, cheapest, gap = (first, second), cost, between
         if cheapest == np.inf:
             return centres
-        if gap < indistinct**2 or _overlap(columns, centres, labels, counts, pair, gap) > overlap:
+        thinnest, sparser = valley(columns, centres, labels, counts, pair, gap)
+        if gap < indistinct**2 or thinnest > overlap * sparser:
             return join(centres, counts, pair[0], pair[1])
         passed = cheapest
-
-
-@kernel
-def _overlap(
-    columns: np.ndarray,
-    centres: np.ndarray,
-    labels: np.ndarray,
-    counts: np.ndarray,
-    pair: tuple[int, int],
-    gap: float,
-) -> float:
-    """The density of members at the thinnest place between two centres, over that at the sparser centre."""
-    first, second = pair
-    along, from_second = np.empty(len(labels), np.float32), np.empty(len(labels), np.float32)
-    squared_distances(columns, centres[first], along)
-    squared_distances(columns, centres[second], from_second)
-    # A member is measured from the mean of the others, since it pulls its own class towards itself.
-    without_first, without_second = (
-        (counts[first] / (counts[first] - 1)) ** 2,
-        (counts[second] / (counts[second] - 1)) ** 2,
-    )
-    for position in range(len(labels)):
-        is_first, is_second = labels[position] == first, labels[position] == second
-        near = along[position] * (without_first if is_first else 1.0)
-        far = from_second[position] * (without_second if is_second else 1.0)
-        along[position] = (near - far + gap) / (2 * gap) if is_first | is_second else -1.0
-    thinnest = min(_density(along, 1 / 3), _density(along, 1 / 2), _density(along, 2 / 3))
-    return float(thinnest / min(_density(along, 0.0), _density(along, 1.0)))
-
-
-@kernel
-def _density(along: np.ndarray, place: float) -> np.float32:
-    total = np.float32(1)  # one reading everywhere, so that a handful cannot make a valley
-    for position in range(len(along)):
-        weight = np.float32(1) - np.float32(3) * abs(along[position] - np.float32(place))
-        total += weight if weight > 0 else np.float32(0)
-    return total

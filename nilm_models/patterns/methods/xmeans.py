@@ -64,6 +64,10 @@ class XMeansMethod:
         if self.max_clusters < 1 or self.criterion not in ("both", "bic", "pham"):
             raise InputError("max_clusters must be 1 or more, and criterion 'both', 'bic' or 'pham'")
 
+    @property
+    def as_published(self) -> bool:
+        return self.criterion != "both"
+
     def cluster(self, columns: np.ndarray, centres: np.ndarray, counts: np.ndarray) -> Clustering:
         sample = sample_columns(columns)
         start = centres[: self.max_clusters] if len(centres) else np.zeros((1, len(columns)))

@@ -10,8 +10,9 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from nilm_etl.core.errors import InputError
 from nilm_models.patterns.methods import LamdaMethod, Method, PublishedLamdaMethod, XMeansMethod
 from nilm_models.patterns.online.learner import RECENT_READINGS, Memory, learn
+from nilm_models.patterns.online.levels import persists
 
-_WINDOW = 256
+_WINDOW = 256  # readings: enough to tell a cluster of a few per cent from chance
 
 
 class _OnlineClusterer(ClusterMixin, BaseEstimator):
@@ -31,13 +32,28 @@ class _OnlineClusterer(ClusterMixin, BaseEstimator):
     shared_scale: bool
 
     def fit(self, X: ArrayLike, y: None = None) -> Self:
-        """Forget everything, and learn X as one batch."""
+        """Forget everything, and learn X as one batch. The parameters are those of `partial_fit`."""
         if hasattr(self, "memory_"):
             del self.memory_
         return self.partial_fit(X)
 
     def partial_fit(self, X: ArrayLike, y: None = None) -> Self:
-        """Learn the next batch, such as a month. One shorter than `window` is topped up with earlier rows."""
+        """Learn the next batch, such as a month. One shorter than `window` is topped up with earlier rows.
+
+        Parameters
+        ----------
+        X : (readings, loads), in order of time and in real units such as kW, with no missing value
+        y : not used
+
+        Returns
+        -------
+        The estimator.
+
+        Raises
+        ------
+        ValueError
+            If X is not finite or has other columns than before, or a parameter is out of its range.
+        """
         if not 0 <= self.window <= RECENT_READINGS:
             raise InputError(f"window must lie between 0 and {RECENT_READINGS}")
         first = not hasattr(self, "memory_")
@@ -46,7 +62,15 @@ class _OnlineClusterer(ClusterMixin, BaseEstimator):
         else:
             rows = validate_data(self, X, dtype=np.float64, reset=first)
         memory = Memory.empty(rows.shape[1]) if first else self.memory_
-        step = learn(self._method(), memory, rows, window=self.window, shared_scale=self.shared_scale)
+        scheduled = persists(rows if len(rows) >= self.window else np.vstack([memory.recent.T, rows]))
+        step = learn(
+            self._method(),
+            memory,
+            rows,
+            window=self.window,
+            shared_scale=self.shared_scale,
+            scheduled=scheduled,
+        )
         self.memory_: Memory = step.memory
         self.labels_, self.transitions_ = step.labels, step.transitions
         self.cluster_centers_, self.pattern_ids_ = step.memory.centres, step.memory.ids
@@ -54,6 +78,7 @@ class _OnlineClusterer(ClusterMixin, BaseEstimator):
         return self
 
     def predict(self, X: ArrayLike) -> np.ndarray:
+        """The row of `cluster_centers_` for each reading of X, which is as for `partial_fit`."""
         check_is_fitted(self, "memory_")
         return self.memory_.label(self._method(), validate_data(self, X, dtype=np.float64, reset=False))
 

@@ -6,12 +6,14 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from nilm_models.patterns.methods import Method
-from nilm_models.patterns.methods.centres import sample_columns, spread_sample
+from nilm_models.patterns.methods.centres import sample_columns, settle, spread_sample
+from nilm_models.patterns.online.levels import merge_noise
 from nilm_models.patterns.online.lineage import Lineage, Side, nearest_centre, trace
 from nilm_models.patterns.online.scaling import Range, as_columns
 
 RECENT_READINGS = 1024
-_DORMANT_PATTERNS = 64
+_DORMANT_PATTERNS = 64  # remembered, so that one that comes back gets its number
+_HOLDING_PASSES = 20  # of k-means, which nearly always settles sooner
 
 
 class Transition(NamedTuple):
@@ -70,16 +72,22 @@ class LearntBatch:
 
 
 def learn(
-    method: Method, memory: Memory, rows: np.ndarray, *, window: int, shared_scale: bool
+    method: Method,
+    memory: Memory,
+    rows: np.ndarray,
+    *,
+    window: int,
+    shared_scale: bool,
+    scheduled: np.ndarray,
 ) -> LearntBatch:
-    """Learn a batch. One shorter than `window` is judged together with the readings just before it."""
-    columns = as_columns(rows)
-    if len(rows) < window:
-        earlier = max(window, len(memory.recent_labels)) - len(rows)
-        columns = np.ascontiguousarray(np.hstack([memory.recent[:, -earlier:], columns]))
-    seen = memory.range.widened(columns, shared=shared_scale)
-    scaled = seen.scale_columns(columns)
+    """Learn a batch. One shorter than `window` is judged together with the readings just before it.
+
+    `scheduled` marks the loads that are known to be more than noise, even where they vary smoothly.
+    """
+    columns, seen, scaled = _prepare(memory, rows, window, shared_scale)
     found = method.cluster(scaled, seen.scale(memory.classes), memory.counts)
+    if not method.as_published:
+        found = merge_noise(found, scaled, seen, scheduled)
     centres, labels = found.centres, found.labels
     if np.count_nonzero(sizes := np.bincount(labels, minlength=len(centres))) < len(centres):
         in_use = sizes > 0
@@ -97,6 +105,35 @@ def learn(
         recent_labels=new.labels,
     )
     return LearntBatch(following, labels[-len(rows) :], transitions, found.opened)
+
+
+def hold(method: Method, memory: Memory, rows: np.ndarray, *, window: int, shared_scale: bool) -> LearntBatch:
+    """Fit the known patterns to a batch in which nothing changed. None begins or ends."""
+    columns, seen, scaled = _prepare(memory, rows, window, shared_scale)
+    if method.as_published:
+        labels = method.label(scaled, seen.scale(memory.centres))
+    else:
+        centres, labels, counts, _ = settle(scaled, seen.scale(memory.centres), _HOLDING_PASSES)
+        memory = memory._replace(centres=seen.unscale(centres), classes=seen.unscale(centres), counts=counts)
+    following = memory._replace(
+        low=seen.low,
+        high=seen.high,
+        recent=sample_columns(columns, RECENT_READINGS),
+        recent_labels=labels[spread_sample(len(labels), RECENT_READINGS)],
+    )
+    return LearntBatch(following, labels[-len(rows) :], [], 0)
+
+
+def _prepare(
+    memory: Memory, rows: np.ndarray, window: int, shared_scale: bool
+) -> tuple[np.ndarray, Range, np.ndarray]:
+    """The readings to judge, the range that holds them, and the readings scaled to it."""
+    columns = as_columns(rows)
+    if len(rows) < window:
+        earlier = max(window, len(memory.recent_labels)) - len(rows)
+        columns = np.ascontiguousarray(np.hstack([memory.recent[:, -earlier:], columns]))
+    seen = memory.range.widened(columns, shared=shared_scale)
+    return columns, seen, seen.scale_columns(columns)
 
 
 def _name(method: Method, memory: Memory, seen: Range, new: Side) -> tuple[Memory, list[Transition]]:

@@ -7,7 +7,11 @@ import numpy as np
 from nilm_etl.core.jit import kernel
 
 _GLITCH = 100  # times the usual peak of the largest load; one such value would flatten a load for good
-_IDLE = 0.002  # of the widest range; the flicker of an idle circuit is not stretched beyond this
+_USUAL_PEAK = 0.995  # a quantile, high enough to hold a car's weekly charge
+# A load that varies by less, of its own level or of the largest load's peak, only flickers. It is not
+# stretched to look like the others, and two levels that differ by less are one.
+LEAST_OF_LOAD, _LEAST_OF_LARGEST = 0.04, 0.005
+_FLICKER_SPAN = 20  # times that least range
 
 
 class Range(NamedTuple):
@@ -27,10 +31,9 @@ class Range(NamedTuple):
         """The range that also holds these readings. `shared` gives all loads one range."""
         low, high, known, peak = _extremes(columns, self.low, self.high)
         if peak > _GLITCH * known:
-            sizes, rank = np.abs(columns), int(0.95 * (columns.shape[1] - 1))
-            limit = _GLITCH * max(known, np.partition(sizes, rank)[:, rank].max())
+            limit = max(_GLITCH * known, glitch_limit(columns))
             if 0 < limit < peak:
-                believed = sizes <= limit
+                believed = np.abs(columns) <= limit
                 believed[~believed.any(axis=1)] = True
                 low = np.minimum(columns.min(axis=1, where=believed, initial=np.inf), self.low)
                 high = np.maximum(columns.max(axis=1, where=believed, initial=-np.inf), self.high)
@@ -49,14 +52,21 @@ class Range(NamedTuple):
         return rows * self.span + self.low
 
 
+def glitch_limit(columns: np.ndarray) -> float:
+    """A value of a greater size is a fault of the meter. It is 0 if the loads are nearly always 0."""
+    rank = int(_USUAL_PEAK * (columns.shape[1] - 1))
+    return _GLITCH * float(np.partition(np.abs(columns), rank)[:, rank].max())
+
+
 def as_columns(rows: np.ndarray) -> np.ndarray:
     return np.array(rows.T, dtype=np.float64, order="C")
 
 
 @kernel
 def _span(low: np.ndarray, high: np.ndarray) -> np.ndarray:
-    widths = high - low
-    return np.maximum(widths, max(_IDLE * widths.max(), 1e-12))
+    peaks = np.maximum(high, -low)
+    least = np.maximum(LEAST_OF_LOAD * peaks, max(_LEAST_OF_LARGEST * peaks.max(), 1e-12))
+    return np.where(high - low > least, high - low, _FLICKER_SPAN * least)
 
 
 @kernel

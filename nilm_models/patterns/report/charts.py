@@ -1,142 +1,122 @@
-"""The pattern report's pictures. A pattern has one colour in all of them."""
+"""The pattern report's charts. A pattern has one colour in all of them."""
 
 import numpy as np
-from matplotlib import colormaps
-from matplotlib.axes import Axes
-from matplotlib.colors import to_hex
-from matplotlib.dates import AutoDateLocator, ConciseDateFormatter, date2num
-from matplotlib.figure import Figure
 
-from nilm_etl.meters import usual_step
 from nilm_models.patterns.meter.analysis import MeterResult
-from nilm_models.reports.page import data_url, new_figure
+from nilm_models.patterns.meter.days import whole_load
+from nilm_models.patterns.report.units import mean_unit
+from nilm_models.reports.charts import INK, RED, Chart, colour
 
-_PALETTE = np.array(
-    [
-        *colormaps["tab20"](range(0, 20, 2)),
-        *colormaps["tab20"](range(1, 20, 2)),
-        *colormaps["tab20b"](range(20)),
-    ]
-)
-_MOST_TICKS = 12
-
-
-def colour(pattern: int) -> str:
-    return to_hex(_PALETTE[(pattern - 1) % len(_PALETTE)])
+_DAY = np.timedelta64(1, "D")
+_WEEKDAYS = ["Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun"]
+_MOST_LOADS = 8  # lines that can be told apart
+_FINEST_MINUTES = 15  # of the calendar
+_CALENDAR_DAYS = 3640  # ten years of whole weeks; one stray date in 1970 must not fill the page
 
 
-def _axes(height: float, ylabel: str) -> tuple[Figure, Axes]:
-    # Fixed margins line the pictures up, and save the trial drawing that a layout engine makes.
-    figure = new_figure(height=height)
-    figure.set_layout_engine(None)
-    axes = figure.add_axes((0.08, 0.35 / height, 0.9, 1 - 0.45 / height), ylabel=ylabel)
-    axes.spines[["top", "right"]].set_visible(False)
-    return figure, axes
+def pattern_colour(pattern: int) -> str:
+    return colour(pattern - 1)
 
 
-def _date_axis(axes: Axes) -> None:
-    locator = AutoDateLocator()
-    axes.xaxis.set(major_locator=locator, major_formatter=ConciseDateFormatter(locator, show_offset=False))
+def _unit(result: MeterResult) -> str:
+    return mean_unit(result.loads.unit, result.loads.interval)
 
 
-def _period_axis(axes: Axes, result: MeterResult) -> None:
-    names = [period.name for period in result.history.periods]
-    every = -(-len(names) // _MOST_TICKS)
-    axes.set_xticks(range(0, len(names), every), names[::every], fontsize=8)
-    axes.set_xlim(-0.6, len(names) - 0.4)
+def _day_step(result: MeterResult) -> np.timedelta64:
+    return max(result.loads.interval, _DAY)
 
 
-def _load_label(result: MeterResult) -> str:
-    return "Whole load" + (f" ({result.loads.unit})" if result.loads.unit else "")
+def load_chart(result: MeterResult) -> Chart:
+    """The mean of each whole day, and the weeks that each lasting step's figures come from."""
+    days, unit = result.days, _unit(result)
+    means = whole_load(days.means, days.weights)
+    if np.count_nonzero(~np.isnan(means)) < 3:
+        readings, chart = result.readings, Chart(f"Whole load ({unit})", "Time", unit=unit)
+        chart.line(readings.clock, whole_load(readings.believed.T, readings.weights), step=readings.interval)
+        return chart
+    chart = Chart(f"Whole load, the mean of each day ({unit})", "Day", unit=unit)
+    chart.line(days.dates, means, "Whole load", INK, step=_day_step(result))
+    for step in (step for step in result.steps if step.load is None):
+        around = step.day + np.arange(-7 * step.weeks, 7 * step.weeks)
+        levels = np.repeat(step.levels(days.weights), 7 * step.weeks)
+        chart.line(around, levels, f"Step on {step.day}", RED)
+    return chart
 
 
-def load_figure(result: MeterResult) -> str:
-    """The mean load of each day, and the lasting steps in it."""
-    series, seen = result.series, result.history.memory.range
-    days, day, counts = np.unique(series.clock.astype("M8[D]"), return_inverse=True, return_counts=True)
-    means = np.bincount(day, series.values.clip(seen.low, seen.high) @ series.weights) / counts
-    figure, axes = _axes(2.6, _load_label(result))
-    axes.plot(days, means, color="#7d8da0", linewidth=0.8, marker="." if len(days) < 60 else "")
-    if shifts := result.shifts:
-        edges = date2num([days[0], *(shift.day for shift in shifts), days[-1]])
-        axes.hlines([shift.before for shift in shifts], edges[:-2], edges[1:-1], color="#c0392b")
-        axes.hlines(shifts[-1].after, edges[-2], edges[-1], color="#c0392b")
-    for shift in shifts:
-        axes.axvline(date2num(shift.day), color="#c0392b", linestyle=":")
-        axes.text(
-            date2num(shift.day), 0.94, f" {shift.day}", color="#c0392b", transform=axes.get_xaxis_transform()
+def loads_chart(result: MeterResult) -> Chart | None:
+    """The largest loads' daily means, those that a finding names first."""
+    days, loads, unit = result.days, result.loads, _unit(result)
+    if len(loads.names) == 1 or days.whole.sum(axis=1).max() < 3:
+        return None
+    named = [load for step in result.steps for load in step.causes]
+    changes = sorted((each for own in result.changes.values() for each in own), key=lambda each: -each.size)
+    largest = np.argsort(-np.nan_to_num(days.mean(slice(None))) * days.factors).tolist()
+    shown = list(dict.fromkeys([*named, *(change.load for change in changes), *largest]))[:_MOST_LOADS]
+    which = "Each load" if len(shown) == len(loads.names) else f"{len(shown)} of the loads"
+    chart = Chart(f"{which}, the mean of each day ({unit})", "Day", unit=unit)
+    for at, load in enumerate(shown):
+        chart.line(
+            days.dates,
+            days.means[load] * days.factors[load],
+            loads.names[load],
+            colour(at),
+            step=_day_step(result),
         )
-    axes.set_xlim(days[0] - 1, days[-1] + 1)
-    axes.set_ylim(bottom=min(means.min(), 0))
-    _date_axis(axes)
-    return data_url(figure)
+    return chart
 
 
-def _by_period(result: MeterResult) -> tuple[list[int], np.ndarray, np.ndarray]:
-    """The patterns, and for each pattern and period its share and its centroid's whole load."""
-    periods = result.history.periods
-    patterns = sorted({pattern for period in periods for pattern in period.patterns})
-    shares, loads = np.zeros((len(patterns), len(periods))), np.full((len(patterns), len(periods)), np.nan)
-    for at, period in enumerate(periods):
-        rows = np.searchsorted(patterns, period.patterns)
-        shares[rows, at] = np.divide(period.sizes, sum(period.sizes))
-        loads[rows, at] = period.centroids @ result.series.weights
-    return patterns, shares, loads
+def period_charts(result: MeterResult, period_name: str) -> tuple[Chart, Chart]:
+    """Each pattern's whole load in each period, and its share of each."""
+    periods, unit = result.history.periods, _unit(result)
+    names, title = [period.name for period in periods], period_name.capitalize()
+    centroids = Chart(f"Whole load of each pattern ({unit})", title, unit=unit, height=300)
+    sizes = Chart("Share of the time (%)", title, unit="%", y_range=(0, 100), height=220)
+    for pattern in sorted({pattern for period in periods for pattern in period.patterns}):
+        levels = [
+            whole_load(np.array(it.centroids[it.patterns.index(pattern)]), result.series.weights)
+            if pattern in it.patterns
+            else np.nan
+            for it in periods
+        ]
+        name, shade = f"Pattern {pattern}", pattern_colour(pattern)
+        centroids.line(names, np.array(levels), name, shade)
+        sizes.bars(names, [100 * period.share(pattern) or np.nan for period in periods], name, shade)
+    return centroids, sizes
 
 
-def centroid_figure(result: MeterResult) -> str:
-    figure, axes = _axes(3.4, _load_label(result))
-    for pattern, shares, loads in zip(*_by_period(result), strict=True):
-        axes.plot(loads, color=colour(pattern))
-        axes.scatter(range(len(loads)), loads, 10 + 120 * shares, color=colour(pattern))
-        first = int((shares > 0).argmax())
-        axes.annotate(
-            str(pattern), (first, loads[first]), (-7, 0), textcoords="offset points", ha="right", va="center"
-        )
-    _period_axis(axes, result)
-    return data_url(figure)
-
-
-def size_figure(result: MeterResult) -> str:
-    figure, axes = _axes(2.4, "Share of the time (%)")
-    patterns, shares, _ = _by_period(result)
-    edges = np.arange(shares.shape[1] + 1) - 0.5
-    stacked = 100 * np.hstack([shares, shares[:, -1:]])
-    axes.stackplot(edges, stacked, step="post", colors=[colour(pattern) for pattern in patterns], linewidth=0)
-    axes.set_ylim(0, 100)
-    _period_axis(axes, result)
-    return data_url(figure)
-
-
-def calendar_figure(result: MeterResult) -> str:
-    """A column a day and a row a time of day; or, for rows a day or more apart, weeks and weekdays."""
-    clock = result.series.clock
-    minutes = int(usual_step(clock) // np.timedelta64(1, "m"))
+def calendar_chart(result: MeterResult) -> Chart:
+    """A column a day and a row a time of day; or, for rows over six hours apart, weeks and weekdays."""
+    clock, minutes = result.series.clock, int(result.series.interval // np.timedelta64(1, "m"))
     days = clock.astype("M8[D]")
-    if daily := minutes > 360:
-        rows, height, width = (days.astype(int) + 3) % 7, 7, 7
+    if minutes > 360:
+        rows, labels, width = (days.astype(int) + 3) % 7, _WEEKDAYS, 7
         days = days - rows
     else:
-        height, width = 1440 // max(minutes, 15), 1
-        rows = (clock - days) * height // np.timedelta64(1, "D")
-    columns = (days - days.min()).astype(int) // width
-    image = np.full((height, columns.max() + 1, 4), 255, np.uint8)
-    image[rows, columns] = (255 * _PALETTE).astype(np.uint8)[(result.history.patterns - 1) % len(_PALETTE)]
-    figure, axes = _axes(2.0 if daily else 3.0, "" if daily else "Hour of the day")
-    extent = date2num(days.min()), date2num(days.max() + width), 7 if daily else 24, 0
-    axes.imshow(image, aspect="auto", interpolation="nearest", extent=extent)
-    if daily:
-        axes.set_yticks(np.arange(7) + 0.5, ["Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun"])
-    else:
-        axes.set_yticks(range(0, 25, 6))
-    _date_axis(axes)
-    return data_url(figure)
+        count, width = 1440 // max(minutes, _FINEST_MINUTES), 1
+        rows = (clock - days) * count // _DAY
+        labels = ["{:02d}:{:02d}".format(*divmod(row * 1440 // count, 60)) for row in range(count)]
+    first = max(days.min(), days.max() - np.timedelta64(_CALENDAR_DAYS, "D"))
+    shown, columns = days >= first, (days - first).astype(int) // width
+    patterns, kinds = np.unique(result.history.patterns[shown], return_inverse=True)
+    # Where readings share a cell, it shows the pattern that held most of them.
+    cells = (rows[shown] * (columns.max() + 1) + columns[shown]) * len(patterns) + kinds
+    counts = np.bincount(cells, minlength=len(labels) * (columns.max() + 1) * len(patterns))
+    counts = counts.reshape(len(labels), -1, len(patterns))
+    chart = Chart(
+        "The pattern at each time", "Week" if width > 1 else "Day", height=200 if width > 1 else 280
+    )
+    chart.cells(
+        first + width * np.arange(counts.shape[1]),
+        labels,
+        np.where(counts.any(axis=2), counts.argmax(axis=2), np.nan),
+        [f"Pattern {pattern}" for pattern in patterns],
+        [pattern_colour(pattern) for pattern in patterns.tolist()],
+    )
+    return chart
 
 
-def profile_figure(result: MeterResult, means: dict[int, np.ndarray]) -> str:
-    """Each pattern's mean day."""
-    figure, axes = _axes(3.0, _load_label(result))
+def profile_chart(result: MeterResult, means: dict[int, np.ndarray]) -> Chart:
+    chart = Chart(f"Each pattern's mean day ({_unit(result)})", "Time of day", unit=_unit(result))
     for pattern, mean in means.items():
-        axes.plot(np.arange(len(mean)) * 24 / len(mean), mean, color=colour(pattern))
-    axes.set_xticks(range(0, 25, 3), [f"{hour:02d}:00" for hour in range(0, 25, 3)])
-    return data_url(figure)
+        chart.line(result.series.names, mean, f"Pattern {pattern}", pattern_colour(pattern))
+    return chart

@@ -1,95 +1,152 @@
 """The pattern report: a page for one meter, or a ranking of many with pages for those that changed most."""
 
 from collections.abc import Mapping
-from pathlib import Path
+from fnmatch import fnmatchcase
 from typing import Any
 
 import numpy as np
 
+from nilm_etl.core.storage import Storage
 from nilm_models.patterns.meter.analysis import MeterResult
-from nilm_models.patterns.meter.history import Period
+from nilm_models.patterns.meter.days import whole_load
+from nilm_models.patterns.meter.history import Period, pattern_means
 from nilm_models.patterns.meter.settings import PatternSettings
-from nilm_models.patterns.report import charts as figures
-from nilm_models.patterns.report import findings
-from nilm_models.patterns.report.summary import PatternsSummary
-from nilm_models.patterns.report.tables import dated_transitions, meter_row
-from nilm_models.reports.page import write_page
+from nilm_models.patterns.report import charts
+from nilm_models.patterns.report.findings import (
+    dated_transitions,
+    meter_findings,
+    step_sentence,
+    transition_sentence,
+)
+from nilm_models.patterns.report.summary import Intake, PatternsSummary, interval, kwh
+from nilm_models.patterns.report.units import amount, mean_unit, number
+from nilm_models.reports.page import SCRIPT_NAME, write_page, write_script
+from nilm_models.reports.wording import MISSING
+
+TITLE, REPORT, METER_PAGES = "Consumption patterns", "report.html", "report-meter-[0-9]*.html"
 
 _METHOD_NAMES = {"lamda": "LAMDA", "xmeans": "X-means", "lamda-published": "LAMDA as published"}
-_RANKED_METERS = 200
-_UNUSUAL_ROWS = 15
+_UNUSUAL_ROWS = 200
 
 
-def write_reports(
+def write_pages(
+    out: Storage,
     summary: PatternsSummary,
-    ranked: list[MeterResult],
+    ranked: list[dict[str, Any]],
     whole: Mapping[str, MeterResult],
     settings: PatternSettings,
-    pages: int,
+    most_pages: int,
 ) -> None:
-    shared = {"summary": summary, "settings": settings, "method_names": _METHOD_NAMES}
-    for stale in summary.report.parent.glob("report-meter-*.html"):
-        stale.unlink()
+    """`ranked` are the rows of the ranking, and `whole` has the results of the first."""
+    shared = {
+        "title": TITLE,
+        "settings": settings,
+        "method_names": _METHOD_NAMES,
+        "kwh": kwh,
+        "interval": interval,
+    }
+    links = [f"report-meter-{at + 1}.html" for at in range(min(most_pages, len(ranked)) * (len(ranked) > 1))]
+
+    def write(name: str, template: str, **context: Any) -> None:
+        path, script_url = f"patterns/report/templates/{template}.html", SCRIPT_NAME if links else None
+        write_page(out.folder(name).url, path, script_url=script_url, **shared, **context)
+
+    if links:
+        write_script(out)
+    for link, row in zip(links, ranked, strict=False):
+        result = whole[row["meter"]]
+        write(
+            link, "meter", row=row, fleet=REPORT, read=Intake.of(result).lines(), **_meter(result, settings)
+        )
     if len(ranked) == 1:
-        _write_meter(summary.report, whole[ranked[0].meter], settings, shared)
-        return
-    links = [f"report-meter-{rank}.html" for rank in range(1, min(pages, len(ranked)) + 1)]
-    for link, result in zip(links, ranked, strict=False):
-        _write_meter(summary.report.with_name(link), whole[result.meter], settings, shared)
-    rows = [meter_row(result) for result in ranked[:_RANKED_METERS]]
-    write_page(summary.report, "patterns/report/templates/fleet.html", meters=rows, links=links, **shared)
+        context = _meter(whole[ranked[0]["meter"]], settings)
+        write(REPORT, "meter", row=ranked[0], fleet=None, read=summary.input_lines(), **context)
+    else:
+        write(REPORT, "fleet", summary=summary, meters=ranked, links=links, read=summary.input_lines())
+    for name in out.children(""):
+        if (fnmatchcase(name, METER_PAGES) and name not in links) or (name == SCRIPT_NAME and not links):
+            out.remove(name)
 
 
-def _write_meter(path: Path, result: MeterResult, settings: PatternSettings, shared: dict[str, Any]) -> None:
+def _meter(result: MeterResult, settings: PatternSettings) -> dict[str, Any]:
     series, history = result.series, result.history
-    members = {int(pattern): history.patterns == pattern for pattern in np.unique(history.patterns)}
-    believed = series.values.clip(history.memory.low, history.memory.high)
-    means = {pattern: believed[rows].mean(axis=0) for pattern, rows in members.items()}
-    write_page(
-        path,
-        "patterns/report/templates/meter.html",
-        result=result,
-        first_day=series.clock[0].astype("M8[D]"),
-        last_day=series.clock[-1].astype("M8[D]"),
-        findings=findings.load_findings(result) + findings.pattern_findings(result),
-        transitions=[findings.transition_sentence(result, *dated) for dated in dated_transitions(result)],
-        pictures=_pictures(result, means, settings),
-        patterns=[_pattern(result, pattern, members[pattern], means[pattern]) for pattern in members],
-        period_rows=[_transition_row(period, index == 0) for index, period in enumerate(history.periods)],
-        quality=_quality(result),
-        unusual=_unusual(result),
-        unusual_count=int((history.unusual > 1).sum()),
-        colour=figures.colour,
-        number=findings.number,
-        **shared,
-    )
-
-
-def _pictures(
-    result: MeterResult, means: dict[int, np.ndarray], settings: PatternSettings
-) -> dict[str, str | None]:
+    ids, labels = np.unique(history.patterns, return_inverse=True)
+    means = dict(zip(ids.tolist(), pattern_means(series.believed, labels.astype(np.int32)), strict=True))
+    centroids, sizes = charts.period_charts(result, settings.period)
     return {
-        "load": figures.load_figure(result),
-        "centroids": figures.centroid_figure(result),
-        "sizes": figures.size_figure(result),
-        "calendar": figures.calendar_figure(result),
-        "profiles": figures.profile_figure(result, means) if settings.by == "day" else None,
+        "result": result,
+        "units": [mean_unit(unit, result.loads.interval) for unit in series.units],
+        "unit": mean_unit(result.loads.unit, result.loads.interval),
+        "findings": meter_findings(result),
+        "events": _events(result),
+        "charts": {
+            "load": charts.load_chart(result),
+            "loads": charts.loads_chart(result),
+            "centroids": centroids,
+            "sizes": sizes,
+            "calendar": charts.calendar_chart(result),
+            "profiles": charts.profile_chart(result, means) if settings.by == "day" else None,
+        },
+        "patterns": [_pattern(result, pattern, mean) for pattern, mean in means.items()],
+        "period_rows": [_transition_row(period, index == 0) for index, period in enumerate(history.periods)],
+        "quality": _quality(result),
+        "unusual": _unusual(result),
+        "unusual_count": int((history.unusual > 1).sum()),
+        "colour": charts.pattern_colour,
+        "number": number,
     }
 
 
-def _pattern(result: MeterResult, pattern: int, members: np.ndarray, mean: np.ndarray) -> dict[str, Any]:
-    periods = [period.name for period in result.history.periods if pattern in period.patterns]
-    seen = result.history.memory.range
+def _events(result: MeterResult) -> list[tuple[str, str, str, str]]:
+    """Every lasting step and transition: when, its kind, its load and its sentence."""
+    names = result.loads.names
+    steps = [
+        (
+            str(step.day),
+            "step",
+            "Whole load" if step.load is None else names[step.load],
+            step_sentence(result, step),
+        )
+        for step in sorted(result.steps, key=lambda step: step.day)
+    ]
+    return steps + [
+        (
+            it.period,
+            it.transition.kind,
+            names[it.changes[0].load] if it.changes else MISSING,
+            transition_sentence(result, it),
+        )
+        for it in dated_transitions(result)
+    ]
+
+
+def _pattern(result: MeterResult, pattern: int, mean: np.ndarray) -> dict[str, Any]:
+    members = result.history.patterns == pattern
     return {
         "id": pattern,
         "rows": int(members.sum()),
         "share": members.mean(),
-        "periods": periods,
-        "when": findings.when_it_holds(result.series.clock, members),
-        "total": mean @ result.series.weights,
+        "periods": [period.name for period in result.history.periods if pattern in period.patterns],
+        "when": _when_it_holds(result.series.clock, members),
+        "total": whole_load(mean, result.series.weights),
         "mean": mean,
-        "shade": seen.scale(mean).clip(0, 1),
+        "shade": np.nan_to_num(result.history.memory.range.scale(mean)).clip(0, 1),
     }
+
+
+def _when_it_holds(clock: np.ndarray, members: np.ndarray) -> str:
+    """Such as "weekdays, 08:00 to 18:00": the days and the fewest hours that hold 80% of the members."""
+    weekend = np.mean(~np.is_busday(clock[members].astype("M8[D]")))
+    days = "weekdays" if weekend < 0.12 else "weekends" if weekend > 0.7 else "any day"
+    hours = clock.astype("M8[h]").astype(int) % 24
+    if not np.ptp(hours):
+        return days
+    running = np.append(0, np.tile(np.bincount(hours[members], minlength=24), 2).cumsum())
+    for length in range(1, 18):
+        held = running[length : length + 24] - running[:24]
+        if held.max() >= 0.8 * members.sum():
+            return f"{days}, {held.argmax():02d}:00 to {(held.argmax() + length) % 24:02d}:00"
+    return f"{days}, any hour"
 
 
 def _transition_row(period: Period, first: bool) -> dict[str, Any]:
@@ -120,7 +177,10 @@ def _quality(result: MeterResult) -> list[tuple[str, list[str]]]:
     return [
         (
             name,
-            ["–" if np.isnan(value) else forms[at % 4].format(value) for at, value in enumerate(row.ravel())],
+            [
+                MISSING if np.isnan(value) else forms[at % 4].format(value)
+                for at, value in enumerate(row.ravel())
+            ],
         )
         for name, row in zip([*names, "Mean"], [*scores, means], strict=True)
     ]
@@ -136,14 +196,15 @@ def _unusual(result: MeterResult) -> list[dict[str, Any]]:
     for row in rows:
         period, pattern = history.periods[ends.searchsorted(row, "right")], int(history.patterns[row])
         usual = np.array(period.centroids[period.patterns.index(pattern)])
-        load = np.abs((series.values[row] - usual) / history.memory.range.span).argmax()
+        load = np.fmax(np.abs(series.values[row] - usual) / history.memory.range.span, 0).argmax()
+        unit = mean_unit(series.units[load], result.loads.interval)
         entries.append(
             {
-                "time": f"{series.clock[row].item():%a %Y-%m-%d %H:%M}",
+                "time": f"{series.clock[row].item():%Y-%m-%d %H:%M %a}",
                 "pattern": pattern,
                 "load": series.names[load],
-                "value": findings.amount(series.values[row, load], series.units[load]),
-                "usual": findings.amount(usual[load], series.units[load]),
+                "value": amount(series.values[row, load], unit),
+                "usual": amount(usual[load], unit),
             }
         )
     return entries

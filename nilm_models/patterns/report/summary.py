@@ -1,43 +1,84 @@
-"""What a run found, as the command prints it."""
+"""What a run read and found, as the command prints it."""
 
 from collections import Counter
-from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
-from nilm_etl.meters.meters import Meters
+import numpy as np
+
 from nilm_models.patterns.meter.analysis import MeterResult
-from nilm_models.patterns.report.findings import load_findings, meter_finding, pattern_findings
-from nilm_models.patterns.report.tables import meter_row
+from nilm_models.patterns.report.units import length, number
+from nilm_models.reports.wording import counted
 
-_SHOWN = 5
+_MOST_LINES = 20  # of one kind; the report and the tables have them all
+_MOST_NAMES = 60
+
+
+@dataclass
+class Intake:
+    """What was read of one meter, or of several."""
+
+    columns: list[str] = field(default_factory=list)
+    left_out: dict[str, str] = field(default_factory=dict)  # column: why
+    unused_rows: Counter[str] = field(default_factory=Counter)  # by the reason
+    notes: list[str] = field(default_factory=list)
+
+    @classmethod
+    def of(cls, result: MeterResult) -> "Intake":
+        readings, notes = result.readings, list(result.loads.notes)
+        if missing := int(np.isnan(readings.values).sum()):
+            notes.append(f"Missing values, left empty in the tables: {missing:,}")
+        if glitches := int(np.isnan(readings.believed).sum()) - missing:
+            notes.append(
+                f"Left out of the means, but not of the energy, as over 100 times the usual peak: "
+                f"{counted(glitches, 'value')}."
+            )
+        return cls(list(result.loads.names), dict(result.loads.left_out), result.unused, notes)
+
+    def lines(self) -> list[str]:
+        return _input_lines(self.columns, self.left_out, self.unused_rows, self.notes)
 
 
 @dataclass(frozen=True)
 class PatternsSummary:
-    report: Path
-    meters: list[str]  # those that changed most first
+    """What `track_patterns` read and found. As text, it is what the command prints.
+
+    Attributes
+    ----------
+    report : where `report.html` is; a `Path`, or text if it is a URL
+    meters : their names, those that changed most first
+    rows, periods, patterns : how many, over all meters
+    transitions : how many of each kind
+    columns : the loads that were used
+    left_out : why each other column was not
+    unused_rows : how many rows were not used, by the reason
+    notes : sentences on how the files were read
+    set_aside : why each meter that has no results has none
+    findings : sentences on what changed
+    energy_kwh : all that the meters consumed in the rows used
+    totals : the span, interval and energy of each of the first meters, as a sentence
+    """
+
+    report: Path | str
+    meters: list[str]
     rows: int
     periods: int
     patterns: int
     transitions: dict[str, int]
     columns: list[str]
-    left_out: dict[str, str]  # column: why
-    unused_rows: dict[str, int]  # why: how many
+    left_out: dict[str, str]
+    unused_rows: dict[str, int]
     notes: list[str]
-    set_aside: dict[str, str]  # meter: why
+    set_aside: dict[str, str]
     findings: list[str]
+    energy_kwh: float
+    totals: list[str]
 
     def input_lines(self) -> list[str]:
-        left_out = [f"{name} ({why})" for name, why in self.left_out.items()]
-        unused = ", ".join(f"{count:,} {why}" for why, count in self.unused_rows.items())
-        return [
-            f"Columns used: {_some(self.columns)}",
-            f"Columns left out: {_some(left_out) or 'none'}",
-            f"Rows not used: {sum(self.unused_rows.values()):,}" + (f" ({unused})" if unused else ""),
-            *self.notes,
-            *(f"Meter {meter} was set aside: {why}" for meter, why in list(self.set_aside.items())[:20]),
-        ]
+        """Sentences on the columns and rows that were used, and on those that were not."""
+        aside = [f"Meter {meter} was set aside: {why}" for meter, why in self.set_aside.items()]
+        return _input_lines(self.columns, self.left_out, self.unused_rows, self.notes) + _first(aside)
 
     def __str__(self) -> str:
         transitions = ", ".join(f"{count} {kind}" for kind, count in self.transitions.items())
@@ -45,51 +86,48 @@ class PatternsSummary:
             f"Meters: {len(self.meters):,}. Rows: {self.rows:,}. Periods: {self.periods}. "
             f"Patterns: {self.patterns:,}. Transitions: {transitions or 'none'}."
         )
-        return "\n".join([*self.input_lines(), counts, *self.findings, f"Report: {self.report}"])
+        return "\n".join(
+            [*self.input_lines(), *self.totals, counts, *self.findings, f"Report: {self.report}"]
+        )
 
 
-def _some(names: list[str], limit: int = 60) -> str:
-    return ", ".join(names[:limit]) + (f" and {len(names) - limit:,} more" if len(names) > limit else "")
+def totals(ranking: list[dict[str, Any]]) -> list[str]:
+    """What a user can hold against a bill."""
+    lines = [
+        f"{'Energy' if len(ranking) == 1 else row['meter']}: {kwh(row['energy_kwh'])} from "
+        f"{row['start']:%Y-%m-%d %H:%M} to {row['stop']:%Y-%m-%d %H:%M}, read every {interval(row)}"
+        for row in ranking[:_MOST_LINES]
+    ]
+    if len(ranking) > 1:
+        rest = " (ranking.parquet has each one's)" if len(ranking) > _MOST_LINES else ""
+        lines.append(f"All {len(ranking):,} meters: {kwh(sum(row['energy_kwh'] for row in ranking))}{rest}")
+    return lines
 
 
-def summarise(
-    report: Path,
-    meters: Meters,
-    ranked: list[MeterResult],
-    whole: Mapping[str, MeterResult],
-    set_aside: dict[str, str],
-) -> PatternsSummary:
-    periods = [period for result in ranked for period in result.history.periods]
-    used = dict.fromkeys(name for result in ranked for name in result.loads.names)
-    left_out = {name: why for result in ranked for name, why in result.loads.left_out.items()}
-    left_out |= dict.fromkeys(meters.text_columns, "not a measurement")
-    return PatternsSummary(
-        report=report,
-        meters=[result.meter for result in ranked],
-        rows=sum(result.rows for result in ranked),
-        periods=len({period.name for period in periods}),
-        patterns=sum(meter_row(result)["patterns"] for result in ranked),
-        transitions=dict(Counter(transition.kind for period in periods for transition in period.transitions)),
-        columns=list(used),
-        left_out={name: why for name, why in left_out.items() if name not in used},
-        unused_rows=dict(sum((result.unused for result in ranked), meters.unused)),
-        notes=_notes(ranked),
-        set_aside=set_aside,
-        findings=_findings([whole[result.meter] for result in ranked[:_SHOWN]]),
-    )
+def kwh(energy_kwh: float) -> str:
+    return f"{energy_kwh:,.1f} kWh" if 10 <= abs(energy_kwh) < 10_000 else f"{number(energy_kwh)} kWh"
 
 
-def _notes(results: list[MeterResult]) -> list[str]:
-    registers = dict.fromkeys(name for result in results for name in result.loads.differenced)
-    filled = sum(result.filled for result in results)
-    notes = {
-        f"Running registers, read as the use in each interval: {_some(list(registers))}": registers,
-        f"Missing values filled in for clustering, and left empty in the tables: {filled:,}": filled,
-    }
-    return [note for note, applies in notes.items() if applies]
+def interval(ranking_row: dict[str, Any]) -> str:
+    return length(np.timedelta64(round(1e6 * ranking_row["interval_s"]), "us"))
 
 
-def _findings(ranked: list[MeterResult]) -> list[str]:
-    if len(ranked) == 1:
-        return load_findings(ranked[0]) + pattern_findings(ranked[0])
-    return [meter_finding(result) for result in ranked]
+def _input_lines(
+    columns: list[str], left_out: dict[str, str], unused_rows: dict[str, int], notes: list[str]
+) -> list[str]:
+    unused = ", ".join(f"{count:,} {why}" for why, count in unused_rows.items())
+    return [
+        f"Columns used: {_some(columns)}",
+        f"Columns left out: {_some([f'{name} ({why})' for name, why in left_out.items()]) or 'none'}",
+        f"Rows not used: {sum(unused_rows.values()):,}" + (f" ({unused})" if unused else ""),
+        *_first(notes),
+    ]
+
+
+def _first(lines: list[str]) -> list[str]:
+    return lines[:_MOST_LINES] + [f"And {len(lines) - _MOST_LINES:,} more."] * (len(lines) > _MOST_LINES)
+
+
+def _some(names: list[str]) -> str:
+    more = f" and {len(names) - _MOST_NAMES:,} more" if len(names) > _MOST_NAMES else ""
+    return ", ".join(names[:_MOST_NAMES]) + more

@@ -1,22 +1,30 @@
-"""The result tables, as Parquet."""
+"""The result tables, as Parquet. Each meter's rows wait on disk until every meter's columns are known."""
 
-from collections.abc import Iterator, Mapping
-from itertools import pairwise
-from pathlib import Path
-from typing import Any
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from nilm_etl.core.storage import writing
-from nilm_etl.meters.times import OFFSETS
+from nilm_etl.core.outputs import parquet_with
+from nilm_etl.core.spill import Spill
+from nilm_etl.core.storage import Storage
+from nilm_etl.meters import OFFSETS
 from nilm_models.patterns.meter.analysis import MeterResult
-from nilm_models.patterns.meter.history import Period
-from nilm_models.patterns.online.learner import Transition
+from nilm_models.patterns.report.findings import dated_transitions, fleet_finding, transition_sentence
 
-TABLES = ("assignments", "centroids", "transitions", "quality", "ranking")
-_TEXT, _WHOLE, _REAL = pa.string(), pa.int64(), pa.float64()
+TABLES = {
+    "assignments": parquet_with("meter", "time", "period", "cluster", "unusual"),
+    "centroids": parquet_with("meter", "period", "cluster", "size", "share"),
+    "transitions": parquet_with("meter", "period", "kind", "cluster", "other"),
+    "quality": parquet_with("meter", "period", "method", "silhouette"),
+    "ranking": parquet_with("meter", "change", "moved_share", "shift_date"),
+}
+OTHER_LOADS = "other_loads"
+
+_TEXT, _WHOLE, _REAL, _TIME = pa.string(), pa.int64(), pa.float64(), pa.timestamp("us")
 _KEYS = {"meter": _TEXT, "period": _TEXT}
 _CENTROIDS = _KEYS | {"cluster": _WHOLE, "size": _WHOLE, "share": _REAL}
 _TRANSITIONS = _KEYS | {
@@ -27,6 +35,9 @@ _TRANSITIONS = _KEYS | {
     "share": _REAL,
     "load": _TEXT,
     "change": _REAL,
+    "before": _REAL,
+    "after": _REAL,
+    "finding": _TEXT,
 }
 _QUALITY = _KEYS | {
     "method": _TEXT,
@@ -36,7 +47,7 @@ _QUALITY = _KEYS | {
     "silhouette": _REAL,
     "davies_bouldin": _REAL,
 }
-_METERS = {
+_RANKING = {
     "meter": _TEXT,
     "change": _REAL,
     "moved_share": _REAL,
@@ -46,117 +57,192 @@ _METERS = {
     "rows": _WHOLE,
     "patterns": _WHOLE,
     "transitions": _WHOLE,
+    "energy_kwh": _REAL,
+    "start": _TIME,
+    "stop": _TIME,
+    "interval_s": _REAL,
+    "finding": _TEXT,
 }
-_RESERVED = {"time", "unusual", *_CENTROIDS}
-_METERS_A_ROW_GROUP = 64
+_MOMENTS = "time in utc"
+_RESERVED = {"time", _MOMENTS, "unusual", OTHER_LOADS, *_CENTROIDS}
+# With more names of loads than this, those that few meters have share one column. Else each meter with
+# names of its own would add empty columns to the rows of all the others.
+_MOST_COLUMNS, _COMMON_SHARE = 64, 0.1
+_ROW_GROUP_CELLS = 2**22
+_LZ4 = pa.ipc.IpcWriteOptions(compression="lz4", use_threads=False)
 
 
-def write_tables(out: Path, results: list[MeterResult], whole: Mapping[str, MeterResult]) -> None:
-    """`results` are without their rows, which `whole` has."""
-    loads = dict.fromkeys((_column(name) for result in results for name in result.series.names), _REAL)
-    _write_assignments(out / "assignments.parquet", results, whole, loads)
+class MeterRows(NamedTuple):
+    """One meter's rows of each table, with the loads that it has."""
+
+    ranking: dict[str, Any]
+    zone: str | None
+    loads: list[str]
+    packed: dict[str, bytes]  # compressed, as a lake's minutes are mostly zeros
+
+
+def meter_rows(result: MeterResult) -> MeterRows:
+    loads = [f"{name} (load)" if name.casefold() in _RESERVED else name for name in result.series.names]
     tables = {
-        "centroids": (_CENTROIDS | loads, [row for result in results for row in _centroids(result)]),
-        "transitions": (_TRANSITIONS, [row for result in results for row in _transitions(result)]),
-        "quality": (_QUALITY, [row for result in results for row in _quality(result)]),
-        "ranking": (_METERS, [meter_row(result) for result in by_change(results)]),
+        "assignments": _assignments(result, loads),
+        "centroids": _centroids(result, loads),
+        "transitions": _from_rows(_TRANSITIONS, list(_transitions(result))),
+        "quality": _from_rows(_QUALITY, list(_quality(result))),
     }
-    for name, (columns, rows) in tables.items():
-        with writing(out / f"{name}.parquet") as stream:
-            pq.write_table(pa.Table.from_pylist(rows, pa.schema(columns)), stream)
+    return MeterRows(
+        _ranking(result), result.zone, loads, {name: _pack(rows) for name, rows in tables.items()}
+    )
 
 
-def by_change(results: list[MeterResult]) -> list[MeterResult]:
-    return sorted(results, key=lambda result: -result.change)
+def rank(row: dict[str, Any]) -> tuple[float, str]:
+    """Sorts the rows of the ranking. A whole load that rose from nearly nothing has no share, and leads."""
+    if row["change"] is None:
+        return -np.inf if row["shift_date"] else -1e-9, row["meter"]
+    return -abs(row["change"]), row["meter"]
 
 
-def _column(load: str) -> str:
-    return f"{load} (load)" if load.casefold() in _RESERVED else load
+class ResultTables:
+    def __init__(self) -> None:
+        self.ranking: list[dict[str, Any]] = []
+        self._packed = Spill[tuple[str, str], bytes]()
+        self._meters_with, self._zones = Counter[str](), set[str | None]()
+
+    def add(self, rows: MeterRows) -> None:
+        self.ranking.append(rows.ranking)
+        self._meters_with.update(rows.loads)
+        self._zones.add(rows.zone)
+        for table, packed in rows.packed.items():
+            self._packed[table, rows.ranking["meter"]] = packed
+
+    def ranked(self) -> list[dict[str, Any]]:
+        return sorted(self.ranking, key=rank)
+
+    def write(self, out: Storage) -> None:
+        # One column has one zone: meters that differ in theirs get their wall-clock times.
+        zone = next(iter(self._zones)) if len(self._zones) == 1 and OFFSETS not in self._zones else None
+        own = {"meter": _TEXT, "time": pa.timestamp("us", zone), "period": _TEXT, "cluster": _WHOLE}
+        loads = self._load_columns()
+        self._write(out, "assignments", own | loads | {"unusual": pa.bool_()})
+        self._write(out, "centroids", _CENTROIDS | loads)
+        self._write(out, "transitions", _TRANSITIONS)
+        self._write(out, "quality", _QUALITY)
+        with out.writing("ranking.parquet") as stream:
+            pq.write_table(pa.Table.from_pylist(self.ranked(), pa.schema(_RANKING)), stream)
+
+    def _load_columns(self) -> dict[str, pa.DataType]:
+        least = _COMMON_SHARE * len(self.ranking) if len(self._meters_with) > _MOST_COLUMNS else 0
+        common = {name: _REAL for name, meters in self._meters_with.items() if meters >= least}
+        return common | ({OTHER_LOADS: pa.map_(_TEXT, _REAL)} if len(common) < len(self._meters_with) else {})
+
+    def _write(self, out: Storage, table: str, columns: dict[str, pa.DataType]) -> None:
+        schema, group, cells = pa.schema(columns), [], 0
+        repeating = [*_KEYS, "cluster", f"{OTHER_LOADS}.key_value.key"]
+        with (
+            out.writing(f"{table}.parquet") as stream,
+            pq.ParquetWriter(stream, schema, use_dictionary=repeating) as writer,
+        ):
+            for row in self.ranking:
+                rows = pa.ipc.open_stream(self._packed[table, row["meter"]]).read_all()
+                group.append(_fitted(rows, schema))
+                cells += len(rows) * max(len(schema), rows.num_columns)
+                if cells >= _ROW_GROUP_CELLS or row is self.ranking[-1]:
+                    writer.write_table(pa.concat_tables(group))
+                    group, cells = [], 0
 
 
-def _write_assignments(
-    path: Path, results: list[MeterResult], whole: Mapping[str, MeterResult], loads: dict[str, pa.DataType]
-) -> None:
-    # One column has one zone: meters that differ in theirs get their wall-clock times.
-    zones = {result.zone for result in results}
-    zone = zones.pop() if len(zones) == 1 and zones != {OFFSETS} else None
-    own = {"meter": _TEXT, "time": pa.timestamp("us", zone), "period": _TEXT, "cluster": _WHOLE}
-    schema = pa.schema(own | loads | {"unusual": pa.bool_()})
-    with (
-        writing(path) as stream,
-        pq.ParquetWriter(stream, schema, use_dictionary=[*_KEYS, "cluster"]) as writer,
-    ):
-        for start in range(0, len(results), _METERS_A_ROW_GROUP):
-            group = results[start : start + _METERS_A_ROW_GROUP]
-            writer.write_table(
-                pa.concat_tables(_assignments(whole[result.meter], schema) for result in group)
-            )
+def _fitted(rows: pa.Table, schema: pa.Schema) -> pa.Table:
+    columns = dict(zip(rows.column_names, rows.columns, strict=True))
+    if "time" in columns:  # a meter's times wait as two columns, since the fleet decides which is written
+        moments = columns.pop(_MOMENTS)
+        columns["time"] = moments if schema.field("time").type.tz else columns["time"]
+    if rare := [name for name in columns if schema.get_field_index(name) < 0]:
+        values = np.column_stack([columns[name].to_numpy() for name in rare]).ravel()
+        keys = pa.array(rare).take(np.tile(np.arange(len(rare)), len(rows)))
+        starts = np.arange(0, len(values) + 1, len(rare), dtype=np.int32)
+        columns[OTHER_LOADS] = pa.MapArray.from_arrays(starts, keys, _reals(values))
+    fitted = [columns[it.name] if it.name in columns else pa.nulls(len(rows), it.type) for it in schema]
+    return pa.table(fitted, schema=schema)
 
 
-def _assignments(result: MeterResult, schema: pa.Schema) -> pa.Table:
+def _pack(rows: pa.Table) -> bytes:
+    sink = pa.BufferOutputStream()
+    with pa.ipc.new_stream(sink, rows.schema, options=_LZ4) as writer:
+        writer.write_table(rows)
+    return sink.getvalue().to_pybytes()
+
+
+def _reals(values: np.ndarray) -> pa.Array:
+    """With nulls for NaN."""
+    missing = np.isnan(values)
+    return pa.array(np.ascontiguousarray(values), mask=missing if missing.any() else None)
+
+
+def _from_rows(columns: dict[str, pa.DataType], rows: list[tuple[Any, ...]]) -> pa.Table:
+    cells = zip(*rows, strict=True) if rows else [()] * len(columns)
+    arrays = [
+        pa.array(each, kind, from_pandas=True) for each, kind in zip(cells, columns.values(), strict=True)
+    ]
+    return pa.table(arrays, names=list(columns))
+
+
+def _assignments(result: MeterResult, loads: list[str]) -> pa.Table:
     series, periods = result.series, result.history.periods
-    count = len(series.clock)
     period = np.arange(len(periods)).repeat([sum(period.sizes) for period in periods])
-    columns = {
-        "meter": pa.repeat(result.meter, count),
-        "time": series.moments if schema.field("time").type.tz else series.clock,
+    own = {
+        "meter": pa.repeat(result.meter, len(series.clock)),
+        "time": series.clock,
+        _MOMENTS: series.moments,
         "period": pa.array([period.name for period in periods]).take(period),
         "cluster": result.history.patterns,
         "unusual": result.history.unusual > 1,
     }
-    for name, values, measured in zip(series.names, series.values.T, series.measured.T, strict=True):
-        columns[_column(name)] = pa.array(values, mask=~measured)
-    absent = pa.nulls(count, _REAL)
-    return pa.table([columns.get(name, absent) for name in schema.names], schema=schema)
+    return pa.table(own | dict(zip(loads, map(_reals, series.values.T), strict=True)))
 
 
-def _centroids(result: MeterResult) -> Iterator[dict[str, Any]]:
-    names = [_column(name) for name in result.series.names]
-    for period in result.history.periods:
-        for pattern, size, centroid in zip(period.patterns, period.sizes, period.centroids, strict=True):
-            own = (result.meter, period.name, pattern, size, period.share(pattern))
-            yield dict(zip([*_CENTROIDS, *names], [*own, *centroid], strict=True))
+def _centroids(result: MeterResult, loads: list[str]) -> pa.Table:
+    rows = [
+        (result.meter, period.name, pattern, size, period.share(pattern), *centroid)
+        for period in result.history.periods
+        for pattern, size, centroid in zip(period.patterns, period.sizes, period.centroids, strict=True)
+    ]
+    return _from_rows(_CENTROIDS | dict.fromkeys(loads, _REAL), rows)
 
 
-def dated_transitions(result: MeterResult) -> Iterator[tuple[Period, Transition, float]]:
-    """Each transition, with its pattern's share of the period, or of the last one if it has ended."""
-    periods = result.history.periods
-    for previous, period in pairwise(periods):
-        for transition in period.transitions:
-            holder = previous if transition.kind in ("merge", "fade") else period
-            yield period, transition, holder.share(transition.pattern)
+def _transitions(result: MeterResult) -> Iterator[tuple[Any, ...]]:
+    """`before` and `after` are the means of all the load's readings, in the last period and in this."""
+    names, spans = list(result.day_spans), list(result.day_spans.values())
+    for dated in dated_transitions(result):
+        load, before, after, at = None, np.nan, np.nan, names.index(dated.period)
+        for change in dated.changes[:1]:
+            load = result.loads.names[change.load]
+            before, after = (float(result.days.mean(span)[change.load]) for span in spans[at - 1 : at + 1])
+        figures = dated.share, load, after - before, before, after
+        yield result.meter, dated.period, *dated.transition[:4], *figures, transition_sentence(result, dated)
 
 
-def _transitions(result: MeterResult) -> Iterator[dict[str, Any]]:
-    importance = result.importance
-    for period, transition, share in dated_transitions(result):
-        change = np.subtract(transition.after, transition.before)
-        load = np.abs(change * importance).argmax()
-        values = (result.meter, period.name, *transition[:4], share, result.series.names[load], change[load])
-        yield dict(zip(_TRANSITIONS, values, strict=True))
-
-
-def _quality(result: MeterResult) -> Iterator[dict[str, Any]]:
+def _quality(result: MeterResult) -> Iterator[tuple[Any, ...]]:
     for method, periods in result.compared.items():
         for period in periods:
-            rows = sum(period.sizes)
-            scores = [
-                None if np.isnan(score) else score for score in (period.silhouette, period.davies_bouldin)
-            ]
-            values = (result.meter, period.name, method, rows, len(period.sizes), max(period.sizes) / rows)
-            yield dict(zip(_QUALITY, [*values, *scores], strict=True))
+            sizes, scores = period.sizes, (period.silhouette, period.davies_bouldin)
+            yield result.meter, period.name, method, sum(sizes), len(sizes), max(sizes) / sum(sizes), *scores
 
 
-def meter_row(result: MeterResult) -> dict[str, Any]:
-    shift, periods = result.largest_shift, result.history.periods
+def _ranking(result: MeterResult) -> dict[str, Any]:
+    step, loads, clock = result.main_step, result.loads, result.readings.clock
+    causes = [] if step is None else step.causes or np.flatnonzero(loads.weights).tolist()
     return {
         "meter": result.meter,
         "change": result.change,
-        "moved_share": result.moved,
-        "shift_date": shift and shift.day.item(),
-        "shift_share": shift and shift.share,
-        "shift_load": shift and result.loads.names[np.abs(shift.by_load * result.loads.weights).argmax()],
-        "rows": result.rows,
-        "patterns": len({pattern for period in periods for pattern in period.patterns}),
-        "transitions": sum(len(period.transitions) for period in periods),
+        "moved_share": result.then_and_now and result.then_and_now.moved_share,
+        "shift_date": step and step.day.item(),
+        "shift_share": result.change if step and step.load is None else None,
+        "shift_load": loads.names[causes[0]] if step and (step.causes or len(causes) == 1) else None,
+        "rows": len(result.series.clock),
+        "patterns": len({pattern for period in result.history.periods for pattern in period.patterns}),
+        "transitions": result.transitions,
+        "energy_kwh": result.energy_kwh,
+        "start": clock[0].item(),
+        "stop": (clock[-1] + loads.interval).item(),
+        "interval_s": float(loads.interval / np.timedelta64(1, "s")),
+        "finding": fleet_finding(result),
     }

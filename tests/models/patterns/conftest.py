@@ -14,7 +14,7 @@ def office():
 @pytest.fixture
 def track(tmp_path, monkeypatch):
     """Track frames or files and return the tables, without the report, which takes most of the time."""
-    monkeypatch.setattr("nilm_models.patterns.report.pages.write_reports", lambda *arguments: None)
+    monkeypatch.setattr("nilm_models.patterns.report.pages.write_pages", lambda *arguments: None)
 
     def track(*sources, **options):
         files = list(sources)

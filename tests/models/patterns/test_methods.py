@@ -110,7 +110,11 @@ def test_planted_patterns_and_their_number(estimator, loads, count):
 
 @ADAPTIVE
 def test_noise_is_one_pattern(estimator):
-    assert estimator().fit(np.random.default_rng(0).normal(size=(700, 8))).n_clusters_ == 1
+    for loads in (1, 3, 8):
+        model, random = estimator(), np.random.default_rng(0)
+        for _ in range(4):
+            model.partial_fit(random.normal(20, 2, (700, loads)))
+            assert (model.n_clusters_, model.transitions_) == (1, [])
 
 
 @ADAPTIVE

@@ -2,15 +2,14 @@
 
 import re
 import shlex
-import shutil
 from pathlib import Path
 
 import pandas as pd
 import pytest
-from playwright.sync_api import sync_playwright
 
 from nilm_etl.simulation.meters import simulate_readings
 from nilm_models.patterns import track_patterns
+from tests.browser import drawn
 
 MANUAL = (Path(__file__).parents[3] / "docs" / "patterns.md").read_text(encoding="utf-8")
 MARKUP = "<img src=x onerror=alert(1)> $\\frac{$ {{7*7}}"
@@ -18,15 +17,6 @@ MARKUP = "<img src=x onerror=alert(1)> $\\frac{$ {{7*7}}"
 
 def examples(language):
     return re.findall(rf"```{language}\n(.*?)```", MANUAL, re.DOTALL)
-
-
-@pytest.fixture(scope="module")
-def page():
-    if not (chromium := shutil.which("chromium")):
-        pytest.skip("chromium is not on PATH")
-    with sync_playwright() as playwright:
-        quiet = ["--disable-gpu", "--disable-background-networking", "--disable-component-update"]
-        yield playwright.chromium.launch(executable_path=chromium, args=quiet).new_page()
 
 
 def test_the_manuals_examples(nilm, tmp_path, monkeypatch):
@@ -56,32 +46,54 @@ def test_a_meter_set_aside_shows_in_the_exit_status(nilm, office, tmp_path):
     assert "Meter dead was set aside" in printed
 
 
-def test_the_report_shows_everything_and_names_stay_text(page, office, tmp_path):
-    table = office.rename(columns={"Kitchen (kW)": MARKUP}).assign(meter=MARKUP)
+@pytest.mark.parametrize("phone", [False, True])
+def test_the_report_shows_everything_and_names_stay_text(view, office, tmp_path, phone):
+    table = office.rename(columns={"Kitchen (kW)": f"{MARKUP} (kW)"}).assign(meter=MARKUP)
     table.loc[30, "Plugs (kW)"] = 90
-    table.to_parquet(tmp_path / "a.parquet")
+    table = table[~table["Time"].between("2023-02-10", "2023-02-14 18:00")]
+    table.to_parquet(tmp_path / "a.parquet", index=False)
     loads = [name for name in table if name not in ("Time", "meter")]
-    summary = track_patterns(tmp_path / "a.parquet", tmp_path, columns=loads, compare=True)
-    page.goto(summary.report.as_uri())
+    page = view(track_patterns(tmp_path / "a.parquet", tmp_path, columns=loads, compare=True).report, phone)
     text = page.inner_text("body")
     assert page.inner_text("h1") == f"Consumption patterns of {MARKUP}"
-    assert f"In 2023-07, pattern 3 merged into pattern 2, with {MARKUP} down" in text
-    assert (
-        page.eval_on_selector_all("img", "images => images.map(image => image.naturalWidth > 0)")
-        == [True] * 4
-    )
-    for expected in ("weekdays, 19:00 to 23:00", "Mon 2023-01-02 06:00", "X-means", "LAMDA as published"):
+    assert f"merged into pattern 2, having held 9% of the time. The mean of {MARKUP} (kW) rose" in text
+    assert (page.locator(".plot").count(), page.locator("img, a").count()) == (5, 0)
+    for expected in ("weekdays, 19:00 to 23:00", "2023-01-02 06:00 Mon", "X-means", "LAMDA as published"):
         assert expected in text
+    assert f"{table[loads].sum().sum():,.0f} kWh" in text
+    days = drawn(page)["Whole load"]
+    assert days["2023-02-09"] == pytest.approx(
+        table[table["Time"].dt.day_of_year == 40][loads].sum(axis=1).mean()
+    )
+    assert [days.get(f"2023-02-{day}") for day in range(10, 15)] == [None] * 5
 
 
-def test_many_meters_are_ranked_with_a_page_for_the_first(page, tmp_path):
-    meters = [
-        simulate_readings(months=5, changes=seed == 1, seed=seed).assign(site=f"<b>{seed}")
-        for seed in range(3)
-    ]
-    pd.concat(meters).to_parquet(tmp_path / "a.parquet", index=False)
-    page.goto(track_patterns(tmp_path / "a.parquet", tmp_path, by="day", reports=1).report.as_uri())
-    assert page.locator("tr").count() == 4
+def test_a_fleet_is_ranked_and_a_meters_page_is_its_own(view, tmp_path):
+    for seed in range(3):
+        readings = simulate_readings(months=5, minutes=30, changes=seed == 1, seed=seed).drop(columns="state")
+        names = {name: name.replace(" (kW)", f" {seed} (kWh)") for name in readings}
+        readings.rename(columns=names).assign(site=f"<b>{seed}").to_parquet(
+            tmp_path / f"{seed}.parquet", index=False
+        )
+    page = view(track_patterns(tmp_path, tmp_path / "out", by="day", reports=1).report, phone=True)
+    name, change, finding = page.locator(".long tr").nth(1).locator("td").all_inner_texts()[:3]
+    assert name == "<b>1" and finding.startswith(f"The load rose by {change.removeprefix('+')}")
     page.click("a")
+    page.wait_for_selector("body[data-ready] nav")
+    text = page.inner_text("body")
     assert page.inner_text("h1") == "Consumption patterns of <b>1"
-    assert page.get_by_alt_text("Each pattern's mean day").is_visible()
+    assert "Each pattern's mean day (kWh per 30 minutes)" in text
+    assert "Plugs 1" in text and "Plugs 0" not in text
+    page.click("text=All meters")
+    page.wait_for_selector("text=Consumption patterns of 3 meters")
+
+
+def test_one_of_each_is_not_a_plural(view, office, tmp_path):
+    office[:1].to_parquet(tmp_path / "a.parquet", index=False)
+    page = view(track_patterns(tmp_path / "a.parquet", tmp_path, columns=["Plugs (kW)"]).report)
+    assert page.locator(".card").all_text_contents()[1:5] == [
+        "1reading",
+        "1month",
+        "1pattern",
+        "0transitions",
+    ]

@@ -42,9 +42,10 @@ def test_a_day_cut_between_two_files(track, office, tmp_path):
 
 def test_only_the_open_period_and_the_new_ones_are_learnt(track, office, tmp_path, monkeypatch):
     track(office[office["Time"] < "2023-11-15"], state=tmp_path / "state")
-    sizes, learn = [], history.learn
+    sizes, hold = [], history.hold
+    monkeypatch.setattr(history, "learn", None)
     monkeypatch.setattr(
-        history, "learn", lambda *args, **options: sizes.append(len(args[2])) or learn(*args, **options)
+        history, "hold", lambda *args, **options: sizes.append(len(args[2])) or hold(*args, **options)
     )
     track(office[office["Time"] >= "2023-11-15"], state=tmp_path / "state")
     assert sizes == [30 * 24, 31 * 24]
@@ -100,7 +101,7 @@ def test_the_state_holds_to_its_settings(track, office, tmp_path):
 def test_the_state_is_versioned_and_free_of_pickle(track, office, tmp_path):
     folder = tmp_path / "state"
     track(office[:900], state=folder)
-    with np.load(state.meter_path(folder, "meter"), allow_pickle=False) as arrays:
+    with np.load(folder / state.meter_file("meter"), allow_pickle=False) as arrays:
         assert {array.dtype.kind for array in arrays.values()} <= set("fiuM")
     index = json.loads((folder / "state.json").read_text())
     (folder / "state.json").write_text(json.dumps(index | {"format_version": 99}))
@@ -113,7 +114,7 @@ def test_a_damaged_or_busy_state_is_named(track, office, tmp_path):
     track(office[:900], state=folder)
     with exclusive(Storage.at(folder)), pytest.raises(InputError, match="another run"):
         track(office[900:], state=folder)
-    path = state.meter_path(folder, "meter")
+    path = folder / state.meter_file("meter")
     path.write_bytes(path.read_bytes()[:999])
     with pytest.raises(InputError, match="damaged"):
         track(office[900:], state=folder)

@@ -55,12 +55,25 @@ def test_the_tables_hold_the_readings_and_their_means(track, office):
     ]
 
 
+@pytest.mark.parametrize(
+    ("column", "unit", "kwh"), [("Use", None, 192), ("Use", "kW", 48), ("Use (Wh)", None, 0.192)]
+)
+def test_totals_to_check_against_a_bill(track, column, unit, kwh):
+    times = pd.date_range("2024-03-01", periods=96, freq="15min")
+    tables, summary = track(pd.DataFrame({"Time": times, column: np.tile([1.5, 2.5], 48)}), unit=unit)
+    assert tables["ranking"]["energy_kwh"][0] == pytest.approx(kwh)
+    shown = f"{kwh:.1f}" if kwh > 10 else kwh
+    assert f"Energy: {shown} kWh from 2024-03-01 00:00 to 2024-03-02 00:00, read every 15 minutes" in str(
+        summary
+    )
+
+
 def test_later_months_do_not_alter_earlier_ones(track, office):
     later = office["Time"] >= "2023-06-01"
     changed = office.copy()
     changed.loc[later, "Plugs (kW)"] *= 40
     short, long = track(office[~later])[0], track(changed)[0]
-    for name in ("assignments", "centroids", "quality"):
+    for name in ("assignments", "centroids", "transitions", "quality"):
         pd.testing.assert_frame_equal(short[name], long[name][: len(short[name])])
 
 
@@ -74,7 +87,8 @@ def test_a_step_is_dated_and_put_down_to_its_load(track):
         "Plugs (kW)",
     )
     assert "around 14 May 2024" in summary.findings[0]
-    assert "allowing for the season. Largest changes: Plugs (kW) up 7.98 kW." in summary.findings[0]
+    assert "Across the step, Plugs (kW) went from 13." in summary.findings[0]
+    assert "may be the season" not in summary.findings[0]
 
 
 def test_a_shutdown_is_dated_at_both_ends(track):
@@ -86,7 +100,11 @@ def test_a_shutdown_is_dated_at_both_ends(track):
 
 
 @pytest.mark.parametrize(
-    ("load", "cause"), [("Plugs (kW)", "Plugs (kW) up 20 kW."), ("unmetered", "explain little of it.")]
+    ("load", "cause"),
+    [
+        ("Plugs (kW)", "Plugs (kW) went from 13.4 to 33.4 kW."),
+        ("unmetered", "No sub-meter explains much of it."),
+    ],
 )
 def test_a_step_at_the_main_meter_is_traced_to_its_sub_meters(track, load, cause):
     readings = simulate_readings(changes=False).drop(columns="state").assign(unmetered=30.0)
@@ -102,11 +120,12 @@ def test_a_sub_meter_that_starts_or_stops_is_no_change_in_use(track, gap):
     readings = simulate_readings(changes=False)
     readings.loc[gap, "Lighting (kW)"] = np.nan
     tables, summary = track(readings)
-    none, lack, *transitions = summary.findings
+    none, lack, _ = summary.findings
     assert none.startswith("No lasting step")
     assert lack.startswith("Lighting (kW) lacks 4,")
-    assert transitions and all("lacks readings then" in sentence for sentence in transitions)
-    assert tables["ranking"]["change"][0] < 0.05
+    assert (summary.transitions, tables["ranking"]["change"][0]) == ({}, 0)
+    assert adjusted_rand_score(readings["state"], tables["assignments"]["cluster"]) > 0.999
+    assert tables["centroids"]["Lighting (kW)"].isna().sum() >= 5 * 3
 
 
 @pytest.mark.parametrize("time", ["1970-01-01", "2022-12-31 23:00", "2023-04-01"])
@@ -124,7 +143,7 @@ def test_monthly_bills_are_not_said_to_have_no_step(track, office):
 def test_a_fleet_waits_on_disk(track, office, tmp_path, monkeypatch):
     monkeypatch.setattr("nilm_etl.core.spill._IN_MEMORY_BYTES", 1)
     monkeypatch.setattr("nilm_models.patterns.tracking._METERS_A_TASK", 1)
-    monkeypatch.setattr("nilm_models.patterns.report.tables._METERS_A_ROW_GROUP", 1)
+    monkeypatch.setattr("nilm_models.patterns.report.tables._ROW_GROUP_CELLS", 1)
     (fleet := tmp_path / "fleet").mkdir()
     dense = simulate_readings(months=1, minutes=5).drop(columns="state")
     for meter in range(60):
@@ -153,9 +172,10 @@ def test_a_dead_meter_does_not_cost_the_other_loads_their_rows(track, office):
     gaps.loc[gaps["Time"].dt.month == 2, "Ventilation (kW)"] = np.nan
     gaps.loc[5, "Plugs (kW)"] = np.nan
     tables, summary = track(gaps)
-    assert summary.unused_rows == {"incomplete": 1}
+    assert summary.rows == len(office)
+    assert summary.energy_kwh == pytest.approx(gaps[list(LOADS)].sum().sum())
     assert tables["assignments"]["Ventilation (kW)"].isna().sum() == 28 * 24
-    assert "672" in summary.notes[0]
+    assert "Missing values, left empty in the tables: 673" in summary.notes
 
 
 def test_daily_profiles_tell_weekdays_from_weekends(track):
@@ -211,7 +231,7 @@ def test_many_meters_on_dask_workers(track, office, tmp_path):
 @pytest.mark.parametrize("name", ["nrel-office-2011.csv", "charlottesville-circuits.csv"])
 def test_real_patterns_are_as_good_as_k_means(track, shared_data, name):
     tables, summary = track(shared_data / "meters" / name)
-    rows = tables["assignments"]
+    rows = tables["assignments"].dropna()
     loads = rows[summary.columns]
     counts, scores = [], []
     for _, month in ((loads - loads.min()) / (loads.max() - loads.min())).groupby(rows["period"]):

@@ -1,0 +1,38 @@
+"""Figures and their units, as sentences and pages give them."""
+
+import numpy as np
+
+from nilm_models.reports.wording import MISSING, counted
+
+_SECONDS = {"day": 86_400, "hour": 3600, "minute": 60, "second": 1}
+
+
+def number(value: float) -> str:
+    """Three figures, with no exponent."""
+    if np.isnan(value):
+        return MISSING
+    if abs(value) >= 99.95:
+        return f"{value:,.0f}"
+    return np.format_float_positional(round(value, 6) + 0.0, 3, fractional=False, trim="-")
+
+
+def amount(value: float, unit: str) -> str:
+    return f"{number(value)} {unit}"
+
+
+def listed(items: list[str]) -> str:
+    return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
+
+
+def length(interval: np.timedelta64) -> str:
+    """As in "hour" and "15 minutes"."""
+    seconds = float(interval / np.timedelta64(1, "s"))
+    for name, size in _SECONDS.items():
+        if seconds >= size and seconds % size == 0:
+            return name if seconds == size else counted(int(seconds // size), name)
+    return f"{seconds:g} seconds"
+
+
+def mean_unit(unit: str, interval: np.timedelta64) -> str:
+    """An energy means nothing without the time in which it was used."""
+    return f"{unit} per {length(interval)}" if unit.endswith("Wh") else unit
