@@ -9,7 +9,7 @@ import pytest
 
 from nilm_etl.core.errors import InputError
 from nilm_etl.core.storage import Storage
-from nilm_etl.lake import Lake, ingest, pending
+from nilm_etl.lake import Lake, ingest, pending, site_tables
 from nilm_etl.sources import SourceOptions
 from nilm_models.fleet import fleet_status
 from tests.models.fleet.made_up import FIRST, HOSTILE, NOTHING_CAME, STOP
@@ -36,6 +36,15 @@ def test_a_site_that_stopped_before_the_last_days_has_no_energy_rather_than_none
     stopped, london, _ = fleet_status(fleet.lake, days=3).sites
     assert (stopped.coverage, stopped.used_kwh, stopped.named_share) == (0, None, None)
     assert not london.problems
+
+
+def test_days_with_no_energy_count_from_the_first_that_was_delivered(fleet, tmp_path):
+    storage = Storage.at(shutil.copytree(fleet.lake, tmp_path / "lake"))
+    storage.remove(site_tables.month_files(storage, "energy", "sunny")[0])
+    storage.remove_folder(f"energy/{site_tables.site_key('london')}")
+    sites = {it.site: it for it in fleet_status(storage.url).sites}
+    assert sites["sunny"].coverage == pytest.approx(84 / (HOURS + 5.5))  # from midnight in New York
+    assert (sites["london"].coverage, sites["london"].used_kwh) == (0, None)
 
 
 def test_pending_work_is_named(fleet, tmp_path):
