@@ -6,6 +6,7 @@ from datetime import date
 import numpy as np
 
 from nilm_models.disaggregation.results import ALWAYS_ON, GENERATION, RESERVED_NAMES, UNKNOWN
+from nilm_models.fleet.totals import Totals
 from nilm_models.reports.charts import BLUE, RED, Chart
 
 OTHER = "other loads"
@@ -13,7 +14,7 @@ OTHER = "other loads"
 _MOST_APPLIANCES = 12  # more colours cannot be told apart
 _WHOLE_DAY = 0.98  # less of a day would show as a shorter bar
 _HALF_DAY = np.timedelta64(12, "h")
-_PARTLY_RECORDED = "#f3d3a0"
+_PARTLY_RECORDED, _DOUBTFUL = "#f3d3a0", "#8f6bb3"
 
 
 def stacked(
@@ -31,10 +32,10 @@ def stacked(
 
 
 class DailyCharts:
-    """`recorded` is the share of each day that has data."""
-
-    def __init__(self, dates: np.ndarray, recorded: np.ndarray, clock: str) -> None:
-        self._dates, self._recorded, self._x_title = dates, recorded, f"Day ({clock})"
+    def __init__(self, dates: np.ndarray, by_day: Totals, clock: str) -> None:
+        self._dates, self._x_title = dates, f"Day ({clock})"
+        self._recorded = by_day.recorded_s / by_day.day_s.clip(min=1)
+        self._doubtful = by_day.doubtful_wh > (1 - _WHOLE_DAY) * by_day.used_wh.clip(min=0)
 
     def energy(self, wh: Mapping[str, np.ndarray], colours: Mapping[str, str]) -> Chart:
         kwh = {name: self._or_gap(values / 1000) for name, values in wh.items()}
@@ -48,7 +49,7 @@ class DailyCharts:
     def always_on(self, title: str, watts: np.ndarray) -> Chart:
         chart = Chart(title, self._x_title, unit="W", height=200)
         chart.line(self._dates, watts, colour=BLUE)
-        return self._shaded(chart, self._recorded == 0, "No data")
+        return self._shaded(chart, np.isnan(watts), "No trusted data")
 
     def coverage(self, title: str, problems: Mapping[date, str]) -> Chart:
         chart = Chart(title, self._x_title, unit="%", height=200, y_range=(0, 112))
@@ -66,7 +67,8 @@ class DailyCharts:
             Chart(title, self._x_title, unit=unit, height=300), self._recorded == 0, "No data"
         )
         partly = (self._recorded > 0) & (self._recorded < _WHOLE_DAY)
-        return self._shaded(chart, partly, "Partly recorded", _PARTLY_RECORDED)
+        self._shaded(chart, partly & ~self._doubtful, "Partly recorded", _PARTLY_RECORDED)
+        return self._shaded(chart, self._doubtful, "Sensor fault: may be too low", _DOUBTFUL)
 
     def _shaded(self, chart: Chart, days: np.ndarray, *name_and_colour: str) -> Chart:
         firsts, stops = np.flatnonzero(np.diff(days, prepend=False, append=False)).reshape(-1, 2).T

@@ -88,7 +88,7 @@ def _shown(
     """What both kinds of page show."""
     by_day, appliances = daily.by_day, daily.ranked()
     colours = appliance_colours(appliances)
-    charts = DailyCharts(daily.dates, by_day.recorded_s / by_day.day_s.clip(min=1), clock)
+    charts = DailyCharts(daily.dates, by_day, clock)
     return {
         "daily": daily,
         "whole": daily.whole,

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nilm_models.disaggregation.results import ALWAYS_ON, GENERATION, is_named
+from nilm_models.disaggregation.results import GENERATION, is_named
 from nilm_models.reports.wording import share
 
 
@@ -19,9 +19,10 @@ class Totals(NamedTuple):
     day_s: Any
     expected_s: Any  # less than a day where a site's history starts or ends
     recorded_s: Any
+    trusted_s: Any
     used_wh: Any
     named_wh: Any
-    always_on_wh: Any
+    always_on_wh: Any  # in `trusted_s`, since a channel that is left out lowers the floor
     doubtful_wh: Any
     generation_wh: Any
     imported_wh: Any
@@ -36,7 +37,7 @@ class Totals(NamedTuple):
 
     @property
     def always_on_w(self) -> Any:
-        return mean_w(self.always_on_wh, self.recorded_s)
+        return mean_w(self.always_on_wh, self.trusted_s)
 
     @property
     def coverage(self) -> float | None:
@@ -84,7 +85,7 @@ class Daily:
         if name == GENERATION:
             self.add(generation_wh=-wh)
         else:
-            self.add(used_wh=wh, named_wh=wh * is_named(name), always_on_wh=wh * (name == ALWAYS_ON))
+            self.add(used_wh=wh, named_wh=wh * is_named(name))
 
     def include(self, other: "Daily", renamed: dict[str, str]) -> None:
         """Add another site's figures, with some of its appliances under other names."""

@@ -6,7 +6,7 @@ import pyarrow as pa
 from nilm_etl.core.errors import InputError
 from nilm_etl.core.storage import Storage
 from nilm_etl.lake import site_tables
-from nilm_models.disaggregation.results import GENERATION
+from nilm_models.disaggregation.results import ALWAYS_ON, GENERATION
 from nilm_models.fleet.days import LocalDays
 from nilm_models.fleet.tariff import Tariff
 from nilm_models.fleet.totals import Daily
@@ -49,9 +49,12 @@ class Usage:
         day, clock = self._days.locate(unix_s[firsts])
         use_wh = wh * (np.array(names) != GENERATION)[appliance]
         net_wh, used_wh = np.bincount(minute, wh), np.bincount(minute, use_wh)
+        recorded_s, trusted = (rows[name].to_numpy()[firsts] for name in ("recorded_s", "trusted"))
         by_minute = {
-            "recorded_s": rows["recorded_s"].to_numpy()[firsts],
-            "doubtful_wh": used_wh * ~rows["trusted"].to_numpy()[firsts],
+            "recorded_s": recorded_s,
+            "trusted_s": recorded_s * trusted,
+            "always_on_wh": np.bincount(minute, wh * (np.array(names) == ALWAYS_ON)[appliance]) * trusted,
+            "doubtful_wh": used_wh * ~trusted,
             "imported_wh": net_wh.clip(min=0),
             "exported_wh": (-net_wh).clip(min=0),
         }
@@ -70,7 +73,7 @@ class Usage:
         self.daily.add(
             **{name: np.bincount(day, values, len(self._days)) for name, values in by_minute.items()}
         )
-        self.hour_s += np.bincount(clock // 60, by_minute["recorded_s"], HOURS)
+        self.hour_s += np.bincount(clock // 60, recorded_s, HOURS)
         days_wh, hours_wh = by_appliance(day, len(self._days)), by_appliance(clock // 60, HOURS)
         for at, name in enumerate(names):
             self.daily.add_appliance(name, days_wh[at], costs[at])

@@ -40,7 +40,11 @@ def energy_rows(site, times, watts, seed=0, recorded_s=60.0, trusted=True):
     for name, (power_w, share) in watts.items():
         wh = power_w * minutes.recorded_s / 3600 * (1 if name == "always_on" else random.random(len(times)))
         parts.append(minutes.assign(appliance=name, energy_wh=wh)[random.random(len(times)) < share])
-    return pd.concat(parts).sort_values("time", kind="stable").astype({"recorded_s": "float32"})
+    return (
+        pd.concat(parts, ignore_index=True)
+        .sort_values("time", kind="stable")
+        .astype({"recorded_s": "float32"})
+    )
 
 
 def health_rows(site, zone, energy, last_day):
@@ -66,7 +70,7 @@ def store(storage, site, energy, health):
 
 
 def three_sites(folder):
-    """London misses a day and a half, sunny exports, and the third has a clipped hour and then stops."""
+    """London misses a day and a half, sunny exports, and the third loses a phase at times and then stops."""
     times = pd.date_range(FIRST, STOP, freq="min", inclusive="left")
     kept = times[(times < "2024-10-29 00:00Z") | (times >= "2024-10-30 12:00Z")]
     early = times[times < "2024-10-28 00:00Z"]
@@ -80,6 +84,7 @@ def three_sites(folder):
             HOSTILE, early, {"always_on": (150, 1), **base, HOSTILE: (900, 0.1)}, 3, trusted=early.hour != 18
         ),
     }
+    energy[HOSTILE].loc[lambda rows: ~rows.trusted, "energy_wh"] /= 2
     health = {site: health_rows(site, ZONES[site], rows, "2024-11-04") for site, rows in energy.items()}
     storage = lake_of(folder, {site: rows.time.max() for site, rows in energy.items()})
     for site in energy:

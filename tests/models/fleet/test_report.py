@@ -78,6 +78,8 @@ def test_the_fleets_page_sums_the_sites_and_leads_to_each_and_back(fleet, pages,
     page.wait_for_selector("body[data-ready]")
     assert page.inner_text("h1") == f"Energy at {HOSTILE}"
     assert "measured while a channel was clipped" in page.inner_text(".note")
+    assert set(drawn(page, 3)[""].values()) == {150, None}  # the lost phase does not lower the floor
+    assert "Sensor fault" in page.locator(".legend").first.inner_text()
     assert page.get_by_role("link", name="All sites").get_attribute("href") == "report.html"
     assert {path.name for path in pages.iterdir()} == {
         "report.html",
