@@ -15,7 +15,7 @@ import numpy as np
 import soundfile
 
 from benchmarks.harness import print_table, scratch
-from nilm_etl.batch.blocks import Measured, Opened, Share, analyse_share
+from nilm_etl.batch.blocks import Measured, Share, analyse_share
 from nilm_etl.batch.polarity import Polarity
 from nilm_etl.core.compute import Compute
 from nilm_etl.lake import ingest
@@ -90,7 +90,7 @@ def ingest_days(day: Path, lake: Path, days: range) -> None:
         row.steps["units"][:, 1] *= random.normal(1, 0.002, len(row.steps))
         row.power_w = row.power_w + (random.integers(-8, 9, 3600) / 64).astype(np.float32)
         yield from (
-            Opened(start, 3600.0, opened.channels),
+            opened._replace(start_time=start),
             block._replace(start_time=start),
             Measured(encode([row])),
         )

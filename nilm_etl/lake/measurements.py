@@ -37,7 +37,8 @@ def read_measurements(
                     if it in file.schema_arrow.names
                 ]
                 rows = file.read_row_groups(_row_groups_of(file, part, site), present, use_threads=False)
-            rows = rows.filter(_chosen(rows, site, start, stop, undated))
+            chosen = _chosen(rows, site, start, stop, undated)
+            rows = rows if pc.all(chosen, skip_nulls=False).as_py() else rows.filter(chosen)  # which copies
             tables.append(rows.select([name for name in wanted if name in present]))
     return pa.concat_tables(tables, promote_options="default")
 

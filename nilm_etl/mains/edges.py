@@ -21,8 +21,8 @@ _MOST_WAVES = 10  # enough for two switchings with their transients
 _LEAST_SPLIT_W = 8.0  # groups of cycles that differ by less share a wave
 _SPLIT_ABOVE_NOISE = 4.0
 
-# The first cycle's time, the boundary, the counts of cycles and waves, and the waves' units.
-_HEADER = struct.Struct("<ddiiff")
+# The first cycle's time, the boundary, the counts of cycles and waves, the waves' units, and `Edge.extent`.
+_HEADER = struct.Struct("<ddii2f4f")
 _SECONDS_GRAIN, _WATTS_GRAIN, _VOLTS_GRAIN = 2.0**-17, 2.0**-3, 2.0**-4
 _LEVEL_COUNT = 6
 
@@ -37,6 +37,11 @@ class Edge:
     def boundary_s(self) -> float:
         return _HEADER.unpack_from(self.packed)[1]
 
+    @property
+    def extent(self) -> tuple[float, ...]:
+        """The least and the most active power, then non-active, where a step could yet be found."""
+        return _HEADER.unpack_from(self.packed)[6:]
+
     def series(self) -> PowerSeries:
         spacing_s, active, nonactive, volts, switching, _ = self._levels()
         time_s = _HEADER.unpack_from(self.packed)[0] + np.cumsum(spacing_s)
@@ -44,7 +49,7 @@ class Edge:
 
     def waves(self) -> np.ndarray:
         """One for each cycle. In a tail, they are right only from a window before the boundary."""
-        _, _, cycles, count, *units = _HEADER.unpack_from(self.packed)
+        _, _, cycles, count, *units = _HEADER.unpack_from(self.packed)[:6]
         _, active, _, v_rms, _, group = self._levels()
         means = unshuffled(self.packed[_HEADER.size + 4 * _LEVEL_COUNT * cycles :], np.dtype("<f2"), 2)
         waves = (means.reshape(count, 2, POINTS) * np.array(units)[:, None])[group.astype(int)]
@@ -104,7 +109,10 @@ def _pack(finder: StepFinder, first: int, first_wave: int, stop: int, boundary_s
         switching,
         np.searchsorted(bounds[1:], np.arange(first, stop) - first_wave, "right"),
     ]
-    header = _HEADER.pack(time_s[0], boundary_s, len(time_s), len(means), *units)
+    open_va = power[first_wave - first :]
+    pairs = (open_va[1:] + open_va[:-1]) / 2 if len(open_va) > 1 else open_va
+    extent = pairs.real.min(), pairs.real.max(), pairs.imag.min(), pairs.imag.max()
+    header = _HEADER.pack(time_s[0], boundary_s, len(time_s), len(means), *units, *extent)
     return Edge(
         header + shuffled(np.array(levels, "<f4"), 4) + shuffled((means / units[:, None]).astype("<f2"), 2)
     )

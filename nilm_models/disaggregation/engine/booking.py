@@ -132,7 +132,7 @@ class Book(NamedTuple):
 
     def measure(self, first: int, recorded_s: np.ndarray, joules: np.ndarray) -> None:
         """Add seconds that the book covers. Time that an earlier recording has filled is left out."""
-        _fill(self.seconds, first - self.first_second, recorded_s.astype(float), joules.astype(float))
+        _fill(self.seconds, first - self.first_second, recorded_s, joules)
 
     def begin(self, time_s: float) -> None:
         """Recording begins, or goes on after a gap."""

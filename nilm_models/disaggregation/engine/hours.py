@@ -17,6 +17,7 @@ COLUMNS = (
 )
 
 _TURNING_S = 1.0  # a step this near to a change of gain is the clamp being handled
+_EDGE_S = 15.0  # about the longest that an edge is
 
 Span = tuple[float, float]
 
@@ -58,9 +59,9 @@ class Hour:
     @cached_property
     def seconds(self) -> tuple[np.ndarray, np.ndarray]:
         """For each second from `first_second`, how much of it may be booked, and its joules."""
-        recorded_s, gain = self.row.recorded_s, self.verdicts[0].gain
+        recorded_s, gain = self.row.recorded_s.astype(float), self.verdicts[0].gain
         if len(self.verdicts) == 1 and not math.isnan(gain):
-            return recorded_s, recorded_s * self.row.power_w * np.float32(gain)
+            return recorded_s, recorded_s * self.row.power_w * gain
         middles_s = self.first_second + 0.5 + np.arange(len(recorded_s))
         gains = self.gains(middles_s - self.origin_s)
         return recorded_s * ~np.isnan(gains), recorded_s * self.row.power_w * np.nan_to_num(gains)
@@ -96,7 +97,17 @@ class Hour:
         steps["steady_s"] += self.origin_s
         return steps
 
-    def gain_over(self, start_s: float, stop_s: float) -> float:
+    @cached_property
+    def head_gain(self) -> float:
+        start_s = self.row.unbroken_s[0, 0]
+        return self._gain_over(start_s, start_s + _EDGE_S)
+
+    @cached_property
+    def tail_gain(self) -> float:
+        stop_s = self.row.unbroken_s[-1, 1]
+        return self._gain_over(stop_s - _EDGE_S, stop_s)
+
+    def _gain_over(self, start_s: float, stop_s: float) -> float:
         """The one gain of this span of the recording, or NaN."""
         gains = {one.gain for one in self.verdicts if one.start_s < stop_s and one.stop_s > start_s}
         return gains.pop() if len(gains) == 1 else math.nan

@@ -53,13 +53,12 @@ class ModelNamer(Namer):
         self._model = load_model(model)
         self.version = self._model.version
         self.names += self._model.classes
-        self._known: dict[bytes, tuple[float, int, int]] = {}
+        self._known: dict[tuple[float, float], tuple[float, int, int]] = {}
 
     def name(self, switchings: np.ndarray) -> None:
-        waves, hertz = np.ascontiguousarray(switchings["wave"]), switchings["frequency_hz"]
-        keys = [wave.tobytes() + frequency.tobytes() for wave, frequency in zip(waves, hertz, strict=True)]
+        keys = list(zip(switchings["time_s"].tolist(), switchings["power_w"].tolist(), strict=True))
         if new := [row for row, key in enumerate(keys) if key not in self._known]:
-            found = self._model.identify(waves[new], hertz[new])
+            found = self._model.identify(switchings["wave"][new], switchings["frequency_hz"][new])
             names, reasons = map(self.names.index, found.predicted), map(self._code, found.unknown_reason)
             answers = zip(found.confidence.tolist(), names, reasons, strict=True)
             self._known.update(zip((keys[row] for row in new), answers, strict=True))

@@ -9,11 +9,10 @@ import numpy as np
 
 from nilm_etl.mains.edges import Edge
 from nilm_etl.mains.seconds import LONGEST_BRIDGED_GAP_S
-from nilm_etl.mains.steps import PowerSeries, joined, steps_in
+from nilm_etl.mains.steps import NO_STEPS, PowerSeries, joined, steps_in
 from nilm_models.disaggregation.engine.circuits import Circuit
 from nilm_models.disaggregation.engine.hours import Hour
 
-_EDGE_S = 20.0  # no edge is longer
 _PAST_OVERLAP_S = 0.5  # a jump where two files overlap lies this near to the first one's end
 _LEAST_APART_S = 0.2  # the detector's window: nearer steps are one step, seen in two files
 _HALF_CYCLE_S = 0.008
@@ -35,7 +34,7 @@ def steps_of(circuit: Circuit, min_step_w: float) -> np.ndarray:
         first_s[last] = _resumes_s(seam[-2], last)
         if seam not in last.seams:
             steps = _steps_across(seam, min_step_w)
-            last.seams[seam] = steps[steps["offset_s"] < first_s[last]]
+            last.seams[seam] = steps[: steps["offset_s"].searchsorted(first_s[last])]
         found[last] = last.seams[seam]
     parts = []
     for hour in circuit:
@@ -74,18 +73,8 @@ def _meet(earlier: Hour, later: Hour) -> bool:
         and (earlier.row.tail is not None or _is_all_edge(earlier))
         and bool(earlier.unbroken and later.unbroken)
         and abs(later.unbroken[0][0] - earlier.unbroken[-1][1]) <= LONGEST_BRIDGED_GAP_S
-        and abs(_tail_gain(earlier)) == abs(_head_gain(later))
+        and abs(earlier.tail_gain) == abs(later.head_gain)
     )
-
-
-def _head_gain(hour: Hour) -> float:
-    start_s = hour.row.unbroken_s[0, 0]
-    return hour.gain_over(start_s, start_s + _EDGE_S / 2)
-
-
-def _tail_gain(hour: Hour) -> float:
-    stop_s = hour.row.unbroken_s[-1, 1]
-    return hour.gain_over(stop_s - _EDGE_S, stop_s)
 
 
 def _resumes_s(earlier: Hour, later: Hour) -> float:
@@ -98,26 +87,25 @@ def _resumes_s(earlier: Hour, later: Hour) -> float:
 
 def _steps_across(seam: tuple[Hour, ...], min_step_w: float) -> np.ndarray:
     tail = seam[0].row.tail
-    edges: list[tuple[Edge, float, int]] = []  # each with its gain, and its first cycle that is new
-    parts, last_s = [], -math.inf
-    for hour in seam:
-        is_tail = hour is seam[0] and tail is not None
-        edge, gain = (tail, _tail_gain(hour)) if is_tail else (hour.row.head, _head_gain(hour))
-        assert edge is not None
+    heads = [(hour.row.head, hour.head_gain) for hour in seam[bool(tail) :] if hour.row.head]
+    edges = [(tail, seam[0].tail_gain), *heads] if tail else heads
+    if _is_calm(edges, min_step_w):
+        return NO_STEPS
+    parts, firsts, last_s = [], [], -math.inf
+    for hour, (edge, gain) in zip(seam, edges, strict=True):
         time_s, power, volts, switching = edge.series()
         time_s += hour.origin_s
         power.real *= gain
         power.imag *= abs(gain)
-        first = int(time_s.searchsorted(last_s + _HALF_CYCLE_S))
-        parts.append(PowerSeries(time_s, power, volts, switching & is_tail).cut(first))
-        edges.append((edge, gain, first))
+        firsts.append(int(time_s.searchsorted(last_s + _HALF_CYCLE_S)))  # the first cycle that is new
+        parts.append(PowerSeries(time_s, power, volts, switching & (edge is tail)).cut(firsts[-1]))
         last_s = max(last_s, time_s[-1])
     series, starts = parts[0].joined(*parts[1:]), np.cumsum([0, *(len(part.time_s) for part in parts)])
 
     @cache
     def edge_waves(index: int) -> np.ndarray:
-        edge, gain, first = edges[index]
-        return edge.waves()[first:] * [[1], [gain]]
+        edge, gain = edges[index]
+        return edge.waves()[firsts[index] :] * [[1], [gain]]
 
     def waves(start: int, stop: int) -> np.ndarray:
         held = range(starts.searchsorted(start, "right") - 1, starts.searchsorted(stop))
@@ -127,3 +115,10 @@ def _steps_across(seam: tuple[Hour, ...], min_step_w: float) -> np.ndarray:
         int(series.time_s.searchsorted(seam[0].origin_s + tail.boundary_s - _HALF_CYCLE_S)) if tail else 0
     )
     return steps_in(series, waves, cursor, min_step_w, final=True)[0]
+
+
+def _is_calm(edges: list[tuple[Edge, float]], min_step_w: float) -> bool:
+    """Most seams are, and their cycles need not be unpacked: the power never moves by half a step."""
+    active_w = [gain * watts for edge, gain in edges for watts in edge.extent[:2]]
+    nonactive_var = [abs(gain) * var for edge, gain in edges for var in edge.extent[2:]]
+    return math.hypot(max(active_w) - min(active_w), max(nonactive_var) - min(nonactive_var)) < min_step_w / 2

@@ -43,8 +43,9 @@ def house():
 
 @pytest.mark.parametrize(
     "cuts_s",
-    [[at_s] for at_s in (7.5, 9.7, 9.99, 10.05, 10.4, 11.2, 19.9, 20, 20.1)] + [[9, 10.3, 21]],
-    ids=str,
+    [[at_s] for at_s in (7.5, 9.7, 9.99, 10.05, 10.4, 11.2, 19.9, 20, 20.1)]
+    + [[9, 10.3, 21], np.arange(0.4, 29, 1.5).round(1).tolist()],
+    ids=lambda cuts_s: str(cuts_s[:3]),
 )
 def test_a_step_is_the_same_wherever_the_files_are_cut(run, house, stream, model, cuts_s):
     whole, fed = stream(model, house.voltage, house.current, 2000)
