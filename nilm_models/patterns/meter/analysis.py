@@ -59,11 +59,11 @@ class MeterResult:
 
     @property
     def change(self) -> float | None:
-        """The whole load's, with its sign: 0 if nothing stood out from the noise, None if it has no share."""
+        """The whole load's, with its sign: 0 if nothing stood out from the noise, None if it is unknown."""
         if self.main_step and self.main_step.load is None:
             return share_of_change(*self.main_step.levels(self.loads.weights))
         if not self.steps and not self.transitions:
-            return 0.0
+            return 0.0 if self.days.readings_a_day >= 1 else None
         recent = self.then_and_now
         return share_of_change(recent.before, recent.after) if recent else None
 

@@ -14,7 +14,7 @@ from nilm_models.patterns.online.scaling import as_columns, glitch_limit
 
 _HALF_HOUR, _HOUR, _DAY = np.timedelta64(30, "m"), np.timedelta64(60, "m"), np.timedelta64(1440, "m")
 _SUSPECT_PEAK = 40  # times the largest mean; a lower peak is no glitch, which spares a sort
-_MOST_DONORS = 256  # complete rows, which cover every pattern of a few per cent
+_LEAST_DONORS, _MOST_DONORS = 48, 256  # complete rows: two days of hours, and enough for every pattern
 
 
 @dataclass(frozen=True)
@@ -121,8 +121,9 @@ def completed(rows: np.ndarray, earlier: np.ndarray) -> np.ndarray:
         return rows
     gappy = np.flatnonzero(missing.any(axis=1))
     donors = np.delete(rows, gappy, axis=0)
-    if len(donors) < len(rows) / 2:
-        donors = np.vstack([donors, earlier if len(earlier) else np.nan_to_num(rows)])
+    if len(donors) < _LEAST_DONORS:
+        means = np.nan_to_num(ratio(np.nansum(rows, axis=0), (~missing).sum(axis=0)))
+        donors = np.vstack([donors, earlier if len(earlier) else np.where(missing, means, rows)])
     donors, filled = donors[spread_sample(len(donors), _MOST_DONORS)], rows.copy()
     spans = np.maximum(np.ptp(donors, axis=0), 1e-12)
     kinds, kind = np.unique(missing[gappy], axis=0, return_inverse=True)

@@ -62,11 +62,13 @@ def share_of_change(before: float, after: float) -> float | None:
 
 
 def has_enough_days(days: Days) -> bool:
-    return bool(days.whole.sum(axis=1).max() >= LEAST_DAYS)
+    return days.readings_a_day >= 1 and bool(days.whole.sum(axis=1).max() >= LEAST_DAYS)
 
 
 def find_steps(days: Days) -> list[LastingStep]:
     """Those of the whole load in order of time, and then those of single loads that these do not name."""
+    if not has_enough_days(days):
+        return []
     bases: dict[bytes, np.ndarray] = {}
     steps = _steps_of(days, None, bases)
     least = days.least_changes(slice(None))

@@ -74,7 +74,7 @@ def fleet_finding(result: MeterResult) -> str:
 
 
 def _too_short() -> str:
-    return f"Dating a lasting step in the load takes readings on {LEAST_DAYS} days or more."
+    return f"Dating a lasting step in the load takes a reading a day for {LEAST_DAYS} days or more."
 
 
 def _steps(result: MeterResult) -> list[str]:
@@ -158,6 +158,8 @@ def _transitions(result: MeterResult) -> list[str]:
     if len(result.history.periods) == 1:
         return ["There is only one period, so no pattern can be followed yet. A shorter --period gives more."]
     largest = sorted(_largest_transitions(result, _MOST_TRANSITIONS), key=lambda dated: dated.period)
+    if not largest and result.days.readings_a_day < 1:
+        return ["No change in the patterns can be told from noise with so few readings in each period."]
     return [transition_sentence(result, dated) for dated in largest] or [
         "No change in the patterns stood out from the noise."
     ]

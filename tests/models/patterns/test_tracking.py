@@ -136,8 +136,21 @@ def test_a_lone_reading_in_a_period_makes_no_transition(track, office, time):
     assert (summary.periods, summary.transitions) == (4, {})
 
 
-def test_monthly_bills_are_not_said_to_have_no_step(track, office):
-    assert "28 days or more" in track(office.resample("MS", on="Time").sum().reset_index())[1].findings[0]
+def test_monthly_bills_are_not_said_to_have_no_change(track):
+    months = pd.date_range("2020-01-01", periods=48, freq="MS")
+    tables, summary = track(
+        pd.DataFrame({"Time": months, "kWh": np.repeat([300, 400], 24) + months.month % 3})
+    )
+    assert "28 days or more" in summary.findings[0] and "so few readings" in summary.findings[1]
+    assert tables["ranking"]["change"].isna().all()
+
+
+def test_readings_missing_here_and_there_make_no_patterns(track):
+    readings = simulate_readings(months=3, changes=False)
+    lost = np.random.default_rng(0).random((len(readings), len(LOADS))) < 0.2
+    readings[list(LOADS)] = readings[list(LOADS)].mask(lost)
+    _, summary = track(readings)
+    assert (summary.patterns, summary.transitions) == (3, {})
 
 
 def test_a_fleet_waits_on_disk(track, office, tmp_path, monkeypatch):
