@@ -17,7 +17,7 @@ def is_register(column: np.ndarray) -> bool:
         return False
     usual = np.quantile(rises, 0.9, method="lower")
     if len(rises) < _LEAST_RISES:
-        return len(falls) == 0 and counts[0] > _HIGH * usual and len(rises) >= len(steps) / 20
+        return len(falls) == 0 and counts[0] * len(rises) > _HIGH * usual and len(rises) >= len(steps) / 20
     # A sawtooth that rises evenly is no count of use.
     restarts = (counts[1:][steps < 0] <= _PLAUSIBLE * usual) & (np.ptp(rises) > 0.01 * usual)
     explained = (restarts & (falls > 2 * usual)) | (falls > _HIGH * usual) | _are_undone(steps)

@@ -6,9 +6,10 @@ import numpy as np
 import pandas as pd
 
 from nilm_etl.core.errors import InputError
-from nilm_etl.meters.clock_changes import place
+from nilm_etl.meters.clock_changes import may_come_twice, place
 from nilm_etl.meters.losses import is_too_many
 from nilm_etl.meters.rows import Rows
+from nilm_etl.parsing.date_columns import Stamps
 
 DUPLICATE = "duplicate"
 
@@ -20,7 +21,7 @@ def in_order(
     rows: Rows, positions: np.ndarray, measures: list[int], timezone: str | None, unused: Counter[str]
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The moments, clock times and values at these positions. Counts in `unused` the rows left out."""
-    totals = _totals(rows.stamps.clock[positions], rows.values[positions][:, measures])
+    totals = _totals(rows.stamps.take(positions), rows.values[positions][:, measures])
     unused["totals of other rows"] += int(totals.sum())
     positions = positions[~totals]
     values = rows.values[positions]
@@ -57,8 +58,9 @@ def _fill_gaps(values: np.ndarray, merged: np.ndarray, last: np.ndarray) -> np.n
     return (~np.isnan(values) & np.isnan(of_last)).any(axis=1)
 
 
-def _totals(clock: np.ndarray, values: np.ndarray) -> np.ndarray:
+def _totals(stamps: Stamps, values: np.ndarray) -> np.ndarray:
     """Which rows are the sum of all the others, or of those up to the next such row."""
+    clock = stamps.clock if stamps.offset is None else stamps.clock - stamps.offset
     amounts = np.nansum(values, axis=1)
     totals = np.zeros(len(amounts), bool)
     for end in (0, -1):
@@ -74,6 +76,8 @@ def _totals(clock: np.ndarray, values: np.ndarray) -> np.ndarray:
     above = np.flatnonzero(
         np.append(False, (times[1:] == times[:-1]) & (sizes[1:] > sizes[:-1])) & is_largest
     )
+    if len(above) and stamps.offset is None:
+        above = above[~may_come_twice(times[above], None) | (times[above] == times[above].astype("M8[D]"))]
     if not len(above):
         return totals
     parts = np.delete(np.arange(len(order)), above)

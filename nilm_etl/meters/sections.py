@@ -73,9 +73,10 @@ def _rows_of_readings(grid: pd.DataFrame, filled: np.ndarray, head: list[Row]) -
     sample = grid.iloc[filled[:: len(filled) // _SAMPLED_ROWS + 1], :_SAMPLED_COLUMNS]
     dates = sample.map(lambda cell: bool(match_stamp(cell))).sum()
     clocks = sample.map(lambda cell: bool(re.match(_CLOCK, cell))).mean() > 0.6
-    marked = np.zeros(len(grid), bool)
-    if clocks.any() or dates.max() >= max(len(sample) / 4, 1):
-        for at in np.flatnonzero((dates > 0) & (dates >= dates.max() / 2)).tolist():
+    dated = (dates >= max(len(sample) / 4, dates.max() / 2, 1)).to_numpy()
+    if clocks.any() or dated.any():
+        marked = np.zeros(len(grid), bool)
+        for at in np.flatnonzero(dated).tolist():
             marked |= are_stamps(grid.iloc[:, at])
         for at in np.flatnonzero(clocks)[:2].tolist():
             marked |= grid.iloc[:, at].str.match(_CLOCK).to_numpy()

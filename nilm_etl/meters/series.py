@@ -19,6 +19,7 @@ from nilm_etl.meters.vocabulary import says, says_only, words
 from nilm_etl.parsing.units import read_unit
 
 _MOST_KEYS, _MOST_CANDIDATES = 3, 8
+_MOST_NUMBERED = 20  # more are meters, or the hours of a day, and must not be added up
 _MOST_KINDS = 50  # a column with more values than this names things, and not kinds of them
 
 
@@ -139,7 +140,7 @@ def describes_rows(name: str, label: Label) -> bool:
 
 def _numbered_series(rows: Rows, time: np.ndarray) -> dict[str, Label]:
     """The columns of whole numbers with about as many values as there are rows for one time."""
-    most = 2 * np.bincount(time).max()
+    most = min(2 * np.bincount(time).max(), _MOST_NUMBERED)
     return {
         name: Label.of(pd.Series(column.astype(int)))
         for name, column in zip(rows.names, rows.values.T, strict=True)

@@ -12,7 +12,7 @@ from nilm_etl.meters.clock_changes import DAY, HOUR, SECOND, localise, numbered_
 from nilm_etl.meters.losses import NoReadingsError, is_too_many
 from nilm_etl.meters.names import find_column, unit_of
 from nilm_etl.meters.options import MeterOptions
-from nilm_etl.meters.vocabulary import says, words
+from nilm_etl.meters.vocabulary import says, says_only, words
 from nilm_etl.parsing.date_columns import Stamps, parse_clocks, parse_stamps
 from nilm_etl.parsing.dates import CLOCK, match_stamp, offset_minutes, seconds_of_day, unix_unit
 
@@ -23,6 +23,7 @@ INTERVALS_A_DAY = (24, 48, 96, 144, 288)
 _SAMPLED_CELLS, _COMPARED_ROWS = 40, 2000
 _NUMBER = re.compile(r"\d+(?:[.,]\d+)?")
 _SERIAL = re.compile(r"(?:[3-6]\d{4}|[12]\d{9}(?:\d{3}){0,3})(?:[.,]\d+)?")  # a spreadsheet's days, or Unix
+_BARE_CLOCK = re.compile(r"\d{1,4}|\d{6}")
 _HOUR_24 = r"^(?:[^:]*[ T])?24[:.h]00(?:[:.]00)?(?:$|[^\d.])"
 
 
@@ -57,7 +58,7 @@ def find_times(table: pd.DataFrame, options: MeterOptions) -> Times:
         return _with_numbered_intervals(times, table.drop(columns=times.columns), options.timezone)
     name = max(clocks, key=lambda it: (len(set(samples[it])) > 1, not _says_end(it)))
     times = times._replace(columns=list(dict.fromkeys([*times.columns, *clocks])))
-    return _with_ends(times, clock + parse_clocks(table[name].astype("str")), table[name], name)
+    return _with_ends(times, clock + parse_clocks(_with_colons(table[name])), table[name], name)
 
 
 def _sample(column: pd.Series) -> list[str]:
@@ -84,13 +85,17 @@ def _holds_dates(name: str, column: pd.Series, sample: list[str], is_asked_for: 
 
 
 def _holds_clocks(name: str, sample: list[str]) -> bool:
-    """12.30 is a time only in a column that is named as one."""
-    is_named = (
-        len(words(name).split()) == 1 and says(name, known.TIME) and not says(name, known.CALENDAR["day"])
-    )
-    is_named = is_named and words(name) != "data"
+    """12.30 and 1230 are times only in a column that is named as one."""
+    is_named = says(name, known.TIME_OF_DAY) and says_only(name, known.TIME_OF_DAY, known.START, known.END)
+    if is_named and _mostly(_BARE_CLOCK, sample) and any(len(cell) > 2 for cell in sample):
+        return not any(cell.isdecimal() and int(cell[-2:]) >= 60 for cell in sample)
     fits = [re.match(CLOCK, cell) and (is_named or re.search("(?i)[:mh]", cell)) for cell in sample]
     return 2 * sum(map(bool, fits)) >= max(len(sample), 1)
+
+
+def _with_colons(clocks: pd.Series) -> pd.Series:
+    texts = clocks.astype("str")
+    return texts.where(~texts.str.fullmatch(r"\d{1,3}", na=False), texts.str.zfill(4))
 
 
 def _says_end(name: str) -> bool:

@@ -13,7 +13,7 @@ _PLAIN_LETTERS = str.maketrans({"ø": "o", "æ": "ae", "ł": "l"})
 @lru_cache(maxsize=4096)
 def words(name: str) -> str:
     """The name as lower-case words: "Global_activePower(kW)" is "global active power kw"."""
-    plain = re.sub(r"(?i:[km]?(?:Wh?|VAr?h?))(?![a-zA-Z]{2}|[a-z])", lambda unit: unit[0].capitalize(), name)
+    plain = re.sub(r"[kKmM]W[hH]?|[kKM]?VA[rR]?[hH]?(?![a-z])", lambda unit: unit[0].capitalize(), name)
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z][a-z])|(?<=[a-z]{2})(?=[A-Z])", " ", plain)
     bare = re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFKD", spaced))
     return " ".join(re.findall(r"[^\W_]+", bare.casefold().translate(_PLAIN_LETTERS)))
@@ -39,6 +39,7 @@ TIME = _any_of(
     r"\w*date|\w*time|timestamp|stamp|ts|epoch|unix|day|start|from|period|when|\w*datum|\w*zeit\w*|beginn?",
     r"fecha|data|dato|giorno|dia|horodat\w*|tijd\w*|\w*tid|tidspun[kc]t|\w*aika|czas|cas|hora|heure|fra",
 )
+TIME_OF_DAY = _any_of(r"time|(?:uhr)?zeit|tijd(?:stip)?|tid|hora|heure|ora|hour|hhmm|klo|godzina")
 START = _any_of(r"start\w*|begin\w*|from|von|van|fra|fran|debut|inicio|inizio|desde|od|alku\w*")
 END = _any_of(
     r"end|ending|ended|end(?:time|date|zeit\w*)|\w*ende|to|until|stop|he|bis|fin|final|fim|fine|hasta",
