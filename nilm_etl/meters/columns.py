@@ -7,13 +7,14 @@ import numpy as np
 import pandas as pd
 
 from nilm_etl.meters import vocabulary as known
-from nilm_etl.meters.names import GENERATED, is_import, is_plain, unit_of
+from nilm_etl.meters.names import GENERATED, is_plain, unit_of
 from nilm_etl.meters.readings import Readings
 from nilm_etl.meters.registers import is_register
 from nilm_etl.meters.vocabulary import says, words
 from nilm_etl.parsing.units import Unit
 
 Columns = dict[str, np.ndarray]
+DERIVED = "derived total"
 
 _ENOUGH_ROWS = 12  # to call a column constant
 _LARGEST_CODE = 9
@@ -22,7 +23,7 @@ _CALENDAR_FIELDS = ("hour", "minute", "day", "month", "dayofweek", "dayofyear")
 
 
 def stated_unit(readings: Readings, name: str) -> Unit | None:
-    return unit_of(f"({readings.units[name]})") if name in readings.units else unit_of(name)
+    return unit_of(f"({readings.units.get(name)})") or unit_of(name)
 
 
 def no_loads(readings: Readings, columns: Columns, clock: np.ndarray) -> dict[str, str]:
@@ -63,15 +64,9 @@ def no_loads(readings: Readings, columns: Columns, clock: np.ndarray) -> dict[st
     if 2 * len(without_unit) <= len(rest) and any(units[it] and present[it].any() for it in rest):
         rest = leave_out(without_unit, "no unit, unlike the loads")
     rest = leave_out([it for it in rest if says(it, known.OTHER_FIGURE)], "another figure for the load")
-    if any(is_plain(name) and not says(name, known.NET) for name in rest) or not any(
-        map(_is_net_meter, rest)
-    ):
-        leave_out([it for it in rest if says(it, known.NET)], "derived total")
+    if GENERATED in reasons.values() or any(is_plain(it) and not says(it, known.NET) for it in rest):
+        leave_out([it for it in rest if says(it, known.NET)], DERIVED)
     return {name: why for name, why in reasons.items() if why is not None}
-
-
-def _is_net_meter(name: str) -> bool:
-    return says(name, known.NET) and (says(name, known.WHOLE_SITE) or is_import(name))
 
 
 def _is_factory(name: str, present: Columns) -> bool:

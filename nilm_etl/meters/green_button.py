@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from nilm_etl.core.errors import InputError
-from nilm_etl.meters.tables import Table
+from nilm_etl.meters.tables import MeterTable
 
 _UNITS = {
     "72": "Wh",
@@ -36,7 +36,7 @@ class _Resource(NamedTuple):
     related: tuple[str, ...]
 
 
-def green_button_table(text: str) -> Table:
+def green_button_table(text: str) -> MeterTable:
     from defusedxml import DefusedXmlException, ElementTree
 
     try:
@@ -68,7 +68,7 @@ def green_button_table(text: str) -> Table:
             raise
         raise InputError(f"not valid Green Button XML: {error}") from None
     cells = cells.rename(columns={"flow": "channel"})
-    return Table(cells if cells["meter"].nunique() > 1 else cells.drop(columns="meter"))
+    return MeterTable(cells if cells["meter"].nunique() > 1 else cells.drop(columns="meter"))
 
 
 def _resources(entry: Element) -> list[_Resource]:

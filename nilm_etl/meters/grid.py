@@ -6,14 +6,14 @@ from typing import NamedTuple
 import numpy as np
 
 from nilm_etl.core.errors import InputError
-from nilm_etl.meters.intervals import DAY_S, Binned, Timeline, Trace, common_phase, in_words
+from nilm_etl.meters.intervals import DAY_S, Binned, LoadColumn, ReadingTimes, common_phase, in_words
 from nilm_etl.meters.losses import is_too_many
 from nilm_etl.meters.registers import use_between
 
 _ENDS = "The times mark the end of each interval, and are moved to its start."
 
 
-class Grid(NamedTuple):
+class LoadGrid(NamedTuple):
     moments: np.ndarray  # each interval's start
     clock: np.ndarray
     step: float  # seconds
@@ -23,47 +23,51 @@ class Grid(NamedTuple):
     unused: Counter[str]
 
 
-def on_one_grid(traces: dict[str, Trace], temperature: Trace | None, *, as_they_are: bool) -> Grid:
+def on_one_grid(
+    loads: dict[str, LoadColumn], temperature: LoadColumn | None, *, as_they_are: bool
+) -> LoadGrid:
     """At the coarsest interval that any of the loads has for long."""
-    first = next(iter(traces.values()))
-    timeline, step = first.timeline, first.timeline.spacing.step
+    first = next(iter(loads.values()))
+    times, step = first.times, first.times.spacing.step
     if as_they_are:
-        step = float(np.diff(timeline.seconds).min(initial=step)) or step
+        step = float(np.diff(times.seconds).min(initial=step)) or step
     elif step <= DAY_S:
-        step = max(trace.spacing.step for trace in traces.values())
-        has_register = any(trace.is_register for trace in traces.values())
-        if has_register or step != timeline.spacing.step or not timeline.spacing.is_even:
-            return _summed(traces, temperature, timeline, step)
-    columns = {name: _use_to_next(it) if it.is_register else it.column for name, it in traces.items()}
-    moments, clock, ends = timeline.moments, timeline.clock, first.ends and not first.is_register
+        step = max(load.spacing.step for load in loads.values())
+        has_register = any(load.is_register for load in loads.values())
+        if has_register or step != times.spacing.step or not times.spacing.is_even:
+            return _summed(loads, temperature, times, step)
+    columns = {name: _use_to_next(it) if it.is_register else it.column for name, it in loads.items()}
+    moments, clock, ends = times.moments, times.clock, first.ends and not first.is_register
     if ends:
-        moments, clock = _starts(timeline, step)
-    return Grid(
+        moments, clock = _starts(times, step)
+    return LoadGrid(
         moments, clock, step, columns, temperature.column if temperature else None, [_ENDS] * ends, Counter()
     )
 
 
-def _use_to_next(register: Trace) -> np.ndarray:
+def _use_to_next(register: LoadColumn) -> np.ndarray:
     rows, use = np.flatnonzero(~np.isnan(register.column)), np.full(len(register.column), np.nan)
-    kept, amounts = use_between(register.timeline.seconds[rows], register.column[rows])
+    kept, amounts = use_between(register.times.seconds[rows], register.column[rows])
     use[rows[kept][:-1]] = amounts
     return use
 
 
-def _starts(timeline: Timeline, step: float) -> tuple[np.ndarray, np.ndarray]:
-    late = timeline.local[0] % step - step
+def _starts(times: ReadingTimes, step: float) -> tuple[np.ndarray, np.ndarray]:
+    late = times.local[0] % step - step
     back = np.timedelta64(
         round((step + (late if late in (-1, -60) and step > 60 else 0)) * 1e6), "us"
     )  # 00:14:59
-    moments, offsets = timeline.moments - back, timeline.clock - timeline.moments
-    if timeline.zone is not None:  # the clocks may change at an interval's end
-        offsets[1:] = np.where(np.diff(timeline.seconds) == step, offsets[:-1], offsets[1:])
+    moments, offsets = times.moments - back, times.clock - times.moments
+    if times.zone is not None:  # the clocks may change at an interval's end
+        offsets[1:] = np.where(np.diff(times.seconds) == step, offsets[:-1], offsets[1:])
     return moments, moments + offsets
 
 
-def _summed(traces: dict[str, Trace], temperature: Trace | None, timeline: Timeline, step: float) -> Grid:
-    phase = common_phase(timeline, step)
-    binned = {name: trace.binned(step, phase) for name, trace in traces.items()}
+def _summed(
+    loads: dict[str, LoadColumn], temperature: LoadColumn | None, times: ReadingTimes, step: float
+) -> LoadGrid:
+    phase = common_phase(times, step)
+    binned = {name: load.binned(step, phase) for name, load in loads.items()}
     numbers = np.unique(np.concatenate([it.numbers for it in binned.values()]))
 
     def spread(found: Binned) -> np.ndarray:
@@ -80,16 +84,18 @@ def _summed(traces: dict[str, Trace], temperature: Trace | None, timeline: Timel
     columns = {name: spread(it) for name, it in binned.items()}
     unused = Counter({"in an interval that is mostly missing": dropped})
     outdoors = spread(temperature.binned(step, phase)) if temperature else None
-    notes = _notes(traces, binned, timeline, step)
-    return Grid(*timeline.times(numbers * step + phase, step), step, columns, outdoors, notes, unused)
+    notes = _notes(loads, binned, times, step)
+    return LoadGrid(*times.of_intervals(numbers * step + phase, step), step, columns, outdoors, notes, unused)
 
 
-def _notes(traces: dict[str, Trace], binned: dict[str, Binned], timeline: Timeline, step: float) -> list[str]:
+def _notes(
+    loads: dict[str, LoadColumn], binned: dict[str, Binned], times: ReadingTimes, step: float
+) -> list[str]:
     shared = max(it.spread for it in binned.values())
     notes = {
-        _ENDS: any(it.ends and not it.is_register for it in traces.values()),
+        _ENDS: any(it.ends and not it.is_register for it in loads.values()),
         f"Readings at changing or uneven intervals are brought to one of {in_words(step)}.": (
-            not timeline.spacing.is_even or step != timeline.spacing.step
+            not times.spacing.is_even or step != times.spacing.step
         ),
         f"{shared:,} intervals have no reading of their own, and share one with their neighbours.": shared,
     }

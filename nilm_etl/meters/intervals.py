@@ -11,12 +11,13 @@ from nilm_etl.meters.readings import Readings
 from nilm_etl.meters.registers import use_between
 
 HOUR_S, DAY_S = 3600.0, 86400.0
-_ROUND_STEPS_S = np.array(
-    [1, 2, 5, 10, 15, 20, 30, *60 * np.array([1, 2, 5, 10, 15, 20, 30, 60, 120, 180, 360, 720, 1440])], float
-)
+_ROUND = np.array([1.0, 2, 5, 10, 15, 20, 30])
+_ROUND_STEPS_S = np.concatenate([_ROUND, 60 * _ROUND, HOUR_S * np.array([1, 2, 3, 6, 12, 24])])
 _JITTER = 0.2  # of an interval: a stamp this near to its place is taken to be there
 _LONG_RUN = 16  # equal steps in a row are an interval; lost readings would hardly fall so evenly
 _BRIDGED_STEPS = 4.5  # a register's use is spread over a gap this long, or of an hour
+_LATE_S = 90  # a logger may stamp its readings this long after the round time
+_MOST = 0.9  # of the steps or stamps, which decide for the rest
 _LEAST_COVER = 0.5  # of an interval, for it to have a value
 
 
@@ -24,10 +25,10 @@ class Spacing(NamedTuple):
     step: float  # seconds; the coarsest, if it changes
     is_even: bool  # all readings lie a whole number of steps apart
     is_regular: bool = True  # as against readings taken whenever something changed
-    changes: bool = False
+    changes: bool = False  # part way, from one interval to another
 
 
-class Timeline:
+class ReadingTimes:
     """The readings' times in seconds, through the clock changes, and back again."""
 
     def __init__(self, readings: Readings) -> None:
@@ -46,7 +47,7 @@ class Timeline:
         """Intervals of several hours start at midnight all year."""
         return self.local if step >= 2 * HOUR_S else self.seconds
 
-    def times(self, starts: np.ndarray, step: float) -> tuple[np.ndarray, np.ndarray]:
+    def of_intervals(self, starts: np.ndarray, step: float) -> tuple[np.ndarray, np.ndarray]:
         """The moment and the wall-clock time of each start."""
         axis = self.axis(step)
         near = (
@@ -67,50 +68,65 @@ def spacing(seconds: np.ndarray) -> Spacing:
     steps = steps[steps > 0]
     if not len(steps) or not np.ptp(steps):
         return Spacing(float(steps[0]) if len(steps) else HOUR_S, True)
-    nearest = _ROUND_STEPS_S[np.sqrt(_ROUND_STEPS_S[1:] * _ROUND_STEPS_S[:-1]).searchsorted(steps)]
-    sizes, counts = np.unique(steps, return_counts=True)
-    rounded = (
-        steps
-        if 2 * counts.max() > len(steps) and not (sizes % sizes[counts.argmax()]).any()
-        else np.where(np.abs(steps / nearest - 1) <= _JITTER, nearest, steps)
-    )
-    sizes, counts = np.unique(rounded, return_counts=True)
-    usual = float(sizes[counts.argmax()])
     if np.median(steps) > 1.5 * DAY_S:  # bills, or readings by hand
         return Spacing(float(np.median(steps)), True)
-    starts = np.flatnonzero(np.diff(rounded, prepend=-1))
-    lengths = np.diff(starts, append=len(steps))
-    at_an_end = (starts == 0) | (starts + lengths == len(steps))
-    is_long = (lengths >= _LONG_RUN) | (
-        at_an_end & (lengths >= 4) & (lengths * rounded[starts] > steps.sum() / 5)
-    )
-    lasting = rounded[starts[is_long & (rounded[starts] <= DAY_S)]]
-    fits = np.isin(rounded, lasting) | (
-        np.abs(steps / usual - np.maximum(np.round(steps / usual), 1)) <= _JITTER
-    )
-    is_regular = fits.mean() > 0.9 and (counts.max() > len(steps) / 4 or len(lasting) > 0)
+    rounded = _without_jitter(steps)
+    sizes, counts = np.unique(rounded, return_counts=True)
+    usual, lasting = float(sizes[counts.argmax()]), _lasting(rounded)
+    is_multiple = np.abs(steps / usual - np.round(steps / usual).clip(1)) <= _JITTER
+    is_common = counts.max() > len(steps) / 4 or len(lasting) > 0
+    is_regular = bool(is_common and (is_multiple | np.isin(rounded, lasting)).mean() > _MOST)
     if not is_regular:
-        usual = _ROUND_STEPS_S[
-            min(_ROUND_STEPS_S.searchsorted((1 - _JITTER) * np.quantile(steps, 0.9)), len(_ROUND_STEPS_S) - 1)
-        ]
+        longer = (1 - _JITTER) * np.quantile(steps, _MOST) <= _ROUND_STEPS_S
+        usual = _ROUND_STEPS_S[longer].min(initial=DAY_S)
     step = float(max([usual, *lasting]))
-    return Spacing(step, not (steps % step).any(), bool(is_regular), min([usual, *lasting]) < step)
+    return Spacing(step, not (steps % step).any(), is_regular, min([usual, *lasting]) < step)
+
+
+def _without_jitter(steps: np.ndarray) -> np.ndarray:
+    """Each step as the round one that it is near, unless all are multiples of one."""
+    sizes, counts = np.unique(steps, return_counts=True)
+    if 2 * counts.max() > len(steps) and not (sizes % sizes[counts.argmax()]).any():
+        return steps
+    nearest = _ROUND_STEPS_S[np.sqrt(_ROUND_STEPS_S[1:] * _ROUND_STEPS_S[:-1]).searchsorted(steps)]
+    return np.where(np.abs(steps / nearest - 1) <= _JITTER, nearest, steps)
+
+
+def _lasting(steps: np.ndarray) -> np.ndarray:
+    """The steps that hold for many readings in a row, or for a good part of the time at either end."""
+    starts = np.flatnonzero(np.diff(steps, prepend=-1))
+    lengths, sizes = np.diff(starts, append=len(steps)), steps[starts]
+    at_an_end = (starts == 0) | (starts + lengths == len(steps))
+    is_good_part = at_an_end & (lengths >= _LONG_RUN / 4) & (lengths * sizes > steps.sum() / 5)
+    return np.unique(sizes[((lengths >= _LONG_RUN) | is_good_part) & (sizes <= DAY_S)])
+
+
+class Kind(NamedTuple):
+    """Sorts the more exact figure for a load first."""
+
+    is_power: bool
+    step: float
+    is_register: bool
 
 
 @dataclass(frozen=True)
-class Trace:
+class LoadColumn:
     """One column's readings. Each is a mean power, the energy of an interval, or a register's count."""
 
-    timeline: Timeline
-    column: np.ndarray  # in the timeline's order
+    times: ReadingTimes
+    column: np.ndarray  # in the order of `times`
     is_power: bool
     is_register: bool
     ends: bool
 
+    @property
+    def kind(self) -> Kind:
+        return Kind(self.is_power, self.spacing.step, self.is_register)
+
     @cached_property
     def span(self) -> float:
         """Seconds from the first reading to the end of the last."""
-        seconds = self.timeline.seconds[~np.isnan(self.column)]
+        seconds = self.times.seconds[~np.isnan(self.column)]
         return float(np.ptp(seconds)) + self.spacing.step if len(seconds) else 0.0
 
     @cached_property
@@ -118,7 +134,7 @@ class Trace:
         """Roughly, in its unit of power, or of energy an hour."""
         values = self.column[~np.isnan(self.column)]
         if self.is_register:
-            values = use_between(self.timeline.seconds[~np.isnan(self.column)], values)[1]
+            values = use_between(self.times.seconds[~np.isnan(self.column)], values)[1]
         if self.is_power or not len(values):
             return float(values.mean()) if len(values) else 0.0
         return float(np.nansum(values)) * HOUR_S / min(self.span, len(values) * self.spacing.step)
@@ -126,27 +142,23 @@ class Trace:
     @cached_property
     def spacing(self) -> Spacing:
         present = ~np.isnan(self.column)
-        whole = self.timeline.spacing
-        if present.mean() > 0.9 or present.sum() < 2:
+        whole = self.times.spacing
+        if present.mean() > _MOST or present.sum() < 2:
             return whole
-        own = spacing(self.timeline.seconds[present])
+        own = spacing(self.times.seconds[present])
         if own.step >= 2 * HOUR_S:
-            own = spacing(self.timeline.local[present])
+            own = spacing(self.times.local[present])
         # A column that is seldom read keeps the interval of the others.
         return whole if whole.is_even and not own.is_regular else own
 
     def pieces(self, step: float, phase: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The start, length and energy of each reading. Power gives energy in its unit times seconds."""
         rows = np.flatnonzero(~np.isnan(self.column))
-        at, values, own = self.timeline.axis(step)[rows], self.column[rows], self.spacing
-        even = self.timeline.seconds[rows]
-        if (
-            own.is_regular
-            and not own.changes
-            and own.step == step
-            and _is_near(at - phase, step).mean() > 0.8
-        ):
-            shift = np.where(_is_near(at - phase, step), np.round((at - phase) / step) * step + phase - at, 0)
+        at, values, own = self.times.axis(step)[rows], self.column[rows], self.spacing
+        even = self.times.seconds[rows]
+        is_near = _is_near(at - phase, step)
+        if own.is_regular and not own.changes and own.step == step and is_near.mean() > _MOST:
+            shift = np.where(is_near, np.round((at - phase) / step) * step + phase - at, 0)
             at, even = at + shift, even + shift
         bridged = max(_BRIDGED_STEPS * own.step, HOUR_S + own.step)
         if self.is_register:
@@ -154,17 +166,14 @@ class Trace:
             lengths = np.diff(even[kept])
             is_known = (lengths <= bridged) | ((use == 0) & (lengths <= DAY_S))
             return at[kept][:-1], np.where(is_known, lengths, np.nan), use
-        gaps = np.diff(even)
-        lengths = np.concatenate([[np.nan], gaps] if self.ends else [gaps, [np.nan]])
+        onwards = slice(None, None, -1 if self.ends else 1)  # from a stamp through its interval
+        lengths = np.append(np.diff(even)[onwards], np.nan)
         lengths[lengths > ((1 + _JITTER) * own.step if own.is_regular else bridged)] = np.nan
-        lengths = (
-            _filled_from_neighbours(lengths[::-1], own.step)[::-1]
-            if self.ends
-            else _filled_from_neighbours(lengths, own.step)
-        )
+        lengths = _filled_from_neighbours(lengths, own.step)[onwards]
         return at - lengths * self.ends, lengths, values * lengths if self.is_power else values
 
-    def binned(self, step: float, phase: float = 0.0) -> "Binned":
+    def binned(self, step: float, phase: float) -> "Binned":
+        """Each reading's energy, shared among the intervals that it overlaps."""
         starts, lengths, energy = self.pieces(step, phase)
         usable = ~np.isnan(lengths + energy)
         lost = float(np.nansum(energy[~usable]))
@@ -199,14 +208,14 @@ class Binned(NamedTuple):
     lost: float  # what a register counted in long gaps
 
 
-def common_phase(timeline: Timeline, step: float) -> float:
+def common_phase(times: ReadingTimes, step: float) -> float:
     """How far past the round times the intervals start. It is zero unless the readings keep another time."""
-    if timeline.spacing.step != step or timeline.spacing.changes or not timeline.spacing.is_regular:
+    if times.spacing.step != step or times.spacing.changes or not times.spacing.is_regular:
         return 0.0
-    at = timeline.axis(step)
+    at = times.axis(step)
     phase = float(np.round(np.angle(np.exp(2j * np.pi * (at % step) / step).mean()) * step / (2 * np.pi)))
-    is_late = abs(phase) <= min(_JITTER * step / 2, 90)
-    return phase if not is_late and _is_near(at - phase, step).mean() > 0.8 else 0.0
+    is_late = abs(phase) <= min(_JITTER * step / 2, _LATE_S)
+    return phase if not is_late and _is_near(at - phase, step).mean() > _MOST else 0.0
 
 
 def _is_near(seconds: np.ndarray, step: float) -> np.ndarray:
@@ -220,9 +229,6 @@ def _filled_from_neighbours(lengths: np.ndarray, usual: float) -> np.ndarray:
 
 
 def in_words(seconds: float) -> str:
-    size, word = next(
-        it
-        for it in ((DAY_S, "day"), (HOUR_S, "hour"), (60, "minute"), (1, "second"))
-        if not seconds % it[0] or it[0] == 1
-    )
+    units = (DAY_S, "day"), (HOUR_S, "hour"), (60, "minute")
+    size, word = next((unit for unit in units if not seconds % unit[0]), (1, "second"))
     return f"{seconds / size:g} {word}" + "s" * (seconds != size)

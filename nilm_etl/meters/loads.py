@@ -7,13 +7,14 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from nilm_etl.core.errors import InputError
-from nilm_etl.meters import overlaps
-from nilm_etl.meters.columns import Columns, no_loads, stated_unit
-from nilm_etl.meters.grid import Grid, on_one_grid
-from nilm_etl.meters.intervals import HOUR_S, Timeline, Trace
+from nilm_etl.meters.columns import DERIVED, Columns, no_loads, stated_unit
+from nilm_etl.meters.grid import LoadGrid, on_one_grid
+from nilm_etl.meters.intervals import HOUR_S, LoadColumn, ReadingTimes
 from nilm_etl.meters.names import GENERATED, find_column, is_named_as_power, is_plain
 from nilm_etl.meters.readings import Readings, check_load_count
 from nilm_etl.meters.registers import is_register, never_falls, stands_high
+from nilm_etl.meters.restated import restated
+from nilm_etl.meters.totals import find_sums, imports_beside_use, whole_site
 from nilm_etl.meters.vocabulary import NET, REGISTER, TEMPERATURE, says
 from nilm_etl.parsing.units import UNITS, Unit, read_unit
 
@@ -98,67 +99,63 @@ def choose_loads(readings: Readings, wanted: Sequence[str] | None = None) -> Loa
     InputError
         If no column is a load, more than 300 are, or the readings cannot be brought to one interval.
     """
-    timeline = Timeline(readings)
+    times = ReadingTimes(readings)
     values = np.nan_to_num(readings.values) if readings.absent_is_zero else readings.values
-    columns = dict(zip(readings.names, values[timeline.order].T, strict=True))
+    columns = dict(zip(readings.names, values[times.order].T, strict=True))
+    names, left_out = _by_name_and_values(readings, columns, times, wanted)
+    registers = (
+        [] if readings.absent_is_zero else _registers(readings, {name: columns[name] for name in names})
+    )
+    units, assumed = _units(readings, names, registers)
+    loads = {
+        name: LoadColumn(times, columns[name], unit.quantity == "power", name in registers, readings.ends)
+        for name, unit in units.items()
+    }
+    may_leave_out = not wanted and not readings.absent_is_zero and len(names) > 1
+    if may_leave_out:
+        left_out |= restated(loads, {name: unit.factor for name, unit in units.items()})
+    outdoors = [name for name, why in left_out.items() if why != "empty" and says(name, TEMPERATURE)]
+    grid = on_one_grid(
+        {name: load for name, load in loads.items() if name not in left_out},
+        LoadColumn(times, columns[outdoors[0]], True, False, readings.ends) if outdoors else None,
+        as_they_are=readings.absent_is_zero,
+    )
+    _zero_idle_tariffs(grid.columns)
+    notes = _turn_upright(grid.columns)
+    watts = {name: it * _watt_hours(units[name], grid.step) for name, it in grid.columns.items()}
+    sums = {}
+    if may_leave_out:
+        left_out |= imports_beside_use(watts)
+        sums = find_sums({name: it for name, it in watts.items() if name not in left_out})
+        left_out |= dict.fromkeys(sums, DERIVED)
+    units = {name: unit for name, unit in units.items() if name not in left_out}
+    is_comparable = (not assumed or len(set(units.values())) == 1) and GENERATED not in left_out.values()
+    whole = whole_site(
+        {name: watts[name] for name in units}, sums, readings.labels, is_comparable=is_comparable
+    )
+    notes = _notes(units, whole, assumed, registers) + notes
+    return _loads(grid, units, whole, left_out, registers, notes)
+
+
+def _by_name_and_values(
+    readings: Readings, columns: Columns, times: ReadingTimes, wanted: Sequence[str] | None
+) -> tuple[list[str], dict[str, str]]:
+    """The columns that may be loads, and why the others are not."""
     if wanted:
         names = list(dict.fromkeys(find_column(name, columns, "--columns") for name in wanted))
         left_out = {name: "not in --columns" for name in columns if name not in names}
     else:
-        left_out = no_loads(readings, columns, timeline.clock)
+        left_out = no_loads(readings, columns, times.clock)
         names = [name for name in columns if name not in left_out]
     if not names:
         reasons = "; ".join(f"{name}: {why}" for name, why in left_out.items())
         raise InputError(f"no column is a load ({reasons}). Name the ones to use with --columns")
     check_load_count(len(names))
-    registers = (
-        [] if readings.absent_is_zero else _registers(readings, {name: columns[name] for name in names})
-    )
-    units, assumed = _units(readings, names, registers)
-    traces = {
-        name: Trace(
-            timeline, columns[name], units[name].quantity == "power", name in registers, readings.ends
-        )
-        for name in names
-    }
-    is_choosing = not wanted and not readings.absent_is_zero
-    if is_choosing:
-        left_out |= overlaps.restated(traces, {name: units[name].factor for name in names})
-    outdoors = [it for it, why in left_out.items() if why != "empty" and says(it, TEMPERATURE)][:1]
-    grid = on_one_grid(
-        {name: trace for name, trace in traces.items() if name not in left_out},
-        Trace(timeline, columns[outdoors[0]], True, False, readings.ends) if outdoors else None,
-        as_they_are=readings.absent_is_zero,
-    )
-    _zero_idle_tariffs(grid.columns)
-    notes = _turn_upright(grid.columns)
-    watts = {
-        name: it * _watt_hours(units[name], grid.step) * HOUR_S / grid.step
-        for name, it in grid.columns.items()
-    }
-    totals = {}
-    if is_choosing:
-        left_out |= overlaps.beside_consumption(watts)
-        totals = overlaps.sums({name: it for name, it in watts.items() if name not in left_out})
-        left_out |= dict.fromkeys(totals, overlaps.DERIVED)
-    names = [name for name in names if name not in left_out]
-    is_comparable = len({units[name] for name in names}) == 1 or not assumed
-    whole = (
-        overlaps.whole_site(
-            {name: watts[name] for name in names},
-            totals,
-            readings.labels,
-            is_comparable=is_comparable and GENERATED not in left_out.values(),
-        )
-        if len(names) > 1
-        else names
-    )
-    notes = _notes(names, whole, {name: units[name] for name in names if name in assumed}) + notes
-    return _loads(grid, {name: units[name] for name in names}, whole or names, left_out, registers, notes)
+    return names, left_out
 
 
 def _loads(
-    grid: Grid,
+    grid: LoadGrid,
     units: dict[str, Unit],
     whole: list[str],
     left_out: dict[str, str],
@@ -172,9 +169,6 @@ def _loads(
     rows = rows[grid.moments[rows].argsort(kind="stable")]
     unit = units[whole[0]]
     factors = np.array([_watt_hours(it, grid.step) / _watt_hours(unit, grid.step) for it in units.values()])
-    differenced = tuple(name for name in registers if name in units)
-    if differenced:
-        notes = [*notes, f"Running registers, read as the use in each interval: {_some(differenced)}."]
     return Loads(
         tuple(units),
         tuple(it.symbol for it in units.values()),
@@ -186,7 +180,7 @@ def _loads(
         factors * [name in whole for name in units],
         unit.symbol,
         left_out,
-        differenced,
+        tuple(name for name in registers if name in units),
         None if grid.temperature is None else grid.temperature[rows],
         notes + grid.notes,
         +(grid.unused + Counter({"without a reading": len(values) - len(rows)})),
@@ -199,45 +193,31 @@ def _watt_hours(unit: Unit, step_s: float) -> float:
 
 def _registers(readings: Readings, columns: Columns) -> list[str]:
     def is_power(name: str) -> bool:
-        return (
-            stated_unit(readings, name) or read_unit(readings.usual_unit or "Wh") or UNITS["Wh"]
-        ).quantity == "power"
+        unit = stated_unit(readings, name) or read_unit(readings.usual_unit or "")
+        return unit is not None and unit.quantity == "power"
 
-    # A register is sometimes headed kW. Only one that stands far above its steps is believed.
-    found = [
-        name
-        for name, column in columns.items()
-        if (
-            is_register(column)
-            and (not is_power(name) or (stands_high(column) and np.nanstd(np.diff(column)) > 1e-6))
-        )
-        or (says(name, REGISTER) and says(name, NET) and stands_high(column))
-    ]
-    # Beside a register, a column that hardly rises is an idle one, and one that stands high runs both ways.
-    return [
-        name
-        for name, column in columns.items()
-        if name in found
-        or (
-            found
-            and not is_power(name)
-            and (never_falls(column) or stands_high(column))
-            and np.nanmax(column) > 0
-        )
-    ]
+    def is_sure(name: str, column: np.ndarray) -> bool:
+        if is_power(name):  # a register is sometimes headed kW, but so is an even ramp
+            return is_register(column) and stands_high(column) and float(np.nanstd(np.diff(column))) > 1e-6
+        return is_register(column) or (says(name, REGISTER) and says(name, NET) and stands_high(column))
+
+    def is_likely(name: str, column: np.ndarray) -> bool:
+        """Beside a register, one that hardly rises is idle, and one that stands high runs both ways."""
+        return not is_power(name) and (never_falls(column) or stands_high(column))
+
+    sure = [name for name, column in columns.items() if is_sure(name, column)]
+    return [name for name, column in columns.items() if name in sure or (sure and is_likely(name, column))]
 
 
 def _units(readings: Readings, names: list[str], registers: list[str]) -> tuple[dict[str, Unit], list[str]]:
     """Each load's unit, and the loads whose unit neither the file nor the user gave."""
-    given = read_unit(readings.usual_unit or "")
-    stated = {name: stated_unit(readings, name) or given for name in names}
-    beside = next(filter(None, stated.values()), None)
+    stated = {name: stated_unit(readings, name) or read_unit(readings.usual_unit or "") for name in names}
+    usual = next(filter(None, stated.values()), UNITS["kWh"])
+    of_power = usual if usual.quantity == "power" else UNITS["kW"]
     units = {}
     for name, unit in stated.items():
-        as_power = any(map(is_named_as_power, (name, *readings.labels.get(name, ()))))
-        unit = unit or (
-            UNITS["kW"] if as_power and (not beside or beside.quantity != "power") else beside or UNITS["kWh"]
-        )
+        is_power = any(map(is_named_as_power, (name, *readings.labels.get(name, ()))))
+        unit = unit or (of_power if is_power else usual)
         units[name] = UNITS[unit.symbol + "h"] if name in registers and unit.quantity == "power" else unit
     return units, [name for name, unit in stated.items() if unit is None]
 
@@ -260,24 +240,25 @@ def _zero_idle_tariffs(columns: Columns) -> None:
 
 
 def _turn_upright(columns: Columns) -> list[str]:
-    if any((column > 0).any() for column in columns.values()) or not any(
-        (it < 0).any() for it in columns.values()
-    ):
+    if any((it > 0).any() for it in columns.values()) or not any((it < 0).any() for it in columns.values()):
         return []
     columns.update({name: 0 - column for name, column in columns.items()})
     return ["No reading is above zero, so the file is taken to write consumption with a minus sign."]
 
 
-def _notes(names: list[str], whole: list[str], assumed: dict[str, Unit]) -> list[str]:
-    notes = []
-    for unit in dict.fromkeys(assumed.values()):
-        taken = unit.symbol + " an interval" * (unit.quantity == "energy")
-        own = _some([name for name, it in assumed.items() if it == unit])
-        notes.append(f"No unit is named for {own}, so {taken} is assumed. If that is wrong, give --unit.")
-    if whole and len(whole) < len(names):
-        notes.append(
-            f"The whole load is {' plus '.join(whole)}; the other loads are taken to be parts of it."
-        )
+def _notes(units: dict[str, Unit], whole: list[str], assumed: list[str], registers: list[str]) -> list[str]:
+    taken: dict[str, list[str]] = {}
+    for name in (name for name in assumed if name in units):
+        is_use = units[name].quantity == "energy" and name not in registers
+        taken.setdefault(units[name].symbol + " an interval" * is_use, []).append(name)
+    notes = [
+        f"No unit is named for {_some(names)}, so {unit} is assumed. If that is wrong, give --unit."
+        for unit, names in taken.items()
+    ]
+    if len(whole) < len(units):
+        notes.append(f"The whole load is {' plus '.join(whole)}; the other loads are taken as parts of it.")
+    if differenced := [name for name in registers if name in units]:
+        notes.append(f"Running registers, read as the use in each interval: {_some(differenced)}.")
     return notes
 
 

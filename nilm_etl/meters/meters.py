@@ -21,9 +21,9 @@ from nilm_etl.meters.losses import NoReadingsError
 from nilm_etl.meters.names import label_denies_load, unit_of
 from nilm_etl.meters.nem12 import is_nem12, read_nem12
 from nilm_etl.meters.options import MeterOptions
-from nilm_etl.meters.overlaps import once_at_each_interval
 from nilm_etl.meters.readings import Readings, combine, contradict, shared_columns
 from nilm_etl.meters.repeats import DUPLICATE
+from nilm_etl.meters.restated import once_at_each_interval
 from nilm_etl.meters.tables import parquet_table, sheet_table, text_table
 from nilm_etl.parsing.text import decoded
 from nilm_etl.parsing.workbooks import is_workbook, read_workbook
@@ -57,7 +57,7 @@ class Meters:
     notes: list[str] = field(default_factory=list)
 
 
-class _Part(NamedTuple):
+class _FilePart(NamedTuple):
     """What one file or sheet holds of one meter."""
 
     number: int
@@ -98,7 +98,7 @@ def read_meters(
     """
     options = options or MeterOptions()
     paths = list_files(files, results)
-    spill, parts, steps = Spill[_Part, Readings](), list[_Part](), set()
+    spill, parts, steps = Spill[_FilePart, Readings](), list[_FilePart](), set()
     unused, text_columns, notes = Counter[str](), dict[str, None](), dict[str, None]()
     for file, found in zip(paths, _read_all(paths, options, compute or Compute()), strict=True):
         unused += found.unused
@@ -108,7 +108,7 @@ def read_meters(
             readings = found.meters.pop(0)
             steps.add(usual_step(readings.moments[:100]))
             for piece in _column_meters(readings) if options.meter_per == "column" else [readings]:
-                parts.append(_Part(len(parts), file.path, piece.meter))
+                parts.append(_FilePart(len(parts), file.path, piece.meter))
                 spill[parts[-1]] = piece
     if len(steps) > 1 and len(parts) <= _FILES_A_TASK and options.meter_per is None:
         counted_once = once_at_each_interval([spill[part] for part in parts], unused)
@@ -194,8 +194,8 @@ def _overlap(first: Readings, second: Readings) -> bool:
 
 
 def _by_meter(
-    parts: Mapping[_Part, Readings], options: MeterOptions, known: Collection[str]
-) -> tuple[dict[str, list[_Part]], str | None]:
+    parts: Mapping[_FilePart, Readings], options: MeterOptions, known: Collection[str]
+) -> tuple[dict[str, list[_FilePart]], str | None]:
     if not parts:
         raise InputError("no column is a load")
     unnamed = [part for part in parts if part.meter is None]
@@ -203,7 +203,7 @@ def _by_meter(
     assumed = _assumed_name(known) if unnamed and per is None and options.meter is None else None
     if options.meter is not None and len({part.meter for part in parts}) == 1:
         return {options.meter: list(parts)}, None
-    meters: dict[str, list[_Part]] = {}
+    meters: dict[str, list[_FilePart]] = {}
     for part in parts:
         by_place = part.path.parent.name if per == "folder" else part.path.stem
         meters.setdefault(part.meter or options.meter or assumed or by_place, []).append(part)
@@ -218,7 +218,9 @@ def _assumed_name(known: Collection[str]) -> str:
     return next(iter(known)) if len(known) == 1 else UNNAMED
 
 
-def _naming(unnamed: list[_Part], readings: Mapping[_Part, Readings], known: Collection[str]) -> str | None:
+def _naming(
+    unnamed: list[_FilePart], readings: Mapping[_FilePart, Readings], known: Collection[str]
+) -> str | None:
     """Files that name no meter are one meter's, unless none of them can be the same meter as the first."""
     if len(known) > 1 and {part.path.stem for part in unnamed} & {*known} - {UNNAMED}:
         return "file"

@@ -31,6 +31,9 @@ _SIGNED = re.compile(r"(?<![\w+-])(?:([-+])([APRQ])[ic]?(?![^\W\d])|([APRQ])[ic]
 @lru_cache(4096)
 def unit_of(name: str) -> Unit | None:
     """The unit of power or energy in a name. One in brackets comes first, and then the last."""
+    name = re.sub(
+        r"(?<![^\W_])([kKM])[ _](?=Wh?(?![^\W_]))|(?<![^\W_])(k)[ _](?=wh?(?![^\W_]))", r"\1\2", name
+    )  # K Wh
     spaced = re.sub(r"(?<=[a-z]{2})(?<![kK]ilo)(?=k?W|[KM][Ww])|(?<=Wh)(?=[A-Z])", " ", name)
     # A lone W amid other words is as likely the west wing.
     found = [
@@ -92,6 +95,12 @@ def _only(name: str, *patterns: re.Pattern[str]) -> bool:
 def is_plain(name: str) -> bool:
     """Whether it names no equipment, as "Usage (kWh)", "Mains L1" and "Import T2" do not."""
     return _only(name, known.IMPORT, known.WHOLE_SITE) and not says(name, known.EQUIPMENT)
+
+
+def is_numbered(name: str) -> bool:
+    """As "Meter 2" is, which is one among others. "Tariff 2" is part of one, and a long number a code."""
+    has_number = any(word.isdecimal() and len(word) < 3 for word in words(name).split()[1:])
+    return has_number and not says(name, known.PART) and not _OBIS.search(name)
 
 
 def names_a_quantity(text: str) -> bool:

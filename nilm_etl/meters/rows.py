@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 import pandas as pd
@@ -13,17 +14,19 @@ from nilm_etl.meters.days import unstack_days
 from nilm_etl.meters.losses import NoReadingsError, is_too_many
 from nilm_etl.meters.names import find_column, is_plain, not_a_load, unit_of
 from nilm_etl.meters.options import MeterOptions
-from nilm_etl.meters.tables import Table
+from nilm_etl.meters.tables import MeterTable
 from nilm_etl.meters.times import at_midnight, find_times
 from nilm_etl.meters.vocabulary import says, says_only, words
 from nilm_etl.parsing.date_columns import Stamps
 from nilm_etl.parsing.number_columns import Numbers, to_numbers
 from nilm_etl.parsing.numbers import is_number
 from nilm_etl.parsing.tables import Row
+from nilm_etl.parsing.units import read_unit
 
 _MOST_FOOTER_ROWS = 20
 _LONG_CODE = r"""[='"]*(?:\d{6,}|0\d{3,}|\d\.\d+E\+1\d)(?:\.0)?"?"""  # a spreadsheet rounds the longest
 _ROWS_A_CODE = 20  # a code stands in at least this many rows
+_FIGURE = re.compile(r"(?i)(?:\d ?|/ ?)[km]?wh?\b")  # 6.9 kW, or cents/kWh
 _TITLE_OF_ENDS = re.compile(
     r"(?i)(?:interval|period|hour)[ -]ending\W*$|end of (?:the|each) (?:\w+ )?(?:interval|period)"
 )
@@ -42,7 +45,7 @@ class Rows:
     rank: np.ndarray | None  # of two rows for one time, one of higher rank is a correction
 
 
-def read_rows(table: Table, options: MeterOptions, unused: Counter[str]) -> Rows:
+def read_rows(table: MeterTable, options: MeterOptions, unused: Counter[str]) -> Rows:
     """Counts in `unused` the rows that it leaves out."""
     times = find_times(table.cells, options)
     dated = ~np.isnat(times.stamps.clock)
@@ -104,17 +107,15 @@ def _is_label(name: str, column: pd.Series, clock: np.ndarray) -> bool:
         return False
     if head.str.fullmatch(_LONG_CODE).all() and not is_plain(name):
         return says(name, known.METER) or column.nunique() <= max(1, len(column) / _ROWS_A_CODE)
-    if says_only(name, known.REVISION, known.QUALITY, known.IDENTIFIER) and words(name) not in (
-        "actual",
-        "estimated",
-    ):
-        return True
+    is_whole = head.str.fullmatch(r"\d+(?:\.0)?").all()
+    if says_only(name, known.REVISION, known.QUALITY, known.IDENTIFIER):  # "Actual" may head the readings
+        return says(name, known.IDENTIFIER) or (is_whole and column.nunique() <= len(column) / _ROWS_A_CODE)
     if not says_only(name, known.METER, known.KIND, known.IDENTIFIER):
         return False
     if says(name, known.IDENTIFIER) or says(name, known.METER_CODE):
         return True
     # A column of digits named "Meter" holds a meter's number if it is whole, and stands still or repeats.
-    if words(name) == "load" or not head.str.fullmatch(r"\d+").all():
+    if words(name) == "load" or not is_whole:
         return False
     copies, distinct = len(clock) / len(pd.unique(clock)), column.nunique()
     in_blocks = column.ne(column.shift()).sum() == distinct <= len(column) / _ROWS_A_CODE
@@ -159,20 +160,11 @@ def _rank(labels: pd.DataFrame) -> np.ndarray | None:
 
 def _title_unit(titles: list[Row]) -> str | None:
     """The one unit that the titles name, other than after a figure such as the total."""
-    lines = (" ".join(row) for row in titles)
-    parts = [
-        part
-        for line in lines
-        for part in re.split(r"\d[\d.,]* ?(?i:[km]?wh?)\b", line)
-        if "/" not in part[-6:]
-    ]
-    cells = [
-        cell
-        for row in titles
-        for at, cell in enumerate(row)
-        if not (at and is_number(row[at - 1])) and len(cell) < 4
-    ]
-    units = {
-        unit.symbol for text in parts + cells if not says(text, known.SUMMARY) and (unit := unit_of(text))
-    }
+    units = set()
+    for row in titles:
+        cells = [
+            cell for before, cell in pairwise(["", *row]) if not is_number(before) or not read_unit(cell)
+        ]
+        texts = (_FIGURE.sub("", cell) for cell in cells if not says(cell, known.SUMMARY))
+        units |= {unit.symbol for unit in map(unit_of, texts) if unit}
     return units.pop() if len(units) == 1 else None

@@ -2,7 +2,8 @@
 
 import re
 from collections import Counter
-from typing import NamedTuple
+from itertools import chain
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -16,6 +17,7 @@ from nilm_etl.parsing.tables import Header, Row, find_header, is_value
 
 SECTION = "section"
 
+_DATE = "date of the section"
 _CLOCK = r"\d\d?:\d\d"
 _SAMPLED_ROWS, _SAMPLED_COLUMNS = 60, 40
 _MOST_DATED_TITLES = 10  # such as "Exported,2024-02-01", which look like readings until a header follows
@@ -44,28 +46,26 @@ def find_sections(grid: pd.DataFrame, head: list[Row]) -> tuple[list[Section], C
     for at, before in zip(padded, readings.searchsorted(others).tolist(), strict=True):
         if not _is_spoilt_reading(cells(at)):
             runs.setdefault(before, []).append(at)
-    headers = {before: find_header([cells(at) for at in rows]) for before, rows in runs.items()}
-    own = {n: it for n, it in headers.items() if n == 0 or _is_header(it.names, cells(readings[n]))}
-    first = _readings_above_header(own, len(readings))
-    header = own.get(first, Header([], [], [], 0, 0))
-    top = runs[first][header.start] if first in runs else 0
-    starts = [
-        (runs[first][header.stop - 1] + 1 if first in runs else 0, header, list(map(cells, range(top))))
+    headers = {before: find_header(list(map(cells, rows))) for before, rows in runs.items()}
+    headers = {n: it for n, it in headers.items() if n == 0 or _is_header(it.names, cells(readings[n]))}
+    first = _readings_above_header(headers, len(readings))
+    header = headers.get(first, Header([], [], [], 0, 0))
+    top, start = (runs[first][header.start], runs[first][header.stop - 1] + 1) if first in runs else (0, 0)
+    starts, tops = [start], [(header, list(range(top)))]
+    between = {before: rows for before, rows in runs.items() if before > first}
+    for before, rows in between.items():
+        is_new = before in headers and _may_follow(headers[before].names, header.names)
+        header = headers[before] if is_new else header
+        starts.append(rows[-1] + 1)
+        tops.append((header, rows[: header.start] if is_new else rows))
+    words_only = list(chain.from_iterable(between.values()))
+    body = np.setdiff1d(filled[filled >= start], words_only, assume_unique=True)
+    sections = [
+        Section(header, [row for row in map(cells, titles) if any(row)], rows)
+        for (header, titles), rows in zip(tops, np.split(body, body.searchsorted(starts[1:])), strict=True)
     ]
-    for before, rows in runs.items():
-        if before > first:
-            header = own.get(before, header)
-            titles = rows[: header.start] if before in own else rows
-            starts.append((rows[-1] + 1, header, list(map(cells, titles))))
-    words_only = [at for before, rows in runs.items() if before > first for at in rows]
-    body = np.setdiff1d(filled[filled >= starts[0][0]], words_only, assume_unique=True)
-    parts = np.split(body, body.searchsorted([start for start, _, _ in starts[1:]]))
-    blank = len(grid) - starts[0][0] - len(body) - len(words_only)
-    unused = Counter({"above the header": top, "blank": blank, "between tables": len(words_only)})
-    sections = zip(starts, parts, strict=True)
-    return [
-        Section(header, [it for it in titles if any(it)], rows) for (_, header, titles), rows in sections
-    ], unused
+    blank = len(grid) - start - len(body) - len(words_only)
+    return sections, Counter({"above the header": top, "blank": blank, "between tables": len(words_only)})
 
 
 def _rows_of_readings(grid: pd.DataFrame, filled: np.ndarray, head: list[Row]) -> np.ndarray:
@@ -82,9 +82,8 @@ def _rows_of_readings(grid: pd.DataFrame, filled: np.ndarray, head: list[Row]) -
             marked |= grid.iloc[:, at].str.match(_CLOCK).to_numpy()
         return np.flatnonzero(marked)
     for at, row in enumerate(head):
-        if (sum(map(is_number, row)) >= 2 and not says(" ".join(row[:_SAMPLED_COLUMNS]), TIME)) or (
-            any(map(match_stamp, row[:_SAMPLED_COLUMNS])) and any(map(is_number, row))
-        ):
+        numbers, start = sum(map(is_number, row)), row[:_SAMPLED_COLUMNS]
+        if (numbers >= 2 and not _names_a_time(row)) or (numbers and any(map(match_stamp, start))):
             return filled[filled >= at]
     raise NoReadingsError("no row with a date and a reading")
 
@@ -95,21 +94,28 @@ def _is_spoilt_reading(row: Row) -> bool:
     numbers = sum(map(is_number, filled))
     if numbers and says(filled[0], SUMMARY):
         return True
-    is_title = says(filled[0], METER) or any(says(cell, TIME) for cell in filled[:_SAMPLED_COLUMNS])
+    is_title = says(filled[0], METER) or _names_a_time(filled)
     return len(filled) < _SLOTS_A_DAY and 2 * numbers >= len(filled) and not is_title
+
+
+def _names_a_time(row: Row) -> bool:
+    return any(says(cell, TIME) for cell in row[:_SAMPLED_COLUMNS])
 
 
 def _is_header(names: Row, below: Row) -> bool:
     """As against a title, which leaves the header above it in force."""
     named = [name for name in names if name]
-    if (
-        any(map(match_stamp, named[:_SAMPLED_COLUMNS]))
-        or not any(names[1:])
-        or (says(named[0], METER) and len(named) == 2 and not says(named[1], TIME))
-    ):
+    if not any(names[1:]) or any(below[len(names) :]) or any(map(match_stamp, named[:_SAMPLED_COLUMNS])):
         return False
-    has_time = any(says(name, TIME) for name in named[:_SAMPLED_COLUMNS])
-    return has_time or (not any(map(is_value, named)) and len(named) >= sum(map(bool, below)) - 1)
+    if _names_a_time(named):
+        return True
+    is_meters_title = len(named) == 2 and says(named[0], METER)
+    return not is_meters_title and not any(map(is_value, named)) and len(named) >= sum(map(bool, below)) - 1
+
+
+def _may_follow(names: Row, earlier: Row) -> bool:
+    """A remark amid the readings is no new header."""
+    return _names_a_time(names) or names[:1] == earlier[:1]
 
 
 def _readings_above_header(headers: dict[int, Header], readings: int) -> int:
@@ -127,25 +133,22 @@ def section_labels(titles: list[list[Row]]) -> dict[str, list[str | None]]:
     if len(titles) < 2:
         return {}
     lines = [
-        [": ".join(cell.rstrip(":") for cell in row if cell) for row in rows if any(row)] for rows in titles
+        [": ".join(filter(None, (it.rstrip(":") for it in row))) for row in rows if any(row)]
+        for rows in titles
     ]
     shared = set.intersection(*map(set, lines))
     depth = max(map(len, lines[1:]))  # the first also has the titles of the whole file
-    own = [[line for line in it[len(it) - min(depth, len(it)) :] if line not in shared] for it in lines]
-    values = [[line.partition(": ")[2] or line for line in it] for it in own]
-    if all(len(it) == 1 and match_stamp(it[0]) for it in values):
-        return {"section date": [it[0] for it in values]}
-    of_meters = [
-        [value for line, value in zip(*pair, strict=True) if says(line.partition(": ")[0], METER)]
-        for pair in zip(own, values, strict=True)
-    ]
-    labels = {"meter": [" ".join(it) for it in of_meters]} if all(of_meters) else {}
-    rest = [
-        " ".join(value for value in it if not labels or value not in meters)
-        for it, meters in zip(values, of_meters, strict=True)
-    ]
-    return {
-        name: [text or None for text in texts]
-        for name, texts in (labels | {SECTION: rest}).items()
-        if any(texts)
-    }
+    labels = [_labels([line for line in own[::-1][:depth][::-1] if line not in shared]) for own in lines]
+    names = [name for name in (_DATE, "meter") if all(name in label for label in labels)]
+    found = {name: [label.pop(name) for label in labels] for name in names}
+    rest = [" ".join(label.values()) or None for label in labels]
+    return found | ({SECTION: rest} if any(rest) else {})
+
+
+def _labels(lines: list[str]) -> dict[str, Any]:
+    labels: dict[str, str] = {}
+    for line in lines:
+        subject, _, value = line.partition(": ")
+        name = _DATE if match_stamp(value or line) else "meter" if says(subject, METER) else SECTION
+        labels[name] = f"{labels.get(name, '')} {value or line}".strip()
+    return labels

@@ -1,6 +1,7 @@
 """Which columns of a long table say whose reading a row is, and of what."""
 
 import re
+import unicodedata
 from collections.abc import Sequence
 from itertools import combinations
 from typing import NamedTuple
@@ -18,29 +19,39 @@ from nilm_etl.meters.sections import SECTION
 from nilm_etl.meters.vocabulary import says, says_only, words
 from nilm_etl.parsing.units import read_unit
 
+_KEPT_AS_TEXT = re.compile("""^="|"$|^'""")  # what keeps a spreadsheet from rounding an id
+_QUANTITY = "quantity of the unit"
 _MOST_KEYS, _MOST_CANDIDATES = 3, 8
 _MOST_NUMBERED = 20  # more are meters, or the hours of a day, and must not be added up
 _MOST_KINDS = 50  # a column with more values than this names things, and not kinds of them
 
 
-class Label(NamedTuple):
+class CodedColumn(NamedTuple):
     """A column as a number for each row, and the text of each number."""
 
     codes: np.ndarray
     texts: Sequence[str]
 
     @classmethod
-    def of(cls, column: pd.Series) -> "Label":
+    def of(cls, column: pd.Series, *, is_exact: bool = False) -> "CodedColumn":
+        """Spellings that differ in case, spacing or a full stop are one, unless it `is_exact` as an id is."""
         codes, written = pd.factorize(column, use_na_sentinel=False)
-        texts = (
-            "" if pd.isna(it) else re.sub(r"""^="|"$|^'""", "", " ".join(str(it).split())) for it in written
+        texts = ["" if pd.isna(it) else _KEPT_AS_TEXT.sub("", " ".join(str(it).split())) for it in written]
+        folded = (
+            texts if is_exact else [unicodedata.normalize("NFKC", it).casefold().rstrip(".") for it in texts]
         )
-        tidied, names = pd.factorize(pd.Index(list(texts)))
-        return cls(tidied[codes], list(names))
+        merged = pd.factorize(pd.Index(folded))[0]
+        if merged.max() + 1 == len(texts):
+            return cls(codes, texts)
+        commonest = pd.Series(np.bincount(codes)).groupby(merged).idxmax()
+        return cls(merged[codes], [texts[at] for at in commonest])
+
+    def text(self, row: int) -> str:
+        return self.texts[self.codes[row]]
 
 
 class Keys(NamedTuple):
-    labels: dict[str, Label]
+    labels: dict[str, CodedColumn]
     meter: str | None
     series: list[str]
     unit: str | None
@@ -53,7 +64,10 @@ class Keys(NamedTuple):
 
 
 def find_keys(rows: Rows, options: MeterOptions) -> Keys:
-    labels = {name: Label.of(column) for name, column in rows.labels.items()}
+    labels = {
+        name: CodedColumn.of(it, is_exact=says(name, known.METER) or options.meter_column is not None)
+        for name, it in rows.labels.items()
+    }
     clock, offset = rows.stamps
     time, times = pd.factorize(clock if offset is None else clock - offset)
     unit = next((name for name, label in labels.items() if _holds_units(name, label)), None)
@@ -64,9 +78,9 @@ def find_keys(rows: Rows, options: MeterOptions) -> Keys:
         keys = keys._replace(meter=_meter_column(keys, time))
     free = [name for name in labels if name not in (keys.meter, unit) and _may_name_series(name)]
     series = [name for name in free if _parts_series(name, labels[name], clock)]
-    if unit and len(kinds := _quantities(labels[unit]).texts) > 1 and "" not in kinds:
-        labels["quantity "] = _quantities(labels[unit])
-        series.append("quantity ")
+    if unit and len((quantities := _quantities(labels[unit])).texts) > 1 and all(quantities.texts):
+        labels[_QUANTITY] = quantities
+        series.append(_QUANTITY)
     shared = np.flatnonzero(pd.Series(keys.codes([keys.meter, *series], time)).duplicated(keep=False))
     if len(shared) and offset is None:
         shared = shared[~may_come_twice(times, options.timezone)[time[shared]]]
@@ -77,23 +91,18 @@ def find_keys(rows: Rows, options: MeterOptions) -> Keys:
     return keys._replace(series=_without_repeats(keys, series, len(time)))
 
 
-def _holds_units(name: str, label: Label) -> bool:
-    texts = [text for text in label.texts if text]
-    are_units = len(texts) < _MOST_KINDS and any(
-        read_unit(it) and unit_of(it) and len(it) > 1 for it in texts
-    )
-    return are_units or (
-        says(name, known.UNIT)
-        and all(len(it) < 20 and not it.isdecimal() for it in texts)
-        and any(read_unit(it) or not_a_load("", it) for it in texts)
-    )
+def _holds_units(name: str, label: CodedColumn) -> bool:
+    texts = [text for text in label.texts[:_MOST_KINDS] if text]
+    if says(name, known.UNIT):  # which may also be a flat, or a machine
+        return any(unit_of(text) or not_a_load("", text) for text in texts)
+    return any(len(text) > 1 and read_unit(text) and unit_of(text) for text in texts)
 
 
-def _quantities(units: Label) -> Label:
+def _quantities(units: CodedColumn) -> CodedColumn:
     """Wh and kWh are one series, and kW or m3 another."""
     found = [unit.quantity if (unit := read_unit(text)) else text for text in units.texts]
     codes, texts = pd.factorize(pd.Index(found))
-    return Label(codes[units.codes], list(texts))
+    return CodedColumn(codes[units.codes], list(texts))
 
 
 def _meter_column(keys: Keys, time: np.ndarray) -> str | None:
@@ -113,7 +122,7 @@ def _may_name_series(name: str) -> bool:
     return not any(says(name, word) for word in (known.QUALITY, known.REVISION, known.REMARK))
 
 
-def _parts_series(name: str, label: Label, clock: np.ndarray) -> bool:
+def _parts_series(name: str, label: CodedColumn, clock: np.ndarray) -> bool:
     """Whether a column names series even where no two of them have a reading at the same time."""
     if words(name) in ("appliance", "circuit", "channel"):
         return True
@@ -125,24 +134,23 @@ def _parts_series(name: str, label: Label, clock: np.ndarray) -> bool:
         spans = pd.Series(clock).groupby(label.codes).agg(["min", "max"]).sort_values("min")
         if (spans["min"].iloc[1:].to_numpy() < spans["max"].cummax().iloc[:-1].to_numpy()).any():
             return True
-    texts = [text for text in label.texts[:_MOST_KINDS] if text]
-    return (describes_rows(name, label) or name == SECTION) and len(
-        {not label_denies_load(it) for it in texts}
-    ) > 1
+    elif not describes_rows(name, label):
+        return False
+    return len({not label_denies_load(text) for text in label.texts[:_MOST_KINDS] if text}) > 1
 
 
-def describes_rows(name: str, label: Label) -> bool:
+def describes_rows(name: str, label: CodedColumn) -> bool:
     """Whether a column says what is measured, as against the site's tariff, fuel for heating or address."""
-    if re.search("heat|tari[ef]|rate|plan|building|site", words(name)) or not _may_name_series(name):
+    if says(name, known.ABOUT_THE_SITE) or not _may_name_series(name):
         return False
     return says(name, known.KIND) or all(names_a_quantity(it) for it in label.texts[:_MOST_KINDS] if it)
 
 
-def _numbered_series(rows: Rows, time: np.ndarray) -> dict[str, Label]:
+def _numbered_series(rows: Rows, time: np.ndarray) -> dict[str, CodedColumn]:
     """The columns of whole numbers with about as many values as there are rows for one time."""
     most = min(2 * np.bincount(time).max(), _MOST_NUMBERED)
     return {
-        name: Label.of(pd.Series(column.astype(int)))
+        name: CodedColumn.of(pd.Series(column.astype(int)))
         for name, column in zip(rows.names, rows.values.T, strict=True)
         if len(rows.names) > 1 and unit_of(name) is None and (column == column.round()).all()
         if len(pd.unique(column)) <= min(most, len(column) / 4) and not names_a_quantity(name)

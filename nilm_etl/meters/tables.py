@@ -27,7 +27,7 @@ _LONGEST_CELL_LINES = 10
 
 
 @dataclass
-class Table:
+class MeterTable:
     cells: pd.DataFrame
     separator: str | None = None
     units: dict[str, str] = field(default_factory=dict)
@@ -35,7 +35,7 @@ class Table:
     titles: list[Row] = field(default_factory=list)
 
 
-def parquet_table(content: bytes) -> Table:
+def parquet_table(content: bytes) -> MeterTable:
     try:
         whole = pq.ParquetFile(pa.BufferReader(content)).read()
         cells = whole.to_pandas(split_blocks=True, self_destruct=True)
@@ -43,21 +43,23 @@ def parquet_table(content: bytes) -> Table:
         raise InputError(f"not a whole Parquet file: {error}") from None
     cells = cells.reset_index(drop=cells.index.names == [None] and cells.index.dtype.kind != "M")
     cells.columns = distinct([str(name).strip() for name in cells])
-    return Table(cells.astype({name: "str" for name in cells if cells[name].dtype.kind == "O"}))
+    return MeterTable(cells.astype({name: "str" for name in cells if cells[name].dtype.kind == "O"}))
 
 
-def sheet_table(rows: list[Row]) -> Table:
-    return _times_as_columns(rows, None) or _table(pd.DataFrame(rows, dtype="str"), rows[:_HEAD_ROWS], None)
+def sheet_table(rows: list[Row]) -> MeterTable:
+    if (top := _row_of_times(rows)) is not None:
+        return _times_as_columns(rows, top, None)
+    return _table(pd.DataFrame(rows, dtype="str"), rows[:_HEAD_ROWS], None)
 
 
-def text_table(text: str) -> Table:
+def text_table(text: str) -> MeterTable:
     text = text.replace("\0", "")
     lines = islice((line for line in io.StringIO(text, newline=None) if re.search(r"\d", line)), _HEAD_ROWS)
     try:
         separator = find_delimiter(list(lines))
         head = [cells for _, cells in islice(numbered_rows(text, separator), _HEAD_ROWS)]
-        if _row_of_times(head) is not None:
-            return _times_as_columns([cells for _, cells in numbered_rows(text, separator)], separator)  # type: ignore[return-value]
+        if (top := _row_of_times(head)) is not None:
+            return _times_as_columns([cells for _, cells in numbered_rows(text, separator)], top, separator)
         return _table(_read_cells(text, separator, max(map(len, head))), head, separator)
     except (csv.Error, pd.errors.ParserError) as error:
         raise InputError(f"not a table of text: {error}") from None
@@ -95,10 +97,8 @@ def _row_of_times(rows: Sequence[Row]) -> int | None:
     return None
 
 
-def _times_as_columns(rows: list[Row], separator: str | None) -> Table | None:
+def _times_as_columns(rows: list[Row], top: int, separator: str | None) -> MeterTable:
     """A row for each cell of such a table, with the time that stood above it."""
-    if (top := _row_of_times(rows)) is None:
-        return None
     header = rows[top]
     grid = np.array(
         [(row + [""] * len(header))[: len(header)] for row in rows[top + 1 :] if any(row)], object
@@ -110,38 +110,35 @@ def _times_as_columns(rows: list[Row], separator: str | None) -> Table | None:
     columns += [np.tile(np.array(header, object)[is_time], len(grid)), grid[:, is_time].ravel()]
     named = distinct([*(names[at] for at in about), "date", "load"])
     cells = pd.DataFrame(dict(zip(named, columns, strict=True)), dtype="str").replace("", None)
-    return Table(cells, separator, unused=Counter({"above the header": top}), titles=rows[:top])
+    return MeterTable(cells, separator, unused=Counter({"above the header": top}), titles=rows[:top])
 
 
-def _table(grid: pd.DataFrame, head: list[Row], separator: str | None) -> Table:
+def _table(grid: pd.DataFrame, head: list[Row], separator: str | None) -> MeterTable:
     """Tables that stand above or beside each other become one, with a column that tells them apart."""
     sections, unused = find_sections(grid, head)
     by_header: dict[tuple[tuple[str, ...], ...], list[Section]] = {}
     for section in sections:
         by_header.setdefault((tuple(section.header.names), tuple(section.header.units)), []).append(section)
-    frames, parts, units = list[pd.DataFrame](), [], dict[str, str]()
+    frames, units = list[pd.DataFrame](), dict[str, str]()
+    titles, numbers = list[list[Row]](), []  # of each section, and which of those each row has
     for same in by_header.values():
         header = same[0].header
         body = grid.iloc[np.concatenate([section.rows for section in same])].replace("", None)
         body = _within_header(body, len(header.names) or body.shape[1], separator, unused)
-        owner = np.searchsorted([section.rows[0] for section in same], body.index, "right") - 1
-        spans = _side_by_side(body, header.names)
-        for span in spans:
+        for span in _side_by_side(body, header.names):
             frame = _named(
                 body.iloc[:, span], header.names[span], header.groups[span], header.units[span], units
             )
-            kept = frame.notna().any(axis=1).to_numpy() if len(spans) > 1 else slice(None)
-            frames.append(_with_same_time_names(frame[kept], frames[0]) if frames else frame[kept])
-            parts.append(
-                (owner[kept], [[row[span] if len(spans) > 1 else row for row in it.titles] for it in same])
+            frame = frame if span == slice(None) else frame.dropna(how="all")
+            frames.append(_with_same_time_names(frame, frames[0]) if frames else frame)
+            numbers.append(
+                len(titles) - 1 + np.searchsorted([it.rows[0] for it in same], frame.index, "right")
             )
+            titles += [[row[span] for row in section.titles] for section in same]
     cells = pd.concat(frames, ignore_index=True)
-    labels = section_labels([titles for _, each in parts for titles in each])
-    firsts = np.cumsum([0, *(len(each) for _, each in parts)])
-    number = np.concatenate([owner + first for (owner, _), first in zip(parts, firsts, strict=False)])
-    for name, texts in labels.items():
-        cells[distinct([*cells, name])[-1]] = pd.array(texts, "str").take(number)
-    return Table(cells, separator, units, unused, sections[0].titles)
+    for name, texts in section_labels(titles).items():
+        cells[distinct([*cells, name])[-1]] = pd.array(texts, "str").take(np.concatenate(numbers))
+    return MeterTable(cells, separator, units, unused, sections[0].titles)
 
 
 def _within_header(
@@ -152,14 +149,8 @@ def _within_header(
     for _, column in body.iloc[:, width:].items():
         surplus |= column.str.fullmatch(r"[-\d.,]*\d", na=False)
     if is_too_many(surplus.sum(), len(body)):
-        raise InputError(
-            f"row {surplus.idxmax() + 1} has more cells than the header has names"
-            + (
-                ". If commas mark the decimals, separate the columns with semicolons"
-                if separator == ","
-                else ""
-            )
-        )
+        advice = ". If commas mark the decimals, separate the columns with semicolons" * (separator == ",")
+        raise InputError(f"row {surplus.idxmax() + 1} has more cells than the header has names{advice}")
     unused["with too many cells"] += int(surplus.sum())
     return body[~surplus].iloc[:, :width]
 
@@ -188,7 +179,7 @@ def _named(body: pd.DataFrame, header: Row, groups: Row, below: Row, units: dict
     """The columns under their names, less those with neither name nor content. Adds to `units`."""
     names = _names(header, groups, body.shape[1])
     for at, unit in enumerate(cell.strip("()[]") for cell in below[: len(names)]):
-        if unit and units.setdefault(names[at], unit) != unit:
+        if unit.strip("-–") and units.setdefault(names[at], unit) != unit:
             names[at] += f" ({unit})"
     kept = [at for at in range(len(names)) if any(header[at : at + 1]) or body.iloc[:, at].notna().any()]
     return body.set_axis(names, axis=1).iloc[:, kept]

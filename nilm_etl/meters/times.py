@@ -230,19 +230,22 @@ def _with_numbered_intervals(times: Times, table: pd.DataFrame, timezone: str | 
     a_day = 24 if hour else intervals_a_day(np.nanmax(count) + (np.nanmin(count) == 0)) or 24
     from_one = np.nanmin(count) >= 1 and (np.nanmax(count) >= a_day or not hour or _says_end(name))
     clock, used = numbered_intervals(days, count - from_one, a_day, timezone), [name]
-    for other, within in counts.items() if hour else ():
-        parts = len(np.unique(within[~np.isnan(within)]))
-        is_minute = says(other, known.MINUTE) and np.nanmax(within) <= 60
-        if is_minute or (says(other, known.SUBINTERVAL) and np.nanmax(within) == parts in (2, 4, 6, 12)):
-            clock, used = (
-                clock + (within * 60 * SECOND if is_minute else (within - 1) * (3600 // parts) * SECOND),
-                [name, other],
-            )
-            break
-    ends = np.nanmin(count) == 0 and np.nanmax(count) == a_day and len(used) > 1
-    return times._replace(
-        stamps=times.stamps._replace(clock=clock), columns=times.columns + used, ends=bool(ends)
-    )
+    within = {name: _into_the_hour(name, it) for name, it in counts.items() if hour}
+    for other, seconds in within.items():
+        if seconds is not None and len(used) == 1:
+            clock, used = clock + seconds * SECOND, [name, other]
+    # Hours from 0 to 24 with minutes run from 00:15 to 24:00.
+    ends = bool(np.nanmin(count) == 0 and np.nanmax(count) == a_day and len(used) > 1)
+    return times._replace(stamps=times.stamps._replace(clock=clock), columns=times.columns + used, ends=ends)
+
+
+def _into_the_hour(name: str, count: np.ndarray) -> np.ndarray | None:
+    """The seconds that a column of minutes, or of numbered parts of an hour, stands for."""
+    parts = np.nanmax(count)
+    if says(name, known.MINUTE) and parts <= 60:
+        return count * 60
+    is_numbered = parts in (2, 4, 6, 12) and len(np.unique(count[~np.isnan(count)])) == parts
+    return (count - 1) * 3600 / parts if is_numbered and says(name, known.SUBINTERVAL) else None
 
 
 def intervals_a_day(most: float) -> int | None:
@@ -264,7 +267,6 @@ def _runs_through_days(count: np.ndarray, days: np.ndarray) -> bool:
     """Whether it rises by one from row to row, up to the number of intervals in a day."""
     steps = np.abs(np.diff(count))
     most = np.nanmax(count) + (np.nanmin(count) == 0)
-    by_one = (steps == 1).sum() > 0.8 * (steps > 0).sum() or len(
-        set(zip(days.tolist(), count, strict=True))
-    ) == len(days)
+    is_distinct = not pd.DataFrame({"day": days, "count": count}).duplicated().any()
+    by_one = is_distinct or (steps == 1).sum() > 0.8 * (steps > 0).sum()
     return intervals_a_day(most) is not None and by_one

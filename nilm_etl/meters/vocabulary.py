@@ -91,6 +91,7 @@ QUALITY = _any_of(
 REMARK = _any_of(
     r"notes?|comments?|remarks?|events?|\w*merkung|address|location|make|model|weather|conditions?"
 )
+ABOUT_THE_SITE = _any_of(r"heat\w*|tari[ef]\w*|rate|plan|building|site")
 ESTIMATED = _any_of(r"estim\w*|stimat\w*|gescha\w*|ersatz\w*|substitut\w*|provisional|vorlaufig|^[es]$")
 NOT_MEASURED = _any_of(
     r"missing|no data|null|invalid|fehl\w*|ungultig|leeg|geen gegevens|manquant\w*|mangler"
@@ -183,7 +184,7 @@ OTHER_FIGURE = _any_of(
     r"max|maxim\w*|(?<!\d )min|minim\w*|peak (?:demand|power)|piekvermogen|spitzen\w*|fund|fundamental",
     r"daily|today|yesterday|weekly|monthly|tages\w+|forecast\w*|predicted|prognose|budget|target|baseline",
     r"(?:last|previous|prior) (?:year|month|week|period)|vorjahr\w*|neighbou?r\w*|similar|contract\w*",
-    "contratada|souscrite|limit",
+    "contratada|souscrite|limit|calculated",
 )
 REGISTER = _any_of(r"reading|read|register|index|cumul\w*|counter|\w*stand|lectura|leitura|lettura")
 
@@ -200,7 +201,7 @@ PART = _any_of(
 FILLER = _any_of(
     *(pattern.pattern for pattern in (POWER, USE, TOTAL, REGISTER)),
     r"energ\w*|electri\w*|ele[ck]tr\w*|elettr\w*|strom|stroom|el|(?:wirk)?arbeit|wirkenergie|lastgang",
-    r"[km]?wh?s?|(?:kilo)?watts?|wattage|hours?|a[ck]?t+i[vf]\w*|act|real|avg|average|mean|net|grand",
+    r"[km]?wh?s?|k|(?:kilo)?watts?|wattage|hours?|a[ck]?t+i[vf]\w*|act|real|avg|average|mean|net|grand",
     r"val(?:ue|eur|or|ore)|(?:mess)?wert|waarde|volume|menge|maengde|maara|wartosc|quantity|state|data",
     r"meter|metered|sensor|site|building|facility|household|panel|feed|supply|general|interval|profile",
     r"min|hourly|hh|half|per|in|of|from|to|the|de|du|del|da|vom|[\d ]*\d",

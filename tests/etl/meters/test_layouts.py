@@ -150,6 +150,29 @@ LAYOUTS = {
     "phases, their total and a device": named(
         "L1", 0.2 * USE + GAS / 50, "L2", 0.3 * USE, "L3", 0.5 * USE - GAS / 50, "Total", USE, "Dryer", DRYER
     ),
+    "two legs, all their circuits and a balance": named(
+        "Mains_A",
+        0.3 * USE,
+        "Mains_B",
+        0.7 * USE,
+        "Dryer",
+        DRYER,
+        "Fridge",
+        FRIDGE,
+        "Balance",
+        USE - DRYER - FRIDGE,
+    ),
+    "sub-meters that came later": wide(
+        Total=USE,
+        Dryer=np.where(START.day > 13, DRYER, np.nan),
+        Rest=np.where(START.day > 13, USE - DRYER, np.nan),
+    ),
+    "use beside the registers of its tariffs": wide(Usage=USE, T1=register(DAY)[1:], T2=register(NIGHT)[1:]),
+    "a net meter and a device": named("Net usage", USE, "Dryer", DRYER),
+    "a unit with a space": named("Lights (K W)", 2 * USE),
+    "a row of dashes for units": named("Lights (kW)", 2 * USE).replace("\n", "\n,-\n", 1),
+    "a remark amid the readings": PLAIN.replace(f"{START[50]}", f"error,timed out\n{START[50]}"),
+    "a label in another case": long("Flow", {"Import": USE, "Export": SUN}).replace("Import", "IMPORT.", 1),
     "balanced phases": named("L1 (kWh)", USE / 3, "L2 (kWh)", USE / 3, "L3 (kWh)", USE / 3),
     "usage and a device": named("Verbrauch (kWh)", USE, "Trockner (kWh)", DRYER),
     "general and controlled load": named("General usage (kWh)", USE - DRYER, "Controlled load (kWh)", DRYER),
@@ -377,5 +400,7 @@ def test_every_layout_gives_the_homes_use(layout, write):
     loads = choose_loads(readings)
     assert list(loads.clock) == list(START.to_numpy())
     assert loads.interval == np.timedelta64(30, "m")
-    np.testing.assert_allclose(loads.values @ loads.weights * loads.kwh_per_unit, USE, atol=1e-3)
+    np.testing.assert_allclose(
+        np.nan_to_num(loads.values) @ loads.weights * loads.kwh_per_unit, USE, atol=1e-3
+    )
     assert loads.energy_kwh == pytest.approx(USE.sum(), abs=0.01)

@@ -1,0 +1,126 @@
+"""One load that is given twice: as energy and as power, as use and as a register, or at two intervals."""
+
+from collections import Counter
+from dataclasses import replace
+from itertools import combinations, product
+
+import numpy as np
+
+from nilm_etl.core.errors import InputError
+from nilm_etl.meters.intervals import HOUR_S, LoadColumn, ReadingTimes, common_phase, usual_step
+from nilm_etl.meters.names import is_import, is_numbered, is_plain, without_unit
+from nilm_etl.meters.readings import Readings, combine, shared_columns
+from nilm_etl.meters.vocabulary import PART, says
+
+_ROUNDING = 0.01  # two figures for the same energy differ by less
+_ROUGHLY = 0.3  # mean rates further apart than this are not worth comparing in detail
+_ALIKE = 0.7  # the least correlation of two figures for one load
+_NEARLY_AS_LONG = 0.95  # of two figures, the finer is kept if it covers this share of the other's time
+
+
+def restated(loads: dict[str, LoadColumn], factors: dict[str, float]) -> dict[str, str]:
+    """The columns that repeat another, each with a reason. `factors` bring each to watts or watt-hours."""
+    plain = [name for name in loads if is_plain(name) and not is_numbered(name)]
+    if len({load.kind for load in loads.values()}) == 1 and len(plain) < 2:
+        return {}
+    longest = max(load.span for load in loads.values())
+    names = sorted(
+        loads, key=lambda it: (loads[it].span < _NEARLY_AS_LONG * longest, loads[it].kind, is_import(it))
+    )
+    rates = {name: loads[name].mean_rate * factors[name] for name in names}
+    plain = [name for name in names if name in plain and rates[name]]
+
+    def repeats(first: str, second: str) -> bool:
+        one, other, are_plain = loads[first], loads[second], first in plain and second in plain
+        if one.kind == other.kind:
+            may_be_balanced = says(first, PART) and says(second, PART)
+            return are_plain and not may_be_balanced and _agree(one, other, factors[first] / factors[second])
+        is_namesake = without_unit(first) == without_unit(second)
+        # Beside a load's energy, its power is the same load, whether it is a mean, a sample or a peak.
+        if other.is_power and not one.is_power and (are_plain or (is_namesake and rates[first])):
+            return True
+        if not rates[first] or not rates[second]:
+            return is_namesake and rates[first] == rates[second]
+        is_near = abs(rates[second] / rates[first] - 1) <= _ROUGHLY or one.kind.step != other.kind.step
+        return is_near and _agree(one, other, factors[first] / factors[second])
+
+    found: dict[str, str] = {}
+    for first, second in combinations(names, 2):
+        if first not in found and second not in found and repeats(first, second):
+            found[second] = first
+    # A site's use may stand beside the registers of its tariffs.
+    by_kind: dict[tuple, list[str]] = {}
+    for name in (name for name in plain if name not in found):
+        by_kind.setdefault(loads[name].kind, []).append(name)
+    for kept, others in combinations(by_kind.values(), 2):
+        ours, theirs = (sum(rates[name] for name in group) for group in (kept, others))
+        if abs(theirs - ours) <= 5 * _ROUNDING * abs(ours):
+            found |= dict.fromkeys(others, " plus ".join(kept))
+    return {name: f"the same load as {first}" for name, first in found.items()}
+
+
+def _agree(first: LoadColumn, second: LoadColumn, ratio: float) -> bool:
+    """Whether they give the same energy in the intervals of the coarser, with the first times `ratio`."""
+    step = max(first.kind.step, second.kind.step)
+    phase = common_phase(first.times, step)
+    one, other = first.binned(step, phase), second.binned(step, phase)
+    _, ours, theirs = np.intersect1d(one.numbers, other.numbers, assume_unique=True, return_indices=True)
+    hours = [step / HOUR_S if load.is_power else 1 for load in (first, second)]
+    pair = np.array([one.values[ours] * hours[0] * ratio, other.values[theirs] * hours[1]])
+    used = pair[:, pair.any(axis=0)]
+    if not used.size:
+        return False
+    are_equal = np.median(np.abs(used[0] - used[1]) / np.abs(used).max(axis=0)) <= _ROUNDING
+    if are_equal and first.kind.step != second.kind.step:
+        return True  # the sums may differ, by the intervals in which the finer has gaps
+    if (
+        abs(pair[0].sum() - pair[1].sum()) > _ROUNDING * np.abs(pair[0]).sum()
+        or not np.ptp(pair, axis=1).all()
+    ):
+        return False
+    if are_equal or first.kind == second.kind or len(ours) < 3:
+        return are_equal
+    # A register's use may lie an interval apart from the other figure.
+    return max(np.corrcoef(pair[0], np.roll(pair[1], lag))[0, 1] for lag in (-1, 0, 1)) > _ALIKE
+
+
+def once_at_each_interval(parts: list[Readings], unused: Counter[str]) -> list[Readings]:
+    """Sheets or files, less the rows that others give at another interval. Counts those in `unused`."""
+    groups: dict[tuple[str | None, np.timedelta64], list[int]] = {}
+    for at, part in enumerate(parts):
+        groups.setdefault((part.meter, usual_step(part.moments).astype("m8[s]")), []).append(at)
+    parts = parts.copy()
+    for fine, coarse in combinations(sorted(groups, key=lambda key: key[1]), 2):
+        sides = [[parts[at] for at in groups[key] if len(parts[at].moments)] for key in (fine, coarse)]
+        if fine[0] != coarse[0] or not all(sides) or not (same := _same_load(*sides)):
+            continue
+        is_fine_kept = same[0].span >= _NEARLY_AS_LONG * same[1].span
+        for at in groups[coarse if is_fine_kept else fine]:
+            part = parts[at]
+            # Finer readings after the coarser are summed. One coarse reading would have all the finer summed.
+            rest = (part.clock >= same[1].times.clock[-1] + coarse[1]) & (not is_fine_kept)
+            unused["given at another interval too"] += int((~rest).sum())
+            parts[at] = replace(
+                part, moments=part.moments[rest], clock=part.clock[rest], values=part.values[rest]
+            )
+    return parts
+
+
+def _same_load(fine: list[Readings], coarse: list[Readings]) -> list[LoadColumn]:
+    """A column of each side, if the coarser holds the sums or the means of the finer."""
+    try:
+        sides = combine(fine), combine(coarse)
+    except InputError:
+        return []
+    loads = [[at for at, name in enumerate(side.names) if not side.why_no_load(name)] for side in sides]
+    namesakes = [pair for pair in zip(*shared_columns(*sides), strict=True) if pair[0] in loads[0]]
+    pairs = namesakes or list(zip(*loads, strict=False))
+    times = [ReadingTimes(side) for side in sides]
+    for pair, is_power, ratio in product(pairs[:3], (False, True), (1, 1e-3, 1e3)):
+        one, other = (
+            LoadColumn(own, side.values[own.order, at], is_power, False, side.ends)
+            for side, own, at in zip(sides, times, pair, strict=True)
+        )
+        if one.span and other.span and _agree(one, other, ratio):
+            return [one, other]
+    return []

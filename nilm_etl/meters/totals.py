@@ -1,0 +1,125 @@
+"""Loads that hold other loads: sums of columns, and a main meter beside its sub-meters."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from nilm_etl.meters import vocabulary as known
+from nilm_etl.meters.columns import Columns
+from nilm_etl.meters.names import is_import, is_numbered, is_plain
+from nilm_etl.meters.vocabulary import says, words
+
+_SAMPLE_ROWS = 2000
+_ROUNDING = 0.02  # of a sum, against its rounded parts
+_METERING = 0.05  # a main meter may read this much below its sub-meters, and lower in this share of the rows
+
+
+def imports_beside_use(watts: Columns) -> dict[str, str]:
+    """What came from the grid is a part of what the site consumed."""
+    imports = [name for name in watts if is_import(name)]
+    uses = [name for name in watts if says(name, known.USE) and is_plain(name) and name not in imports]
+    if imports and uses and _mean(watts, uses) >= 0.5 * _mean(watts, imports):
+        return dict.fromkeys(imports, f"a part of {uses[0]}")
+    return {}
+
+
+def find_sums(watts: Columns) -> dict[str, list[str]]:
+    """The columns that add nothing to two or more others, each with those others."""
+    found = _exact_sums(watts) if len(watts) > 2 else {}
+    others = [name for name in watts if name not in found and not _is_total(name)]
+    # A total well above the sum of the other columns is a meter of its own.
+    for name in (name for name in watts if _is_total(name) and name not in found and len(others) >= 2):
+        if abs(_mean(watts, [name]) - _mean(watts, others)) <= _METERING * _mean(watts, others):
+            found[name] = others
+
+    def is_needed(total: str) -> bool:
+        """The site's own total stays if it has readings that its parts lack."""
+        lacking = np.isnan(sum(watts[part] for part in found[total])) & ~np.isnan(watts[total])
+        return is_plain(total) and lacking.mean() > _METERING
+
+    return {total: parts for total, parts in found.items() if not is_needed(total)}
+
+
+def _exact_sums(columns: Columns) -> dict[str, list[str]]:
+    names, table = list(columns), np.column_stack(list(columns.values()))
+    complete = ~np.isnan(table).any(axis=1)
+    table = table[complete] if complete.sum() >= 3 else np.nan_to_num(table)
+    if len(table) < 3:
+        return {}
+    table = table[:: len(table) // _SAMPLE_ROWS + 1]
+    peaks = np.abs(table).max(axis=1)
+    table = table[peaks <= 10 * np.quantile(peaks, 0.95)]  # one glitch would outweigh all the rest
+    products, sizes = table.T @ table, np.abs(table).mean(axis=0)
+    parts: list[int] = []
+    found = {}
+    for index in np.argsort(sizes, kind="stable")[np.sort(sizes) > 0]:
+        among = products[np.ix_(parts, parts)]
+        fitted = np.linalg.solve(among + np.diag(1e-9 * among.diagonal()), products[parts, index]).round()
+        tolerance = min(_ROUNDING * sizes[index], 0.25 * table[:, index].std())
+        # One leg of a mains is all the circuits less the other leg, and yet no sum.
+        least = 0 if is_plain(names[index]) else -1
+        for signs in (fitted, np.ones(len(parts))):
+            is_sum = (signs != 0).sum() >= 2 and signs.max() == 1 and signs.min() >= least
+            if is_sum and np.abs(table[:, index] - table[:, parts] @ signs).mean() <= tolerance:
+                found[names[index]] = [names[at] for at, sign in zip(parts, signs, strict=True) if sign]
+                break
+        else:
+            parts.append(index)
+    return found
+
+
+def whole_site(
+    watts: Columns, sums: dict[str, list[str]], labels: dict[str, list[str]], *, is_comparable: bool
+) -> list[str]:
+    """The loads that make up the whole: those that hold all of the others, or else all.
+
+    `sums` were left out, and their parts stand for them. `is_comparable` is false where units are guessed, or
+    where generation may keep a main meter below its sub-meters.
+    """
+    if len(watts) == 1:
+        return list(watts)
+    means = {name: _mean(watts, [name]) for name in watts}
+    largest = max(means, key=means.__getitem__)
+
+    def named(fits: Callable[[str], object]) -> list[str]:
+        found = [name for name in (*watts, *sums) if any(map(fits, (name, *labels.get(name, ()))))]
+        return [name for name in watts if name in found or any(name in sums.get(it, ()) for it in found)]
+
+    def alone(group: list[str]) -> list[str]:
+        """Its largest, if that is no phase or tariff and holds the rest."""
+        top = max(group, key=means.__getitem__)
+        return (
+            [top]
+            if not says(top, known.PART) and not is_numbered(top) and _hold(watts, [top], group)
+            else group
+        )
+
+    # A name that says so and nothing else is believed, unless the load is plainly too small.
+    mains = named(lambda text: is_plain(text) and says(text, known.WHOLE_SITE))
+    for group in (mains, named(lambda text: is_plain(text) and is_import(text))):
+        if group and (not is_comparable or _mean(watts, group) >= 0.5 * means[largest]):
+            return alone(group)
+    if _is_total(largest):
+        return [largest]
+    # Any other name must be borne out by the values.
+    plain = [name for name in watts if is_plain(name) and words(name) and not is_numbered(name)]
+    hinted = named(lambda it: (says(it, known.WHOLE_SITE) or is_import(it)) and not says(it, known.EQUIPMENT))
+    groups = (*(parts for name, parts in sums.items() if is_plain(name)), hinted, plain and alone(plain))
+    fitting = (it for it in groups if it and set(it) <= set(watts) and _hold(watts, it, list(watts)))
+    return next(fitting, list(watts))
+
+
+def _hold(watts: Columns, whole: list[str], among: list[str]) -> bool:
+    """Whether they are above the sum of the rest in nearly every row."""
+    rest = sum((np.nan_to_num(watts[name]) for name in among if name not in whole), np.zeros(1))
+    excess = sum(watts[name] for name in whole) - (1 - _METERING) * rest
+    return bool((excess < 0).sum() <= _METERING * (~np.isnan(excess)).sum())
+
+
+def _mean(watts: Columns, names: list[str]) -> float:
+    return sum(float(np.nan_to_num(watts[name]).mean()) for name in names)
+
+
+def _is_total(name: str) -> bool:
+    """As "Total building (kW)" is, where "Total lighting (kW)" is a load."""
+    return says(name, known.TOTAL) and is_plain(name) and not says(name, known.PART)
