@@ -14,17 +14,17 @@ from nilm_etl.core.paths import Location
 from nilm_etl.core.progress import track
 from nilm_etl.core.spill import Spill
 from nilm_etl.meters.files import Files, MeterFile, list_files
-from nilm_etl.meters.green_button import green_button_table
-from nilm_etl.meters.intervals import usual_step
-from nilm_etl.meters.layouts import Contents, read_table
-from nilm_etl.meters.losses import NoReadingsError
-from nilm_etl.meters.names import label_denies_load, unit_of
-from nilm_etl.meters.nem12 import is_nem12, read_nem12
-from nilm_etl.meters.options import MeterOptions
-from nilm_etl.meters.readings import Readings, combine, contradict, shared_columns
-from nilm_etl.meters.repeats import DUPLICATE
-from nilm_etl.meters.restated import once_at_each_interval
-from nilm_etl.meters.tables import parquet_table, sheet_table, text_table
+from nilm_etl.meters.loads.restated import once_at_each_interval
+from nilm_etl.meters.readings.intervals import usual_step
+from nilm_etl.meters.readings.losses import NoReadingsError
+from nilm_etl.meters.readings.options import MeterOptions
+from nilm_etl.meters.readings.readings import Readings, combine, contradict, shared_columns
+from nilm_etl.meters.tables.cells import parquet_table, sheet_table, text_table
+from nilm_etl.meters.tables.green_button import green_button_table
+from nilm_etl.meters.tables.layouts import Contents, read_table
+from nilm_etl.meters.tables.nem12 import is_nem12, read_nem12
+from nilm_etl.meters.tables.repeats import DUPLICATE
+from nilm_etl.meters.vocabulary.names import label_denies_load, unit_of
 from nilm_etl.parsing.text import decoded
 from nilm_etl.parsing.workbooks import is_workbook, read_workbook
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from nilm_etl.meters.options import check_choice
+from nilm_etl.meters.readings.options import check_choice
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from nilm_etl.core.errors import InputError
 from nilm_etl.meters import MeterOptions, choose_loads, read_meters
-from nilm_etl.meters.registers import is_register
+from nilm_etl.meters.readings.registers import is_register
 
 TIMES = pd.date_range("2024-01-10", periods=241, freq="h", unit="us")
 USE = np.random.default_rng(3).uniform(0.2, 2, 240).round(3)

@@ -4,7 +4,7 @@ import pytest
 
 from nilm_etl.core.errors import InputError
 from nilm_etl.meters import MeterOptions, choose_loads, read_meters
-from nilm_etl.meters.names import not_a_load
+from nilm_etl.meters.vocabulary.names import not_a_load
 
 
 def table(*names, seed=0, start="2024-01-01"):

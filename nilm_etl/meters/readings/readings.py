@@ -7,10 +7,11 @@ from functools import reduce
 import numpy as np
 
 from nilm_etl.core.errors import InputError
-from nilm_etl.meters.names import label_denies_load, not_a_load
-from nilm_etl.meters.times import OFFSETS
+from nilm_etl.meters.vocabulary.names import label_denies_load, not_a_load
 from nilm_etl.parsing.units import read_unit
 
+# The zone of a file that gives each time's offset from UTC but not the zone's name.
+OFFSETS = "offsets"
 MAX_LOADS = 300
 _LEAST_CONFLICT = 24  # rows; an export's last interval or two are often revised in the next
 

@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from nilm_etl.core.errors import InputError
-from nilm_etl.meters.intervals import DAY_S, Binned, LoadColumn, ReadingTimes, common_phase, in_words
-from nilm_etl.meters.losses import is_too_many
-from nilm_etl.meters.registers import use_between
+from nilm_etl.meters.readings.intervals import DAY_S, Binned, LoadColumn, ReadingTimes, common_phase, in_words
+from nilm_etl.meters.readings.losses import is_too_many
+from nilm_etl.meters.readings.registers import use_between
 
 _ENDS = "The times mark the end of each interval, and are moved to its start."
 

@@ -9,14 +9,14 @@ import numpy as np
 import pandas as pd
 
 from nilm_etl.core.errors import InputError
-from nilm_etl.meters import vocabulary as known
-from nilm_etl.meters.days import unstack_days
-from nilm_etl.meters.losses import NoReadingsError, is_too_many
-from nilm_etl.meters.names import find_column, is_plain, not_a_load, unit_of
-from nilm_etl.meters.options import MeterOptions
-from nilm_etl.meters.tables import MeterTable
-from nilm_etl.meters.times import at_midnight, find_times
-from nilm_etl.meters.vocabulary import says, says_only, words
+from nilm_etl.meters.readings.losses import NoReadingsError, is_too_many
+from nilm_etl.meters.readings.options import MeterOptions
+from nilm_etl.meters.tables.cells import MeterTable
+from nilm_etl.meters.tables.days import unstack_days
+from nilm_etl.meters.tables.times import at_midnight, find_times
+from nilm_etl.meters.vocabulary import terms as known
+from nilm_etl.meters.vocabulary.names import find_column, is_plain, not_a_load, unit_of
+from nilm_etl.meters.vocabulary.terms import says, says_only, words
 from nilm_etl.parsing.date_columns import Stamps
 from nilm_etl.parsing.number_columns import Numbers, to_numbers
 from nilm_etl.parsing.numbers import is_number

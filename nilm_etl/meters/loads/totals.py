@@ -4,10 +4,10 @@ from collections.abc import Callable
 
 import numpy as np
 
-from nilm_etl.meters import vocabulary as known
-from nilm_etl.meters.columns import Columns
-from nilm_etl.meters.names import is_import, is_numbered, is_plain
-from nilm_etl.meters.vocabulary import says, words
+from nilm_etl.meters.loads.columns import Columns
+from nilm_etl.meters.vocabulary import terms as known
+from nilm_etl.meters.vocabulary.names import is_import, is_numbered, is_plain
+from nilm_etl.meters.vocabulary.terms import says, words
 
 _SAMPLE_ROWS = 2000
 _ROUNDING = 0.02  # of a sum, against its rounded parts

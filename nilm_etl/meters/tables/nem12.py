@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 
 from nilm_etl.core.errors import InputError
-from nilm_etl.meters.clock_changes import place
-from nilm_etl.meters.layouts import Contents
-from nilm_etl.meters.readings import Readings, combine
+from nilm_etl.meters.readings.clock_changes import place
+from nilm_etl.meters.readings.readings import Readings, combine
+from nilm_etl.meters.tables.layouts import Contents
 from nilm_etl.parsing.date_columns import Stamps
 from nilm_etl.parsing.number_columns import in_one_unit
 

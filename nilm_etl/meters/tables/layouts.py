@@ -7,16 +7,16 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import pandas as pd
 
-from nilm_etl.meters import vocabulary as known
-from nilm_etl.meters.idle import idle_rows
-from nilm_etl.meters.names import is_plain, not_a_load, unit_of
-from nilm_etl.meters.options import MeterOptions
-from nilm_etl.meters.readings import Readings, check_load_count, combine
-from nilm_etl.meters.repeats import in_order
-from nilm_etl.meters.rows import Rows, read_rows
-from nilm_etl.meters.series import Keys, describes_rows, find_keys
-from nilm_etl.meters.tables import MeterTable, distinct
-from nilm_etl.meters.vocabulary import says, words
+from nilm_etl.meters.readings.options import MeterOptions
+from nilm_etl.meters.readings.readings import Readings, check_load_count, combine
+from nilm_etl.meters.tables.cells import MeterTable, distinct
+from nilm_etl.meters.tables.idle import idle_rows
+from nilm_etl.meters.tables.repeats import in_order
+from nilm_etl.meters.tables.rows import Rows, read_rows
+from nilm_etl.meters.tables.series import Keys, describes_rows, find_keys
+from nilm_etl.meters.vocabulary import terms as known
+from nilm_etl.meters.vocabulary.names import is_plain, not_a_load, unit_of
+from nilm_etl.meters.vocabulary.terms import says, words
 from nilm_etl.parsing.number_columns import in_one_unit
 
 

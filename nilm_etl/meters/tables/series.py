@@ -9,14 +9,20 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from nilm_etl.meters import vocabulary as known
-from nilm_etl.meters.clock_changes import may_come_twice
-from nilm_etl.meters.losses import is_too_many
-from nilm_etl.meters.names import find_column, label_denies_load, names_a_quantity, not_a_load, unit_of
-from nilm_etl.meters.options import MeterOptions
-from nilm_etl.meters.rows import Rows
-from nilm_etl.meters.sections import SECTION
-from nilm_etl.meters.vocabulary import says, says_only, words
+from nilm_etl.meters.readings.clock_changes import may_come_twice
+from nilm_etl.meters.readings.losses import is_too_many
+from nilm_etl.meters.readings.options import MeterOptions
+from nilm_etl.meters.tables.rows import Rows
+from nilm_etl.meters.tables.sections import SECTION
+from nilm_etl.meters.vocabulary import terms as known
+from nilm_etl.meters.vocabulary.names import (
+    find_column,
+    label_denies_load,
+    names_a_quantity,
+    not_a_load,
+    unit_of,
+)
+from nilm_etl.meters.vocabulary.terms import says, says_only, words
 from nilm_etl.parsing.units import read_unit
 
 _KEPT_AS_TEXT = re.compile("""^="|"$|^'""")  # what keeps a spreadsheet from rounding an id

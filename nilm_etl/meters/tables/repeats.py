@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 
 from nilm_etl.core.errors import InputError
-from nilm_etl.meters.clock_changes import may_come_twice, place
-from nilm_etl.meters.losses import is_too_many
-from nilm_etl.meters.rows import Rows
+from nilm_etl.meters.readings.clock_changes import may_come_twice, place
+from nilm_etl.meters.readings.losses import is_too_many
+from nilm_etl.meters.tables.rows import Rows
 from nilm_etl.parsing.date_columns import Stamps
 
 DUPLICATE = "duplicate"

@@ -7,17 +7,16 @@ import numpy as np
 import pandas as pd
 
 from nilm_etl.core.errors import InputError
-from nilm_etl.meters import vocabulary as known
-from nilm_etl.meters.clock_changes import DAY, HOUR, SECOND, localise, numbered_intervals
-from nilm_etl.meters.losses import NoReadingsError, is_too_many
-from nilm_etl.meters.names import find_column, unit_of
-from nilm_etl.meters.options import MeterOptions
-from nilm_etl.meters.vocabulary import says, says_only, words
+from nilm_etl.meters.readings.clock_changes import DAY, HOUR, SECOND, localise, numbered_intervals
+from nilm_etl.meters.readings.losses import NoReadingsError, is_too_many
+from nilm_etl.meters.readings.options import MeterOptions
+from nilm_etl.meters.readings.readings import OFFSETS
+from nilm_etl.meters.vocabulary import terms as known
+from nilm_etl.meters.vocabulary.names import find_column, unit_of
+from nilm_etl.meters.vocabulary.terms import says, says_only, words
 from nilm_etl.parsing.date_columns import Stamps, parse_clocks, parse_stamps
 from nilm_etl.parsing.dates import CLOCK, match_stamp, offset_minutes, seconds_of_day, unix_unit
 
-# The zone of a file that gives each time's offset from UTC but not the zone's name.
-OFFSETS = "offsets"
 INTERVALS_A_DAY = (24, 48, 96, 144, 288)
 
 _SAMPLED_CELLS, _COMPARED_ROWS = 40, 2000

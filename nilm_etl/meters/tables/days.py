@@ -6,10 +6,10 @@ import unicodedata
 import numpy as np
 import pandas as pd
 
-from nilm_etl.meters.clock_changes import DAY, numbered_intervals
-from nilm_etl.meters.names import is_plain, not_a_load, unit_of
-from nilm_etl.meters.times import intervals_a_day
-from nilm_etl.meters.vocabulary import QUALITY, SUMMARY, says
+from nilm_etl.meters.readings.clock_changes import DAY, numbered_intervals
+from nilm_etl.meters.tables.times import intervals_a_day
+from nilm_etl.meters.vocabulary.names import is_plain, not_a_load, unit_of
+from nilm_etl.meters.vocabulary.terms import QUALITY, SUMMARY, says
 from nilm_etl.parsing.date_columns import Stamps, parse_clocks
 
 _CLOCK = r"\d\d?(?:[:h]\d\d(?::\d\d)?(?: ?[ap]m)?| ?[ap]m)"

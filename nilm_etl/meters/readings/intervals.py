@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nilm_etl.meters.clock_changes import elapsed
-from nilm_etl.meters.readings import Readings
-from nilm_etl.meters.registers import use_between
+from nilm_etl.meters.readings.clock_changes import elapsed
+from nilm_etl.meters.readings.readings import Readings
+from nilm_etl.meters.readings.registers import use_between
 
 HOUR_S, DAY_S = 3600.0, 86400.0
 _ROUND = np.array([1.0, 2, 5, 10, 15, 20, 30])

@@ -7,15 +7,15 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from nilm_etl.core.errors import InputError
-from nilm_etl.meters.columns import DERIVED, Columns, no_loads, stated_unit
-from nilm_etl.meters.grid import LoadGrid, on_one_grid
-from nilm_etl.meters.intervals import HOUR_S, LoadColumn, ReadingTimes
-from nilm_etl.meters.names import GENERATED, find_column, is_named_as_power, is_plain
-from nilm_etl.meters.readings import Readings, check_load_count
-from nilm_etl.meters.registers import is_register, never_falls, stands_high
-from nilm_etl.meters.restated import restated
-from nilm_etl.meters.totals import find_sums, imports_beside_use, whole_site
-from nilm_etl.meters.vocabulary import NET, REGISTER, TEMPERATURE, says
+from nilm_etl.meters.loads.columns import DERIVED, Columns, no_loads, stated_unit
+from nilm_etl.meters.loads.grid import LoadGrid, on_one_grid
+from nilm_etl.meters.loads.restated import restated
+from nilm_etl.meters.loads.totals import find_sums, imports_beside_use, whole_site
+from nilm_etl.meters.readings.intervals import HOUR_S, LoadColumn, ReadingTimes
+from nilm_etl.meters.readings.readings import Readings, check_load_count
+from nilm_etl.meters.readings.registers import is_register, never_falls, stands_high
+from nilm_etl.meters.vocabulary.names import GENERATED, find_column, is_named_as_power, is_plain
+from nilm_etl.meters.vocabulary.terms import NET, REGISTER, TEMPERATURE, says
 from nilm_etl.parsing.units import UNITS, Unit, read_unit
 
 _NAMES_SHOWN = 5

@@ -14,9 +14,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from nilm_etl.core.errors import InputError
-from nilm_etl.meters.losses import is_too_many
-from nilm_etl.meters.sections import Section, find_sections, section_labels
-from nilm_etl.meters.vocabulary import END, NOT_WHEN_USED, REVISION, SUMMARY, says, words
+from nilm_etl.meters.readings.losses import is_too_many
+from nilm_etl.meters.tables.sections import Section, find_sections, section_labels
+from nilm_etl.meters.vocabulary.terms import END, NOT_WHEN_USED, REVISION, SUMMARY, says, words
 from nilm_etl.parsing.dates import match_stamp
 from nilm_etl.parsing.numbers import is_number
 from nilm_etl.parsing.tables import Row, find_delimiter, numbered_rows

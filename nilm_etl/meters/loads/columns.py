@@ -6,11 +6,11 @@ from itertools import compress
 import numpy as np
 import pandas as pd
 
-from nilm_etl.meters import vocabulary as known
-from nilm_etl.meters.names import GENERATED, is_plain, unit_of
-from nilm_etl.meters.readings import Readings
-from nilm_etl.meters.registers import is_register
-from nilm_etl.meters.vocabulary import says, words
+from nilm_etl.meters.readings.readings import Readings
+from nilm_etl.meters.readings.registers import is_register
+from nilm_etl.meters.vocabulary import terms as known
+from nilm_etl.meters.vocabulary.names import GENERATED, is_plain, unit_of
+from nilm_etl.meters.vocabulary.terms import says, words
 from nilm_etl.parsing.units import Unit
 
 Columns = dict[str, np.ndarray]

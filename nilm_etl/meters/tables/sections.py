@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from nilm_etl.meters.losses import NoReadingsError
-from nilm_etl.meters.vocabulary import METER, SUMMARY, TIME, says
+from nilm_etl.meters.readings.losses import NoReadingsError
+from nilm_etl.meters.vocabulary.terms import METER, SUMMARY, TIME, says
 from nilm_etl.parsing.date_columns import are_stamps
 from nilm_etl.parsing.dates import match_stamp
 from nilm_etl.parsing.numbers import is_number

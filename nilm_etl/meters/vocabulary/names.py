@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from functools import lru_cache
 
 from nilm_etl.core.errors import InputError
-from nilm_etl.meters import vocabulary as known
-from nilm_etl.meters.vocabulary import says, says_only, words
+from nilm_etl.meters.vocabulary import terms as known
+from nilm_etl.meters.vocabulary.terms import says, says_only, words
 from nilm_etl.parsing.units import Unit, read_unit
 
 GENERATED, NOT_ELECTRICITY, NOT_ACTIVE = "generation", "not electricity", "not active power"

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from nilm_etl.core.errors import InputError
-from nilm_etl.meters.tables import MeterTable
+from nilm_etl.meters.tables.cells import MeterTable
 
 _UNITS = {
     "72": "Wh",

@@ -7,10 +7,10 @@ from itertools import combinations, product
 import numpy as np
 
 from nilm_etl.core.errors import InputError
-from nilm_etl.meters.intervals import HOUR_S, LoadColumn, ReadingTimes, common_phase, usual_step
-from nilm_etl.meters.names import is_import, is_numbered, is_plain, without_unit
-from nilm_etl.meters.readings import Readings, combine, shared_columns
-from nilm_etl.meters.vocabulary import PART, says
+from nilm_etl.meters.readings.intervals import HOUR_S, LoadColumn, ReadingTimes, common_phase, usual_step
+from nilm_etl.meters.readings.readings import Readings, combine, shared_columns
+from nilm_etl.meters.vocabulary.names import is_import, is_numbered, is_plain, without_unit
+from nilm_etl.meters.vocabulary.terms import PART, says
 
 _ROUNDING = 0.01  # two figures for the same energy differ by less
 _ROUGHLY = 0.3  # mean rates further apart than this are not worth comparing in detail

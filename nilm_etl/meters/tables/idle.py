@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from nilm_etl.meters.names import is_plain
-from nilm_etl.meters.readings import Readings
-from nilm_etl.meters.registers import is_register
-from nilm_etl.meters.vocabulary import DEVICE, TOTAL, WHOLE_SITE, says
+from nilm_etl.meters.readings.readings import Readings
+from nilm_etl.meters.readings.registers import is_register
+from nilm_etl.meters.vocabulary.names import is_plain
+from nilm_etl.meters.vocabulary.terms import DEVICE, TOTAL, WHOLE_SITE, says
 
 # A series that never reads zero, and lacks this share of the rows in several spells, has rows only when on.
 _IDLE_SHARE, _IDLE_SPELLS = 0.25, 3

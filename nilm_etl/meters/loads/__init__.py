@@ -1,0 +1,1 @@
+"""From a meter's readings to its loads, each counted once."""

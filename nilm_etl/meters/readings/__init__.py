@@ -1,0 +1,1 @@
+"""A meter's numbers in time: clock changes, intervals and registers."""

@@ -1,0 +1,1 @@
+"""What the words in a header or a label mean."""
