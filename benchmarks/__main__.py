@@ -28,6 +28,7 @@ def main() -> None:
             ("kernels",),
             ("ingest",),
             ("memory",),
+            ("ledger",),
             ("train",),
             ("score", *model),
             ("disaggregate",),

@@ -46,12 +46,13 @@ def read_measurements(
 def spans_by_site(
     storage: Storage, parts: Sequence[Part]
 ) -> dict[str | None, tuple[datetime | None, datetime | None]]:
-    tables = [_schema().empty_table().select(["site", "start", "stop"])]
+    spans = _schema().empty_table().select(["site", "start", "stop"])
     for part in parts:
         with open_parquet(storage, part) as file:
-            tables.append(file.read(tables[0].column_names, use_threads=False))
-    spans = pa.concat_tables(tables).group_by("site").aggregate([("start", "min"), ("stop", "max")])
-    return {row["site"]: (row["start_min"], row["stop_max"]) for row in spans.to_pylist()}
+            rows = pa.concat_tables([spans, file.read(spans.column_names, use_threads=False)])
+        folded = rows.group_by("site", use_threads=False).aggregate([("start", "min"), ("stop", "max")])
+        spans = folded.select(["site", "start_min", "stop_max"]).rename_columns(spans.column_names)
+    return {row["site"]: (row["start"], row["stop"]) for row in spans.to_pylist()}
 
 
 def _schema() -> pa.Schema:

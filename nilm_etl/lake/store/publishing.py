@@ -91,7 +91,11 @@ def hold_unclaimed(storage: Storage, names: Iterable[str]) -> None:
     """What a run wrote and never committed waits under today's date."""
     for name in names:
         with suppress(OSError):  # a killed run's worker may still be writing there; the next run tries again
-            move_part(storage, name, f"{STAGED}/{name}", f"{UNCLAIMED}/{datetime.now(UTC):%Y-%m-%d}/{name}")
+            move_part(storage, name, f"{STAGED}/{name}", unclaimed_folder(name))
+
+
+def unclaimed_folder(name: str) -> str:
+    return f"{UNCLAIMED}/{datetime.now(UTC):%Y-%m-%d}/{name}"
 
 
 def move_part(storage: Storage, name: str, parquet: str, folder: str) -> None:

@@ -16,7 +16,7 @@ from nilm_etl.lake.store import entries, ledger, parts
 from nilm_etl.lake.store.entries import Entry
 from nilm_etl.lake.store.expiry import HOLDING_DAYS
 from nilm_etl.lake.store.parts import FEATURES, RECORDINGS
-from nilm_etl.lake.store.publishing import UNCLAIMED
+from nilm_etl.lake.store.publishing import DAMAGED, UNCLAIMED
 from nilm_etl.lake.store.writing import LakeWriter, write_lake
 from nilm_etl.lake.upkeep.repair import Repair
 
@@ -139,6 +139,10 @@ def _bring_back(writer: LakeWriter, chosen: list[Entry]) -> None:
         it.recording_key: it for it in entries.find(writer.storage, writer.ledger.of(RECORDINGS), **columns)
     }
     for held in chosen:
+        if held.lacks_rows(writer.ledger.parts):
+            raise InputError(
+                f"the held rows of {held.recording} were damaged, and are in the folder {DAMAGED}"
+            )
         passed_over = None
         for current in [entry for entry in live.values() if _stands_for(entry, held)]:
             del live[current.recording_key]

@@ -15,7 +15,7 @@ from nilm_etl.lake import pending, site_tables
 from nilm_etl.lake.store import entries, ledger, migration, parts, publishing
 from nilm_etl.lake.store.entries import Entry
 from nilm_etl.lake.store.ledger import FORMAT_VERSION, Ledger, LostLedgerError, Settings
-from nilm_etl.lake.store.parts import ARRAYS, MEASUREMENTS, RECORDINGS, STAGED, Part
+from nilm_etl.lake.store.parts import ARRAYS, FEATURES, MEASUREMENTS, RECORDINGS, STAGED, Part
 from nilm_etl.lake.store.publishing import DAMAGED, UNCLAIMED
 from nilm_etl.lake.store.writing import LakeWriter
 from nilm_etl.lake.upkeep.inspection import inspect_all
@@ -125,7 +125,7 @@ class Repair:
         self._taken_in.add(part.name)
 
     def _set_aside_copy(self, path: str, part: Part) -> None:
-        self._storage.move(path, f"{UNCLAIMED}/{datetime.now(UTC):%Y-%m-%d}/{part.name}/{part.name}.parquet")
+        self._storage.move(path, f"{publishing.unclaimed_folder(part.name)}/{part.name}.parquet")
         del self._writer.published[path]
         self._done.append(f"{path} is a second copy of {part.published}, and was moved to {UNCLAIMED}.")
 
@@ -154,6 +154,10 @@ class Repair:
                 damaged.append(part)
             else:
                 self._counts[part.name] = finding.rows
+        for name in (
+            publishing.names_in(storage, DAMAGED) & self._counts.keys()
+        ):  # a sound copy has been put back
+            storage.move_folder(f"{DAMAGED}/{name}", publishing.unclaimed_folder(name))
         tasks = [(writer.new_name(), part) for part in damaged]
         saved = self._session.map(partial(salvage, storage), tasks, "Mending, files", brief=True)
         for part, (sound, rows) in zip(damaged, saved, strict=True):
@@ -215,7 +219,7 @@ class Repair:
             if name in self._salvaged or present == rows:
                 claims[sound] += min(present, rows)
                 rows -= min(present, rows)
-            if entry.held_at is None and name not in self._state.parts:
+            if name not in self._state.parts:
                 claims[name] += rows
             elif rows:  # the part is not as the entry says, so its rows count as unclaimed
                 entry = entry.to_read_again()
@@ -255,6 +259,11 @@ class Repair:
             described = {entry.recording_key: entry for entry in entries.describe_rows(rows)}
             for identity in wanting[name]:
                 found[identity] = entries.with_description(found[identity], described[identity[0]])
+
+        for identity, entry in found.items():
+            tables = {self._parts[name].table for name, _ in entry.parts if name in self._parts}
+            if entry.kind == "mains" and entry.feature_version is None and tables == {FEATURES}:
+                found[identity] = entry._replace(feature_version=1)  # every later version measures a mains
 
     def _rewrite_mixed(self, found: list[Entry]) -> None:
         """Rows follow their entry into the holding folder or out. Mains that came back is worked on."""

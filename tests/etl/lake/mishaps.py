@@ -40,6 +40,10 @@ def killed(after):
     return failing(CHANGES, after, Killed())
 
 
+def killed_at_commit():
+    return failing(["create"], 0, Killed())
+
+
 def full_disk(after):
     return failing(WRITES, after, OSError(errno.ENOSPC, "No space left on device"))
 

@@ -7,11 +7,13 @@ import os
 import fsspec
 import pandas as pd
 import pytest
+from botocore.exceptions import ClientError
+from s3fs.errors import translate_boto_error
 
 from nilm_etl.core import lock
 from nilm_etl.core.compute import Compute
 from nilm_etl.core.storage import Storage
-from nilm_etl.lake import ingest, open_lake
+from nilm_etl.lake import ingest, open_lake, verify
 from nilm_etl.lake.store.writing import write_lake
 from nilm_etl.simulation import simulate
 from nilm_models.scoring import score, score_lake
@@ -107,3 +109,33 @@ def test_a_silent_lease_expires_and_its_holder_cannot_commit(archive, s3, monkey
             with pytest.raises(OSError, match="taken over"):
                 stalled.commit()
     assert len(open_lake("s3://data/stalled").features().compute()) == 30
+
+
+def test_on_a_real_store_a_dead_runs_lock_is_taken_over_and_a_rival_cannot_commit(
+    archive, real_bucket, monkeypatch
+):
+    storage = Storage.at(f"{real_bucket}/lake")
+    ingest(archive.add("a.wav").folder, storage.url)
+    with pytest.raises(FileExistsError):
+        storage.create("lake.json", b"")
+    storage.write(lock.LOCK, json.dumps({"run": "killed", "host": "elsewhere", "pid": 1}).encode())
+    monkeypatch.setattr(lock, "LEASE_SECONDS", 0.1)
+    monkeypatch.setattr(lock, "_beat", lambda *_: None)
+    with write_lake(storage, Compute()) as stalled:
+        assert ingest(archive.add("a.wav", 3).add("b.wav").folder, storage.url).changed == 1
+        with pytest.raises(OSError, match="taken over"):
+            stalled.commit()
+    assert verify(storage.url).cycles == 20
+
+
+def test_a_conditional_write_that_meets_a_conflict_is_tried_again(bucket, monkeypatch):
+    storage, statuses = Storage.at(bucket), [409, 409, 412]
+
+    def refuse(*_, **__):
+        answer = {"Error": {"Code": "Other"}, "ResponseMetadata": {"HTTPStatusCode": statuses.pop(0)}}
+        raise translate_boto_error(ClientError(answer, "PutObject"))
+
+    monkeypatch.setattr(storage.filesystem, "pipe_file", refuse)
+    with pytest.raises(FileExistsError):
+        storage.create("name", b"")
+    assert statuses == []

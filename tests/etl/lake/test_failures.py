@@ -18,12 +18,9 @@ from nilm_etl.core.errors import InputError
 from nilm_etl.core.storage import Storage
 from nilm_etl.lake import ingest, open_lake
 from nilm_etl.lake.store import ledger, publishing
+from tests.etl.lake.mishaps import Killed, killed
 from tests.etl.lake.support import NILM, assert_holds, contents, extract_or_crash, query, start
 from tests.servers import wait_for
-
-
-class Killed(BaseException):
-    pass
 
 
 def visible_rows(lake):
@@ -44,24 +41,8 @@ def assert_tidy(lake):
     assert not list(lake.rglob("*.draft"))
 
 
-def die_at(step, patch):
-    """Let `step` changes to the lake's files happen, and no more."""
-    steps = count()
-
-    def mortal(real):
-        def change(*arguments):
-            if next(steps) >= step:
-                raise Killed
-            return real(*arguments)
-
-        return change
-
-    for name in ("put", "move", "remove", "remove_folder"):
-        patch.setattr(Storage, name, mortal(getattr(Storage, name)))
-
-
 @pytest.mark.parametrize("first_run", [True, False])
-def test_a_run_stopped_at_every_step(archive, tmp_path, monkeypatch, first_run):
+def test_a_run_stopped_at_every_step(archive, tmp_path, first_run):
     before = tmp_path / "before"
     before.mkdir()
     archive.add("a.wav", 1).add("b.wav", 2).add("c.wav", 3, start_time="2024-01-01T00:00:00Z")
@@ -71,8 +52,7 @@ def test_a_run_stopped_at_every_step(archive, tmp_path, monkeypatch, first_run):
     expected = contents(tmp_path / "clean")
     for step in count():
         lake = shutil.copytree(before, tmp_path / str(step))
-        with monkeypatch.context() as patch, suppress(Killed):
-            die_at(step, patch)
+        with killed(step), suppress(Killed):
             ingest(archive.folder, lake)
             break
         visible_rows(lake)
@@ -193,3 +173,18 @@ def test_workers_that_see_another_lake_are_found_out(archive):
     archive.add("a.wav", kind="mains").add("b.wav", seconds=300)
     with pytest.raises(InputError, match="must see the same lake"):
         ingest(archive.folder, "memory://private", compute=Compute(workers=1))
+
+
+def test_every_file_is_flushed_before_the_commit_that_names_it(archive, lake, monkeypatch):
+    flushed, at_commit, create = set(), [], Storage.create
+
+    def commit(storage, name, content):
+        written = [path for folder in ("staged", "arrays") for path in (lake / folder).rglob("*")]
+        at_commit.append({path.stat().st_ino for path in [lake, lake / "staged", *written]} - flushed)
+        create(storage, name, content)
+
+    monkeypatch.setattr(os, "fsync", lambda descriptor: flushed.add(os.fstat(descriptor).st_ino))
+    monkeypatch.setattr(Storage, "create", commit)
+    ingest(archive.add("a.wav", kind="mains").folder, lake)
+    assert at_commit == [set()]
+    assert {path.stat().st_ino for path in lake.rglob("*") if path.name != ".lock"} <= flushed
