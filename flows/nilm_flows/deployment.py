@@ -56,6 +56,7 @@ def deploy(settings: str | Path = "nilm.toml") -> Deployments:
         (scheduled.weekly, chosen.weekly),
         (scheduled.disaggregation, chosen.disaggregation),
         (scheduled.patterns, chosen.patterns),
+        (scheduled.report, chosen.report),
     ):
         name = f"{flow.name}/{chosen.name}"
         if job is None:

@@ -34,10 +34,16 @@ def run_as_flow(name: str, steps: Steps) -> dict[str, Any]:
 
 
 def run_steps(
-    steps: Steps, *, summary_key: str, keep_going: bool = False, **task_options: Any
+    steps: Steps,
+    *,
+    summary_key: str,
+    headline: str | None = None,
+    keep_going: bool = False,
+    **task_options: Any,
 ) -> dict[str, Any]:
     """Run each step as a task of the current flow, and show the results as a table in Prefect's UI.
 
+    The result of the step named in `headline` stands first, a row for each of its lines.
     With `keep_going`, a step's error is raised only once the later steps have run.
     """
     results: dict[str, Any] = dict.fromkeys(steps, "Did not finish: see the log.")
@@ -55,17 +61,17 @@ def run_steps(
                     if not keep_going:
                         break
         finally:
-            _publish_summary(summary_key, results)
+            _publish_summary(summary_key, results, headline)
     if errors:
         raise errors[0]
     return results
 
 
-def _publish_summary(key: str, results: dict[str, Any]) -> None:
+def _publish_summary(key: str, results: dict[str, Any], headline: str | None) -> None:
     """A table, unlike Markdown, keeps users' names as text."""
-    create_table_artifact(
-        [{"step": name, "result": str(result)} for name, result in results.items()], key=key
-    )
+    rows = [(headline, line) for line in str(results[headline]).splitlines()] if headline else []
+    rows += [(name, str(result)) for name, result in results.items() if name != headline]
+    create_table_artifact([{"step": name, "result": result} for name, result in rows], key=key)
 
 
 def _run_task(name: str, work: Callable[[], Any], options: dict[str, Any]) -> Any:

@@ -1,8 +1,9 @@
 """The flows that `nilm deploy` schedules. Each takes the settings as its one parameter."""
 
-from collections.abc import Callable
 from contextlib import ExitStack
+from datetime import UTC, datetime, timedelta
 from functools import partial
+from typing import TypeVar
 from uuid import UUID
 
 from prefect import flow
@@ -14,77 +15,85 @@ import nilm_models
 from nilm_etl.core.errors import InputError
 from nilm_etl.core.lock import exclusive
 from nilm_etl.core.storage import Storage
+from nilm_flows.alerts import send_alerts
 from nilm_flows.monitoring import is_overdue
 from nilm_flows.runtime import Steps, run_steps
 from nilm_flows.settings import Job, Settings
 from nilm_models.registry import read_registry
+from nilm_models.training.sampling import NoLabelsError
+
+Section = TypeVar("Section", bound=Job)
 
 LOCKS = ".flows"  # in the lake, which every worker can reach
 
 
 @flow(name="nilm-nightly")
 def nightly(settings: Settings) -> State | None:
-    """Ingest what is new, and score it with the current model."""
-    job, compute = settings.nightly, settings.compute
-    steps: dict[str, Callable[[], object]] = {
-        "ingest": partial(
-            nilm_etl.ingest,
-            settings.source,
-            settings.lake,
-            options=settings.source_options,
-            cycles=job.cycles,
-            compute=compute,
-        ),
-        "score": partial(
-            nilm_models.score_lake, settings.lake, settings.registry, job.scores, compute=compute
-        ),
-    }
-    if read_registry(settings.registry).current is None:
-        steps["score"] = lambda: "Nothing was scored, as no model has been promoted yet."
-    return _run_job("nightly", settings, job, steps)
+    """Ingest what is new, bring health and energy up to date, tell of new problems, and score appliances."""
+    job, lake, compute = settings.nightly, settings.lake, settings.compute
+
+    def ingest() -> object:
+        options = settings.source_options
+        return nilm_etl.ingest(settings.source, lake, options=options, cycles=job.cycles, compute=compute)
+
+    def energy() -> object:
+        overdue = job.overdue_hours
+        as_of = None if overdue is None else datetime.now(UTC) - timedelta(hours=overdue)
+        return nilm_models.disaggregate_lake(lake, _current_model(settings), as_of=as_of, compute=compute)
+
+    def score() -> object:
+        if (model := _current_model(settings)) is None:
+            return "Nothing was scored, as no model has been promoted yet."
+        return nilm_models.score_lake(lake, model, job.scores, compute=compute)
+
+    steps: Steps = {"ingest": ingest, "energy": energy, "alerts": partial(send_alerts, lake), "score": score}
+    return _run_job("nightly", settings, job, steps, headline="alerts")
 
 
 @flow(name="nilm-weekly")
 def weekly(settings: Settings) -> State | None:
-    """Retrain, and promote the new model if it is no worse on held-out sites."""
-    job = settings.weekly
-    retrain = partial(
-        nilm_models.retrain,
-        settings.lake,
-        settings.registry,
-        recipe=job.recipe,
-        held_out_share=job.held_out_share,
-        compute=settings.compute,
-    )
-    return _run_job("weekly", settings, job, {"retrain": retrain})
+    """Merge the lake's small files, retrain, and promote the new model if it is no worse."""
+    job, lake, compute = settings.weekly, settings.lake, settings.compute
+
+    def retrain() -> object:
+        try:
+            return nilm_models.retrain(
+                lake, settings.registry, recipe=job.recipe, held_out_share=job.held_out_share, compute=compute
+            )
+        except NoLabelsError:  # a fleet may run on mains alone
+            return "Nothing was trained, as the lake holds no labelled recording."
+
+    steps: Steps = {"compact": partial(nilm_etl.compact, lake, compute=compute), "retrain": retrain}
+    return _run_job("weekly", settings, job, steps)
 
 
 @flow(name="nilm-disaggregation")
 def disaggregation(settings: Settings) -> State | None:
-    """Turn mains recordings into events and energy with the current model."""
-    if (job := settings.disaggregation) is None:
-        raise InputError("the settings have no [disaggregation] section")
-    disaggregate = partial(
-        nilm_models.disaggregate,
-        job.source,
-        settings.registry,
-        job.out,
-        options=job.source_options,
-        interval=job.interval,
-        compute=settings.compute,
-    )
+    """Turn a source of mains outside the lake into events and energy."""
+    job = _section(settings.disaggregation, "disaggregation")
+
+    def disaggregate() -> object:
+        return nilm_models.disaggregate(
+            job.source,
+            _current_model(settings),
+            job.out,
+            options=job.source_options,
+            interval=job.interval,
+            compute=settings.compute,
+        )
+
     return _run_job("disaggregation", settings, job, {"disaggregate": disaggregate})
 
 
 @flow(name="nilm-patterns")
 def patterns(settings: Settings) -> State | None:
-    """Add new meter readings to the consumption patterns."""
-    if (job := settings.patterns) is None:
-        raise InputError("the settings have no [patterns] section")
+    """Follow the consumption patterns in the lake's energy, or in meter exports."""
+    job = _section(settings.patterns, "patterns")
     track = partial(
         nilm_models.track_patterns,
         job.files,
         job.out,
+        lake=None if job.files else settings.lake,
         state=job.state,
         compute=settings.compute,
         **job.options,
@@ -92,7 +101,36 @@ def patterns(settings: Settings) -> State | None:
     return _run_job("patterns", settings, job, {"patterns": track})
 
 
-def _run_job(name: str, settings: Settings, job: Job, steps: Steps) -> State | None:
+@flow(name="nilm-report")
+def report(settings: Settings) -> State | None:
+    """Write the fleet's page and a page for each site."""
+    job = _section(settings.report, "report")
+    start = None if job.days is None else datetime.now(UTC).date() - timedelta(days=job.days)
+    write = partial(
+        nilm_models.report_fleet,
+        settings.lake,
+        job.out,
+        tariff=job.tariff,
+        start=start,
+        compute=settings.compute,
+    )
+    return _run_job("report", settings, job, {"report": write})
+
+
+def _section(job: Section | None, name: str) -> Section:
+    if job is None:
+        raise InputError(f"the settings have no [{name}] section")
+    return job
+
+
+def _current_model(settings: Settings) -> str | None:
+    """A registry stands for its current model."""
+    return settings.registry if read_registry(settings.registry).current else None
+
+
+def _run_job(
+    name: str, settings: Settings, job: Job, steps: Steps, headline: str | None = None
+) -> State | None:
     """Run the steps, unless the flow's last run is still going.
 
     The lock is ours, and ends with its holder. A slot of Prefect's stays taken if its server restarts.
@@ -106,6 +144,7 @@ def _run_job(name: str, settings: Settings, job: Job, steps: Steps) -> State | N
         run_steps(
             steps,
             summary_key=key,
+            headline=headline,
             keep_going=True,
             retries=settings.retries,
             retry_delay_seconds=settings.retry_delay_seconds,

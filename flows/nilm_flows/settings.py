@@ -19,7 +19,7 @@ from pydantic_settings import BaseSettings, SettingsError
 
 from nilm_etl.core.compute import Compute
 from nilm_etl.core.errors import InputError
-from nilm_etl.core.paths import local_path, without_credentials
+from nilm_etl.core.paths import as_location, local_path, without_credentials
 from nilm_etl.parsing.dates import zone_named
 from nilm_etl.sources import SourceOptions
 from nilm_models.training.recipes import find_recipe
@@ -30,18 +30,12 @@ _ACCOUNT_NAME = re.compile(r"\b((?:abfss?|az|s?ftp|ssh|smb|hdfs)://)[^/:@]*@")
 
 def _location(text: str) -> str:
     """A URL free of secrets, or an absolute path: a scheduled run starts in a folder of its own."""
-    if "://" not in text:
+    if "://" not in (text := as_location(text)):
         return str(Path(text).expanduser().resolve())
     unnamed = _ACCOUNT_NAME.sub(r"\1", text)
     if without_credentials(unnamed) != unnamed:
         raise ValueError("Prefect stores and shows settings, so put credentials in the worker's environment")
     return text
-
-
-def _folder(text: str) -> str:
-    if "://" in text:
-        raise ValueError("must be a folder on the worker's disk, not a URL")
-    return _location(text)
 
 
 def _cron(text: str) -> str:
@@ -64,7 +58,6 @@ def _interval(text: str) -> str:
 
 
 Location = Annotated[str, Field(min_length=1), AfterValidator(_location)]
-Folder = Annotated[str, Field(min_length=1), AfterValidator(_folder)]
 Schedule = Annotated[str, AfterValidator(_cron)]
 
 
@@ -81,6 +74,7 @@ class Nightly(Job):
     cron: Schedule = "0 2 * * *"
     cycles: PositiveInt | Literal["all"] | None = None
     scores: Location = "scores.parquet"
+    overdue_hours: float | None = Field(default=None, ge=0)
 
 
 class Weekly(Job):
@@ -92,17 +86,24 @@ class Weekly(Job):
 class Disaggregation(Job):
     cron: Schedule = "0 3 * * *"
     source: Location
-    out: Folder
+    out: Location
     interval: Annotated[str, AfterValidator(_interval)] = "1min"
     source_options: SourceOptions = SourceOptions()
 
 
 class Patterns(Job):
     cron: Schedule = "0 6 * * 1"
-    files: list[Location] = Field(min_length=1)
-    out: Folder
-    state: Folder | None = None
+    files: Annotated[list[Location], Field(min_length=1)] | None = None
+    out: Location = "patterns"
+    state: Location | None = None
     options: dict[str, Any] = {}
+
+
+class Reporting(Job):
+    cron: Schedule = "0 7 * * *"
+    out: Location = "report"
+    tariff: Location | None = None
+    days: PositiveInt | None = None
 
 
 class Settings(_Section):
@@ -123,6 +124,7 @@ class Settings(_Section):
     weekly: Weekly = Field(default_factory=Weekly)
     disaggregation: Disaggregation | None = None
     patterns: Patterns | None = None
+    report: Reporting | None = None
 
     @property
     def compute(self) -> Compute:
@@ -135,7 +137,7 @@ class Settings(_Section):
 
             from nilm_models.patterns.tracking import track_patterns
 
-            known = set(signature(track_patterns).parameters) - {"files", "out", "state", "compute"}
+            known = set(signature(track_patterns).parameters) - {"files", "lake", "out", "state", "compute"}
             if unknown := sorted(set(self.patterns.options) - known):
                 raise ValueError(f"patterns.options has {unknown[0]!r}; it takes {', '.join(sorted(known))}")
         return self

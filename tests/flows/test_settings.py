@@ -1,10 +1,11 @@
 import re
+import tomllib
 from pathlib import Path
 
 import pytest
 
 from nilm_etl import InputError
-from nilm_flows.settings import read_settings
+from nilm_flows.settings import Settings, read_settings
 
 ROOT = Path(__file__).parents[2]
 
@@ -78,3 +79,51 @@ def test_the_settings_in_the_docs_and_in_infra_are_valid(read):
     examples = re.findall(r"```toml\n(.*?)```", (ROOT / "docs" / "operations.md").read_text(), re.S)
     assert read("\n".join(examples)).patterns.options == {"period": "week"}
     assert read_settings(ROOT / "infra" / "nilm.toml").lake == "s3://nilm/lake"
+
+
+SOURCE_OPTIONS_0_1_0 = """sample_rate time_column voltage_column current_column voltage_scale current_scale
+label site kind start_time mains_frequency timezone"""
+FILE_0_1_0 = """
+source = "/data/recordings"
+lake = "s3://nilm/lake"
+registry = "/models"
+timezone = "Europe/Madrid"
+name = "north"
+work_pool = "pool"
+retries = 1
+retry_delay_seconds = 60
+workers = 4
+scheduler = "tcp://127.0.0.1:8786"
+source_options = { sample_rate = 30000 }
+nightly = { cron = "0 1 * * *", timeout_hours = 5, scores = "/data/scores.parquet", cycles = "all" }
+weekly = { cron = "0 5 * * 0", timeout_hours = 7, recipe = "light", held_out_share = 0.3 }
+[disaggregation]
+cron = "0 4 * * *"
+source = "/data/mains"
+out = "/data/energy"
+interval = "15min"
+source_options = { site = "home" }
+[patterns]
+cron = "0 7 * * 1"
+files = ["/data/energy/energy.parquet"]
+out = "/data/patterns"
+state = "/data/pattern-state"
+options = { period = "week", meter_per = "file" }
+"""
+
+
+def assert_holds(found, written):
+    for name, value in written.items():
+        if isinstance(value, dict):
+            assert_holds(found[name], value)
+        else:
+            assert found[name] == value, name
+
+
+def test_every_setting_of_release_0_1_0_keeps_its_meaning(read):
+    written, settings = tomllib.loads(FILE_0_1_0), read(FILE_0_1_0)
+    assert_holds(settings.model_dump(mode="json"), written)
+    assert settings.report is None
+    # A deployment of that release holds them so, until someone deploys again.
+    written["source_options"] = dict.fromkeys(SOURCE_OPTIONS_0_1_0.split()) | written["source_options"]
+    assert Settings(**written) == settings
