@@ -1,22 +1,33 @@
 """Deployments on a real Prefect server, run by a real worker."""
 
+import json
 import os
+import re
+import shutil
 import signal
 import subprocess
 import sys
 from datetime import UTC, datetime, timedelta
+from http.server import BaseHTTPRequestHandler, HTTPServer
+from pathlib import Path
+from threading import Thread
 
 import pandas as pd
 import psutil
 import pytest
 
-from nilm_etl import simulate, simulate_mains
+from nilm_etl import ingest, simulate, simulate_mains
 from nilm_etl.core.lock import exclusive
 from nilm_etl.core.storage import Storage
+from nilm_etl.simulation import Pilot
 from nilm_etl.simulation.meters import simulate_meter_export
+from nilm_flows.settings import Job, Settings, read_settings
+from nilm_models import disaggregate_lake, health
 from nilm_models.registry import read_registry
 from tests.servers import PrefectServer, kill_tree, wait_for
 
+ROOT = Path(__file__).parents[2]
+# As release 0.1.0 took them.
 SETTINGS = """
 source = "archive"
 timezone = "Europe/Madrid"
@@ -49,12 +60,14 @@ def server(tmp_path_factory, nilm):
 def connected(server):
     """Point this process at the server."""
     from prefect import settings
+    from prefect.logging.handlers import APILogHandler
 
     url, login = server.env["PREFECT_API_URL"], server.env["PREFECT_API_AUTH_STRING"]
     with settings.temporary_settings(
         {settings.PREFECT_API_URL: url, settings.PREFECT_API_AUTH_STRING: login}
     ):
         yield
+        APILogHandler.flush()
 
 
 def deploy(server, name, text=""):
@@ -90,8 +103,102 @@ def test_a_worker_runs_every_flow_and_a_single_command_becomes_one(server, nilm)
     assert "Kettle" in set(pd.read_parquet(server.folder / "energy" / "energy.parquet").appliance)
 
 
+@pytest.fixture
+def webhook(server, connected, monkeypatch):
+    """The messages that the manual's automation posts."""
+    messages = []
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            messages.append(json.loads(self.rfile.read(int(self.headers["Content-Length"])))["text"])
+            self.send_response(204)
+            self.end_headers()
+
+    with HTTPServer(("127.0.0.1", 0), Handler) as receiver:
+        Thread(target=receiver.serve_forever, daemon=True).start()
+        monkeypatch.setenv("OPERATORS_WEBHOOK", f"http://127.0.0.1:{receiver.server_port}")
+        exec(re.search(r"```python\n(.*?)```", (ROOT / "docs" / "operations.md").read_text(), re.S)[1], {})
+        yield messages
+        receiver.shutdown()
+        [automation] = (it for it in server.api.post("automations/filter").json() if "site" in it["name"])
+        server.api.delete(f"automations/{automation['id']}")
+
+
+def test_a_small_pilot_holds_every_figure_and_notifies_its_operators(server, webhook, tmp_path):
+    from benchmarks.pilot import Plan, run_pilot
+
+    pilot = Pilot(homes=5, nights=3, seconds=60)
+    plan = Plan(models=(2,), kill=1, erasure=2, weekly=None, nights_kept=1)
+    operator, checks = run_pilot(pilot, plan, server, tmp_path)
+    assert [check for check in checks if not check.holds] == []
+    assert operator.deleted > 20
+    wait_for(lambda: len(webhook) >= 2, pause=0.2)
+    assert sorted(text.partition(":")[0] for text in webhook) == [
+        f"A problem at {it}" for it in pilot.faults.site
+    ]
+
+
+@pytest.fixture
+def fleet(connected, tmp_path, monkeypatch):
+    """The settings of two homes after their first night. The second has a reversed clamp."""
+    monkeypatch.chdir(tmp_path)
+    pilot = Pilot(homes=2, nights=2, seconds=60)
+    pilot.deliver("deliveries", 0)
+    settings = Settings(
+        name="fleet", source="deliveries", source_options=pilot.options, report={}, patterns={}
+    )
+    ingest(settings.source, settings.lake, options=pilot.options)
+    disaggregate_lake(settings.lake)
+    return settings
+
+
+def test_the_other_flows_work_on_a_lake_of_mains_with_no_model(server, fleet):
+    from nilm_flows import scheduled
+
+    for flow in (scheduled.weekly, scheduled.report, scheduled.patterns):
+        flow(fleet)
+    steps = {row["step"]: row["result"] for row in json.loads(server.summary("nilm-weekly-fleet"))}
+    assert list(steps) == ["compact", "retrain"] and "Nothing was trained" in steps["retrain"]
+    assert "site-101" in Path("report/report.html").read_text()
+    assert set(pd.read_parquet("patterns/assignments.parquet").meter) == {"site-100", "site-101"}
+
+
+def test_a_silent_fleet_is_reported_although_its_ingest_fails(server, fleet):
+    from nilm_flows import scheduled
+
+    health.mark_reported(fleet.lake, health.unreported(fleet.lake))
+    shutil.rmtree(fleet.source)
+    since_the_third_day = datetime.now(UTC) - datetime(2024, 3, 6, 12, tzinfo=UTC)
+    fleet.nightly.overdue_hours = since_the_third_day / timedelta(hours=1)
+    assert scheduled.nightly(fleet, return_state=True).is_failed()
+    rows = json.loads(server.summary("nilm-nightly-fleet"))
+    assert [row["step"] for row in rows] == ["alerts", "alerts", "ingest", "energy", "score"]
+    assert "site-100" in rows[0]["result"] and "2024-03-05" in rows[0]["result"]
+    assert "Did not finish" in rows[2]["result"]
+
+
+def test_an_alert_is_neither_lost_nor_sent_twice(server, fleet, monkeypatch):
+    from nilm_flows import alerts
+
+    lake = fleet.lake
+    [problem] = health.unreported(lake)
+
+    with monkeypatch.context() as patch, pytest.raises(OSError, match="has not stored"):
+        patch.setattr(alerts, "emit_event", lambda *_, **__: None)  # as when the server restarts
+        patch.setattr(alerts, "CONFIRMATION_SECONDS", 0)
+        alerts.send_alerts(lake)
+    with monkeypatch.context() as patch, pytest.raises(SystemExit):
+        patch.setattr(health, "mark_reported", lambda *_: sys.exit("killed"))
+        alerts.send_alerts(lake)
+    monkeypatch.setattr(alerts, "emit_event", lambda *_, **__: pytest.fail("sent twice"))
+    assert str(alerts.send_alerts(lake)) == str(problem)
+    assert str(alerts.send_alerts(lake)) == "No site has a new problem."
+    [payload] = (it["payload"] for it in server.events(alerts.EVENT) if it["payload"]["lake"] == lake)
+    assert payload == {"site": "site-101", "lake": lake, "problems": [str(problem)]}
+
+
 def test_a_schedule_recovers_from_a_restart_of_the_server_and_a_killed_worker(server, connected, monkeypatch):
-    from nilm_flows import monitoring
+    from nilm_flows import monitoring, scheduled
 
     with monkeypatch.context() as patch:
         patch.setattr(monitoring, "LONGEST_SILENCE", timedelta(seconds=20))
@@ -99,8 +206,8 @@ def test_a_schedule_recovers_from_a_restart_of_the_server_and_a_killed_worker(se
         killed = server.start("nilm-nightly", "unlucky")
         with exclusive(Storage.at(server.folder / "busy-lake")), server.worker("--run-once") as worker:
             wait_for(lambda: "Waiting for another run" in server.log(killed), worker, pause=0.5)
-            overlapping = server.start("nilm-nightly", "unlucky")
-            assert server.work(overlapping) == ["CANCELLED"]
+            overlapping = scheduled.nightly(read_settings(server.folder / "unlucky.toml"), return_state=True)
+            assert overlapping.is_cancelled()
             server.restart()
             kill_tree(worker)
         due = (datetime.now(UTC) - timedelta(minutes=1)).isoformat()
@@ -117,7 +224,6 @@ def test_a_schedule_recovers_from_a_restart_of_the_server_and_a_killed_worker(se
 
 def test_a_run_that_gives_way_fails_once_none_has_succeeded_for_two_periods(server, connected, monkeypatch):
     from nilm_flows import scheduled
-    from nilm_flows.settings import Job
 
     monkeypatch.setenv("PREFECT__RUNTIME__DEPLOYMENT__ID", server.deployment("nilm-weekly")["id"])
     assert scheduled._give_way(Job(cron="0 4 * * 0")).is_cancelled()
