@@ -8,15 +8,17 @@ from pathlib import Path
 from shutil import which
 from typing import Any
 
+import nilm_etl
 import nilm_models
+from nilm_etl.batch.identity import source_name
 from nilm_etl.core.compute import Compute
 from nilm_etl.core.errors import InputError
 from nilm_etl.core.paths import Location, local_path
 from nilm_etl.core.progress import log
 from nilm_etl.core.storage import Storage
-from nilm_etl.simulation import simulate, simulate_mains
+from nilm_etl.simulation import Pilot, simulate, simulate_mains
 from nilm_etl.simulation.meters import simulate_meter_export
-from nilm_flows.pipeline import check_outputs, model_steps, name_of, sources_in
+from nilm_flows.pipeline import check_outputs, model_steps, sources_in
 from nilm_flows.runtime import Steps, run_as_flow
 
 
@@ -33,15 +35,17 @@ The demo is done. All its data is simulated, so its accuracy says nothing about 
 Reports to open in a browser:
   {self.out / "report.html"}  how well the model names appliances at sites that it has not seen
   {self.out / "disaggregation" / "report.html"}  events and energy on a house's mains
+  {self.out / "fleet" / "report.html"}  four homes after three nights, two of them with a faulty sensor
   {self.out / "patterns" / "report.html"}  how an office's consumption changed over a year
 
 Try next:
+  {nilm} status --lake {shlex.quote(str(self.out / "fleet" / "lake"))}
   {nilm} serve --model {shlex.quote(str(self.out / "model"))}    and open http://127.0.0.1:3000
   {nilm} run YOUR_RECORDINGS --out results"""
 
 
 def demo(out: Location = "nilm-demo", *, compute: Compute | None = None) -> DemoSummary:
-    """Simulate appliances, a house and an office, and take them through every step.
+    """Simulate appliances, a house, a small fleet of homes and an office, and take them through every step.
 
     Parameters
     ----------
@@ -64,7 +68,7 @@ def demo(out: Location = "nilm-demo", *, compute: Compute | None = None) -> Demo
     folder = Storage.at(out)
     archive, mains, office = (out / "simulated" / name for name in ("appliances", "mains", "office.csv"))
     check_outputs(folder)
-    if others := sources_in(folder) - {name_of(archive)}:
+    if others := sources_in(folder) - {source_name(archive)}:
         raise InputError(f"{out} holds the results of {min(others)}: name another --out for the demo")
 
     def simulate_all() -> str:
@@ -72,6 +76,15 @@ def demo(out: Location = "nilm-demo", *, compute: Compute | None = None) -> Demo
         return "\n".join(
             [*map(str, made), f"Simulated a year of an office's meters in {simulate_meter_export(office)}"]
         )
+
+    pilot = Pilot(homes=4, nights=3, seconds=60)
+    deliveries, fleet_lake = out / "simulated" / "deliveries", out / "fleet" / "lake"
+
+    def run_night(night: int) -> str:
+        """What the nightly flow does."""
+        pilot.deliver(deliveries, night)
+        ingested = nilm_etl.ingest(deliveries, fleet_lake, options=pilot.options, compute=compute)
+        return f"{ingested}\n{nilm_models.disaggregate_lake(fleet_lake, out / 'model', compute=compute)}"
 
     log.info("This demo runs on simulated data, and takes a minute or two.")
     steps: Steps = {
@@ -83,6 +96,8 @@ def demo(out: Location = "nilm-demo", *, compute: Compute | None = None) -> Demo
         "disaggregate": partial(
             nilm_models.disaggregate, mains, out / "model", out / "disaggregation", compute=compute
         ),
+        **{f"night {night + 1}": partial(run_night, night) for night in range(pilot.nights)},
+        "fleet report": partial(nilm_models.report_fleet, fleet_lake, out / "fleet", compute=compute),
         "patterns": partial(nilm_models.track_patterns, office, out / "patterns", compute=compute),
     }
     return DemoSummary(out, run_as_flow("nilm-demo", steps))

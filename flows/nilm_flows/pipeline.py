@@ -8,12 +8,13 @@ from typing import Any, Literal
 import nilm_etl
 import nilm_models
 import nilm_serving
+from nilm_etl.batch.identity import source_name
 from nilm_etl.core.compute import Compute
 from nilm_etl.core.errors import InputError
-from nilm_etl.core.paths import Location, as_text, without_credentials
+from nilm_etl.core.paths import Location, without_credentials
 from nilm_etl.core.progress import log
 from nilm_etl.core.storage import Storage
-from nilm_etl.sources import SourceOptions, list_recordings, source_location
+from nilm_etl.sources import SourceOptions, list_recordings
 from nilm_flows.runtime import Steps, run_as_flow
 from nilm_models.evaluation.cross_validation import check_results
 from nilm_models.model.folder import check_destination
@@ -81,8 +82,8 @@ def run(
     folder = Storage.at(out)
     check_outputs(folder)
     held = sources_in(folder)
-    if others := ", ".join(sorted(held - {name_of(source)})):
-        if name_of(source) not in held and not add:
+    if others := ", ".join(sorted(held - {source_name(source)})):
+        if source_name(source) not in held and not add:
             raise InputError(
                 f"the lake in {folder} holds recordings from {others}. "
                 "Give --add to train on those as well, or name another --out"
@@ -105,12 +106,7 @@ def sources_in(out: Storage) -> set[str]:
         lake = nilm_etl.open_lake(out.folder("lake").url)
     except InputError:  # there is none yet, or ingest will say what is wrong with it
         return set()
-    return set(lake.recordings()["source"])
-
-
-def name_of(source: Location) -> str:
-    """A source as a lake names it."""
-    return as_text(source_location(source))
+    return set(lake.sources())
 
 
 def model_steps(

@@ -56,10 +56,10 @@ def demo(nilm, python, tmp_path_factory):
 def test_the_demo_runs_every_step_quietly_and_says_that_its_data_is_simulated(demo):
     folder, done = demo
     out = folder / "nilm-demo"
-    assert "simulated" in done.stdout and "[8/8]" in done.stderr
+    assert "simulated" in done.stdout and "[12/12]" in done.stderr
     assert not CHATTER.search(done.stdout + done.stderr), done.stderr
     reports = re.findall(r"\S+report\.html", done.stdout)
-    assert len(reports) == 3 and all((folder / report).stat().st_size > 10_000 for report in reports)
+    assert len(reports) == 4 and all((folder / report).stat().st_size > 10_000 for report in reports)
     metrics = json.loads((out / "metrics.json").read_text())
     assert metrics["protocol"] == "site" and metrics["macro_f1"] > 0.9
     members = {path.stem for path in (out / "model").glob("*.onnx")}
@@ -69,6 +69,14 @@ def test_the_demo_runs_every_step_quietly_and_says_that_its_data_is_simulated(de
     assert len(events) == len(truth)
     assert (events.predicted == truth.label).mean() >= 0.8
     assert len(list(out.glob("*.bento"))) == 1
+    faults = pd.read_parquet(out / "fleet" / "lake" / "health").dropna(subset="problem")
+    assert set(zip(faults.site, faults.fault, strict=True)) == {
+        ("site-101", "reversed"),
+        ("site-103", "missing"),
+    }
+    assert (
+        pd.read_parquet(out / "fleet" / "lake" / "energy").query("appliance == 'Kettle'").site.nunique() == 4
+    )
 
 
 def test_the_readmes_commands_and_query_work_after_the_demo(demo, nilm, python, monkeypatch):
