@@ -14,6 +14,7 @@ from nilm_etl.core.paths import Location
 from nilm_etl.core.progress import track
 from nilm_etl.core.spill import Spill
 from nilm_etl.meters.files import Files, MeterFile, list_files
+from nilm_etl.meters.large_parquet import read_in_piles
 from nilm_etl.meters.loads.restated import once_at_each_interval
 from nilm_etl.meters.readings.intervals import usual_step
 from nilm_etl.meters.readings.losses import NoReadingsError
@@ -100,7 +101,7 @@ def read_meters(
     paths = list_files(files, results)
     spill, parts, steps = Spill[_FilePart, Readings](), list[_FilePart](), set()
     unused, text_columns, notes = Counter[str](), dict[str, None](), dict[str, None]()
-    for file, found in zip(paths, _read_all(paths, options, compute or Compute()), strict=True):
+    for file, found in _read_all(paths, options, compute or Compute()):
         unused += found.unused
         text_columns |= dict.fromkeys(found.text_columns)
         notes |= dict.fromkeys(found.notes)
@@ -127,21 +128,25 @@ def read_meters(
     return Meters(meters, +unused, list(text_columns), assumed, list(notes))
 
 
-def _read_all(files: list[MeterFile], options: MeterOptions, compute: Compute) -> Iterator[Contents]:
+def _read_all(
+    files: list[MeterFile], options: MeterOptions, compute: Compute
+) -> Iterator[tuple[MeterFile, Contents]]:
     if len(files) <= _FILES_A_TASK:
-        return (_read_file(file, options) for file in track(files, "Reading files", len(files)))
+        each = track(files, "Reading files", len(files))
+        return ((file, found) for file in each for found in _read_file(file, options))
     tasks = [files[start : start + _FILES_A_TASK] for start in range(0, len(files), _FILES_A_TASK)]
     return chain.from_iterable(compute.map(partial(_read_files, options=options), tasks, "Batches of files"))
 
 
-def _read_files(files: list[MeterFile], options: MeterOptions) -> list[Contents]:
-    return [_read_file(file, options) for file in files]
+def _read_files(files: list[MeterFile], options: MeterOptions) -> list[tuple[MeterFile, Contents]]:
+    return [(file, found) for file in files for found in _read_file(file, options)]
 
 
-def _read_file(file: MeterFile, options: MeterOptions) -> Contents:
-    content = file.read()
+def _read_file(file: MeterFile, options: MeterOptions) -> Iterator[Contents]:
+    piles = read_in_piles(file, options)
+    content = b"" if piles else file.read()
     try:
-        return _read_content(content, options)
+        yield from piles or [_read_content(content, options)]
     except InputError as error:
         raise InputError(f"{file.file.origin}: {error}") from None
 

@@ -14,6 +14,7 @@ from nilm_etl.core.lock import exclusive
 from nilm_etl.core.paths import Location
 from nilm_etl.core.progress import track
 from nilm_etl.core.storage import Storage
+from nilm_etl.lake import made_from
 from nilm_etl.meters import Files, MeterOptions, Meters, read_meters
 from nilm_models.patterns.meter.analysis import MeterJob, SetAside
 from nilm_models.patterns.meter.lake import LakeSite, lake_at, lake_sites
@@ -120,6 +121,8 @@ def track_patterns(
         results.check()
         if folder is not None:
             write_index(folder, settings, kept)
+        for site in list(sites.values())[:1]:
+            made_from.note(site.lake.url, out)
         left_out = dict.fromkeys(meters.text_columns, "not a measurement")
         return results.write(Intake([], left_out, meters.unused, list(meters.notes)), settings)
 

@@ -37,10 +37,14 @@ class MeterTable:
 
 def parquet_table(content: bytes) -> MeterTable:
     try:
-        whole = pq.ParquetFile(pa.BufferReader(content)).read()
-        cells = whole.to_pandas(split_blocks=True, self_destruct=True)
+        return arrow_table(pq.ParquetFile(pa.BufferReader(content)).read())
     except (pa.ArrowException, OSError) as error:
         raise InputError(f"not a whole Parquet file: {error}") from None
+
+
+def arrow_table(rows: pa.Table) -> MeterTable:
+    """`rows` are used up."""
+    cells = rows.to_pandas(split_blocks=True, self_destruct=True)
     cells = cells.reset_index(drop=cells.index.names == [None] and cells.index.dtype.kind != "M")
     cells.columns = distinct([str(name).strip() for name in cells])
     return MeterTable(cells.astype({name: "str" for name in cells if cells[name].dtype.kind == "O"}))

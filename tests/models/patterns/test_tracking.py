@@ -170,6 +170,18 @@ def test_a_fleet_waits_on_disk(track, office, tmp_path, monkeypatch):
     assert peak < 60 * dense.memory_usage().sum() / 2
 
 
+@pytest.mark.parametrize(("order", "ids"), [("meter", "str"), ("Time", "int64"), ("Time", "category")])
+def test_a_long_file_is_read_in_piles_to_the_same_result(track, office, monkeypatch, order, ids):
+    fleet = pd.concat(office[meter : 200 + meter].assign(meter=100 + meter) for meter in range(12))
+    fleet = pd.concat([fleet, fleet[:5]]).astype({"meter": ids}).sort_values(order, kind="stable")
+    whole, expected = track(fleet)
+    monkeypatch.setattr("nilm_etl.meters.large_parquet._PILE_CELLS", 4000)
+    monkeypatch.setattr("nilm_etl.meters.meters.parquet_table", None)
+    piled, summary = track(fleet)
+    assert (summary, summary.unused_rows) == (expected, {"duplicate": 5})
+    pd.testing.assert_frame_equal(piled["assignments"], whole["assignments"])
+
+
 def test_a_glitch_is_unusual_and_nothing_more(track, office):
     glitched = office.copy()
     glitched.loc[2000, "Kitchen (kW)"] = 1e7
