@@ -7,7 +7,7 @@ import numpy as np
 from nilm_etl.mains.edges import head_of, tail_of
 from nilm_etl.mains.rows import HARMONIC_ORDERS, Measurement
 from nilm_etl.mains.seconds import LONGEST_BRIDGED_GAP_S, RECORDED, SUM_COUNT, SoundCycles
-from nilm_etl.mains.steps import NO_STEPS, StepFinder, rounded
+from nilm_etl.mains.steps import NO_STEPS, StepFinder, joined, rounded
 from nilm_etl.signal import FEATURE_NAMES
 from nilm_etl.signal.features import features_from
 
@@ -50,12 +50,13 @@ class ChannelMeter:
 
     def add_samples(self, volts: np.ndarray, amps: np.ndarray, start_s: float, sample_rate: float) -> None:
         """Where there are no cycles, the raw levels tell a power cut from a dead voltage input."""
-        bounds = np.rint((self._first_s - start_s + np.arange(len(self._sampled) + 1)) * sample_rate)
-        bounds = np.clip(bounds, 0, len(volts)).astype(int)
-        with np.errstate(all="ignore"):
-            for second in np.flatnonzero((self._sums[RECORDED] == 0) & (np.diff(bounds) > 1)):
-                samples = slice(bounds[second], bounds[second + 1])
-                self._raw_rms[:, second] = volts[samples].std(), amps[samples].std()
+        first_s = start_s - self._first_s
+        first, stop = max(int(first_s), 0), max(math.ceil(first_s + len(volts) / sample_rate), 0)
+        for second in first + np.flatnonzero(self._sums[RECORDED, first:stop] == 0):
+            low, high = (max(round((at - first_s) * sample_rate), 0) for at in (second, second + 1))
+            if min(high, len(volts)) - low > 1:
+                with np.errstate(all="ignore"):
+                    self._raw_rms[:, second] = volts[low:high].std(), amps[low:high].std()
 
     def finish(self, *, is_last: bool) -> Measurement:
         """`is_last` says that the recording ends with this row."""
@@ -65,7 +66,7 @@ class ChannelMeter:
             is_all_head = len(self._unbroken_s) == 1 and row.head and row.head.boundary_s == np.inf
             row.tail = None if is_all_head else tail_of(self._finder)
         self._end_steps()
-        steps = np.concatenate(self._steps)
+        steps = joined(self._steps)
         row.steps = steps[(steps["offset_s"] >= self._span_s[0]) & (steps["offset_s"] < self._span_s[1])]
         unbroken_s = np.clip(np.reshape(self._unbroken_s, (-1, 2)), *self._span_s)
         row.unbroken_s = unbroken_s[unbroken_s[:, 0] < unbroken_s[:, 1]]
@@ -74,7 +75,7 @@ class ChannelMeter:
 
     def _keep_head(self) -> None:
         if self._wants_head and self._unbroken_s:
-            self._row.head, self._wants_head = head_of(self._finder, np.concatenate(self._steps)), False
+            self._row.head, self._wants_head = head_of(self._finder, joined(self._steps)), False
 
     def _end_steps(self) -> None:
         if self._unbroken_s:

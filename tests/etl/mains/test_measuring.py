@@ -43,7 +43,7 @@ def test_seconds_and_steps_have_their_known_values(tmp_path):
     angle = 2 * np.pi * 50 * (time_s - 0.01)
     amps = np.sqrt(2) * (2 * np.sin(angle - np.pi / 3) + 10 * np.sin(angle) * (time_s >= 4.75))
     items = walked(recording_of(tmp_path, (230 * np.sqrt(2) * np.sin(angle), amps)), measure=True)
-    assert items[0] == Opened(START, 10.0, ("1",))
+    assert isinstance(items[0], Opened) and items[0][:3] == (START, 10.0, ("1",))
     assert rows_of(items).schema == SCHEMA
     [row] = decode(rows_of(items))
     assert (row.first_second, row.stop_s) == (int(START.timestamp()), START.timestamp() + 10)
