@@ -60,10 +60,10 @@ def update_site(lake: Lake, model: "Model | None", task: tuple[str | None, list[
     site, spans = task
     update = SiteUpdate(site)
     try:
+        _update(lake, model, days_to_redo(spans), update)
         if any(span.start is None for span in spans):
             undated = lake.measurements(site, columns=["recording"], undated=True)
             update.undated = undated["recording"].unique().to_pylist()
-        _update(lake, model, days_to_redo(spans), update)
     except InputError as error:  # one damaged file must not stop the other sites
         update.failure = str(error)
     return update

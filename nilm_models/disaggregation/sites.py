@@ -20,6 +20,7 @@ from nilm_models.disaggregation.engine.naming import LoadNumberer, ModelNamer
 from nilm_models.disaggregation.engine.trace import Trace, trace_of
 from nilm_models.disaggregation.results import Event, Run
 from nilm_models.health import check
+from nilm_models.health.verdicts import with_verdicts
 
 if TYPE_CHECKING:
     from nilm_models.model import Model
@@ -60,9 +61,12 @@ def disaggregate_site(
     measured = [rows for recording in in_turn for rows in _measure(recording, min_step_w, result)]
     if not measured:
         return result
-    checked = check(pa.concat_tables(measured))
-    result.problems = checked.problems
-    hours, namer = hours_of(checked.rows), LoadNumberer() if model is None else ModelNamer(model)
+    rows = pa.concat_tables(measured)
+    if recordings[0].kind == "mains":
+        rows, _, result.problems = check(rows)
+    else:  # one appliance may draw nothing, or only reactive power, with no fault of its sensor
+        rows = with_verdicts(rows, [])
+    hours, namer = hours_of(rows), LoadNumberer() if model is None else ModelNamer(model)
     days = list(days_of(hours, namer, interval_s=interval_s, min_step_w=min_step_w))
     result.tables = {
         "events": merged([day.events for day in days]),

@@ -219,7 +219,7 @@ def _spread(
     """Add a piece's energy to the intervals from `first_s`, and return the sum."""
     start_s, stop_s, start_w = piece.start_s, piece.stop_s, piece.start_w
     slope, total = (piece.stop_w - start_w) / (stop_s - start_s), 0.0
-    first = max(int(start_s), first_s, first_second)
+    first = max(int(np.floor(start_s)), first_s, first_second)
     stop = min(int(np.ceil(stop_s)), first_s + len(joules) * interval_s, first_second + seconds.shape[1])
     interval, within = divmod(first - first_s, interval_s)
     for second in range(first, stop):

@@ -1,5 +1,6 @@
 """One channel of a stream: samples in chunks of any size in, and the events of the whole out."""
 
+import math
 from collections.abc import Callable
 from copy import deepcopy
 
@@ -135,7 +136,7 @@ class Channel:
             self._finder = StepFinder(self._min_step_w)
             self.book.begin(cycles.start_s[0])
         self.recorded_to_s = float(cycles.stop_s[-1])
-        first, stop = int(cycles.start_s[0]), int(self.recorded_to_s) + 1
+        first, stop = math.floor(cycles.start_s[0]), math.floor(self.recorded_to_s) + 1
         cycles.add_to(sums := np.zeros((SUM_COUNT, stop - first)), first)
         self.book = self.book.covering(first, stop)
         self.book.measure(first, sums[RECORDED], sums[JOULES])

@@ -29,8 +29,6 @@ _WARM_UP_S, _WARM_UP_SHARE = 90.0, 0.3  # how long and how far heaters and motor
 _USUAL_AFTER = 3  # runs of an appliance, from which its longest is judged
 _OVERDUE = 1.5  # times an appliance's longest recent run
 
-# Numba compiles a kernel again for each Python literal that it is called with, but not for NumPy's scalars.
-_OLDEST: Any = np.int64(0)
 
 Record = Any  # a row of one of the book's record arrays, or of the switchings
 Chosen = tuple[
@@ -78,7 +76,7 @@ def _take(book: Book, step: Record) -> None:
         _stop(book, step)
     state = book.state[0]
     state.watched = max(state.watched, int(np.ceil(step.steady_s)))
-    for run in book.open[: book.state[0].open]:
+    for run in book.open[: state.open]:
         if not _is_doubted(run, step.time_s):
             run.carried_s = max(run.carried_s, step.steady_s)
 
@@ -89,7 +87,7 @@ def _watch(book: Book, until_s: float) -> None:
     state = book.state[0]
     while state.open and book.open[0].start_s + state.longest_run_s < until_s:
         _compare(book, book.open[0].start_s + state.longest_run_s)
-        _abandon(book, _OLDEST, min(book.open[0].carried_s, _due_s(book, book.open[0])))
+        _abandon(book, 0, min(book.open[0].carried_s, _due_s(book, book.open[0])))
     _compare(book, until_s)
 
 
@@ -98,7 +96,7 @@ def _compare(book: Book, until_s: float) -> None:
     state, open_w = book.state[0], _open_w(book)
     first, stop = state.watched, max(int(until_s), state.watched)
     state.watched = stop
-    for run in book.open[: book.state[0].open]:
+    for run in book.open[: state.open]:
         second = _last_second_with(
             book, first, stop, open_w + run.background_w - _MISSING_SHARE * run.power_w
         )
@@ -123,7 +121,7 @@ def _end(book: Book, time_s: float) -> None:
     state = book.state[0]
     while state.first_export_s >= time_s:
         least, chosen = np.inf, -1
-        for index, run in enumerate(book.open[: book.state[0].open]):
+        for index, run in enumerate(book.open[: state.open]):
             lacks = (run.background_w - state.background_w) / max(run.power_w, 1.0)
             if _is_doubted(run, time_s) and _MISSING_SHARE < lacks < least:
                 least, chosen = lacks, index
@@ -134,10 +132,10 @@ def _end(book: Book, time_s: float) -> None:
         run = book.open[0]
         _close(
             book,
-            _OLDEST,
+            0,
             _due_s(book, run) if _is_overdue(book, run, time_s) else time_s,
             run.power_w,
-            np.False_,
+            False,
         )
 
 
@@ -187,22 +185,24 @@ def _copy_name(source: Record, target: Record) -> None:
 @scanning_kernel
 def _start(book: Book, step: Record) -> None:
     state = book.state[0]
-    for index, run in enumerate(book.open[: book.state[0].open]):
+    for index, run in enumerate(book.open[: state.open]):
         suspect = _is_doubted(run, step.time_s) or _is_overdue(book, run, step.time_s)
-        if suspect and distance(run.amps, step.wave[1]) <= _ALIKE:  # it comes on again, so it had gone off
+        is_another = run.reason == 0 and step.reason == 0 and run.predicted != step.predicted
+        # If it comes on again, it had gone off.
+        if suspect and not is_another and distance(run.amps, step.wave[1]) <= _ALIKE:
             _abandon(book, index, min(run.carried_s, _due_s(book, run)))
             break
     if state.open == MOST_OPEN_RUNS:
         stalest = 0
-        for index, run in enumerate(book.open[: book.state[0].open]):
+        for index, run in enumerate(book.open[: state.open]):
             stalest = index if run.carried_s < book.open[stalest].carried_s else stalest
         _abandon(book, stalest, book.open[stalest].carried_s)
     state.background_w = step.mains_after_w - max(step.power_w, 0.0) - _open_w(book)
-    _open_run(book, step, step.time_s, np.True_)
+    _open_run(book, step, step.time_s, True)
 
 
 @scanning_kernel
-def _open_run(book: Book, step: Record, start_s: float, start_seen: np.bool_) -> None:
+def _open_run(book: Book, step: Record, start_s: float, start_seen: bool) -> None:
     state = book.state[0]
     run = book.open[state.open]
     state.open += 1
@@ -248,9 +248,7 @@ def _switch_off(book: Book, step: Record, ending: Chosen) -> None:
                 _copy_name(step, run)
             elif is_single and step.follows_run and run.reason == 0:
                 _copy_name(run, step)
-            _close(
-                book, index, step.time_s, max(step.power_w, 0.0) * run.power_w / max(total_w, 1e-9), np.True_
-            )
+            _close(book, index, step.time_s, max(step.power_w, 0.0) * run.power_w / max(total_w, 1e-9), True)
 
 
 @scanning_kernel
@@ -362,14 +360,14 @@ def _backdate(book: Book, step: Record) -> None:
             break
         was_low = background_w < least_w
     _lift_backgrounds(book, start_s, -power_w)
-    _open_run(book, step, start_s, np.False_)
-    _close(book, state.open - 1, step.time_s, power_w, np.True_)
+    _open_run(book, step, start_s, False)
+    _close(book, state.open - 1, step.time_s, power_w, True)
 
 
 @scanning_kernel
 def _abandon(book: Book, index: int, stop_s: float) -> None:
     power_w = book.open[index].power_w
-    _close(book, index, stop_s, power_w, np.False_)
+    _close(book, index, stop_s, power_w, False)
     _lift_backgrounds(book, stop_s, power_w)
 
 
@@ -381,7 +379,7 @@ def _lift_backgrounds(book: Book, since_s: float, power_w: float) -> None:
 
 
 @scanning_kernel
-def _close(book: Book, index: int, stop_s: float, last_w: float, stop_seen: np.bool_) -> None:
+def _close(book: Book, index: int, stop_s: float, last_w: float, stop_seen: bool) -> None:
     """A small difference between the steps is taken for warming up, and a large one for a slow change."""
     state, run = book.state[0], book.open[index]
     stop_s, warmed_up = max(stop_s, run.level_s), abs(last_w - run.power_w) < _WARM_UP_SHARE * run.power_w

@@ -128,6 +128,15 @@ def test_under_solar_a_missed_off_ends_with_the_appliance_s_usual_run(stream, re
     assert spans(fed.take_runs()) == about((5, 13), (20, 28), (35, 43), (50, 58))
 
 
+def test_a_run_that_the_sun_hides_does_not_end_when_another_type_comes_on(stream, model):
+    house = mains_capture(
+        40, uses=[("Vacuum cleaner", 3, 35), ("Hair dryer", 20, 30)], site=118, sample_rate=3200
+    )
+    sun_w = np.interp(np.arange(len(house.voltage)) / 3200, [5, 18], [0, 1500])
+    runs = stream(model, house.voltage, house.current - house.voltage * sun_w / 230**2, 3200)[1].take_runs()
+    assert spans(runs) == about((3, 35), (20, 30))
+
+
 def test_a_motor_that_starts_far_above_its_running_power_is_still_one_run(stream, resistor):
     samples = resistor(120, lambda t: 1000 + between(t, 5, 100) * (90 + 55 * np.exp(-t / 20)))
     assert spans(stream(None, *samples, 2000)[1].take_runs()) == about((5, 100))

@@ -102,6 +102,16 @@ def test_a_clamp_that_falls_off_leaves_a_gap_and_no_event(run):
     assert "Site home" in summary.problems[0]
 
 
+def test_a_submetered_appliance_has_its_probe_turned_and_no_faults(model, tmp_path):
+    fridge = mains_capture(40, uses=[("Fridge", 25, 99)], base_w=0, sample_rate=2000)
+    amps = -fridge.current * (np.arange(80_000) >= 50_000)
+    pd.DataFrame({"voltage": fridge.voltage, "current": amps}).to_parquet(tmp_path / "fridge.parquet")
+    options = SourceOptions(sample_rate=2000, kind="appliance")
+    summary = disaggregate(tmp_path / "fridge.parquet", model, tmp_path / "out", options=options)
+    assert (summary.events, summary.problems) == (1, [])
+    assert summary.energy_wh["Fridge"] == pytest.approx(fridge.energy_wh["Fridge"], rel=0.1)
+
+
 def test_balanced_phases_in_files_of_their_own_are_not_taken_for_copies(house, model, tmp_path):
     (tmp_path / "in").mkdir()
     for name, first in (("a", 0), ("b", 13), ("b copy", 13)):
