@@ -20,7 +20,7 @@ from nilm_etl.meters.tables.layouts import Contents, read_table
 from nilm_etl.meters.tables.rows import read_rows
 from nilm_etl.meters.tables.series import find_keys
 
-_PILE_CELLS = 2**21  # reading takes about 40 bytes for each
+_PILE_CELLS = 2**20  # enough to spread the cost of telling the layout, which each pile pays
 _BUFFER_BYTES = 2**20  # without one, Arrow holds each column's whole row group
 
 

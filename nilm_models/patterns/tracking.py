@@ -24,7 +24,7 @@ from nilm_models.patterns.report.results import Analysed, Results, run_jobs
 from nilm_models.patterns.report.summary import Intake, PatternsSummary
 
 _METERS_A_TASK = 20
-_TASKS_A_SLOT = 6  # in one round; only a round's readings are in memory
+_TASKS_A_SLOT = 4  # in one round; only a round's readings are in memory
 _FEW_METERS = 250  # about as much work as starting a local cluster
 _METERS_A_SITE = 20  # a site's minutes are at least as much work as so many meters' hours
 

@@ -91,7 +91,8 @@ def _steps(result: MeterResult) -> list[str]:
 
 def _moved(before: float, after: float, *, share: bool = True) -> str:
     by = share_of_change(before, after) if share else None
-    return ("fell" if after < before else "rose") + ("" if by is None else f" by {abs(by):.0%}")
+    size = "" if by is None else " by under 1%" if abs(by) <= 0.005 else f" by {abs(by):.0%}"
+    return ("fell" if after < before else "rose") + size
 
 
 def step_sentence(result: MeterResult, step: LastingStep, *, share: bool = True) -> str:

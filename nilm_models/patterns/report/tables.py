@@ -68,7 +68,7 @@ _RESERVED = {"time", _MOMENTS, "unusual", OTHER_LOADS, *_CENTROIDS}
 # With more names of loads than this, those that few meters have share one column. Else each meter with
 # names of its own would add empty columns to the rows of all the others.
 _MOST_COLUMNS, _COMMON_SHARE = 64, 0.1
-_ROW_GROUP_CELLS = 2**22
+_ROW_GROUP_CELLS = 2**21  # tens of megabytes
 _LZ4 = pa.ipc.IpcWriteOptions(compression="lz4", use_threads=False)
 
 

@@ -13,7 +13,7 @@ from nilm_models.patterns.report.findings import dated_transitions, meter_findin
 
 NUMBER, DATE, PERIOD = r"(-?[\d,.]*\d)", r"(\d{4}-\d\d-\d\d)", r"(\d{4}-[\dWQ]+)"
 UNIT = r"[kM]?W(?:h per (?:\d+ )?[a-z]+)?"
-MOVED = r"(rose|fell)(?: by (\d+)%)?"
+MOVED = r"(rose|fell)(?: by (under 1|\d+)%)?"
 WEEK = pd.Timedelta(weeks=1)
 HOURS = pd.date_range("2023-01-01", periods=24 * 182, freq="h")
 
@@ -47,7 +47,7 @@ class Checker:
         assert moved in (None, "rose" if values[-1] > values[0] else "fell")
         if percent:
             self.percent = 100 * (values[1] / values[0] - 1)
-            assert int(percent) == pytest.approx(abs(self.percent), abs=0.51)
+            assert (0 if percent == "under 1" else int(percent)) == pytest.approx(abs(self.percent), abs=0.51)
 
     def step(self, load, moved, percent, day, before, weeks, after):
         self.load, self.day, self.weeks = load, pd.Timestamp(day), int(weeks)
