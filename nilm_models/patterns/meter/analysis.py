@@ -81,6 +81,8 @@ def analyse_meter(job: MeterJob) -> MeterResult | SetAside:
         if isinstance(readings, LakeSite):
             readings = readings.read(settings.timezone, settings.columns or ())
         loads = choose_loads(readings, settings.columns)
+        if isinstance(job.source, LakeSite):  # a few minutes do not show their interval
+            loads = replace(loads, interval=np.timedelta64(60, "s"))
         rows = by_reading(loads)
         series = by_day(rows, loads.unit) if settings.by == "day" else rows
     except InputError as error:

@@ -70,6 +70,13 @@ def test_a_site_keeps_its_own_clock_and_its_gaps(track, lake):
     assert tables["assignments"]["period"].tolist().index("2024-02") == 1440
 
 
+def test_a_site_with_one_minute(track, lake):
+    store(lake, energy("north")[:2])
+    assert track(lake=lake)[1].totals == [
+        "Energy: 0.032 kWh from 2024-01-30 00:00 to 2024-01-30 00:01, read every minute"
+    ]
+
+
 def test_the_state_follows_a_lake_whose_past_is_renamed_or_erased(track, lake, tmp_path):
     store(lake, energy("north", kettle="load 1"))
     store(lake, energy("withdrawn"))
