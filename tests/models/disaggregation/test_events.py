@@ -199,4 +199,4 @@ def test_unusable_samples_are_refused(voltage, current, message):
 def test_the_stream_needs_no_heavy_library():
     code = "import sys, nilm_models.disaggregation.stream; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
-    assert not {"pandas", "dask", "torch", "matplotlib", "pyarrow"} & set(loaded.split())
+    assert not {"pandas", "dask", "torch", "plotly", "pyarrow"} & set(loaded.split())
