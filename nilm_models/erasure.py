@@ -1,12 +1,12 @@
 """`erase`: remove a home from a lake, and say where else it is still known."""
 
-import html
 import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 import pyarrow as pa
 import pyarrow.parquet as pq
+from markupsafe import escape
 
 from nilm_etl.core.compute import Compute
 from nilm_etl.core.errors import InputError
@@ -150,4 +150,4 @@ def _names_site(place: Storage, file: str, names: list[str]) -> bool:
 
 def _spellings(names: list[str]) -> Iterator[str]:
     for name in names:
-        yield from {name, html.escape(name), json.dumps(name)[1:-1]}
+        yield from {name, str(escape(name)), json.dumps(name)[1:-1]}

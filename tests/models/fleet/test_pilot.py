@@ -3,9 +3,9 @@
 import duckdb
 import pytest
 
-from nilm_etl.lake import ingest
+from nilm_etl.lake import ingest, rename
 from nilm_etl.simulation import Pilot
-from nilm_models import disaggregate_lake, fleet_status, report_fleet
+from nilm_models import disaggregate_lake, erase, fleet_status, report_fleet
 from nilm_models.fleet.pages import page_name
 
 
@@ -35,3 +35,13 @@ def test_a_pilot(manual, tmp_path):
         months, costs, *_ = [database.execute(query).fetchall() for query in queries]
     assert sum(cost for _, cost in costs) == pytest.approx(summary.cost)
     assert sum(row[-1] for row in months) == pytest.approx(summary.imported_kwh - summary.exported_kwh)
+
+    gone, old, *kept = pilot.sites
+    assert str(tmp_path / "out" / page_name(gone)) in erase(lake, gone).outputs
+    rename(lake, old, "O'Brien")
+    report_fleet(lake, tmp_path / "out")
+    assert {path.name for path in (tmp_path / "out").glob("site-*")} == set(
+        map(page_name, ["O'Brien", *kept])
+    )
+    assert not any(gone in path.read_text() for path in (tmp_path / "out").iterdir())
+    assert str(tmp_path / "out" / "report.html") in erase(lake, "O'Brien", only_look=True).outputs
