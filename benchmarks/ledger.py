@@ -46,16 +46,23 @@ def generate(lake: Path, first_night: Path, count: int, dated: bool) -> None:
     ledger.commit(storage, state, state.version + 1)
 
 
+def add_start_times(manifest: Path) -> None:
+    header, *rows = manifest.read_text().splitlines()
+    dated = [f"{row},{1_709_251_200 + number}" for number, row in enumerate(rows)]
+    manifest.write_text("\n".join([f"{header},start_time", *dated]))
+
+
 def main() -> None:
     rows = []
     with scratch() as folder:
         archives = Archives(folder, "flac", list(captures(sites=1, takes=1, seconds=0.25, sample_rate=RATE)))
         first_night, night = archives.of(1), archives.of(NIGHT)
-        for dated in (True, False):
+        for dated in (False, True):
+            if dated:
+                add_start_times(night / "manifest.csv")
             seconds = []
             for count in (10_000, 1_000_000):
                 generate(folder / "past", first_night, count, dated)
-                start = ("--start-time", "2024-03-01T00:00:00Z") * dated
                 timings = []
                 for _ in range(REPEATS):
                     shutil.copytree(
@@ -63,7 +70,7 @@ def main() -> None:
                         folder / "lake",
                         copy_function=lambda old, new: Path(new).hardlink_to(old),
                     )
-                    timings.append(time_command(NILM, "ingest", night, "--lake", folder / "lake", *start))
+                    timings.append(time_command(NILM, "ingest", night, "--lake", folder / "lake"))
                     shutil.rmtree(folder / "lake")
                 shutil.rmtree(folder / "past")
                 seconds.append(min(timing.seconds for timing in timings))

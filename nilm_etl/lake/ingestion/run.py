@@ -137,7 +137,7 @@ def ingest(
 
 
 def _settled_cycles(writer: LakeWriter, cycles: CycleCount | None) -> CycleCount:
-    stored = cast(ledger.Settings, writer.ledger.settings)
+    stored = cast(ledger.LakeSettings, writer.ledger.settings)
     if cycles not in (None, stored.cycles):
         if writer.ledger.parts:
             raise InputError(

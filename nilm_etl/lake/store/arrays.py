@@ -9,7 +9,7 @@ from nilm_etl.core.storage import Storage
 from nilm_etl.signal.columns import POINTS
 
 
-class Layout(NamedTuple):
+class ArrayLayout(NamedTuple):
     axes: tuple[str, ...]
     row_shape: tuple[int, int]
     dtype: np.dtype
@@ -19,14 +19,14 @@ class Layout(NamedTuple):
 
 CHUNK_ROWS = 2**12
 LAYOUTS = {
-    "cycles": Layout(
+    "cycles": ArrayLayout(
         ("row", "signal", "point"),
         (2, POINTS),
         np.dtype("float32"),
         "shuffle",
         float(np.finfo(np.float32).min),
     ),
-    "images": Layout(("row", "current", "voltage"), (32, 32), np.dtype("uint8"), "bitshuffle", 255),
+    "images": ArrayLayout(("row", "current", "voltage"), (32, 32), np.dtype("uint8"), "bitshuffle", 255),
 }
 _CODEC, _LEVEL = "lz4", 5  # with shuffling, as small as Zstandard makes waves, at a third of the cost
 
@@ -47,7 +47,7 @@ def describe_group(storage: Storage, path: str, rows: int) -> None:
         storage.put(f"{place}/zarr.json", json.dumps({"zarr_format": 3, **node}).encode())
 
 
-def _encode(chunk: np.ndarray, rows: int, layout: Layout) -> bytes:
+def _encode(chunk: np.ndarray, rows: int, layout: ArrayLayout) -> bytes:
     import google_crc32c
     from numcodecs import Blosc
 
@@ -57,7 +57,7 @@ def _encode(chunk: np.ndarray, rows: int, layout: Layout) -> bytes:
     return content + google_crc32c.value(content).to_bytes(4, "little")
 
 
-def _array_node(rows: int, layout: Layout) -> dict[str, Any]:
+def _array_node(rows: int, layout: ArrayLayout) -> dict[str, Any]:
     chunk_shape, dtype = (min(rows, CHUNK_ROWS), *layout.row_shape), layout.dtype
     blosc = {
         "cname": _CODEC,

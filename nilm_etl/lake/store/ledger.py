@@ -31,7 +31,7 @@ _SCHEMA = pa.schema(
 )
 
 
-class Settings(NamedTuple):
+class LakeSettings(NamedTuple):
     """What all rows of one lake share."""
 
     format_version: int
@@ -47,7 +47,7 @@ class Ledger:
     version: int = 0
     parts: dict[str, Part] = field(default_factory=dict)
     retired: set[str] = field(default_factory=set)
-    settings: Settings | None = None  # a copy, from which a repair writes a lost marker
+    settings: LakeSettings | None = None  # a copy, from which a repair writes a lost marker
     format_1_entries: pa.Table | None = None  # that format kept them in the ledger itself
 
     def of(self, table: str, *, held: bool = False) -> list[Part]:
@@ -65,10 +65,10 @@ class LostLedgerError(InputError):
         return f"{self.finding}. Put it back, or have `nilm verify --repair` rebuild it from the lake's files"
 
 
-def read_settings(storage: Storage) -> Settings:
+def read_settings(storage: Storage) -> LakeSettings:
     try:
         stored = json.loads(storage.read(MARKER))
-        settings = Settings(
+        settings = LakeSettings(
             stored["format_version"],
             stored["cycles"],
             stored.get("lake_id"),
@@ -88,7 +88,7 @@ def read_settings(storage: Storage) -> Settings:
     return settings
 
 
-def write_settings(storage: Storage, settings: Settings) -> None:
+def write_settings(storage: Storage, settings: LakeSettings) -> None:
     storage.write(MARKER, json.dumps(settings._asdict(), indent=2).encode() + b"\n")
 
 
@@ -128,7 +128,7 @@ def _decode(version: int, content: bytes) -> Ledger:
         return Ledger(version, {part.name: part for part in parts}, format_1_entries=table)
     retired, settings = json.loads(about[b"lake"])
     parts = list(map(Part._make, zip(*(table[name].to_pylist() for name in Part._fields), strict=True)))
-    return Ledger(version, {part.name: part for part in parts}, set(retired), Settings(*settings))
+    return Ledger(version, {part.name: part for part in parts}, set(retired), LakeSettings(*settings))
 
 
 def commit(storage: Storage, ledger: Ledger, version: int) -> None:

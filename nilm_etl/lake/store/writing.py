@@ -20,7 +20,7 @@ from nilm_etl.core.storage import Storage
 from nilm_etl.lake import pending, site_tables
 from nilm_etl.lake.store import entries, ledger, migration, parts, publishing, rewriting
 from nilm_etl.lake.store.entries import Entry
-from nilm_etl.lake.store.ledger import FORMAT_VERSION, MARKER, Ledger, Settings
+from nilm_etl.lake.store.ledger import FORMAT_VERSION, MARKER, LakeSettings, Ledger
 from nilm_etl.lake.store.parts import MEASUREMENTS, RECORDINGS, Part
 from nilm_etl.signal.columns import CycleCount
 
@@ -204,7 +204,7 @@ class LakeWriter:
         self.commit()
 
     def upgrade_settings(self) -> None:
-        settings = cast(Settings, self.ledger.settings)
+        settings = cast(LakeSettings, self.ledger.settings)
         self.ledger.settings = settings._replace(
             format_version=FORMAT_VERSION, lake_id=settings.lake_id or uuid4().hex
         )
@@ -231,7 +231,7 @@ def write_lake(
         _check_room(storage)
     with exclusive(storage), (compute or Compute()).session() as session:
         if cycles and not storage.exists(MARKER):
-            ledger.write_settings(storage, Settings(FORMAT_VERSION, cycles, uuid4().hex))
+            ledger.write_settings(storage, LakeSettings(FORMAT_VERSION, cycles, uuid4().hex))
         writer = LakeWriter(storage, session, ledger.read_ledger(storage))
         writer.ledger.settings = ledger.read_settings(storage)
         try:

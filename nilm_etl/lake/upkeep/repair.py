@@ -14,7 +14,7 @@ from nilm_etl.core.storage import Storage
 from nilm_etl.lake import pending, site_tables
 from nilm_etl.lake.store import entries, ledger, migration, parts, publishing
 from nilm_etl.lake.store.entries import Entry
-from nilm_etl.lake.store.ledger import FORMAT_VERSION, Ledger, LostLedgerError, Settings
+from nilm_etl.lake.store.ledger import FORMAT_VERSION, LakeSettings, Ledger, LostLedgerError
 from nilm_etl.lake.store.parts import ARRAYS, FEATURES, MEASUREMENTS, RECORDINGS, STAGED, Part
 from nilm_etl.lake.store.publishing import DAMAGED, UNCLAIMED
 from nilm_etl.lake.store.writing import LakeWriter
@@ -62,7 +62,7 @@ class Repair:
         try:
             state.settings = ledger.read_settings(storage)
         except LostLedgerError:
-            state.settings = state.settings or Settings(FORMAT_VERSION, WINDOW, None)
+            state.settings = state.settings or LakeSettings(FORMAT_VERSION, WINDOW, None)
             self._done.append(f"{ledger.MARKER} was written again.")
         return state
 
