@@ -81,7 +81,7 @@ def to_utc(moment: str | datetime, timezone: str | None, *, fold: int | None = N
 
     One in the hour that autumn repeats is refused, unless `fold` says which it is: 0 the first, 1 the second.
     """
-    parsed = _parse(moment.strip()) if isinstance(moment, str) else moment
+    parsed = parse_moment(moment.strip()) if isinstance(moment, str) else moment
     if parsed.tzinfo is not None:
         return parsed.astimezone(UTC)
     zone = zone_named(timezone) if timezone else UTC
@@ -91,7 +91,8 @@ def to_utc(moment: str | datetime, timezone: str | None, *, fold: int | None = N
     return second if fold else first
 
 
-def _parse(text: str) -> datetime:
+def parse_moment(text: str) -> datetime:
+    """With a zone only if the text gives one."""
     if re.fullmatch(r"\d{9,}(\.\d*)?", text) and not match_stamp(text) and (unit := unix_unit(float(text))):
         return datetime.fromtimestamp(float(text) * unit, UTC)
     with suppress(ValueError):

@@ -34,6 +34,9 @@ class Column(NamedTuple):
     unit: str = ""
     factor: float | None = 1.0
     is_clock: bool = False
+    holds_times: bool = False  # by its values, though its name does not say so
+    phase: str = ""  # where the format has a field for it
+    circuit: str = ""  # likewise
 
 
 @dataclass(frozen=True)
@@ -107,10 +110,23 @@ def _meaning(column: Column) -> _Meaning:
         return _Meaning("time", "", 1.0, is_spelled_out=True)
     words, unit = _words_and_unit(column)
     _, unit_role, multiple = _unit(unit) or (None, None, None)
+    if column.holds_times:
+        return _Meaning("time", "", multiple if unit_role == "time" else None)
     if _DERIVED.search(" ".join(words)):
         return _Meaning(None, "", multiple, unit_role)
     naming = [(len(word) > 1, role) for word in words for role, known in _WORDS.items() if word in known]
     is_spelled_out, role = max(naming, key=lambda found: found[0], default=(False, unit_role))
+    if (
+        column.unit
+        and unit_role
+        and unit_role != role
+        and (column.phase or not is_spelled_out)
+        and role != "current"
+    ):
+        role, is_spelled_out = (
+            unit_role,
+            False,
+        )  # `T1` in amps is no time; a current in volts comes from a probe
     rest = [word for word in words if word not in _FILLER and not any(word in it for it in _WORDS.values())]
     return _Meaning(role, " ".join(rest), multiple, unit_role, is_spelled_out)
 
@@ -153,17 +169,21 @@ def _columns_for(role: str, stated: str | int | None, columns: Sequence[Column])
 
 
 def _index_of(wanted: str, columns: Sequence[Column]) -> int | None:
-    wanted = _folded(wanted)
-    if wanted.isdecimal() and int(wanted) < len(columns):
-        return int(wanted)
+    """A name comes before an index, as channels are often named 1, 2 and so on."""
+    wanted = _folded(wanted).lstrip("/")
     names = [_folded(column.name) for column in columns]
-    without_units = [re.sub(r"\s*[(\[].*", "", name) for name in names]
+    without_units = [re.sub(r"\s*[(\[].*|(?<=\d)[ _]?[mk]?[va]$", "", name) for name in names]
     without_groups = [name.rpartition("/")[2] for name in names]
-    for spellings in (names, without_units, without_groups):
-        if spellings.count(wanted.lstrip("/")) > 1:
+    groups = [name.rpartition("/")[0].rpartition("/")[2] for name in names]
+    for spellings in (names, without_units, without_groups, groups):
+        if wanted and spellings.count(wanted) > 1 and not wanted.isdecimal():
             raise InputError(f"several columns are named {wanted!r}; give an index from 0")
-        if wanted and wanted.lstrip("/") in spellings:
-            return spellings.index(wanted.lstrip("/"))
+        if wanted and spellings.count(wanted) == 1:
+            return spellings.index(wanted)
+    if re.fullmatch("[0-9]{1,9}", wanted) and int(wanted) < len(columns):
+        # Where channel 3 stands second, 2 is more likely a channel that was not saved than an index.
+        name = without_units[int(wanted)]
+        return None if name.isdecimal() and without_units.count(name) == 1 else int(wanted)
     return None
 
 
@@ -188,14 +208,23 @@ def _check_found(voltages: list[int], currents: list[int], columns: Sequence[Col
 def _pair(
     voltages: list[int], currents: list[int], columns: Sequence[Column], is_stated: bool
 ) -> list[tuple[int, int]]:
-    phases = {index: _meaning(columns[index]).phase for index in (*voltages, *currents)}
+    named = {index: _meaning(columns[index]).phase for index in (*voltages, *currents)}
     if not is_stated:
-        currents = [index for index in currents if phases[index] not in _NEUTRAL] or currents
-    if len(voltages) == 1 and (is_stated or len(currents) == 1 or phases[voltages[0]] not in _PHASES):
+        is_neutral = {it: _NEUTRAL & {named[it], _stated_phase(columns[it])} for it in currents}
+        currents = [index for index in currents if not is_neutral[index]] or currents
+    has_fields = all(columns[index].phase for index in (*voltages, *currents))
+    phases = {index: _stated_phase(columns[index]) for index in named} if has_fields else named
+    suits_any = not has_fields and (len(currents) == 1 or phases[voltages[0]] not in _PHASES)
+    if len(voltages) == 1 and (is_stated or suits_any):
         return [(voltages[0], current) for current in currents]
     if is_stated and len(voltages) == len(currents):
         return list(zip(voltages, currents, strict=True))
     fitting = [[voltage for voltage in voltages if phases[voltage] == phases[it]] for it in currents]
+    for marks in ({index: columns[index].circuit for index in named}, named):  # of several on one phase
+        fitting = [
+            [voltage for voltage in found if marks[voltage] == marks[current]] or found
+            for found, current in zip(fitting, currents, strict=True)
+        ]
     if all(len(found) == 1 for found in fitting):
         return [(found[0], current) for found, current in zip(fitting, currents, strict=True)]
     raise InputError(
@@ -204,7 +233,15 @@ def _pair(
     )
 
 
+def _stated_phase(column: Column) -> str:
+    """`L1`, `AN` and `A-G` are phases to neutral. `AB` stays as it is, and fits no current."""
+    return re.sub(r"^l(?=\d)|(?<=\w)-?[nge]$", "", _folded(column.phase))
+
+
 def _time_column(stated: str | int | None, columns: Sequence[Column], taken: set[int]) -> int | None:
+    """An empty name stands for none."""
+    if stated == "":
+        return None
     found = _columns_for("time", stated, columns)
     if stated is not None and (len(found) > 1 or found[0] in taken):
         raise InputError(f"time_column is {stated!r}; it must be one column, other than voltage and current")
@@ -231,7 +268,14 @@ def _channel_names(currents: list[Column]) -> tuple[str, ...]:
     if len(currents) == 1:
         return ("1",)
     phases = [_meaning(column).phase for column in currents]
-    for names in ([it.partition(" ")[0] for it in phases], phases, [it.name for it in currents]):
+    firsts, stated = [it.partition(" ")[0] for it in phases], list(map(_stated_phase, currents))
+    for names in (
+        firsts if set(firsts) <= _PHASES else stated,
+        stated,
+        firsts,
+        phases,
+        [it.name for it in currents],
+    ):
         if all(names) and len(set(names)) == len(names):
             return tuple(name.upper() if len(name) == 1 else name for name in names)
     return tuple(str(number) for number in range(1, len(currents) + 1))

@@ -7,7 +7,7 @@ FILE_BYTES = 64 * GB
 SAMPLES = 1 << 33  # of one channel: six days at 16 kHz
 CHANNELS = 128
 METADATA_BYTES = 256 * MB  # a manifest, or an archive's labels and calibration
-COMTRADE_BYTES = 64 * MB  # read whole
+MATLAB_BYTES = 1 * GB  # of a file older than v7.3, which is read whole
 CAPTURE_BYTES = 128 * MB  # on average in a capture table's rows, which are read whole
 
 ZIP_DEPTH = 3

@@ -9,6 +9,7 @@ from nilm_etl.core.errors import InputError
 from nilm_etl.core.paths import without_credentials
 from nilm_etl.parsing.dates import to_utc
 from nilm_etl.sources.archives import ARCHIVES
+from nilm_etl.sources.clock_change import with_settled_starts
 from nilm_etl.sources.files import File, UnusableFile
 from nilm_etl.sources.formats import READERS
 from nilm_etl.sources.manifest import manifest_recordings
@@ -64,12 +65,12 @@ def list_recordings(
 def _recordings(tree: Tree, options: SourceOptions) -> Iterator[Recording]:
     defaults = SiteDefaults(tree, options)
     for layout in (manifest_recordings, *ARCHIVES, _plain_recordings):
-        if not defaults:
-            yield from layout(tree, options)
-            continue
-        # An archive looks in the options for what its metadata lacks. The others say only what they know.
-        base = defaults.options if layout in ARCHIVES else SourceOptions(encoding=options.encoding)
-        yield from (defaults.complete(recording, base) for recording in layout(tree, base))
+        recordings = layout(tree, options)
+        if defaults:
+            # An archive looks in the options for what its metadata lacks. The others say only what they know.
+            base = defaults.options if layout in ARCHIVES else SourceOptions(encoding=options.encoding)
+            recordings = (defaults.complete(recording, base) for recording in layout(tree, base))
+        yield from with_settled_starts(recordings) if layout is manifest_recordings else recordings
 
 
 def _plain_recordings(tree: Tree, options: SourceOptions) -> Iterator[Recording]:
@@ -104,5 +105,5 @@ def _describe_emptiness(origin: str, tree: Tree) -> str:
         return f"{origin} is empty: it holds no recordings"
     return (
         f"{origin} holds no recordings, only files such as {next(iter(tree))}. "
-        f"Recordings are read from these types: {' '.join(READERS)}"
+        f"Recordings are read from these types: {' '.join(READERS)}. Meter readings go to `nilm patterns`"
     )

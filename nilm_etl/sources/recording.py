@@ -52,6 +52,7 @@ class Recording:
     row: int | None = None  # in a capture table
     row_count: int = 1
     usual_sample_rate: float | None = None  # the archive's, for when neither file nor options give one
+    current_lead_s: float = 0.0  # how far its sensors put the current ahead of the voltage
     events: tuple[LabelledEvent, ...] = ()
     problem: str | None = None  # found while listing, and raised on opening
 
@@ -100,6 +101,7 @@ class Recording:
     def fingerprint(self) -> str:
         """`file_version`, then what changes with the manifest row or the options. A move changes neither."""
         settings = [(name, str(value)) for name, value in vars(self.options).items() if value is not None]
+        settings += [("current_lead_s", str(self.current_lead_s))] if self.current_lead_s else []
         return self.file_version + _digest((self.id, settings, self.row, self.problem))
 
 

@@ -8,13 +8,17 @@ import numpy as np
 
 from nilm_etl.core.errors import InputError
 from nilm_etl.parsing.dates import DAY_S, SECOND_FRACTIONS, unix_unit
+from nilm_etl.sources.clock_change import SMALLEST_CHANGE_S, WallClock
 from nilm_etl.sources.columns import Selection
+from nilm_etl.sources.formats.settings import LOWEST_RATE_HZ
 from nilm_etl.sources.formats.table import Table
+from nilm_etl.sources.options import how_to_give
 
 RATE_TOLERANCE = 0.002  # clocks and rounded rates differ by less; 50 against 60 Hz by far more
 
 _TOO_COARSE = 0.3
 _ROWS_AT_ONCE = 1 << 20
+_MOST_CHANGES = 8  # of the clocks within so many rows; more long steps than these are no waveform's
 _GAP_STEPS = 1.5  # a step this many times the usual one has skipped a sample
 
 
@@ -28,10 +32,15 @@ class Timeline:
     start_time: datetime | None
     run_rows: np.ndarray  # ends with the count of rows
     run_samples: np.ndarray  # ends with the count of samples, the missing included
+    start_fold: int | None  # 0 if local times show that they start before the clocks go back, 1 if after
 
     @property
     def has_gaps(self) -> bool:
         return len(self.run_rows) > 2
+
+    @property
+    def tells_rate(self) -> bool:
+        return self.uncertainty <= RATE_TOLERANCE and self.sample_rate >= LOWEST_RATE_HZ
 
     def agrees_with(self, rate: float) -> bool:
         """Without a unit, the column may count milliseconds, microseconds, nanoseconds or samples."""
@@ -53,12 +62,11 @@ class Timeline:
         return int(min(self.run_rows[run] + sample - self.run_samples[run], self.run_rows[run + 1]))
 
 
-def read_timeline(table: Table, selection: Selection) -> Timeline | None:
+def read_timeline(table: Table, selection: Selection, clock: WallClock | None) -> Timeline | None:
     """None when the column does not advance, as a date repeated on each row does not."""
     rows, span, coarsest = 1, 0.0, 0.0
     gap_rows, gap_steps = [], []
-    for steps in _steps(table, selection):
-        _check_steps(steps, rows)
+    for steps in _steps(table, selection, clock):
         usual = _usual_step(steps)
         gaps = np.flatnonzero(steps > _GAP_STEPS * usual)
         gap_rows.append(gaps + rows)
@@ -81,27 +89,40 @@ def read_timeline(table: Table, selection: Selection) -> Timeline | None:
     rate = float(f"{1 / (period * seconds_per_unit):.9g}")  # what lies beyond is rounding in the file
     uncertainty = coarsest / covered if coarsest > _GAP_STEPS * period else 0.0
     has_unit = selection.seconds_per_unit is not None or start_time is not None
-    return Timeline(rate, uncertainty, has_unit, start_time, run_rows, run_rows + skipped)
+    fold = clock.start_fold(span * seconds_per_unit) if clock else None
+    return Timeline(rate, uncertainty, has_unit, start_time, run_rows, run_rows + skipped, fold)
 
 
-def _steps(table: Table, selection: Selection) -> Iterator[np.ndarray]:
-    start = 0
+def _steps(table: Table, selection: Selection, clock: WallClock | None) -> Iterator[np.ndarray]:
+    start, elapsed, unit_s = 0, 0.0, selection.seconds_per_unit or 1.0
     while len(times := table.read_times(start, start + _ROWS_AT_ONCE + 1)) > 1:
-        steps = np.diff(times.astype(np.int64) if times.dtype.kind == "u" else times).astype(
-            float, copy=False
-        )
+        with np.errstate(invalid="ignore", over="ignore"):
+            steps = np.diff(times.astype(np.int64) if times.dtype.kind in "ui" else times)
+        steps = steps.astype(float, copy=False)
         if selection.time is not None and table.columns[selection.time].is_clock:
-            steps[steps < 1 - DAY_S] += DAY_S  # midnight
+            steps[steps < -DAY_S / 2] += DAY_S  # midnight
+        if clock and np.isfinite(total := float(steps.sum())):
+            jumps = np.flatnonzero(np.abs(steps) > SMALLEST_CHANGE_S / unit_s)[:_MOST_CHANGES]
+            before = [elapsed + steps[:jump].sum() for jump in jumps]
+            for jump, at in zip(jumps, before, strict=True):
+                steps[jump] = clock.true_step(at * unit_s, steps[jump] * unit_s) / unit_s
+            elapsed += total
+        _check_steps(steps, start + 1, unit_s if table.has_wall_clock else 0.0)
         yield steps
         start += len(steps)
 
 
-def _check_steps(steps: np.ndarray, first_row: int) -> None:
+def _check_steps(steps: np.ndarray, first_row: int, wall_clock_unit_s: float) -> None:
     if steps.min() >= 0 and np.isfinite(steps.max()):
         return
     place = int(np.argmin(np.isfinite(steps) & (steps >= 0)))
     fault = "goes backwards" if steps[place] < 0 else "has no value"
-    raise InputError(f"the time column {fault} at sample {first_row + place:,}, counted from 0")
+    message = f"the time column {fault} at sample {first_row + place:,}, counted from 0"
+    if abs(steps[place] * wall_clock_unit_s + 3600) < 1:
+        message += (
+            f", by an hour as at a clock change; for the zone in which it is one, {how_to_give('timezone')}"
+        )
+    raise InputError(message)
 
 
 def _usual_step(steps: np.ndarray) -> float:

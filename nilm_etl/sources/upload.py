@@ -13,7 +13,8 @@ from nilm_etl.sources.recording import Recording
 from nilm_etl.sources.waveforms import open_recording
 
 # The formats whose length is known before they are decoded, and that refer to no other file.
-UPLOAD_SUFFIXES = (".csv", ".tsv", ".txt", ".wav", ".flac", ".npy")
+_TEXT_SUFFIXES = (".csv", ".tsv", ".txt", ".lvm")
+UPLOAD_SUFFIXES = (*_TEXT_SUFFIXES, ".wav", ".flac", ".npy")
 
 _SPARE_LINES = 1000  # of a text file, for titles and blank rows
 
@@ -69,7 +70,7 @@ def read_upload(
     file = MemoryFile(name, len(content), uuid.uuid4().hex, content)
     if file.suffix not in UPLOAD_SUFFIXES:
         raise InputError(f"{name}: only these types can be uploaded: {' '.join(UPLOAD_SUFFIXES)}")
-    if file.suffix in (".csv", ".tsv", ".txt"):
+    if file.suffix in _TEXT_SUFFIXES:
         lines = content.count(b"\n") or content.count(b"\r")
         _check_length(name, lines - _SPARE_LINES, max_samples)
     with open_recording(Recording(name, file, options or SourceOptions())) as opened:

@@ -8,12 +8,14 @@ import numpy as np
 
 from nilm_etl.core.errors import InputError, ReaderError
 from nilm_etl.parsing.dates import to_utc
-from nilm_etl.sources import limits
+from nilm_etl.sources import limits, readings, skew
 from nilm_etl.sources.caching import per_thread_cache
+from nilm_etl.sources.clock_change import WallClock, local_moment
 from nilm_etl.sources.columns import Selection, select
 from nilm_etl.sources.files import is_failure_of_machine, raised_by_decoder
 from nilm_etl.sources.formats import open_table
-from nilm_etl.sources.formats.table import LOWEST_RATE_HZ, Table
+from nilm_etl.sources.formats.settings import LOWEST_RATE_HZ
+from nilm_etl.sources.formats.table import ROUNDED_RATE_TOLERANCE, Table
 from nilm_etl.sources.options import how_to_give
 from nilm_etl.sources.recording import Recording
 from nilm_etl.sources.timeline import RATE_TOLERANCE, Timeline, read_timeline
@@ -42,16 +44,26 @@ class Waveforms:
         options = recording.options
         self._recording = recording
         self._table = table
-        self._selection = select(table.columns, table.choices(options), table.voltage_leads)
-        table.select(self._selection)
-        self._timeline = _timeline(recording, table, self._selection)
+        with readings.pointed_out(table):
+            self._selection = select(table.columns, table.choices(options), table.voltage_leads)
+            table.select(self._selection)
+            self._timeline = _timeline(recording, table, self._selection)
+            self.sample_count: int = (
+                int(self._timeline.run_samples[-1]) if self._timeline else table.row_count
+            )
+            _check_count(self.sample_count)
+            self.sample_rate: float = _sample_rate(recording, table, self._timeline)
         self.channels: tuple[str, ...] = options.name_channels(self._selection.channels)
-        self.sample_count: int = int(self._timeline.run_samples[-1]) if self._timeline else table.row_count
-        _check_count(self.sample_count)
-        self.sample_rate: float = _sample_rate(recording, table, self._timeline)
+        pairs = zip(self._selection.voltages, self._selection.currents, strict=True)
+        self._skews_s = [table.skew_s(*pair) + recording.current_lead_s for pair in pairs]
+        self._margin = (
+            max(skew.reach(it, self.sample_rate) for it in self._skews_s) if any(self._skews_s) else 0
+        )
+        self._recent: tuple[int, np.ndarray] = (0, np.empty((2, len(self.channels), 0), np.float32))
         self.mains_frequency: float | None = options.mains_frequency or table.mains_frequency
         start = options.start_time or table.start_time or (self._timeline and self._timeline.start_time)
-        self.start_time: datetime | None = to_utc(start, options.timezone) if start else None
+        fold = self._timeline.start_fold if self._timeline else None
+        self.start_time: datetime | None = to_utc(start, options.timezone, fold=fold) if start else None
         self.timezone: str | None = options.timezone or _own_offset(start)
 
     def read(self, start: int = 0, stop: int | None = None) -> tuple[np.ndarray, np.ndarray]:
@@ -59,12 +71,32 @@ class Waveforms:
         stop = self.sample_count if stop is None else max(min(stop, self.sample_count), 0)
         start = min(max(start, 0), stop)
         with _naming(self._recording):
-            if self._timeline is None or not self._timeline.has_gaps:
-                return self._read_rows(start, stop)
-            first, last, places = self._timeline.rows_within(start, stop)
-            spread = np.full((2, len(self.channels), stop - start), np.nan, np.float32)
-            spread[:, :, places] = self._read_rows(first, last)
-            return spread[0], spread[1]
+            return (
+                self._read_aligned(start, stop) if self._margin and stop > start else self._read(start, stop)
+            )
+
+    def _read_aligned(self, start: int, stop: int) -> tuple[np.ndarray, np.ndarray]:
+        first, last = max(start - self._margin, 0), min(stop + self._margin, self.sample_count)
+        # The last read's margin is kept, since a step back makes FLAC and Parquet decode again.
+        kept_from, kept = self._recent
+        kept = kept[:, :, first - kept_from : last - kept_from] if kept_from <= first else kept[:, :, :0]
+        fresh = self._read(first + kept.shape[2], last)
+        volts, amps = (np.hstack(parts) for parts in zip(kept, fresh, strict=True))
+        tail = max(last - first - 2 * self._margin, 0)
+        self._recent = (first + tail, np.stack([volts[:, tail:], amps[:, tail:]]))
+        span = (start - first, stop - first)
+        moved = [
+            skew.moved(row, *span, it, self.sample_rate) for row, it in zip(volts, self._skews_s, strict=True)
+        ]
+        return np.stack(moved), np.ascontiguousarray(amps[:, slice(*span)])
+
+    def _read(self, start: int, stop: int) -> tuple[np.ndarray, np.ndarray]:
+        if self._timeline is None or not self._timeline.has_gaps:
+            return self._read_rows(start, stop)
+        first, last, places = self._timeline.rows_within(start, stop)
+        spread = np.full((2, len(self.channels), stop - start), np.nan, np.float32)
+        spread[:, :, places] = self._read_rows(first, last)
+        return spread[0], spread[1]
 
     def _read_rows(self, start: int, stop: int) -> tuple[np.ndarray, np.ndarray]:
         chosen = self._selection
@@ -150,7 +182,11 @@ def _timeline(recording: Recording, table: Table, selection: Selection) -> Timel
         return None
     known = _known_timeline(recording) if recording.is_long else []
     if not known:
-        known.append(read_timeline(table, selection))
+        zone = recording.options.timezone
+        start = (
+            zone and table.has_wall_clock and local_moment(table.start_time or recording.options.start_time)
+        )
+        known.append(read_timeline(table, selection, WallClock(start, zone) if zone and start else None))
     return known[0]
 
 
@@ -161,9 +197,13 @@ def _known_timeline(recording: Recording) -> list[Timeline | None]:
 
 
 def _sample_rate(recording: Recording, table: Table, timeline: Timeline | None) -> float:
-    stated = recording.options.sample_rate
+    stated, rounded = recording.options.sample_rate, table.rounded_sample_rate
     if stated and table.sample_rate and abs(table.sample_rate / stated - 1) > RATE_TOLERANCE:
         raise _contradiction(stated, table.sample_rate, "the file's header")
+    if rounded and not (timeline and timeline.tells_rate):
+        if stated and abs(rounded / stated - 1) > ROUNDED_RATE_TOLERANCE:
+            raise _contradiction(stated, rounded, "the file's header")
+        return stated or rounded
     rate = stated or table.sample_rate
     if timeline and rate and not timeline.agrees_with(rate):
         raise _contradiction(rate, timeline.sample_rate, "the time column")
@@ -182,6 +222,8 @@ def _rate_from_times(timeline: Timeline) -> float:
             f"the time column advances by {1 / timeline.sample_rate:g} a sample, too much for seconds; "
             f"name its unit, as in time_ms, or {how_to_give('sample_rate')}"
         )
+    if timeline.sample_rate < LOWEST_RATE_HZ:
+        raise readings.refusal()
     return timeline.sample_rate
 
 

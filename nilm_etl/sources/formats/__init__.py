@@ -13,10 +13,11 @@ if TYPE_CHECKING:
 
 # Named as text, so that a reader's library is imported only when one of its files is opened.
 READERS = {
-    **dict.fromkeys((".csv", ".tsv", ".txt", ".dat"), "text:TextTable"),
+    **dict.fromkeys((".csv", ".tsv", ".txt", ".dat", ".lvm"), "text:TextTable"),
     **dict.fromkeys((".wav", ".flac"), "audio:AudioTable"),
     ".npy": "npy:NpyTable",
     **dict.fromkeys((".h5", ".hdf5", ".hdf"), "hdf5:Hdf5Table"),
+    ".mat": "matlab:open_matlab",
     ".tdms": "tdms:TdmsTable",
     **dict.fromkeys((".cfg", ".cff"), "comtrade:ComtradeTable"),
     **dict.fromkeys((".parquet", ".pq"), "parquet:ParquetTable"),

@@ -1,65 +1,55 @@
-"""HDF5: each numeric dataset is a column, or several if it has two dimensions or named fields."""
+"""HDF5, of which MATLAB's v7.3 files are a kind. Datasets are read a part at a time."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections import defaultdict
 from contextlib import ExitStack
+from typing import Any
 
 import h5py
 import numpy as np
 
-from nilm_etl.sources import limits
-from nilm_etl.sources.columns import Column, Selection
-from nilm_etl.sources.formats.table import Table, common_length, rate_among
+from nilm_etl.sources.formats.arrays import ArrayTable, Attributes, Variable
 from nilm_etl.sources.recording import Recording
 
-Slicer = Callable[[slice], np.ndarray]
+_LONGEST_TEXT = 200  # characters, in a unit or other setting
 
 
-class Hdf5Table(Table):
+class Hdf5Table(ArrayTable):
     def __init__(self, recording: Recording, resources: ExitStack) -> None:
         stream = resources.enter_context(recording.file.open())
-        self._file = resources.enter_context(h5py.File(stream, "r"))
-        datasets: list[h5py.Dataset] = []
-        self._file.visititems(lambda _, item: datasets.append(item) if _is_numeric(item) else None)
-        self._scalars = {it.name.rpartition("/")[2]: it[()] for it in datasets if it.size == 1}
-        self._found = [(it, *column) for it in datasets if it.size > 1 for column in _columns_of(it)]
-        self.columns = tuple(column for _, column, _ in self._found)
-        self.voltage_leads = len({dataset.name for dataset, _, _ in self._found if dataset.ndim == 2}) == 1
+        file = resources.enter_context(h5py.File(stream, "r"))
+        items: list[tuple[str, Any]] = [("", file)]
+        file.visititems(lambda path, item: items.append((path, item)))
+        variables, groups = [], defaultdict[str, dict[str, Any]](dict)
+        for path, item in items:
+            if not isinstance(path, str) or path.startswith("#"):  # MATLAB's own bookkeeping
+                continue
+            group, _, name = path.rpartition("/")
+            if isinstance(item, h5py.Group):
+                groups[path].update(_attributes(item))
+            elif not _has_own_values(item):
+                continue
+            elif str(item.attrs.get("MATLAB_class")) in ("b'char'", "char"):
+                groups[group][name] = _matlab_text(item)
+            elif item.size == 1 and item.dtype.kind in "iufS":
+                groups[group][name] = item[()]
+            elif item.dtype.kind in "iuf" or item.dtype.names:
+                variables.append(Variable(path, item, _attributes(item)))
+        super().__init__(variables, groups)
 
-    def select(self, selection: Selection) -> None:
-        super().select(selection)
-        self.row_count = common_length([max(dataset.shape) for dataset, _, _ in self._found], selection)
-        voltage = self._found[selection.voltages[0]][0]
-        places = (voltage.attrs, voltage.parent.attrs, self._file.attrs, self._scalars)
-        self.sample_rate = next(filter(None, map(rate_among, places)), None)
 
-    def read(self, columns: Sequence[int], start: int, stop: int) -> list[np.ndarray]:
-        return [self._found[column][2](slice(start, stop)) for column in columns]
+def _attributes(item: h5py.HLObject) -> Attributes:
+    """Those of MATLAB can be of types that h5py does not read."""
+    names = (name for name in item.attrs if isinstance(name, str) and not name.startswith("MATLAB_"))
+    return {name: item.attrs[name] for name in names}
 
 
-def _is_numeric(item: h5py.HLObject) -> bool:
+def _has_own_values(item: h5py.HLObject) -> bool:
     """Datasets that draw on other files are left out: those could lie outside the source."""
-    if not isinstance(item, h5py.Dataset) or item.is_virtual or item.external or not item.size:
+    if not isinstance(item, h5py.Dataset) or item.is_virtual or item.external:
         return False
-    return item.dtype.kind in "iuf" or bool(item.dtype.names)
+    return bool(item.size) and "MATLAB_empty" not in item.attrs
 
 
-def _columns_of(dataset: h5py.Dataset) -> Iterator[tuple[Column, Slicer]]:
-    unit = np.asarray(dataset.attrs.get("units", dataset.attrs.get("unit", ""))).astype(str).flat[0]
-    factor = float(np.asarray(dataset.attrs.get("calibration_factor", 1.0)).item())
-    name = dataset.name.lstrip("/")
-    if dataset.ndim == 1 and dataset.dtype.names:
-        for field in dataset.dtype.names:
-            yield Column(f"{name}/{field}"), dataset.fields(field).__getitem__
-    elif dataset.ndim == 1:
-        yield Column(name, str(unit), factor), dataset.__getitem__
-    elif dataset.ndim == 2 and (width := min(dataset.shape)) <= 2 * limits.CHANNELS:
-        for index in range(width):
-            yield (
-                Column(f"{name} {index + 1}" if width > 1 else name, str(unit), factor),
-                _strip(dataset, index),
-            )
-
-
-def _strip(dataset: h5py.Dataset, index: int) -> Slicer:
-    is_tall = dataset.shape[0] >= dataset.shape[1]
-    return lambda rows: dataset[rows, index] if is_tall else dataset[index, rows]
+def _matlab_text(dataset: h5py.Dataset) -> str:
+    codes = np.asarray(dataset[()] if dataset.size <= _LONGEST_TEXT else [], "<u2")
+    return codes.tobytes().decode("utf-16-le", errors="replace")

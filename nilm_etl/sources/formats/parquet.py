@@ -9,11 +9,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from nilm_etl.core.errors import InputError
 from nilm_etl.sources import limits
 from nilm_etl.sources.caching import per_thread_cache
 from nilm_etl.sources.columns import Column, Selection
 from nilm_etl.sources.files import File, open_kept
-from nilm_etl.sources.formats.table import Table, rate_among
+from nilm_etl.sources.formats.settings import rate_among
+from nilm_etl.sources.formats.table import Table
 from nilm_etl.sources.recording import Recording
 
 _ROWS_AT_ONCE = 1 << 19
@@ -55,7 +57,9 @@ class BatchCursor:
             batches = self._parquet.iter_batches(self._rows_at_once, [group], self._names, use_threads=False)
             self._next_row = self._group_starts[group]
         while self._next_row <= row:
-            batch = next(batches).select(self._names)
+            if (batch := next(batches, None)) is None:
+                raise InputError("the file is damaged: it holds fewer rows than it declares")
+            batch = batch.select(self._names)
             self._recent = [*self._recent, (self._next_row, batch)][-_BATCHES_KEPT:]
             self._next_row += len(batch)
         self._batches = batches
@@ -82,6 +86,7 @@ class ParquetTable(Table):
         kind = None if selection.time is None else self._schema.types[selection.time]
         if kind is not None and pa.types.is_timestamp(kind) and kind.tz is None and self.row_count:
             self.start_time = np.datetime64(int(self.read_times(0, 1)[0]), kind.unit).astype("M8[us]").item()
+            self.has_wall_clock = True
 
     def read(self, columns: Sequence[int], start: int, stop: int) -> list[np.ndarray]:
         cursor = _cursor(self._file, tuple(self._schema.names[column] for column in columns))

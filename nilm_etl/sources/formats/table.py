@@ -1,18 +1,18 @@
 """What every reader offers: named columns of samples."""
 
+import math
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from datetime import datetime
-from typing import Any
 
 import numpy as np
 
 from nilm_etl.core.errors import InputError
 from nilm_etl.sources.columns import Column, Selection
 from nilm_etl.sources.options import SourceOptions
+from nilm_etl.sources.readings import name_only_power
 
-_RATE_NAMES = ("sample_rate", "samplerate", "sampling_rate", "sampling_frequency", "fs", "frequency")
-LOWEST_RATE_HZ = 500  # no waveform is sampled more slowly, so a lower `frequency` is that of the mains
+ROUNDED_RATE_TOLERANCE = 0.01  # an interval may be written with three digits, or two
 
 
 class Table(ABC):
@@ -21,8 +21,10 @@ class Table(ABC):
     columns: tuple[Column, ...]
     row_count: int  # read after `select`
     sample_rate: float | None = None
+    rounded_sample_rate: float | None = None  # from settings in text; a time column that can tell comes first
     usual_sample_rate: float | None = None  # for when nothing else gives one
     start_time: datetime | str | None = None
+    has_wall_clock = False  # whether the time column changes with the clocks
     mains_frequency: float | None = None
     voltage_leads = False  # whether two unnamed columns are by custom voltage, then current
 
@@ -42,6 +44,14 @@ class Table(ABC):
         assert self.selection.time is not None
         return self.read([self.selection.time], start, stop)[0]
 
+    def skew_s(self, voltage: int, current: int) -> float:
+        """How long after the voltage's sample in each row the current's was taken."""
+        return 0.0
+
+    def holds_readings(self) -> bool:
+        """Asked once the file has been refused: does it look like a meter's export?"""
+        return name_only_power(self.columns)
+
 
 def common_length(lengths: Sequence[int], selection: Selection) -> int:
     """For formats in which each column has a length of its own."""
@@ -51,14 +61,9 @@ def common_length(lengths: Sequence[int], selection: Selection) -> int:
     return found.pop()
 
 
-def rate_among(attributes: Mapping[str, Any]) -> float | None:
-    """The sample rate in a file's own metadata, under any of its usual names."""
-    named = {name.lower().replace(" ", "_"): name for name in attributes}
-    for name in (named[name] for name in _RATE_NAMES if name in named):
-        try:
-            rate = float(np.asarray(attributes[name]).item())
-        except (ValueError, TypeError):
-            continue
-        if rate >= LOWEST_RATE_HZ:
-            return rate
-    return None
+def common_rate(rates: Sequence[float | None]) -> float | None:
+    """For formats in which each column may state a rate of its own."""
+    stated = sorted(filter(None, rates))
+    if stated and not math.isclose(stated[0], stated[-1], rel_tol=1e-6):
+        raise InputError(f"the columns differ in sample rate, from {stated[0]:g} to {stated[-1]:g} Hz")
+    return stated[0] if stated else None

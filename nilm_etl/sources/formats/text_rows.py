@@ -11,8 +11,8 @@ import numpy as np
 from nilm_etl.core.jit import exact_kernel, inline_kernel, scanning_kernel
 from nilm_etl.parsing.numbers import MISSING_WORDS
 
-# What a field is for, beside the number of its row in the output.
-UNUSED, TIME, _SURPLUS = -1, -2, -3
+# What a field is for, beside the number of its row in the output. Text in a KEY field marks a setting.
+UNUSED, TIME, KEY, _SURPLUS = -1, -2, -3, -4
 # What a field held.
 _EMPTY, _NUMBER, _TEXT = 0, 1, 2
 # What a line is: a row, only delimiters, nothing of use, or something else such as a footer.
@@ -24,8 +24,26 @@ _PLUS, _COMMA, _MINUS, _POINT, _ZERO, _COLON, _E = b"+,-.0:e"
 _POWERS_OF_TEN = 10.0 ** np.arange(309)
 _FULL = 10**17  # more digits than a float holds
 _LOWER_CASE = 0x20
+_HALF_DAY_S = 43_200
 
-_MISSING_CODES = tuple(int.from_bytes(word.encode()) for word in MISSING_WORDS)
+_A, _M, _P, _STAR = b"amp*"
+
+# What instruments write for a sample beyond their range, with or without a sign. So are rows of * and of +.
+OVER_RANGE_WORDS = (
+    *("∞", "?", "infinity", "over", "overload", "overrange", "over range", "overflow", "under", "underrange"),
+    *("ovr", "ovf", "ovld", "ol", "o.l", "o.l.", "1.#inf", "1.#inf00", "1.#qnan", "1.#ind", "1.#ind00"),
+)
+_OVER_RANGE_NUMBER = 9.89e37  # SCPI instruments write 9.9E+37 for infinity and 9.91E+37 for no value
+_CODE_BYTES = 7  # a word is known by its start, which fits an integer
+
+
+def _codes(words: tuple[str, ...]) -> tuple[int, ...]:
+    return tuple(
+        int.from_bytes(bytes(it | _LOWER_CASE for it in word.encode()[:_CODE_BYTES])) for word in words
+    )
+
+
+_MISSING_CODES, _OVER_RANGE_CODES = _codes(MISSING_WORDS), _codes(OVER_RANGE_WORDS)
 
 # People leave a few rows of bare delimiters as spacing; pandas writes a dropout as many.
 _SPACING_ROWS = 3
@@ -48,18 +66,20 @@ def count_line_ends(text: np.ndarray) -> int:
 @scanning_kernel
 def parse_rows(
     text: np.ndarray,
+    position: int,
+    row: int,
     uses: np.ndarray,
     dialect: Dialect,
     is_last_block: bool,
     signals: np.ndarray,
     times: np.ndarray,
-) -> tuple[int, int, bool]:
-    """Fill `signals` and `times` from text that ends in a line feed.
+) -> tuple[int, int, int]:
+    """Fill `signals` and `times` from this row on, with text that ends in a line feed.
 
-    Returns the count of rows, the position of the first line that is no row of samples (or NO_LINE), and
-    whether samples follow that line. If none do, it began a footer.
+    Returns the count of rows, the position of the first line that is no row of samples, and that of the
+    samples after it. Either may be NO_LINE.
     """
-    position, row, bare_rows, odd_line = 0, 0, 0, NO_LINE
+    bare_rows, odd_line = 0, NO_LINE
     while position < len(text):
         if _ends_line(_at(text, position)):
             position += 1
@@ -67,14 +87,14 @@ def parse_rows(
         kind, end = _line(text, position, uses, dialect, signals, times, row)
         if kind == _SAMPLES:
             if odd_line != NO_LINE:
-                return row, odd_line, True
+                return row, odd_line, position
             row, bare_rows = _insert_dropout(signals, row, bare_rows) + 1, 0
         elif kind == _BARE:
             bare_rows += 1
         elif kind == _ODD and odd_line == NO_LINE and _at(text, position) != _HASH:
             odd_line = position
         position = end + 1
-    return row if is_last_block else _insert_dropout(signals, row, bare_rows), odd_line, False
+    return row if is_last_block else _insert_dropout(signals, row, bare_rows), odd_line, NO_LINE
 
 
 @inline_kernel
@@ -189,7 +209,10 @@ def _number(text: np.ndarray, start: int, other_mark: int) -> tuple[float, int]:
             exponent += -power if _at(text, position + 1) == _MINUS else power
             position = power_end
     power_of_ten = _POWERS_OF_TEN[np.uint64(min(abs(exponent), len(_POWERS_OF_TEN) - 1))]
-    value = digits * power_of_ten if exponent > 0 else digits / power_of_ten
+    if exponent > 0:
+        value = digits * power_of_ten if digits * power_of_ten < _OVER_RANGE_NUMBER else np.nan
+    else:
+        value = digits / power_of_ten
     return -value if _at(text, start) == _MINUS else value, position
 
 
@@ -207,18 +230,31 @@ def _digits(text: np.ndarray, position: int, value: int) -> tuple[int, int, int]
     return value, 0, position
 
 
-@inline_kernel
+@scanning_kernel
 def _means_missing(text: np.ndarray, first: int, last: int) -> bool:
+    if _at(text, first) == _HASH and _at(text, last - 1) == _EXCLAMATION:  # a spreadsheet's error
+        return True
+    marks = 0
+    for position in range(first, last):
+        marks += (_at(text, position) == _STAR) | (_at(text, position) == _PLUS)
+    return (
+        marks == last - first
+        or _code(text, first, last) in _MISSING_CODES
+        or _code(text, first + _is_sign(_at(text, first)), last) in _OVER_RANGE_CODES
+    )
+
+
+@inline_kernel
+def _code(text: np.ndarray, first: int, last: int) -> int:
     code = 0
-    for position in range(first, min(last, first + 7)):
+    for position in range(first, min(last, first + _CODE_BYTES)):
         code = code << 8 | _at(text, position) | _LOWER_CASE
-    is_spreadsheet_error = _at(text, first) == _HASH and _at(text, last - 1) == _EXCLAMATION
-    return is_spreadsheet_error or code in _MISSING_CODES
+    return code
 
 
 @scanning_kernel
 def _clock(text: np.ndarray, start: int, delimiter: int, has_comma: bool) -> tuple[float, int, int]:
-    """The seconds in `hh:mm:ss.fff`, whatever date or zone stands around it."""
+    """The seconds in `hh:mm:ss.fff`, whatever date stands around it, less any offset from UTC."""
     first, last, end = _bounds(text, start, delimiter)
     if has_comma and _at(text, end) == _COMMA:
         _, last, end = _bounds(text, end + 1, delimiter)
@@ -235,8 +271,29 @@ def _clock(text: np.ndarray, start: int, delimiter: int, has_comma: bool) -> tup
         part, position = _number(text, position, mark)
         seconds = seconds * 60 + part
         if _at(text, position) != _COLON:
-            return seconds, _NUMBER, end
+            return seconds if position == last else _with_tail(text, position, last, seconds), _NUMBER, end
         position += 1
+
+
+@scanning_kernel
+def _with_tail(text: np.ndarray, position: int, last: int, seconds: float) -> float:
+    """Apply what follows a clock: AM or PM, then an offset such as +01:00."""
+    while position < last and _at(text, position) == _SPACE:
+        position += 1
+    if position + 1 < last and _at(text, position + 1) | _LOWER_CASE == _M:
+        half = _at(text, position) | _LOWER_CASE
+        if (half == _A) | (half == _P):
+            seconds = seconds % _HALF_DAY_S + _HALF_DAY_S * (half == _P)
+    while position < last and not _is_sign(_at(text, position)):
+        position += 1
+    if position >= last:
+        return seconds
+    hours, _, end = _digits(text, position + 1, 0)
+    if _at(text, end) == _COLON:
+        minutes = _digits(text, end + 1, 0)[0]
+    else:
+        hours, minutes = divmod(hours, 100) if end - position > len("+00") else (hours, 0)
+    return seconds + (3600 * hours + 60 * minutes) * (1 if _at(text, position) == _MINUS else -1)
 
 
 @inline_kernel

@@ -156,6 +156,20 @@ def test_ukdale(place, tmp_path, cycles, load, refusal):
     assert len(list(list_recordings(tmp_path))) == 2
 
 
+@pytest.mark.parametrize("lead_degrees", [2.9, -2.9])
+def test_ukdale_takes_out_its_sensors_phase_difference(lead_degrees, place, tmp_path, load):
+    phase = 2 * np.pi * 50 * np.arange(3200) / 16_000
+    heater = 0.8 * np.sin(np.c_[phase, phase + np.radians(lead_degrees)])
+    soundfile.write(place("house_1/vi-1404172800_0.flac"), heater, 16_000, "PCM_24")
+    before = load(tmp_path).recording.fingerprint
+    text = "[Calibration]\nvolts_per_adc_step = 1.90101491444e-7\namps_per_adc_step = 4.9224284384e-8\n"
+    place("calibration_house_1.cfg").write_text(f"{text}phase_difference = {lead_degrees}")
+    opened = load(tmp_path)
+    volts, amps = (np.fft.rfft(it[0])[10] for it in (opened.voltage, opened.current))
+    assert np.degrees(np.angle(amps / volts)) == pytest.approx(0, abs=0.01)
+    assert opened.recording.fingerprint != before
+
+
 @pytest.mark.parametrize(
     ("unit", "voltages", "currents", "stated_rate", "rate", "kind"),
     [

@@ -11,11 +11,13 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+import scipy.io
 import soundfile
 from nptdms import ChannelObject, TdmsWriter
 
-from nilm_etl.core.errors import InputError
+from nilm_etl.core.errors import InputError, ReaderError
 from nilm_etl.sources import SourceOptions, captures, list_recordings, open_recording, read_upload
+from nilm_etl.sources.columns import Selection
 from nilm_etl.sources.formats import READERS, open_table, parquet
 
 SCALES = {"voltage_scale": 400, "current_scale": 5}
@@ -60,6 +62,39 @@ def write_comtrade(path, voltage, current):
     np.savetxt(path.with_suffix(".dat"), rows, "%.0f", ",")
 
 
+def write_matlab_structs(path, voltage, current):
+    """As an oscilloscope saves its converter's counts."""
+    channels = {
+        f"Channel_{at}": {
+            "Data": np.rint(values * 1000).astype("i4"),
+            "XInc": 5e-4,
+            "YInc": 1e-3,
+            "YUnits": unit,
+        }
+        for at, values, unit in ((1, voltage, "Volt"), (2, current, "Ampere"))
+    }
+    scipy.io.savemat(path, {"Frame": {"Model": "X1"}, **channels}, do_compression=True)
+
+
+def write_matlab_73(path, voltage, current):
+    with h5py.File(path, "w", userblock_size=512) as file:
+        file["log/u"], file["log/Fs"] = voltage[None], [[2000.0]]
+        file["clamp/data"], file["#refs#/v"] = current[:, None] * 1000, np.ones((2, 9))
+        file["clamp/unit"] = np.array([[ord("m")], [ord("A")]], "u2")
+        file["clamp/unit"].attrs["MATLAB_class"] = np.bytes_("char")
+    with path.open("r+b") as file:
+        file.write(b"MATLAB 7.3 MAT-file".ljust(124) + b"\x00\x02IM")
+
+
+def write_matlab(**variables):
+    def write(path, voltage, current):
+        values = {"v": voltage, "i": current, "t": np.arange(1000) / 2000, "vi": np.c_[voltage, current]}
+        content = {name: values.get(it, it) for name, it in variables.items()}
+        scipy.io.savemat(path, content, format="4" if "Tinterval" in content else "5")
+
+    return write
+
+
 FILES = {
     "a.wav": (write_audio, SCALES),
     "a.FLAC": (write_audio, SCALES),
@@ -69,6 +104,15 @@ FILES = {
     "fields.npy": (lambda path, v, i: np.save(path, np.rec.fromarrays([i, v], names="amps,volts")), RATE),
     "a.h5": (write_hdf5, {}),
     "matrix.hdf5": (write_hdf5_matrix, {}),
+    "a.mat": (write_matlab(voltage="v", current="i", fs=2000, note="a fan"), {}),
+    "times.mat": (write_matlab(t="t", V="v", I="i"), {}),
+    "matrix.mat": (write_matlab(data="vi", dt=5e-4), {}),
+    "v4.mat": (
+        write_matlab(Tstart=0, Tinterval=5e-4, A="v", B="i"),
+        {"voltage_column": "A", "current_column": "B"},
+    ),
+    "structs.mat": (write_matlab_structs, {"voltage_column": "Channel_1"}),
+    "v73.mat": (write_matlab_73, {}),
     "a.tdms": (write_tdms, {}),
     "a.parquet": (write_parquet, {}),
     "a.cfg": (write_comtrade, {}),
@@ -102,6 +146,61 @@ def test_a_file_that_is_cut_short_is_refused(name, tmp_path, signal, refusal):
 def test_a_file_of_noise_is_refused_by_name(suffix, tmp_path, refusal):
     (tmp_path / f"a{suffix}").write_bytes(np.random.default_rng(0).bytes(3000))
     assert refusal(tmp_path, **RATE).startswith(f"a{suffix}: ")
+
+
+@pytest.mark.parametrize("name", ["a.csv", *FILES])
+def test_damage_is_blamed_on_the_file(name, tmp_path, signal, csv_text, load):
+    text = csv_text("Rate,2000\ntime,voltage,current", "2024-01-01 10:00:0{t:.4f},{v},{i}")
+    write, options = FILES.get(name, (lambda path, *_: path.write_text(text), {}))
+    write(tmp_path / name, *signal)
+    content, random, refusals = (tmp_path / name).read_bytes(), np.random.default_rng(0), 0
+    for length in (0.03, 0.5, *[1] * 20):
+        damaged = np.frombuffer(content, np.uint8)[: int(length * len(content))].copy()
+        damaged[random.integers(min(len(damaged), 120), size=2)] = random.integers(256, size=2)
+        (tmp_path / name).write_bytes(damaged.tobytes())
+        try:
+            load(tmp_path / name, **options)
+        except InputError as error:
+            assert not isinstance(error, ReaderError), error
+            refusals += 1
+    assert refusals
+
+
+def test_a_tdms_channel_starts_at_its_offset(tmp_path, load, refusal):
+    def write(**current_timing):
+        timing = {
+            "wf_increment": 5e-4,
+            "wf_start_time": np.datetime64("2024-03-01T12:00"),
+            "wf_start_offset": 90.0,
+        }
+        with TdmsWriter(tmp_path / "a.tdms") as writer:
+            voltage = ChannelObject("log", "voltage", np.arange(100.0), timing)
+            writer.write_segment(
+                [voltage, ChannelObject("log", "current", np.ones(100), timing | current_timing)]
+            )
+        return tmp_path
+
+    assert load(write()).start_time == datetime(2024, 3, 1, 12, 1, 30, tzinfo=UTC)
+    np.testing.assert_allclose(
+        load(write(wf_start_offset=90.00025)).voltage[0], np.arange(100) + 0.5, atol=1e-4
+    )
+    assert "start 90 s apart" in refusal(write(wf_start_offset=0.0))
+    assert "differ in sample rate" in refusal(write(wf_increment=1e-3))
+
+
+@pytest.mark.parametrize(("place", "byte"), [(176, 0), (176, 14), (177, 255), (145, 8)])
+def test_a_damaged_matlab_tag_is_refused_before_it_can_crash_scipy(place, byte, tmp_path, signal, refusal):
+    scipy.io.savemat(tmp_path / "a.mat", {"v": signal[0], "i": signal[1]})
+    content = bytearray((tmp_path / "a.mat").read_bytes())
+    content[place] = byte
+    (tmp_path / "a.mat").write_bytes(content)
+    assert "the file is damaged" in refusal(tmp_path, **RATE)
+
+
+def test_a_matlab_file_that_unpacks_past_the_limit_is_refused(tmp_path, monkeypatch, refusal):
+    monkeypatch.setattr("nilm_etl.sources.limits.MATLAB_BYTES", 10_000)
+    scipy.io.savemat(tmp_path / "a.mat", {"v": np.zeros(9000), "i": np.zeros(9000)}, do_compression=True)
+    assert "save it with -v7.3" in refusal(tmp_path, **RATE)
 
 
 def test_audio_needs_its_scales_and_keeps_its_rate(tmp_path, signal, refusal):
@@ -149,8 +248,9 @@ def test_comtrade_samples_read_though_they_lack_a_voltage_or_current(name, rows,
     path = shared_data / "formats/comtrade" / name
     table = open_table(next(list_recordings(path)), ExitStack())
     reference = comtrade.load(str(path), encoding="latin-1", ignore_warnings=True)
+    table.select(Selection(("1",), (0,), (0,), (1.0,), (1.0,), None, None))
     (values,) = table.read([0], 0, table.row_count)
-    assert len(values) == rows and first in (None, values[0])
+    assert len(values) == rows and first in (None, pytest.approx(values[0]))
     np.testing.assert_allclose(values, reference.analog[0], rtol=1e-6)
     assert "found no" in refusal(path)
 

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from nilm_etl.sources import SourceOptions, list_recordings, open_recording, read_upload
-from nilm_etl.sources.formats import text
+from nilm_etl.sources.formats import text_blocks
 
 SAVED_FORMS = {
     "clean": lambda csv: csv(),
@@ -188,10 +188,12 @@ def test_times_that_jump_are_refused(last, cause, save, csv_text, refusal):
 
 
 def test_a_long_file_reads_anywhere_and_is_scanned_once(monkeypatch, save, csv_text, signal):
-    monkeypatch.setattr(text, "BLOCK_BYTES", 301)
+    monkeypatch.setattr(text_blocks, "BLOCK_BYTES", 301)
     parsed = []
-    parse = text.TextTable._parse
-    monkeypatch.setattr(text.TextTable, "_parse", lambda self, at: parsed.append(at) or parse(self, at))
+    parse = text_blocks.TextBlocks._parse
+    monkeypatch.setattr(
+        text_blocks.TextBlocks, "_parse", lambda self, at, row: parsed.append(at) or parse(self, at, row)
+    )
     recording = next(list_recordings(save(csv_text(end="\r\n") + "End\n"), SourceOptions(sample_rate=2000)))
     with open_recording(recording) as opened:
         for start, stop in ((0, 1000), (500, 501), (17, 333), (990, 1200), (5, 5)):
@@ -204,6 +206,6 @@ def test_a_long_file_reads_anywhere_and_is_scanned_once(monkeypatch, save, csv_t
 
 
 def test_text_at_the_end_of_a_block_is_no_footer(monkeypatch, save, refusal):
-    monkeypatch.setattr(text, "BLOCK_BYTES", 400)
+    monkeypatch.setattr(text_blocks, "BLOCK_BYTES", 400)
     path = save("v,i\n" + "1,2\n" * 99 + "x,y\n" + "1,2\n" * 500)
     assert "line 101 " in refusal(path, sample_rate=2000)
