@@ -87,7 +87,7 @@ def ingest_days(day: Path, lake: Path, days: range) -> None:
         [row] = decode(measured.rows)
         row.start_s, row.stop_s = start.timestamp(), start.timestamp() + 3600
         # No two waves and no two hours may be the same, or naming and reading would be too easy.
-        row.steps["units"][:, 1] *= random.normal(1, 0.002, len(row.steps))
+        row.steps["change_units"][:, 1] *= random.normal(1, 0.002, len(row.steps))
         row.power_w = row.power_w + (random.integers(-8, 9, 3600) / 64).astype(np.float32)
         yield from (
             opened._replace(start_time=start),

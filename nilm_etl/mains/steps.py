@@ -31,10 +31,12 @@ STEP = np.dtype(
         ("settled_a", "<f4"),  # the same, in the new state
         ("settling_time_s", "<f4"),
         ("steepest_change_w_per_s", "<f4"),
-        ("units", "<f4", 2),  # the volts and the amps that are 1 in the waves
-        ("before", "<f2", (2, POINTS)),
-        ("change", "<f2", (2, POINTS)),  # kept apart, as it may be tiny beside the wave before
-        ("peak", "<f2", POINTS),  # the current of `peak_a`
+        ("units", "<f4", 2),  # the volts and the amps of one count in `before`
+        ("change_units", "<f4", 2),
+        # Half-precision floats are too coarse: heaters differ only in harmonics that they would blur.
+        ("before", "<i2", (2, POINTS)),
+        ("change", "<i2", (2, POINTS)),  # kept apart, as it may be tiny beside the wave before
+        ("peak", "<f2", POINTS),  # the current of `peak_a`, over `peak_a`
         ("transient", "<f2", (2, len(TRANSIENT_CYCLES))),  # active and non-active kW, less those before
         ("before_cycles", "u1"),
         ("after_cycles", "u1"),
@@ -47,7 +49,7 @@ NO_STEPS = np.zeros(0, STEP)
 _KEPT_CYCLES = max(HISTORY, 3 * LONGEST_TRANSIENT)
 _SETTLED_WITHIN = 0.05  # of the step
 _LARGEST_HALF = float(np.finfo(np.float16).max)
-_VOLTS_GRAIN = 2.0**-13  # of the peak: finer than a sensor's noise, which would not compress
+_MOST_COUNTS = np.iinfo(np.int16).max
 
 Waves = Callable[[int, int], np.ndarray]  # the aligned waves from one cycle until another
 
@@ -132,23 +134,29 @@ def side_waves(steps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     before, after : numpy.ndarray
         Each of shape (steps, 2, 128), in volts and amps.
     """
-    units = steps["units"][:, :, None]
-    before = steps["before"] * units
-    return before, before + steps["change"] * units
+    before = steps["before"] * steps["units"][:, :, None]
+    return before, before + steps["change"] * steps["change_units"][:, :, None]
 
 
 def set_side_waves(steps: np.ndarray, before: np.ndarray, after: np.ndarray) -> None:
     """The reverse of `side_waves`, for one record or many."""
-    units = np.maximum(np.maximum(np.abs(before), np.abs(after)).max(axis=-1), 1e-6).astype(np.float32)
-    change = (after - before) / units[..., None]
-    change[..., 0, :] = rounded(change[..., 0, :], _VOLTS_GRAIN)
-    steps["units"], steps["before"], steps["change"] = units, before / units[..., None], change
+    units = np.maximum(np.abs(before).max(axis=-1), 1e-6) / _MOST_COUNTS
+    change = after - before
+    # Finer counts than these would only store noise.
+    change_units = np.maximum(np.abs(change).max(axis=-1) / _MOST_COUNTS, units / 4)
+    steps["units"], steps["change_units"] = units, change_units
+    steps["before"], steps["change"] = (
+        np.rint(before / units[..., None]),
+        np.rint(change / change_units[..., None]),
+    )
 
 
 def with_gain(steps: np.ndarray, gain: np.ndarray) -> np.ndarray:
     """The steps as they would be if each one's current were multiplied by its gain."""
     steps = steps.copy()
-    steps["units"][:, 1] *= gain
+    for name in ("units", "change_units"):
+        steps[name][:, 1] *= gain
+    steps["peak"] *= np.sign(gain)[:, None]
     for name in ("before_va", "after_va"):
         steps[name] = steps[name].real * gain + 1j * steps[name].imag * np.abs(gain)
     for name in ("ramp_w", "steepest_change_w_per_s"):
@@ -192,7 +200,7 @@ def _measure(step: np.ndarray, cycles: np.ndarray, series: PowerSeries, waves: n
     step["peak_a"], step["settled_a"] = own_rms[peak], own_rms[after].max()
     step["settling_time_s"] = time_s[_settled_from(power, before, onset, after)] - time_s[onset]
     step["steepest_change_w_per_s"] = changes[np.argmax(np.abs(changes))] * frequency_hz
-    step["peak"] = np.clip(own_amps[peak] / step["units"][1], -_LARGEST_HALF, _LARGEST_HALF)
+    step["peak"] = own_amps[peak] / max(own_rms[peak], 1e-9)
     step["transient"] = np.clip([transient.real, transient.imag], -_LARGEST_HALF, _LARGEST_HALF)
     step["before_cycles"], step["after_cycles"] = before_stop, after_stop - after_start
     step["settled"] = cycles[5]
