@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import date, timedelta
-from functools import cache
+from functools import cache, reduce
 from itertools import pairwise
 
 import numpy as np
@@ -158,15 +158,15 @@ def _verdicts(judged: _Judged) -> Iterator[Verdict]:
 def _summary(judged: list[_Judged]) -> ChannelDay:
     def seconds(amounts: Callable[[_Judged], np.ndarray]) -> float:
         """A second that several files hold counts once."""
-        if judged[0].track.day == UNDATED:
-            return round(float(sum(amounts(it).sum(dtype=float) for it in judged)), 3)
-        first = min(it.track.second.min() for it in judged)
-        count = max(it.track.second.max() for it in judged) + 1 - first
-        by_second = np.max(
-            [np.bincount(it.track.second - first, amounts(it), count) for it in judged], axis=0
-        )
-        return round(float(np.minimum(by_second, 1).sum()), 3)
+        values = [amounts(it) for it in judged]
+        if judged[0].track.day == UNDATED or not any(map(np.any, values)):
+            return round(float(sum(it.sum(dtype=float) for it in values)), 3)
+        by_second = [np.bincount(*pair, count) for pair in zip(places, values, strict=True)]
+        return round(float(np.minimum(reduce(np.maximum, by_second), 1).sum()), 3)
 
+    first = min(it.track.second.min() for it in judged)
+    places = [it.track.second - first for it in judged]
+    count = max(it.max() for it in places) + 1
     problems: dict[str, str] = {}
     for one in judged:
         problems = one.problems | problems

@@ -25,7 +25,8 @@ def step_traits(steps: np.ndarray, places: np.ndarray) -> np.ndarray:
     traits = np.zeros(len(steps), TRAITS)
     before, after = side_waves(steps)
     change = after[:, 1] - before[:, 1]
-    volts, amps = after[:, 0] @ _FUNDAMENTAL, change @ _FUNDAMENTAL
+    # A product this small costs BLAS more in waking its threads than in work.
+    volts, amps = (np.einsum("sp,p", it, _FUNDAMENTAL) for it in (after[:, 0], change))
     traits["place"] = places
     traits["change_w"] = (steps["after_va"] - steps["before_va"]).real
     traits["change_va"] = volts * amps.conjugate()

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nilm_etl.mains import Measurement
-from nilm_etl.parsing.dates import offset_minutes, zone_named
+from nilm_etl.parsing.dates import DAY_S, offset_minutes, zone_named
 from nilm_models.health.sensor.steps import step_traits
 
 UNDATED = date.min  # stands for the day of recordings that have no start time
@@ -22,6 +22,7 @@ _NO_CURRENT_VA, _NOISE_VA = 3.0, 25.0
 # An offset or a phase error cannot give this much active power: in watts, and as a share of the apparent.
 _CLEAR_W, _CLEAR_SHARE = 10.0, 0.15
 _LEAST_JUDGED_S = 0.5  # of a second. A few cycles may hold nothing but a transient
+_INRUSH_S = 1.0  # a step so early in a file may be only the end of a motor's start
 _NIGHT_HOURS = (22, 5)  # no sun, short of the polar circles
 
 
@@ -116,7 +117,9 @@ class Track:
     @cached_property
     def power_va(self) -> np.ndarray:
         """Active power, plus j times the fundamental's reactive power."""
-        return (self.series("power_w") + 1j * self.series("reactive_var")) * self.scale
+        power = np.empty(len(self), np.complex64)
+        power.real, power.imag = (self.series(name) * self.scale for name in ("power_w", "reactive_var"))
+        return power
 
     @cached_property
     def has_no_current(self) -> np.ndarray:
@@ -136,7 +139,8 @@ class Track:
     def local_hour(self) -> np.ndarray:
         zone = clock(self.timezone)
         offset = datetime.fromtimestamp(int(self.second[len(self) // 2]), zone).utcoffset() or timedelta()
-        return (self.second + int(offset.total_seconds())) // 3600 % 24
+        of_day = (self.second - self.second[0]).astype(np.int32)
+        return (of_day + int(self.second[0] + offset.total_seconds()) % DAY_S) // 3600 % 24
 
     @cached_property
     def is_night(self) -> np.ndarray:
@@ -159,7 +163,7 @@ class Track:
         for (hour, seconds), first in zip(self.parts, self.bounds, strict=False):
             row = hour.measured
             place = (row.steps["offset_s"] - row.offset_s + hour.span_s[0] % 1).astype(int)
-            inside = (place >= seconds.start) & (place < seconds.stop)
+            inside = (place >= seconds.start) & (place < seconds.stop) & (row.steps["offset_s"] > _INRUSH_S)
             steps.append(row.steps[inside])
             places.append(place[inside] - seconds.start + first)
         traits = step_traits(np.concatenate(steps), np.concatenate(places))

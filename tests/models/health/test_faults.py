@@ -136,6 +136,14 @@ def test_a_large_motor_is_not_a_heater_on_another_phase():
     assert faults(checked(measure(voltage, 10 * current))) == [None]
 
 
+def test_a_motor_s_start_that_a_new_file_cuts_off_is_no_heater_either():
+    voltage, current = home(uses=[("Fridge", 2, 27), ("Vacuum cleaner", 10, 20)])
+    files = [
+        measure(voltage[at(it) : at(it + 1)], current[at(it) : at(it + 1)], later(it)) for it in range(14)
+    ]
+    assert faults(checked(*files)) == [None]
+
+
 def test_clipping_is_counted_and_marked_but_an_inrush_may_clip():
     voltage, current = home(uses=KETTLE)
     found = checked(measure(voltage, np.clip(current, -6, 6)))
