@@ -34,6 +34,7 @@ def main() -> None:
             ("disaggregate",),
             ("history", *model),
             ("patterns",),
+            ("health",),
             ("fleet",),
             ("service", *model),
         ):

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from nilm_models.health.sensor.evidence import PLAIN_SAG_V
 from nilm_models.health.sensor.memory import SensorMemory
 from nilm_models.health.sensor.tracks import Track, runs
 
@@ -32,6 +33,7 @@ def fallen_off(track: Track, memory: SensorMemory, *, is_alone: bool) -> tuple[n
         return is_off, replace(memory, has_floor=has_floor, is_off=False)
 
     has_whole_use = np.any((spells[:, 0] > 0) & (spells[:, 1] < len(recorded)) & (spell_s < _LONGEST_USE_S))
+    has_whole_use |= _is_switched_off(track, recorded[silences[is_long, 0]])
     if memory.has_floor:
         rests = has_whole_use and not is_alone and silent_s.sum() > _LEAST_IDLE_SHARE * elapsed_s[-1]
     else:
@@ -47,3 +49,9 @@ def fallen_off(track: Track, memory: SensorMemory, *, is_alone: bool) -> tuple[n
     is_off |= np.append(is_off[1:] & is_next, False) | np.append(False, is_off[:-1] & is_next)
     has_floor = True if is_long.any() and len(spells) else memory.has_floor
     return is_off, replace(memory, has_floor=has_floor, is_off=bool(is_off[recorded[-1]]))
+
+
+def _is_switched_off(track: Track, places: np.ndarray) -> np.bool_:
+    """When a load goes off, the voltage recovers. When a clamp falls, it does not."""
+    recoveries = track.steps["place"][track.steps["change_v"] > PLAIN_SAG_V]
+    return np.isin(recoveries, [places - 2, places - 1, places]).any()

@@ -12,6 +12,7 @@ DECISIVE = 2.0
 MOST = 8.0  # no one kind of evidence counts for more, however often it is repeated
 
 LEAST_SAG_V = 0.1  # the neighbours move the voltage by less within half a second
+PLAIN_SAG_V = 0.3  # a step that moves it so far counts in full
 OVERSHOOT = 1.5  # only a load that starts draws so much more than it settles at
 
 _VOTE = 3.0  # of one step
@@ -26,7 +27,7 @@ _DRIFTS_LIKE_SUN = 2.0
 _TURNED_BUT_NOT_REVERSED = -5.0
 _NEARLY_RESISTIVE = 1.5
 
-_PLAIN_SAG_V, _MOST_SAG_WEIGHT = 0.3, 1.75  # one step alone, however plain, does not outweigh an import
+_MOST_SAG_WEIGHT = 1.75  # one step alone, however plain, does not outweigh an import
 _MOST_WIRING_OHMS = 1.5  # beyond this, it was the voltage that moved the power
 _MOSTLY = 0.9
 _MOST_SUNNY_HOURS = 19
@@ -35,6 +36,7 @@ _LEAST_THIRD_SHARE, _LEAST_THIRD_A = 0.12, 0.02  # above an inverter's own disto
 # The cosines of its phase that count for nothing, and in full. Ballasts and motors lie 90 to 120 degrees off.
 _PEAKED = (0.5, 0.75)
 _LEAST_DRIFT = 0.01  # a heater's power, for its voltage, is steadier than this
+_LEAST_DRIFTING_W = 200.0  # a small motor drifts too, as it warms up
 _INVERTER_VAR_SHARE = 0.35  # grid codes ask for a power factor down to 0.95
 
 # Degrees by which a step's current lags. A heater on another phase lies at 60, one way or the other.
@@ -97,7 +99,7 @@ class ClampEvidence:
         """The wiring's resistance lowers the voltage when more is drawn, whatever the load or the sun."""
         large = self._steps[np.abs(self._steps["change_w"]) >= _LEAST_LARGE_STEP_VA]
         sag_v, amps = np.abs(large["change_v"]), np.abs(large["change_w"]) / self._track.v_rms[large["place"]]
-        weights = np.minimum(sag_v / _PLAIN_SAG_V, _MOST_SAG_WEIGHT)
+        weights = np.minimum(sag_v / PLAIN_SAG_V, _MOST_SAG_WEIGHT)
         votes = -np.sign(large["change_w"] * large["change_v"]) * weights
         return _tally(votes[(sag_v >= LEAST_SAG_V) & (sag_v < _MOST_WIRING_OHMS * amps)])
 
@@ -138,7 +140,9 @@ class ClampEvidence:
         """By day, an export that glides up or down with no step, in its active power alone, is the sun's."""
         track, span = self._track, self._span
         power = track.power_va[span]
-        is_like = (self._flow < 0) & ~(self._is_night & track.knows_its_night)
+        is_like = (
+            (self._flow < 0) & (power.real < -_LEAST_DRIFTING_W) & ~(self._is_night & track.knows_its_night)
+        )
         for near in (-1, 0, 1, 2):
             is_like[np.clip(self._steps["place"] - span.start + near, 0, len(is_like) - 1)] = False
         pairs = np.flatnonzero(is_like[:-1] & is_like[1:] & (np.diff(track.second[span]) == 1))

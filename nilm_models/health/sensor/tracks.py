@@ -22,7 +22,7 @@ _NO_CURRENT_VA, _NOISE_VA = 3.0, 25.0
 # An offset or a phase error cannot give this much active power: in watts, and as a share of the apparent.
 _CLEAR_W, _CLEAR_SHARE = 10.0, 0.15
 _LEAST_JUDGED_S = 0.5  # of a second. A few cycles may hold nothing but a transient
-_INRUSH_S = 1.0  # a step so early in a file may be only the end of a motor's start
+_INRUSH_S = 1.0  # a fall so early in a file may be only the end of a motor's start
 _NIGHT_HOURS = (22, 5)  # no sun, short of the polar circles
 
 
@@ -163,7 +163,9 @@ class Track:
         for (hour, seconds), first in zip(self.parts, self.bounds, strict=False):
             row = hour.measured
             place = (row.steps["offset_s"] - row.offset_s + hour.span_s[0] % 1).astype(int)
-            inside = (place >= seconds.start) & (place < seconds.stop) & (row.steps["offset_s"] > _INRUSH_S)
+            falls = np.abs(row.steps["after_va"]) < np.abs(row.steps["before_va"])
+            is_whole = ~falls | (row.steps["offset_s"] > _INRUSH_S)
+            inside = (place >= seconds.start) & (place < seconds.stop) & is_whole
             steps.append(row.steps[inside])
             places.append(place[inside] - seconds.start + first)
         traits = step_traits(np.concatenate(steps), np.concatenate(places))

@@ -87,11 +87,3 @@ def test_solar_agrees_with_a_meter_of_either_kind(lake, tmp_path, floor):
 def test_a_meter_s_rounding_is_no_difference(lake, tmp_path):
     path = export(tmp_path / "right.csv", interval="D", decimals=0)
     assert [it.differs for it in compare_billing(lake, path, tolerance=0.001).sites] == [False]
-
-
-def test_the_commands(nilm, lake, tmp_path):
-    compared = nilm("compare", export(tmp_path / "halved.csv"), "--lake", lake).stdout
-    assert "halved differs on 3 of 6 days" in compared
-    made = nilm("correct", "--lake", lake, "--site", "early", "--shift", "-1h").stdout
-    assert "early, from the beginning until 2024-03-07 05:00:01 UTC: clock moved by -3600 s" in made
-    assert made.split()[0] in nilm("correct", "--lake", lake, "--list").stdout

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from nilm_etl.sources import list_recordings
+from nilm_etl.sources import list_recordings, open_recording
 from nilm_models.health import check
 from tests.models.health.support import (
     DAY,
@@ -181,6 +181,24 @@ def test_a_circuit_that_rests_has_not_lost_its_clamp():
     assert faults(checked(*days, dropped))[-3:] == ["no_current", None, None]
 
 
+def test_a_last_load_that_goes_off_is_no_fallen_clamp():
+    assert faults(checked(measure(*home(uses=[("Kettle", -5, 12)], base_w=0)))) == [None]
+
+
+def test_a_meter_that_records_all_day_has_gaps_but_no_partial_first_or_last_day():
+    hour = measure(*sines(100, seconds=1), NOON - timedelta(hours=12)).to_pylist()[0]
+    hour |= {
+        name: hour[name] * 3600
+        for name in ("recorded_s", "clipped_s", "power_w", "reactive_var", "v_rms", "i_rms")
+    }
+    hour |= {"duration_s": 3600.0, "harmonics": hour["harmonics"] * 60}
+    starts = [hour["start"] + timedelta(hours=it) for it in range(15, 100) if it not in (30, 50, 51, 52)]
+    rows = [hour | {"start": it, "stop": it + timedelta(hours=1), "recording": str(it)} for it in starts]
+    found = check(pa.Table.from_pylist(rows, measure(*sines(100, seconds=1)).schema))
+    assert [it / 3600 for it in found.health["covered_s"].to_pylist()] == [9, 23, 21, 24, 4]
+    assert faults(found) == [None, None, "gap", None, None]
+
+
 def test_a_dead_voltage_names_its_phase_alone():
     voltage, current = home()
     late = np.where(np.arange(len(voltage)) < at(14), 0, voltage)
@@ -243,3 +261,17 @@ def test_the_known_cases(shared_data, case, fault, expected):
     recordings = list_recordings(shared_data.parent / "cases/mains" / case, default_kind="mains")
     found = check(measure_recordings(recordings))
     assert (faults(found), gains(found)) == ([fault], expected)
+
+
+@pytest.mark.parametrize("folder", ["ukdale-mains", "bench-switch-ons", "switch-on"])
+def test_real_mains_raises_no_false_alarm_and_is_never_booked_as_generation(shared_data, folder):
+    """One frame of UK-DALE has a reversed current, and one recording of each bench session has none."""
+    for recording in list(list_recordings(shared_data / "waveforms" / folder))[:13]:
+        with open_recording(recording) as opened:
+            voltage, current = opened.read()
+        as_is, inverted = (check(measure(voltage, it * current, rate=opened.sample_rate)) for it in (1, -1))
+        if "baseline_evening" in recording.id:
+            as_is, inverted = inverted, as_is
+        assert faults(as_is) == ["no_current" if "nothing" in recording.id else None]
+        if np.abs(np.mean(voltage * current)) > 15:
+            assert gains(inverted)[0][0][2] in (-1, None)

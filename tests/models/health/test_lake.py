@@ -234,7 +234,7 @@ def test_a_stated_polarity_replaces_the_verdict_and_is_not_applied_on_top(fleet)
 
 
 def test_a_clock_is_moved_and_later_corrections_use_the_new_times(week):
-    shift = correct(week.lake, "h", start="2024-03-06", shift="1d 1h")
+    shift = correct(week.lake, "h", start="2024-03-06", shift="+1d 1h")
     scale = correct(week.lake, "h", start="2024-03-07", scale=3)
     week.update()
     moved = NOON + 3 * DAY + timedelta(hours=1)
