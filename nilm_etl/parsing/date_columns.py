@@ -1,5 +1,6 @@
 """Columns of text as dates and times of day. Each distinct text is parsed once."""
 
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -7,9 +8,9 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from nilm_etl.parsing.dates import REWRITES, STAMP, offset_minutes, read_dates, seconds_of_day
+from nilm_etl.parsing.dates import REWRITES, STAMP, YEARS, offset_minutes, read_dates, seconds_of_day
 
-_DAY = np.timedelta64(1, "D")
+_DAY, _NO_TIME = np.timedelta64(1, "D"), np.datetime64("NaT", "us")
 
 
 class Stamps(NamedTuple):
@@ -21,11 +22,19 @@ class Stamps(NamedTuple):
 
 
 def are_stamps(column: pd.Series) -> np.ndarray:
-    codes, texts = pd.factorize(column.fillna(""))
-    return np.asarray(_parts(pa.array(texts)).is_valid())[codes]
+    found = np.array(pc.match_substring_regex(pa.array(column.fillna("")), STAMP))
+    rest = pa.array(column[~found].fillna(""))
+    found[~found] = pc.match_substring_regex(_rewritten(rest), STAMP) if len(rest) else []
+    return found
 
 
 def parse_stamps(column: pd.Series, date_order: str | None) -> Stamps:
+    with suppress(pa.ArrowInvalid):  # most are ISO 8601 to the second, which Arrow reads ten times as fast
+        pa.array(column.head(20)).cast(pa.timestamp("s"))
+        clock = np.asarray(pa.array(column).cast(pa.timestamp("s"))).astype("M8[us]")
+        return Stamps(
+            np.where(np.isin(clock.astype("M8[Y]").astype(int) + 1970, YEARS), clock, _NO_TIME), None
+        )
     codes, texts = pd.factorize(column.fillna(""))
     parts = _parts(pa.array(texts))
     days, clocks, tails, hours = (pc.struct_field(parts, at).fill_null("").to_pandas() for at in range(4))
@@ -36,12 +45,9 @@ def parse_stamps(column: pd.Series, date_order: str | None) -> Stamps:
     offset = np.array([offset_minutes(tail) for tail in tail_texts], "m8[m]")[tail_codes]
     stated = ~np.isnat(offset)
     # In 00:00-00:15, 00:15-00:30 and so on, what looks like an offset is the interval's end.
-    are_ends = (
-        np.ptp(offset[stated]) and len(np.unique((times + offset)[stated] % _DAY)) == 1
-        if stated.any()
-        else True
-    )
-    return Stamps((dates + times)[codes], None if are_ends else offset[codes])
+    varies = len(np.unique(offset[stated])) > 1
+    are_ends = varies and len(np.unique((times + offset)[stated] % _DAY)) == 1
+    return Stamps((dates + times)[codes], offset[codes] if stated.any() and not are_ends else None)
 
 
 def _parts(texts: pa.Array) -> pa.StructArray:
@@ -49,9 +55,13 @@ def _parts(texts: pa.Array) -> pa.StructArray:
     if not parts.null_count:
         return parts
     rest = pc.if_else(parts.is_null(), texts, pa.scalar(None, texts.type))
+    return pc.coalesce(parts, pc.extract_regex(_rewritten(rest), STAMP))
+
+
+def _rewritten(texts: pa.Array) -> pa.Array:
     for pattern, replacement in REWRITES:
-        rest = pc.replace_substring_regex(rest, pattern, replacement)
-    return pc.coalesce(parts, pc.extract_regex(rest, STAMP))
+        texts = pc.replace_substring_regex(texts, pattern, replacement)
+    return texts
 
 
 def parse_clocks(column: pd.Series) -> np.ndarray:

@@ -61,7 +61,7 @@ REWRITES = (
 )
 _OFFSET = re.compile(r"(?i)\(?(?:Z|UTC|GMT)?\s*([-+])(\d{1,2}):?(\d\d)?\)?(?:\s*[\[(/A-Z].*|\s+[-–].*)?")
 _ZERO_OFFSET = re.compile(r"(?i)\(?(?:Z|UTC|GMT)\)?(?:\s*(?:/|[-–] |to ).*)?")
-_YEARS = range(1900, 2201)
+YEARS = range(1900, 2201)
 _UNIX_SECONDS = (3e8, 5e9)  # 1979 to 2128
 _ISO_EXAMPLE = "write it like 2024-03-01T12:00:00+01:00"
 SECOND_FRACTIONS = (1.0, 1e-3, 1e-6, 1e-9)
@@ -228,6 +228,6 @@ def _in_order(fields: list[_Fields], order: str) -> list[date | None]:
 def _date(year: str, month: str, day: str) -> date | None:
     full_year = int(year) + (len(year) == 2) * (1900 if int(year) >= 69 else 2000)  # as `strptime` has it
     try:
-        return date(full_year, int(month), int(day)) if full_year in _YEARS else None
+        return date(full_year, int(month), int(day)) if full_year in YEARS else None
     except ValueError:
         return None

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from nilm_etl.core.errors import InputError
-from nilm_etl.parsing.numbers import DECORATION, GROUPING, MISSING_WORDS, WRITTEN_WITH
+from nilm_etl.parsing.numbers import DECORATION, GROUPING, MISSING_WORDS, WRITTEN_WITH, is_number
 from nilm_etl.parsing.units import read_unit
 
 _MISSING = "(?i)|[-?—]+|#.*|unavailable|unknown|" + "|".join(map(re.escape, MISSING_WORDS))
@@ -35,7 +35,7 @@ def to_numbers(table: pd.DataFrame, *, decimal: str | None, separator: str | Non
     for name, column in table.items():
         if column.dtype.kind in "iuf":
             plain[name] = column.to_numpy(float, na_value=np.nan)
-        elif column.dtype != "str":
+        elif column.dtype != "str" or _is_all_words(column):
             continue
         elif not suspect and (values := _plain(column)) is not None:
             plain[name] = values
@@ -55,6 +55,16 @@ def to_numbers(table: pd.DataFrame, *, decimal: str | None, separator: str | Non
 def _without_placeholders(values: np.ndarray) -> np.ndarray:
     placeholders = (np.abs(values) > _LARGEST) | np.isin(values, _PLACEHOLDERS)
     return np.where(placeholders, np.nan, values) if placeholders.any() else values
+
+
+def _is_all_words(column: pd.Series) -> bool:
+    """A quick way out for a column that names the meter or the unit."""
+    if any(map(is_number, column.head(3).dropna())):
+        return False
+    texts = column.dropna().unique()
+    return 0 < len(texts) < _MANY_VALUES and not any(
+        is_number(it.rstrip("*")) or re.fullmatch(_MISSING, it) for it in texts
+    )
 
 
 def _plain(column: pd.Series) -> np.ndarray | None:

@@ -19,7 +19,7 @@ DERIVED = "derived total"
 _ENOUGH_ROWS = 12  # to call a column constant
 _LARGEST_CODE = 9
 _SMALLEST_ID = 1e6
-_CALENDAR_FIELDS = ("hour", "minute", "day", "month", "dayofweek", "dayofyear")
+_CALENDAR_FIELDS = ("hour", "minute", "day", "month", "day_of_week", "day_of_year")
 
 
 def stated_unit(readings: Readings, name: str) -> Unit | None:

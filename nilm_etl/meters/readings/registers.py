@@ -10,6 +10,8 @@ _PLAUSIBLE = 5  # times a large usual rise, for the use across a roll-over or a 
 
 
 def is_register(column: np.ndarray) -> bool:
+    if (np.diff(column[:_GLITCH_READINGS]) < 0).sum() > _MOST_FALLS * _GLITCH_READINGS:
+        return False  # most loads show themselves at once
     counts = column[(column != 0) & ~np.isnan(column)]
     steps = np.diff(counts)
     rises, falls = steps[steps > 0], -steps[steps < 0]

@@ -57,11 +57,13 @@ def sheet_table(rows: list[Row]) -> MeterTable:
 
 
 def text_table(text: str) -> MeterTable:
-    text = text.replace("\0", "")
-    lines = islice((line for line in io.StringIO(text, newline=None) if re.search(r"\d", line)), _HEAD_ROWS)
+    text = text.replace("\0", "").replace("\r\n", "\n").replace("\r", "\n").removesuffix("\n") + "\n"
+    start = text[: max(it.end() for it in islice(re.finditer("\n", text), 5 * _HEAD_ROWS))]
     try:
-        separator = find_delimiter(list(lines))
-        head = [cells for _, cells in islice(numbered_rows(text, separator), _HEAD_ROWS)]
+        separator = find_delimiter(
+            [line for line in start.split("\n") if re.search(r"\d", line)][:_HEAD_ROWS]
+        )
+        head = [cells for _, cells in islice(numbered_rows(start, separator), _HEAD_ROWS)]
         if (top := _row_of_times(head)) is not None:
             return _times_as_columns([cells for _, cells in numbered_rows(text, separator)], top, separator)
         return _table(_read_cells(text, separator, max(map(len, head))), head, separator)
@@ -70,10 +72,14 @@ def text_table(text: str) -> MeterTable:
 
 
 def _read_cells(text: str, separator: str, head_width: int) -> pd.DataFrame:
-    counts = [line.count(separator) for line in io.StringIO(text, newline=None)]
-    width = max(head_width, min(max(counts) + 1, 4 * head_width + 50))  # a later table may be wider
+    content = np.frombuffer(text.encode(), np.uint8)
+    counts = np.diff(
+        np.flatnonzero(content == ord(separator)).searchsorted(np.flatnonzero(content == ord("\n"))),
+        prepend=0,
+    )
+    width = max(head_width, min(counts.max() + 1, 4 * head_width + 50))  # a later table may be wider
     # The first line gives the parser its width.
-    padded = io.StringIO(separator * width + "\n" + text, newline=None)
+    padded = io.BytesIO((separator * width + "\n").encode() + content.tobytes())
     cells = pd.read_csv(
         padded,
         sep=separator,
