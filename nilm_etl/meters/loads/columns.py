@@ -17,7 +17,9 @@ Columns = dict[str, np.ndarray]
 DERIVED = "derived total"
 
 _ENOUGH_ROWS = 12  # to call a column constant
-_LARGEST_CODE = 9
+_LARGEST_CODE, _MOST_PRICES = 9, 3
+_SAME_WEATHER = 0.99  # the correlation of two arrays on one roof; cooling follows the sun less closely
+_PROPORTIONAL = 0.9999  # that of use and its cost, but for rounding
 _SMALLEST_ID = 1e6
 _CALENDAR_FIELDS = ("hour", "minute", "day", "month", "day_of_week", "day_of_year")
 
@@ -60,6 +62,11 @@ def no_loads(readings: Readings, columns: Columns, clock: np.ndarray) -> dict[st
     if not any(is_register(present[name]) for name in rest):  # beside one, an idle register stands still
         rest = leave_out([it for it in rest if _is_constant(it, present[it], units[it])], "constant")
     rest = leave_out([it for it in rest if units[it] is None and _is_code(it, present, rest)], "a code")
+    sunshine = [columns[name] for name, why in reasons.items() if why == GENERATED]
+    rest = leave_out([it for it in rest if _follows(it, columns[it], sunshine, _SAME_WEATHER)], GENERATED)
+    plain = [columns[name] for name in rest if is_plain(name)]
+    followers = [it for it in rest if units[it] is None and _follows(it, columns[it], plain, _PROPORTIONAL)]
+    rest = leave_out(followers, "in proportion to the load")
     without_unit = [name for name in rest if units[name] is None and not says(name, known.EQUIPMENT)]
     if 2 * len(without_unit) <= len(rest) and any(units[it] and present[it].any() for it in rest):
         rest = leave_out(without_unit, "no unit, unlike the loads")
@@ -108,12 +115,25 @@ def _is_constant(name: str, values: np.ndarray, unit: Unit | None) -> bool:
 
 
 def _is_code(name: str, present: Columns, rest: list[str]) -> bool:
-    """A few small whole numbers beside a plainly named reading."""
-    values = present[name]
+    """A few small whole numbers, or two or three prices, beside a plainly named reading."""
+    if says(name, known.EQUIPMENT) or (is_plain(name) and says(name, known.PART)):
+        return False
+    values = pd.unique(present[name])
     is_small = values.min() >= 0 and values.max() <= _LARGEST_CODE and (values == values.round()).all()
-    beside = (
-        any(is_plain(it) and len(np.unique(present[it])) > _LARGEST_CODE + 1 for it in rest)
-        if is_small
-        else False
-    )
-    return beside and not says(name, known.EQUIPMENT) and not (is_plain(name) and says(name, known.PART))
+    is_few = is_small or (len(values) <= _MOST_PRICES and values.all())
+    return is_few and any(is_plain(it) and len(pd.unique(present[it])) > _LARGEST_CODE + 1 for it in rest)
+
+
+def _follows(name: str, column: np.ndarray, others: list[np.ndarray], correlation: float) -> bool:
+    """Whether a column of unknown meaning rises and falls with one of the others."""
+    if is_plain(name) or says(name, known.EQUIPMENT) or says(name, known.USE) or is_register(column):
+        return False
+    for other in others:
+        pair = np.array([column, other])[:, ~np.isnan(column + other)]
+        if (
+            pair.shape[1] >= _ENOUGH_ROWS
+            and np.ptp(pair, axis=1).all()
+            and np.corrcoef(pair)[0, 1] > correlation
+        ):
+            return True
+    return False

@@ -57,10 +57,15 @@ def _exact_sums(columns: Columns) -> dict[str, list[str]]:
         fitted = np.linalg.solve(among + np.diag(1e-9 * among.diagonal()), products[parts, index]).round()
         tolerance = min(_ROUNDING * sizes[index], 0.25 * table[:, index].std())
         # One leg of a mains is all the circuits less the other leg, and yet no sum.
+        is_phase = is_plain(names[index]) and says(names[index], known.PART)
         least = 0 if is_plain(names[index]) else -1
         for signs in (fitted, np.ones(len(parts))):
             is_sum = (signs != 0).sum() >= 2 and signs.max() == 1 and signs.min() >= least
-            if is_sum and np.abs(table[:, index] - table[:, parts] @ signs).mean() <= tolerance:
+            if (
+                is_sum
+                and not is_phase
+                and np.abs(table[:, index] - table[:, parts] @ signs).mean() <= tolerance
+            ):
                 found[names[index]] = [names[at] for at, sign in zip(parts, signs, strict=True) if sign]
                 break
         else:

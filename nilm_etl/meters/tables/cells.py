@@ -16,7 +16,7 @@ import pyarrow.parquet as pq
 from nilm_etl.core.errors import InputError
 from nilm_etl.meters.readings.losses import is_too_many
 from nilm_etl.meters.tables.sections import Section, find_sections, section_labels
-from nilm_etl.meters.vocabulary.terms import END, NOT_WHEN_USED, REVISION, SUMMARY, says, words
+from nilm_etl.meters.vocabulary.terms import END, NOT_WHEN_USED, REVISION, SUMMARY, TIME, says, words
 from nilm_etl.parsing.dates import match_stamp
 from nilm_etl.parsing.numbers import is_number
 from nilm_etl.parsing.tables import Row, find_delimiter, numbered_rows
@@ -101,9 +101,9 @@ def _row_of_times(rows: Sequence[Row]) -> int | None:
     """The header of a table that has a column for each time."""
     filled = [(at, [cell for cell in row[:60] if cell]) for at, row in enumerate(rows[:50]) if any(row)]
     counts = ((at, sum(bool(match_stamp(cell)) for cell in row), len(row)) for at, row in filled)
-    for (at, stamps, cells), (_, stamps_below, _) in pairwise(counts):
+    for (at, stamps, cells), (below, stamps_below, _) in pairwise(counts):
         if stamps >= max(_LEAST_TIME_COLUMNS, cells / 2):
-            return at if stamps_below < 2 else None
+            return at if stamps_below < 2 and sum(says(it, TIME) for it in rows[below][:60]) < 2 else None
     return None
 
 
@@ -135,7 +135,7 @@ def _table(grid: pd.DataFrame, head: list[Row], separator: str | None) -> MeterT
         header = same[0].header
         body = grid.iloc[np.concatenate([section.rows for section in same])].replace("", None)
         body = _within_header(body, len(header.names) or body.shape[1], separator, unused)
-        for span in _side_by_side(body, header.names):
+        for span in _side_by_side(body, header.names) if len(body) else [slice(None)]:
             frame = _named(
                 body.iloc[:, span], header.names[span], header.groups[span], header.units[span], units
             )
@@ -171,6 +171,7 @@ def _side_by_side(body: pd.DataFrame, names: Row) -> list[slice]:
     names = names + [""] * (len(first) - len(names))
     other_time = (END, REVISION, NOT_WHEN_USED)
     dated = [at for at, cell in enumerate(first) if match_stamp(cell) and not is_number(cell)]
+    dated = dated or [at for at, cell in enumerate(first) if ":" in cell[1:3]]  # the titles have the dates
     starts = dated[:1]
     for at in dated[1:]:
         is_alike = words(names[at]).split()[:1] == words(names[dated[0]]).split()[:1] or not first[at - 1]
@@ -178,7 +179,7 @@ def _side_by_side(body: pd.DataFrame, names: Row) -> list[slice]:
         is_other = names[at] != names[dated[0]] and any(says(names[at], word) for word in other_time)
         if is_alike and is_between and not is_other:
             starts.append(at)
-    if all(body.iloc[:, at].equals(body.iloc[:, starts[0]]) for at in starts[1:]):
+    if all(match_stamp(first[at]) and body.iloc[:, at].equals(body.iloc[:, starts[0]]) for at in starts[1:]):
         return [slice(None)]
     # Each table may have as many columns before its times as the first has.
     lead = starts[0] if names[: starts[0]] == names[starts[1] - starts[0] : starts[1]] else 0

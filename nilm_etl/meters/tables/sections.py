@@ -51,14 +51,15 @@ def find_sections(grid: pd.DataFrame, head: list[Row]) -> tuple[list[Section], C
     first = _readings_above_header(headers, len(readings))
     header = headers.get(first, Header([], [], [], 0, 0))
     top, start = (runs[first][header.start], runs[first][header.stop - 1] + 1) if first in runs else (0, 0)
-    starts, tops = [start], [(header, list(range(top)))]
+    below = [at for at in runs.get(first, ()) if at >= start]  # a title may stand under the header
+    starts, tops = [start], [(header, [*range(top), *below])]
     between = {before: rows for before, rows in runs.items() if before > first}
     for before, rows in between.items():
         is_new = before in headers and _may_follow(headers[before].names, header.names)
         header = headers[before] if is_new else header
         starts.append(rows[-1] + 1)
         tops.append((header, rows[: header.start] if is_new else rows))
-    words_only = list(chain.from_iterable(between.values()))
+    words_only = list(chain(below, *between.values()))
     body = np.setdiff1d(filled[filled >= start], words_only, assume_unique=True)
     sections = [
         Section(header, [row for row in map(cells, titles) if any(row)], rows)

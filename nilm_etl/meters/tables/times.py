@@ -21,7 +21,8 @@ INTERVALS_A_DAY = (24, 48, 96, 144, 288)
 
 _SAMPLED_CELLS, _COMPARED_ROWS = 40, 2000
 _NUMBER = re.compile(r"\d+(?:[.,]\d+)?")
-_SERIAL = re.compile(r"(?:[3-6]\d{4}|[12]\d{9}(?:\d{3}){0,3})(?:[.,]\d+)?")  # a spreadsheet's days, or Unix
+_UNIX = re.compile(r"[12]\d{9}(?:\d{3}){0,3}(?:[.,]\d+)?")
+_SERIAL = re.compile(rf"[3-6]\d{{4}}(?:[.,]\d+)?|{_UNIX.pattern}")  # a spreadsheet's days, or Unix times
 _BARE_CLOCK = re.compile(r"\d{1,4}|\d{6}")
 _HOUR_24 = r"^(?:[^:]*[ T])?24[:.h]00(?:[:.]00)?(?:$|[^\d.])"
 
@@ -38,6 +39,9 @@ def find_times(table: pd.DataFrame, options: MeterOptions) -> Times:
     samples = {name: _sample(column) for name, column in table.items()}
     asked = options.time_column and find_column(options.time_column, table, "--time-column")
     dated = [name for name in table if _holds_dates(name, table[name], samples[name], name == asked)]
+    first = table.columns[0]  # Unix times there need no name
+    if not dated and _mostly(_UNIX, samples[first]) and len(set(samples[first])) > 1:
+        dated = [first]
     clocks = [name for name in table if name not in dated and _holds_clocks(name, samples[name])]
     if asked and asked in clocks:
         clocks = [asked]

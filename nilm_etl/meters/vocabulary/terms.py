@@ -125,7 +125,7 @@ GENERATION = _any_of(
     PRODUCTION.pattern,
     r"pv\d?|solar(?! (?:radiation|irradiance))|solaire|zonne\w*|solcell\w*|[fp]h?otovolta\w*|gg|gen|yield",
     r"generat(?:ion|ed)|genera[cd]\w*|geracao|\w*erzeug\w*|\w*ertrag",
-    r"opwek\w*|opgewekt|inverter|wechselrichter",
+    r"opwek\w*|opgewekt|inv\d+|inverter|wechselrichter",
     r"self (?:consum\w*|use\w*)|auto ?cons\w*|eigen(?:verbrauch|deckung)|direktverbrauch|zelfverbruik",
 )
 # These mean export only beside their opposites.
@@ -146,7 +146,8 @@ WATER = _any_of(
     r"(?<!hot )water|wasser(?:verbrauch)?|waterverbruik|eau(?! chaude)|agua|acqua|vatten|vann|vand"
 )
 COST = _any_of(
-    r"costs?|prices?|\w*kosten|\w*preis|\w*prijs|prix|cout|precio|preco|prezzo|cost[eo]|custo|importe|montant",
+    r"costs?|prices?|\w*kosten|\w*preis|\w*prijs|prix|cout|precio|preco|prezzo|cost[eo]|custo",
+    r"importe|montant",
     r"\w*pris|kostnad|hinta|cena|betrag|bedrag|usd|eur|euros?|gbp|aud|cad|chf|[sn][eo]k|dkk|pence|cents?",
     "currency|compensation",
 )
@@ -174,7 +175,8 @@ UNLIKELY_LOADS = {
     "not a reading": _any_of(
         r"^(?:hour|minute|day|week|month|year|period[eo]?|interval|tarif+a?|tarief)$",
         r"weekday|weekend|holiday|day of|hour of|hour ending|nsm|duration|length|dauer|resolution|epoch|unix",
-        r"timestamp|id|row|serial|flag|quality|\w*status|occupancy|occupants|count|capacity|postcode|zip|code",
+        r"timestamp|id|row|serial|flag|quality|\w*status|occupancy|occupants|count|capacity",
+        r"postcode|zip|code",
         r"latitude|longitude|indicator|multiplier|\w*fa[ck]tor|version|revision|dst|offset|rssi|uptime",
     ),
 }
@@ -184,13 +186,15 @@ OTHER_FIGURE = _any_of(
     r"max|maxim\w*|(?<!\d )min|minim\w*|peak (?:demand|power)|piekvermogen|spitzen\w*|fund|fundamental",
     r"daily|today|yesterday|weekly|monthly|tages\w+|forecast\w*|predicted|prognose|budget|target|baseline",
     r"(?:last|previous|prior) (?:year|month|week|period)|vorjahr\w*|neighbou?r\w*|similar|contract\w*",
-    "contratada|souscrite|limit|calculated",
+    r"contratada|souscrite|limit|calculated|currently|instant\w*|momentan\w*",
+    r"(?:end|closing) read\w*|endstand",
 )
 REGISTER = _any_of(r"reading|read|register|index|cumul\w*|counter|\w*stand|lectura|leitura|lettura")
 
 # How much of the site a load covers.
 WHOLE_SITE = _any_of(
-    r"global|mains\w?|main|aggregate|whole|incomer|utility meter|haupt\w*|hoofd\w*|totalizador",
+    r"global|mains\w?|main|aggregate|whole|incomer|utility meter|haupt\w*",
+    r"(?:haus|netz)anschluss|hoofd\w*|totalizador",
 )
 PART = _any_of(
     r"l[123]|(?:ph|phase|fase|leg|line|tarif+|tarief|rate|t)(?: ?\d| [abc])?|[abc]",
@@ -204,11 +208,14 @@ FILLER = _any_of(
     r"[km]?wh?s?|k|(?:kilo)?watts?|wattage|hours?|a[ck]?t+i[vf]\w*|act|real|avg|average|mean|net|grand",
     r"val(?:ue|eur|or|ore)|(?:mess)?wert|waarde|volume|menge|maengde|maara|wartosc|quantity|state|data",
     r"meter|metered|sensor|site|building|facility|household|panel|feed|supply|general|interval|profile",
+    r"utility|compteur|contador|contatore|za?e?hler|generale|[ep]",
     r"min|hourly|hh|half|per|in|of|from|to|the|de|du|del|da|vom|[\d ]*\d",
 )
 EQUIPMENT = _any_of(
-    r"\w*pumpe?|\w*pomp|heaters?|boilers?|fans?|furnace|dryer|oven|hob|stove|cooktop|range|coolers?|chillers?",
+    r"\w*pumpe?|\w*pomp|heaters?|boilers?|fans?|furnace|dryer|oven|hob|stove|cooktop|range",
+    r"coolers?|chillers?",
     r"light\w*|lamps?|machines?|compressor|controller|charger|washer|kettle|fridge|freezer|softener|filter",
     r"(?:production|assembly) line|hall|floor|room|area|station|recp|plugs?|sockets?|racks?|servers?|hvac",
     r"always on|standby|base|baseload|sub|circuit|\w*heizung|bedroom|kitchen|office",
+    "cooling|ventilation|air con\\w*",
 )

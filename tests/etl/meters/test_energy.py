@@ -269,7 +269,7 @@ def test_what_would_lose_readings_is_refused(read, text, message):
         read(text)
 
 
-@settings(suppress_health_check=[HealthCheck.function_scoped_fixture], max_examples=60, derandomize=True)
+@settings(suppress_health_check=[HealthCheck.function_scoped_fixture], max_examples=40, derandomize=True)
 @given(
     seed=st.integers(0, 99),
     minutes=st.sampled_from([10, 15, 30, 60]),

@@ -173,6 +173,22 @@ LAYOUTS = {
     "a row of dashes for units": named("Lights (kW)", 2 * USE).replace("\n", "\n,-\n", 1),
     "a remark amid the readings": PLAIN.replace(f"{START[50]}", f"error,timed out\n{START[50]}"),
     "a label in another case": long("Flow", {"Import": USE, "Export": SUN}).replace("Import", "IMPORT.", 1),
+    "a phase as large as the other two": named(
+        "L1 (kWh)", 0.2 * USE, "L2 (kWh)", 0.3 * USE, "L3 (kWh)", 0.5 * USE
+    ),
+    "a main meter in French": named("Compteur général", USE, "Chauffe-eau", DRYER),
+    "a price and a cost in an unknown language": wide(
+        Usage=USE, Ar=np.where(IS_DAY, 0.31, 0.22), Osszeg=0.3 * USE
+    ),
+    "a second array, by its values": named(
+        "Consumption (kWh)", USE, "Roof east (kWh)", SUN / 2, "PV (kWh)", SUN
+    ),
+    "unix times with no name": csv({"t": START.astype(int) // 1000, "kWh": USE}),
+    "dates in rows of their own": "Heure;W\n"
+    + "".join(f"{DATE[at]};\n" * (at % 48 == 0) + f"{CLOCK[at]};{2000 * USE[at]:.0f}\n" for at in range(192)),
+    "days side by side": beside(
+        *(f"{DATE[at]},\n" + csv({"Time": CLOCK[:48], "kWh": USE[at:][:48]}) for at in range(0, 192, 48))
+    ),
     "balanced phases": named("L1 (kWh)", USE / 3, "L2 (kWh)", USE / 3, "L3 (kWh)", USE / 3),
     "usage and a device": named("Verbrauch (kWh)", USE, "Trockner (kWh)", DRYER),
     "general and controlled load": named("General usage (kWh)", USE - DRYER, "Controlled load (kWh)", DRYER),

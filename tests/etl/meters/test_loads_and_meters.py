@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -184,3 +186,19 @@ def test_one_home_in_two_shapes(read, shared_data):
         read(shared_data / "meters" / f"ausgrid-{shape}.csv") for shape in ("long", "day-per-row")
     )
     pd.testing.assert_series_equal(long["GC"], by_day["load"], check_names=False)
+
+
+def test_the_manuals_example(tmp_path, monkeypatch, capsys):
+    manual = (Path(__file__).parents[3] / "docs" / "meters.md").read_text()
+    monkeypatch.chdir(tmp_path)
+    exec(manual.split("```python")[1].split("```")[0], {})
+    total = pd.read_csv("office.csv", skiprows=2)["Total (kW)"].sum()
+    assert float(capsys.readouterr().out.split()[4]) == pytest.approx(total, rel=1e-4)
+
+
+def test_the_option_renames_the_one_meter_that_files_name(read):
+    text = table("kWh").assign(EAN="871234567890123456").to_csv()
+    assert (read(text).attrs["meter"], read(text, meter="home").attrs["meter"]) == (
+        "871234567890123456",
+        "home",
+    )
