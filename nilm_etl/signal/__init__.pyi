@@ -1,5 +1,4 @@
 from .columns import FEATURE_NAMES as FEATURE_NAMES
-from .columns import FEATURE_VERSION as FEATURE_VERSION
 from .columns import FEATURES as FEATURES
 from .columns import POINTS as POINTS
 from .columns import Flag as Flag
@@ -11,9 +10,7 @@ from .features import describe as describe
 from .frame import FRAME_MARGIN_CYCLES as FRAME_MARGIN_CYCLES
 from .frame import Frame as Frame
 from .frame import frame_cycles as frame_cycles
-from .images import IMAGE_SIZE as IMAGE_SIZE
 from .images import draw as draw
-from .stretches import average_stretches as average_stretches
 from .stretches import signature as signature
 from .stretches import strongest as strongest
 from .supply import SURVEY_SECONDS as SURVEY_SECONDS

@@ -11,7 +11,7 @@ from nilm_etl.simulation import circuits
 
 
 @dataclass(frozen=True)
-class Unit:
+class Device:
     """One physical appliance. Its currents are watts per unit of voltage, over one period."""
 
     states: tuple[np.ndarray, ...]
@@ -24,7 +24,7 @@ class Unit:
 
 @dataclass(frozen=True)
 class Appliance:
-    build: Callable[[np.ndarray, Generator], Unit]
+    build: Callable[[np.ndarray, Generator], Device]
     uses_per_day: float
     minutes_per_use: float
     needs_occupant: bool = True
@@ -35,72 +35,72 @@ def rated(voltage: np.ndarray, current: np.ndarray, watts: float) -> np.ndarray:
     return current * watts / np.mean(voltage * current)
 
 
-def _kettle(voltage: np.ndarray, random: Generator) -> Unit:
+def _kettle(voltage: np.ndarray, random: Generator) -> Device:
     element = rated(voltage, circuits.resistor(voltage), random.uniform(1500, 2800))
-    return Unit((element,), warm_up=random.uniform(0.005, 0.02), restlessness=0.0003)
+    return Device((element,), warm_up=random.uniform(0.005, 0.02), restlessness=0.0003)
 
 
-def _incandescent_lamp(voltage: np.ndarray, random: Generator) -> Unit:
+def _incandescent_lamp(voltage: np.ndarray, random: Generator) -> Device:
     watts = random.choice([40, 60, 75, 100]) * random.uniform(0.95, 1.05)
     filament = rated(voltage, circuits.resistor(voltage), watts)
-    return Unit((filament,), filament * random.uniform(6, 10), inrush_s=0.015, restlessness=0.0003)
+    return Device((filament,), filament * random.uniform(6, 10), inrush_s=0.015, restlessness=0.0003)
 
 
-def _dimmed_lamp(voltage: np.ndarray, random: Generator) -> Unit:
+def _dimmed_lamp(voltage: np.ndarray, random: Generator) -> Device:
     watts, firing_angle = random.uniform(150, 400), random.uniform(1.1, 1.8)
     filament = watts * circuits.phase_cut(voltage, firing_angle)
-    return Unit((filament,), filament * random.uniform(3, 6), inrush_s=0.02)
+    return Device((filament,), filament * random.uniform(3, 6), inrush_s=0.02)
 
 
-def _hair_dryer(voltage: np.ndarray, random: Generator) -> Unit:
+def _hair_dryer(voltage: np.ndarray, random: Generator) -> Device:
     watts = random.uniform(900, 1700)
     element = rated(voltage, circuits.resistor(voltage), watts)
     blower = rated(voltage, circuits.half_wave(voltage), watts * random.uniform(0.08, 0.14))
     low = rated(voltage, circuits.half_wave(voltage), watts / 2)
-    return Unit((low + blower, element + blower), blower * 1.5, inrush_s=0.08)
+    return Device((low + blower, element + blower), blower * 1.5, inrush_s=0.08)
 
 
-def _fridge(voltage: np.ndarray, random: Generator) -> Unit:
+def _fridge(voltage: np.ndarray, random: Generator) -> Device:
     core = random.uniform(0.9, 1.4), random.uniform(0.1, 0.25)
     running = circuits.induction_motor(voltage, random.uniform(0.03, 0.045), *core)
     scale = random.uniform(90, 190) / np.mean(voltage * running)
     locked = circuits.induction_motor(voltage, 1.0, *core)
     start_s, warm_up = random.uniform(0.08, 0.2), random.uniform(0.08, 0.18)
-    return Unit((scale * running,), scale * (locked - running), start_s, warm_up, 45.0, 0.004)
+    return Device((scale * running,), scale * (locked - running), start_s, warm_up, 45.0, 0.004)
 
 
-def _fan(voltage: np.ndarray, random: Generator) -> Unit:
+def _fan(voltage: np.ndarray, random: Generator) -> Device:
     winding = circuits.induction_motor(voltage, random.uniform(0.06, 0.1), 1.5, random.uniform(0.02, 0.08))
     shape = winding + random.uniform(0.35, 0.55) * circuits.capacitor(voltage)
     watts = random.uniform(35, 55)
-    return Unit((rated(voltage, shape, watts),), rated(voltage, winding, 0.3 * watts), inrush_s=0.3)
+    return Device((rated(voltage, shape, watts),), rated(voltage, winding, 0.3 * watts), inrush_s=0.3)
 
 
-def _vacuum_cleaner(voltage: np.ndarray, random: Generator) -> Unit:
+def _vacuum_cleaner(voltage: np.ndarray, random: Generator) -> Device:
     field = random.uniform(0.15, 0.25), random.uniform(0.8, 1.0)
     running = circuits.universal_motor(voltage, 1.3, *field)
     scale = random.uniform(600, 1400) / np.mean(voltage * running)
     stalled = circuits.universal_motor(voltage, 0.0, *field)
     start_s = random.uniform(0.1, 0.2)
-    return Unit((scale * running,), scale * (stalled - running), start_s, restlessness=0.008)
+    return Device((scale * running,), scale * (stalled - running), start_s, restlessness=0.008)
 
 
-def _laptop(voltage: np.ndarray, random: Generator) -> Unit:
+def _laptop(voltage: np.ndarray, random: Generator) -> Device:
     parts = random.uniform(0.01, 0.03), random.uniform(0.001, 0.004), random.uniform(10, 22)
     pulses = rated(voltage, circuits.rectifier(voltage, *parts), random.uniform(35, 70))
-    return Unit((pulses,), pulses * random.uniform(5, 10), inrush_s=0.008, restlessness=0.03)
+    return Device((pulses,), pulses * random.uniform(5, 10), inrush_s=0.008, restlessness=0.03)
 
 
-def _desktop_computer(voltage: np.ndarray, random: Generator) -> Unit:
+def _desktop_computer(voltage: np.ndarray, random: Generator) -> Device:
     shape = circuits.corrected_supply(voltage, random.uniform(0.15, 0.35), random.uniform(0.1, 0.22))
     supply = rated(voltage, shape, random.uniform(90, 260))
-    return Unit((supply,), supply * random.uniform(3, 6), inrush_s=0.01, restlessness=0.025)
+    return Device((supply,), supply * random.uniform(3, 6), inrush_s=0.01, restlessness=0.025)
 
 
-def _microwave(voltage: np.ndarray, random: Generator) -> Unit:
+def _microwave(voltage: np.ndarray, random: Generator) -> Device:
     shape = circuits.magnetron(voltage, random.uniform(0.55, 0.75), random.uniform(0.5, 0.9))
     oven = rated(voltage, shape, random.uniform(1000, 1500))
-    return Unit((oven,), oven * random.uniform(1, 2), 0.03, random.uniform(0.03, 0.07), 40.0)
+    return Device((oven,), oven * random.uniform(1, 2), 0.03, random.uniform(0.03, 0.07), 40.0)
 
 
 APPLIANCES = {

@@ -9,7 +9,7 @@ import numpy as np
 
 from nilm_etl.core.errors import InputError
 from nilm_etl.core.progress import track
-from nilm_etl.simulation.appliances import APPLIANCES, Unit, appliance_named, file_stem
+from nilm_etl.simulation.appliances import APPLIANCES, Device, appliance_named, file_stem
 from nilm_etl.simulation.files import (
     FileFormat,
     SimulationSummary,
@@ -213,7 +213,7 @@ def _recording_id(site: str, label: str, take: int) -> str:
 
 
 def _record(
-    site: Site, label: str, unit: Unit, take: int, seconds: float, switch_on_s: float | None
+    site: Site, label: str, unit: Device, take: int, seconds: float, switch_on_s: float | None
 ) -> ApplianceCapture:
     if not 0 < seconds <= _LONGEST_S:
         raise InputError(f"An appliance's recording lasts up to {_LONGEST_S} s, not {seconds:g}.")

@@ -9,7 +9,7 @@ from numpy.random import Generator
 
 from nilm_etl.core.errors import InputError
 from nilm_etl.core.jit import kernel
-from nilm_etl.simulation.appliances import Unit, appliance_named
+from nilm_etl.simulation.appliances import Device, appliance_named
 
 _TABLE_POINTS = 1024
 _CIRCUIT_POINTS = 512
@@ -85,9 +85,9 @@ class Site:
         self._sensor_lag = random.normal(0, 0.006)  # radians of the fundamental
         self._noise_amps, self._offset_amps = random.uniform(0.002, 0.008), random.normal(0, 0.01)
         self._voltage_table = self._table(self.voltage_shape * self._voltage, 0.0)
-        self._units: dict[tuple[str, int], Unit] = {}
+        self._units: dict[tuple[str, int], Device] = {}
 
-    def unit(self, label: str, number: int = 0) -> Unit:
+    def unit(self, label: str, number: int = 0) -> Device:
         if (label, number) not in self._units:
             random = generator(self.seed, self.name, label, number)
             self._units[label, number] = appliance_named(label).build(self.voltage_shape, random)
@@ -133,7 +133,7 @@ class Site:
 
 
 def use(
-    label: str, unit: Unit, states: Sequence[int], times_s: Sequence[float], random: Generator
+    label: str, unit: Device, states: Sequence[int], times_s: Sequence[float], random: Generator
 ) -> list[Load]:
     """The loads of one use, which enters `states[k]` at `times_s[k]` and ends at the last time."""
     on_s, restless = times_s[0], wander(random, 0.7, 90)

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from nilm_etl.mains import decode
 from nilm_etl.parsing.dates import DAY_S
 from nilm_models.health.corrections import Correction, SpanS, possible_shifts_s, shifts_s
-from nilm_models.health.sensor.tracks import UNDATED, Hour, day_of, day_span_s, named_zone
+from nilm_models.health.sensor.tracks import UNDATED, MeasuredHour, day_of, day_span_s, named_zone
 
 PLACE_COLUMNS = (
     "recording_key",
@@ -47,7 +47,7 @@ class Fetch(Protocol):
 
 
 class ShiftedHour(NamedTuple):
-    hour: Hour
+    hour: MeasuredHour
     later_shifts_s: np.ndarray  # for each correction, how far those after it moved the row
 
 
@@ -116,7 +116,7 @@ class SiteMeasurements:
 
 def _decoded(rows: pa.Table, moves: np.ndarray) -> list[ShiftedHour]:
     later_s = moves.sum(axis=0) - moves.cumsum(axis=0)
-    return list(map(ShiftedHour, map(Hour, keys_of(rows), decode(rows)), later_s.T))
+    return list(map(ShiftedHour, map(MeasuredHour, keys_of(rows), decode(rows)), later_s.T))
 
 
 def merged(spans_s: Iterable[SpanS], within_s: float = DAY_S) -> list[SpanS]:

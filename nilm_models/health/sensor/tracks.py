@@ -26,7 +26,7 @@ _INRUSH_S = 1.0  # a fall so early in a file may be only the end of a motor's st
 _NIGHT_HOURS = (22, 5)  # no sun, short of the polar circles
 
 
-class Hour(NamedTuple):
+class MeasuredHour(NamedTuple):
     """A row of measurements, on the corrected clock."""
 
     key: str  # its recording's
@@ -63,7 +63,7 @@ def clock(zone: str | None) -> tzinfo:
 
 
 class _Part(NamedTuple):
-    hour: Hour
+    hour: MeasuredHour
     seconds: slice  # those of the row that lie in the day
 
 
@@ -198,7 +198,7 @@ def runs(mask: np.ndarray) -> np.ndarray:
     return np.flatnonzero(np.diff(mask, prepend=False, append=False)).reshape(-1, 2)
 
 
-def tracks_of(hours: Sequence[Hour], day: date) -> Iterator[list[Track]]:
+def tracks_of(hours: Sequence[MeasuredHour], day: date) -> Iterator[list[Track]]:
     """The tracks of each channel that has samples in the day. They do not depend on the order of `hours`."""
 
     def order(part: _Part) -> tuple[str, float, str, str, float]:
@@ -218,7 +218,7 @@ def tracks_of(hours: Sequence[Hour], day: date) -> Iterator[list[Track]]:
         yield tracks
 
 
-def _part_in(hour: Hour, day: date) -> _Part | None:
+def _part_in(hour: MeasuredHour, day: date) -> _Part | None:
     row = hour.measured
     if row.start_s is None or day == UNDATED:
         return _Part(hour, slice(0, len(row.recorded_s))) if row.start_s is None and day == UNDATED else None
