@@ -25,21 +25,24 @@ def _key(*spellings: str) -> re.Pattern[str]:
 
 INTERVAL = _key(
     "(?:sampl(?:e|ing)|time|horizontal|[xth]) (?:interval|period|step|inc(?:rement)?|delta|resolution)",
-    "sampl(?:e|ing) time|delta [xt]|interval|increment|d[xt]|ts|abtastintervall",
+    "sampling|sampl(?:e|ing) time|(?:time|seconds) per (?:sample|point)|delta [xt]|interval|increment|d[xt]|ts|abtastintervall",
 )
-RATE = _key("(?:sampl(?:e|ing)|scan|acquisition) (?:rate|freq(?:uency)?)(?: hz)?|s?rate|fs|abtastrate")
+RATE = _key(
+    "(?:sampl(?:e|ing)|scan|acquisition) (?:rate|freq(?:uency)?)(?: hz)?|samples per second|s?rate|fs|abtastrate"
+)
 UNITS = _key("(?:(?:vertical|signal|channel|[vy]|y axis) )?units?(?: (?:label|string))?|einheit")
 TIME_UNIT = _key("(?:horizontal|time|[xh]|x axis) units?(?: (?:label|string))?")
 NAMES = _key("(?:trace|channel|signal|waveform|source|ch)s?(?: names?)?|names?|labels?")
 _START = _key("start(?: (?:date )?time)?|t0")
 _DATE, _TIME, _ORIGIN = _key("date"), _key("time"), _key("x0")
 
-_SAMPLES_A_SECOND = re.compile(r"(?i)([kmg]?)(?:hz|sps|(?:s|sa|samples?|pts)/s(?:ec)?)")
+_SAMPLES_A_SECOND = re.compile(r"(?i)([kmg]?)(?:hz|sps|(?:s|sa|samples?|pts)/s(?:ec)?|(?<=k))")
 _MULTIPLES = {"": 1.0, "k": 1e3, "m": 1e6, "g": 1e9}
 # A key at the start of a cell, then its number, as in `Sample Interval,1e-4,s` and `# Rate (kHz): 10`.
 _SETTING = (
-    r'(?i)(?:^|[,;\t|#%])[\s"]*(?P<key>[a-z][a-z _.-]*?)\s*(?:[(\[](?P<unit>[^)\]]*)[)\]])?[\s":=,;|]+'
-    r'(?:[a-z]\w*:)?\+?(?P<number>\d[\d.{}]*(?:e[+-]?\d+)?)[\s",;|]*(?P<after>[^\W\d][\w/]*)?'
+    r'(?i)(?:^|[,;\t|#%])[\s"]*(?P<key>[a-z][a-z _.-]*?)\s*(?:[(\[](?P<unit>[^)\]]*)[)\]]|_(?P<suffix>[num]?s|k?hz))?'
+    r'[\s":=,;|]+(?:[a-z]\w*:)?\+?(?P<number>\d[\d.{}]*(?: 000)*(?:e[+-]?\d+)?)'
+    r'[\s",;|]*(?P<after>[^\W\d][\w/]*)?'
 )
 _SETTINGS = {True: re.compile(_SETTING.format("")), False: re.compile(_SETTING.format(","))}
 
@@ -72,7 +75,7 @@ def rate_in_text(lines: Sequence[str], rows: Sequence[Row], delimiter: str) -> f
             key, after = setting["key"], setting["after"] or ""
             is_rate = RATE.fullmatch(key)
             if is_rate or INTERVAL.fullmatch(key):
-                unit = setting["unit"] or (after if _in_base_unit(key, after) else "")
+                unit = setting["unit"] or setting["suffix"] or (after if _in_base_unit(key, after) else "")
                 with suppress(InputError):
                     least = LOWEST_RATE_HZ if is_rate and _in_base_unit(key, unit) in (None, 1) else 0
                     digits = setting["number"]

@@ -14,6 +14,7 @@ from nilm_etl.sources.formats import settings
 
 _AXIS = re.compile(r"(?i)x([ _-]?(axis|value|data))?|index|sample|sequence|point|no?\.?|#")
 _HIGHEST_CHANNEL = 64
+_SIGNALS = {"voltage", "current"}
 
 
 class Labels(NamedTuple):
@@ -23,7 +24,7 @@ class Labels(NamedTuple):
 
 
 def names_signals(cells: Row) -> bool:
-    return {"voltage", "current"} <= {role_of(Column(name)) for name in cells}
+    return _SIGNALS <= {role_of(Column(name)) for name in cells}
 
 
 def is_setting(row: Row) -> bool:
@@ -42,21 +43,26 @@ def are_channel_numbers(cells: Sequence[str]) -> bool:
     return all(one < other for one, other in pairwise([*map(int, cells), _HIGHEST_CHANNEL + 1]))
 
 
-def labels_above(rows: Sequence[Row], numeric: Sequence[int]) -> Labels:
-    """`numeric` are the columns in which the samples have numbers."""
-    width = numeric[-1] + 1
+def labels_above(rows: Sequence[Row], numeric: Sequence[int], width: int) -> Labels:
+    """`numeric` are the columns in which the samples have numbers, and `width` counts all that they fill."""
+    if len(rows) == 1 and names_signals(rows[0]) and len(rows[0]) == width:
+        return Labels(rows[0], [], 0)
     texts = [_without_settings(row, numeric) for row in rows]
     names, units, _, at, _ = find_header(texts, names_signals)
+    is_certain = not names or bool(units) or names_signals(names)
     if at and not units and _repeats(names, numeric) and _are_distinct(texts[at - 1], numeric):
+        is_certain = _is_axis(names[0])
         names, units, at = texts[at - 1], names, at - 1
-    if names and not (names_signals(names) or _is_axis(names[0]) or units):
-        keyed = [it for it, row in enumerate(texts) if _is_keyed_names(row, numeric)]
-        at = min(keyed, key=lambda it: texts[it][0].lower().startswith("label"), default=at)
-        names = texts[at]
+    keyed = [it for it, row in enumerate(texts) if _is_keyed_names(row, numeric)]
+    if keyed and not (is_certain or _is_axis(names[0])):
+        at = min(keyed, key=lambda it: texts[it][0].lower().startswith("label"))
+        names, units = texts[at], []
     if names and settings.NAMES.fullmatch(names[0]):
         names = _aligned(names, width)
     stated = (row for row in reversed(rows) if is_setting(row) and settings.UNITS.fullmatch(row[0]))
     units = units or _aligned(next(stated, []), width)
+    if units and settings.UNITS.fullmatch(units[0]) and names and role_of(Column(names[0])) in _SIGNALS:
+        units = []  # the key stands where the first signal's unit would, so they do not line up
     return Labels(names, ["" if settings.UNITS.fullmatch(it) else it for it in units], at if names else None)
 
 
@@ -80,7 +86,10 @@ def _without_settings(row: Row, numeric: Sequence[int]) -> Row:
     if is_setting(row):
         return []
     values = [row[it] for it in numeric if it < len(row) and _is_value(row[it])]
-    if values and not (are_channel_numbers(values) or names_signals(row)):
+    is_numbered = (
+        bool(values) and _is_axis(row[0]) and all(map(str.isdecimal, values)) and _are_distinct(row, numeric)
+    )
+    if values and not (is_numbered or are_channel_numbers(values) or names_signals(row)):
         return []
     return ["" if at > numeric[-1] and ("=" in it or _is_value(it)) else it for at, it in enumerate(row)]
 

@@ -74,7 +74,7 @@ def read_segment(lines: bytes, dialect: Dialect) -> Segment:
 
 
 def _segment(lines: list[str], rows: list[Row], delimiter: str) -> Segment:
-    if not any(re.search(r"\d", line) for line in lines):
+    if not any(map(_NUMBER.search, lines)):
         return Segment()
     return Segment(
         settings.rate_in_text(lines, rows, delimiter),
@@ -130,8 +130,10 @@ def _numbers_channels(cells: Row, following: Row, typical: Row) -> bool:
     if any(following) and not any(map(_is_value, following)):  # their units
         return True
     first = int(names[0])
-    is_unlike_samples = len(names) > 2 or not all(cell.lstrip("+-").isdecimal() for cell in typical if cell)
-    return int(names[-1]) - first == len(names) - 1 and (first == 0 or (first == 1 and is_unlike_samples))
+    has_decimals = not all(cell.lstrip("+-").isdecimal() for cell in typical if cell)
+    is_long = len(names) > 2
+    is_unlike_samples = first == 0 or (has_decimals or is_long if first == 1 else has_decimals and is_long)
+    return int(names[-1]) - first == len(names) - 1 and is_unlike_samples
 
 
 def _check_decimal_marks(lines: list[bytes], delimiter: str, numeric: list[int]) -> None:
@@ -159,7 +161,8 @@ def _are_thousands(marked: list[str], cells: list[str]) -> bool:
 def _layout(lines: list[bytes], start: int, delimiter: str, typical: Row, numeric: list[int]) -> Layout:
     above = [_decoded(line) for line in lines[:start]]
     rows = [_header_cells(line, delimiter) for line in above]
-    names, units, names_row = text_header.labels_above(rows, numeric)
+    filled = max(index + 1 for index, cell in enumerate(typical) if cell)
+    names, units, names_row = text_header.labels_above(rows, numeric, filled)
     if names_row is not None and _is_bad_sample(rows[names_row + 1 :], names, numeric):
         start = names_row + 1
     _check_decimal_marks(lines[start:], delimiter, numeric)
@@ -173,7 +176,7 @@ def _layout(lines: list[bytes], start: int, delimiter: str, typical: Row, numeri
     has_comma = delimiter == "," and clock >= 0 and _is_split_clock(first, clock, names)
     if has_comma:
         first = [*first[:clock], f"{first[clock]}.{first[clock + 1]}", *first[clock + 2 :]]
-    width = max(index + 1 for row in (first, typical) for index, cell in enumerate(row) if cell) - has_comma
+    width = max(filled, *(index + 1 for index, cell in enumerate(first) if cell), 0) - has_comma
     if segment.sample_rate and len(names) <= numeric[-1] and not text_header.names_signals(names):
         names, units = [], []  # a title or a setting
     if names and width > len(names):
@@ -184,13 +187,17 @@ def _layout(lines: list[bytes], start: int, delimiter: str, typical: Row, numeri
     width = max(width, len(names))
     names, units = (row + [""] * (width - len(row)) for row in (names, units))
     columns = [Column(names[index], units[index], is_clock=index == clock) for index in range(width)]
-    axis = numeric[0]
-    if clock < 0 and role_of(columns[axis]) is None and _holds_times(probed, delimiter, axis, segment):
+    axis, unit = numeric[0], settings.time_unit(rows)
+    if (
+        clock < 0
+        and role_of(columns[axis]) is None
+        and _holds_times(probed, delimiter, axis, settings.seconds_in(unit) or 1.0, segment)
+    ):
         columns[axis] = columns[axis]._replace(holds_times=True)
-    if (unit := settings.time_unit(rows)) and axis < width and role_of(columns[axis]) == "time":
+    if unit and axis < width and role_of(columns[axis]) == "time":
         columns[axis] = columns[axis]._replace(unit=columns[axis].unit or unit)
     offset = sum(map(len, lines[:start])) or (3 if lines[0].startswith(b"\xef\xbb\xbf") else 0)
-    has_keys = segment.sample_rate is not None and axis <= 1 and not _is_label(first[0] or typical[0])
+    has_keys = segment.sample_rate is not None and (axis == 0 or not (first[0] or typical[0]))
     dialect = Dialect(ord(delimiter), clock, has_comma)
     return Layout(dialect, offset, tuple(columns), _moment(first, clock), segment, has_keys)
 
@@ -203,13 +210,13 @@ def _is_bad_sample(below: list[Row], names: Row, numeric: list[int]) -> bool:
     return has_number and not (_is_label(below[0][0]) and sum(map(any, below)) > 1)
 
 
-def _holds_times(lines: list[bytes], delimiter: str, column: int, segment: Segment) -> bool:
+def _holds_times(lines: list[bytes], delimiter: str, column: int, unit_s: float, segment: Segment) -> bool:
     """Whether the column rises evenly, by the stated interval or else by one that suits seconds."""
     times: list[float] = []
     for line in lines:
         cells = split(_decoded(line), delimiter)[column : column + 1]
         if cells and _NUMBER.fullmatch(cells[0]):
-            times.append(float(cells[0].replace(",", ".")))
+            times.append(float(cells[0].replace(",", ".")) * unit_s)
             if len(times) > 1 and not 0 < times[-1] - times[-2] <= 1 / settings.LOWEST_RATE_HZ:
                 return False
     if len(times) < _PROBED_ROWS // 4:

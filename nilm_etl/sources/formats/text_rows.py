@@ -209,10 +209,9 @@ def _number(text: np.ndarray, start: int, other_mark: int) -> tuple[float, int]:
             exponent += -power if _at(text, position + 1) == _MINUS else power
             position = power_end
     power_of_ten = _POWERS_OF_TEN[np.uint64(min(abs(exponent), len(_POWERS_OF_TEN) - 1))]
-    if exponent > 0:
-        value = digits * power_of_ten if digits * power_of_ten < _OVER_RANGE_NUMBER else np.nan
-    else:
-        value = digits / power_of_ten
+    value = digits * power_of_ten if exponent > 0 else digits / power_of_ten
+    if exponent > 0 and value >= _OVER_RANGE_NUMBER:
+        value = np.nan
     return -value if _at(text, start) == _MINUS else value, position
 
 

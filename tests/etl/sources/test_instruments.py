@@ -87,6 +87,7 @@ LVM = LABVIEW + SEGMENT.format(0)
 LAYOUTS = {
     "settings, then names": (TEKTRONIX, "{t},{v},{i}", {}),
     "times with too few digits": (TEKTRONIX, "{t:.1e},{v},{i}", CHANNELS),
+    "a column of notes": (TEKTRONIX.replace("\n", ",note\n") + ",note", "{t},{v},{i},ok", {}),
     "channels abreast": (TEKTRONIX_ABREAST, "{t},{v},,{t},{i}", {}),
     "names among settings, blank first column": (YOKOGAWA, ",{v:E},{i:E},", CHANNELS),
     "names among settings, unnamed times": (YOKOGAWA, "{t:E},{v},{i}", {}),
@@ -118,6 +119,13 @@ LAYOUTS = {
     "interval with a unit": ("Sampling interval,500,us\nNo.,U,I", "{n},{v},{i}", {}),
     "interval below the names": ("Time,voltage,current\ndt,0.5ms,0.5ms", "{n},{v},{i}", {}),
     "rate and no names": ("Model,X1\nfs=2000", "{n},{v},{i}", {"voltage_column": 1, "current_column": 2}),
+    "a first column of dates": ("Sample rate,2 000 Hz\ndate,voltage,current", "2024-01-01,{v},{i}", {}),
+    "a first column of ids": ("# interval_us: 500\nid,voltage,current", "1a{n},{v},{i}", {}),
+    "times in the stated unit": ("Horizontal Units,ms\nX,U,I", "{t}e3,{v},{i}", {}),
+    "a unit for no column": ("Samples per second,2k\nUnits,mV\nvoltage,current", "{v},{i}", {}),
+    "settings in words come last": (YOKOGAWA + "Probe,A10,B1\nCoupling,DC,DC", ",{v},{i}", CHANNELS),
+    "numbers out of order": ("time,102,4", "{t},{v},{i}", {"voltage_column": 102, "current_column": 4}),
+    "units in words": ("in s,C1 in V,C2 in A", "{t},{v},{i}", {}),
     "the converter's rate": ("Sample Rate,1 GSa/s\ntime,voltage,current", "{t},{v},{i}", {}),
 }  # fmt: skip
 
