@@ -141,7 +141,7 @@ def _words_and_unit(column: Column) -> tuple[list[str], str]:
     # In `current_A` the letter may be a phase, and is kept as one; in `current_1_A` it is the unit.
     if not unit and words and _unit(words[-1]):
         unit = words[-1]
-        if len(words) > 2 and words[-2] == "in":  # `C1 in V` names no neutral current
+        if words[-2:-1] == ["in"] and (len(words) > 2 or unit[-1] == "s"):  # as in `C1 in V`, not `In_A`
             words = words[:-2]
         elif unit != "a" or sum(word not in _FILLER for word in words) != 2:
             words = words[:-1]

@@ -25,10 +25,12 @@ def _key(*spellings: str) -> re.Pattern[str]:
 
 INTERVAL = _key(
     "(?:sampl(?:e|ing)|time|horizontal|[xth]) (?:interval|period|step|inc(?:rement)?|delta|resolution)",
-    "sampling|sampl(?:e|ing) time|(?:time|seconds) per (?:sample|point)|delta [xt]|interval|increment|d[xt]|ts|abtastintervall",
+    "sampling|sampl(?:e|ing) time|(?:time|seconds) per (?:sample|point)",
+    "delta [xt]|interval|increment|d[xt]|ts|abtastintervall",
 )
 RATE = _key(
-    "(?:sampl(?:e|ing)|scan|acquisition) (?:rate|freq(?:uency)?)(?: hz)?|samples per second|s?rate|fs|abtastrate"
+    "(?:sampl(?:e|ing)|scan|acquisition) (?:rate|freq(?:uency)?)(?: hz)?",
+    "samples per second|s?rate|fs|abtastrate",
 )
 UNITS = _key("(?:(?:vertical|signal|channel|[vy]|y axis) )?units?(?: (?:label|string))?|einheit")
 TIME_UNIT = _key("(?:horizontal|time|[xh]|x axis) units?(?: (?:label|string))?")
@@ -40,7 +42,8 @@ _SAMPLES_A_SECOND = re.compile(r"(?i)([kmg]?)(?:hz|sps|(?:s|sa|samples?|pts)/s(?
 _MULTIPLES = {"": 1.0, "k": 1e3, "m": 1e6, "g": 1e9}
 # A key at the start of a cell, then its number, as in `Sample Interval,1e-4,s` and `# Rate (kHz): 10`.
 _SETTING = (
-    r'(?i)(?:^|[,;\t|#%])[\s"]*(?P<key>[a-z][a-z _.-]*?)\s*(?:[(\[](?P<unit>[^)\]]*)[)\]]|_(?P<suffix>[num]?s|k?hz))?'
+    r'(?i)(?:^|[,;\t|#%])[\s"]*(?P<key>[a-z][a-z _.-]*?)\s*'
+    r"(?:[(\[](?P<unit>[^)\]]*)[)\]]|_(?P<suffix>[num]?s|k?hz))?"
     r'[\s":=,;|]+(?:[a-z]\w*:)?\+?(?P<number>\d[\d.{}]*(?: 000)*(?:e[+-]?\d+)?)'
     r'[\s",;|]*(?P<after>[^\W\d][\w/]*)?'
 )

@@ -24,7 +24,7 @@ class Labels(NamedTuple):
 
 
 def names_signals(cells: Row) -> bool:
-    return _SIGNALS <= {role_of(Column(name)) for name in cells}
+    return {role_of(Column(name)) for name in cells} >= _SIGNALS
 
 
 def is_setting(row: Row) -> bool:
