@@ -158,30 +158,33 @@ def _table(lake: Path, name: str, zone: str) -> pd.DataFrame:
 
 
 def check_energy(operator: Operator) -> list[Check]:
-    pilot, days = operator.pilot, ["site", "day"]
-    unhealthy = {*pilot.faults.dropna(subset="reported_as").site, operator.erased}
+    """Errors are shares of what was used: with solar, a day's net total may be nearly nothing."""
+    pilot, faults = operator.pilot, operator.pilot.faults
     energy = _table(operator.lake, "energy", pilot.timezone)
     true, found = (
-        table[~table.site.isin(unhealthy)].groupby([*days, "appliance"]).energy_wh.sum()
-        for table in (pilot.energy, energy)
+        table.pivot_table("energy_wh", ["site", "day"], "appliance", "sum", fill_value=0)
+        for table in (pilot.energy.replace({"solar": "generation"}), energy)
     )
-    error = found.sub(true, fill_value=0)
-    total_error = error.groupby(days).sum().abs() / true.groupby(days).sum().abs().reindex(
-        error.groupby(days).sum().index, fill_value=0
+    true, found = true.align(found, fill_value=0)
+    wrong = found - true
+    unreported = faults[faults.reported_as.isna()]  # too brief for an alarm, but no healthy day
+    spoiled = true.index.isin(list(zip(unreported.site, unreported.first_day, strict=True)))
+    healthy = ~spoiled & ~true.index.isin(
+        {*faults.site} - {*unreported.site} | {operator.erased}, level="site"
     )
-    of_appliances = ~error.index.isin(["always_on", "solar", "generation", "unknown"], level="appliance")
-    drawn = true[true.index.isin(pilot.appliances, level="appliance")].groupby(days).sum()
-    appliance_error = error[of_appliances].abs().groupby(days).sum() / drawn
+
+    total = (wrong.sum(axis=1).abs() / true.clip(lower=0).sum(axis=1))[healthy]
+    # Energy that is left as unknown is missing from its appliance, and so counts as an error.
+    appliances = true.columns.difference(["always_on", "generation", "unknown"])
+    by_appliance = (wrong[appliances].abs().sum(axis=1) / true[appliances].sum(axis=1))[healthy]
+    floor = (wrong.always_on.abs() / true.always_on)[spoiled]
+    stale = energy[energy.model_version != operator.version]
     return [
-        Check(
-            f"Error of the total, worst of {len(drawn)} healthy site-days (%)", 100 * total_error.max(), 0.5
-        ),
-        Check("Error by appliance, worst healthy site-day (%)", 100 * appliance_error.max(), 3),
-        Check(
-            "Site-days not named by the newest model",
-            energy[energy.model_version != operator.version].groupby(days).ngroups,
-            0,
-        ),
+        Check(f"Error of the total, worst of {len(total)} healthy site-days (%)", 100 * total.max(), 0.5),
+        Check("Error by appliance, worst healthy site-day (%)", 100 * by_appliance.max(), 3),
+        Check("Healthy site-days with over 3% by appliance", int((by_appliance > 0.03).sum()), 0),
+        *(Check("Error of always-on with 2 s of zero current (%)", 100 * it, 3) for it in floor),
+        Check("Site-days not named by the newest model", stale.groupby(["site", "day"]).ngroups, 0),
     ]
 
 
@@ -257,7 +260,7 @@ def main() -> None:
         with PrefectServer(folder) as server:
             operator, checks = run_pilot(pilot, plan, server, folder)
     checks += check_time(operator)
-    steps = list(operator.seconds[0])
+    steps = ["ingest", "energy", "alerts", "score", "flow"]
     rows = [[night, *map(seconds.get, steps)] for night, seconds in enumerate(operator.seconds, start=1)]
     print_table("Seconds of each night", ["Night", *steps], rows)
     rows = [[check.what, check.found, check.limit, "yes" if check.holds else "NO"] for check in checks]
