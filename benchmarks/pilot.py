@@ -104,7 +104,8 @@ class Operator:
         nilm_etl.simulate(work / "archive", sites=12, appliances=self.pilot.appliances, seed=seed)
         nilm_etl.ingest(work / "archive", work / "lake")
         nilm_models.train(work / "lake", work / "model", recipe="quick", seed=seed)
-        self.version = nilm_models.promote(work / "model", self.registry).current
+        earlier, self.version = self.version, nilm_models.promote(work / "model", self.registry).current
+        assert self.version != earlier
 
     def _kill_a_run(self) -> None:
         """Kill the worker and its flow once the night's files are in the lake, and their energy is not."""
@@ -236,9 +237,9 @@ def check_lake(operator: Operator) -> list[Check]:
 
 
 def check_time(operator: Operator) -> list[Check]:
-    """The alerts wait for the server on the nights that have some, which must not flatter the ratio."""
-    second, last = (night["flow"] - night["alerts"] for night in (operator.seconds[1], operator.seconds[-1]))
-    return [Check("The last night's time over the second's, without the alerts", last / second, 1.2)]
+    """Nothing may flatter the ratio: neither a wait for alerts, nor kernels compiled on the second night."""
+    _, second, third, *_, last = (night["flow"] - night["alerts"] for night in operator.seconds)
+    return [Check("The last night's time over the quicker of nights 2 and 3", last / min(second, third), 1.2)]
 
 
 def run_pilot(pilot: Pilot, plan: Plan, server: PrefectServer, folder: Path) -> tuple[Operator, list[Check]]:
