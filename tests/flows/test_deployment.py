@@ -67,7 +67,7 @@ def connected(server):
         {settings.PREFECT_API_URL: url, settings.PREFECT_API_AUTH_STRING: login}
     ):
         yield
-        APILogHandler.flush()
+        APILogHandler().flush()
 
 
 def deploy(server, name, text=""):
