@@ -37,6 +37,10 @@ class Compute:
     workers: int | None = None
     scheduler: str | None = None
 
+    def __post_init__(self) -> None:
+        if self.workers is not None and self.workers < 1:
+            raise InputError(f"workers is {self.workers}; it must be 1 or more, or left out")
+
     def map(
         self, function: Callable[[Task], Result], tasks: Sequence[Task], description: str
     ) -> Iterator[Result]:

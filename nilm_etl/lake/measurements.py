@@ -1,7 +1,8 @@
 """Reading what ingest measured of the mains. A site has its own row groups, so the others stay unread."""
 
+from collections import defaultdict
 from collections.abc import Sequence
-from datetime import datetime
+from datetime import UTC, datetime, timedelta
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -43,16 +44,23 @@ def read_measurements(
     return pa.concat_tables(tables, promote_options="default")
 
 
-def spans_by_site(
-    storage: Storage, parts: Sequence[Part]
-) -> dict[str | None, tuple[datetime | None, datetime | None]]:
-    spans = _schema().empty_table().select(["site", "start", "stop"])
+def spans_by_site(parts: Sequence[Part]) -> dict[str | None, tuple[datetime | None, datetime | None]]:
+    """From the ledger alone, so that it costs a night nothing to ask."""
+    times_us = defaultdict[str | None, list[int]](list)
     for part in parts:
-        with open_parquet(storage, part) as file:
-            rows = pa.concat_tables([spans, file.read(spans.column_names, use_threads=False)])
-        folded = rows.group_by("site", use_threads=False).aggregate([("start", "min"), ("stop", "max")])
-        spans = folded.select(["site", "start_min", "stop_max"]).rename_columns(spans.column_names)
-    return {row["site"]: (row["start"], row["stop"]) for row in spans.to_pylist()}
+        for index, site in enumerate(part.sites):
+            known = [
+                *times_us[site],
+                *(it for it in part.site_spans_us[2 * index : 2 * index + 2] if it is not None),
+            ]
+            times_us[site] = [min(known), max(known)] if known else []
+    return {
+        site: (_time(span[0]), _time(span[1])) if span else (None, None) for site, span in times_us.items()
+    }
+
+
+def _time(unix_us: int) -> datetime:
+    return datetime(1970, 1, 1, tzinfo=UTC) + timedelta(microseconds=unix_us)
 
 
 def _schema() -> pa.Schema:

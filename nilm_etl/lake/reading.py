@@ -128,7 +128,7 @@ class Lake:
 
     def mains_spans(self) -> dict[str | None, tuple[datetime | None, datetime | None]]:
         """As `mains_span`, for each site."""
-        return spans_by_site(self.storage, self._measured)
+        return spans_by_site(self._measured)
 
     def without_history(self) -> list[tuple[str | None, str]]:
         """The site and name of each mains recording that release 0.1.0 ingested, and so did not measure."""

@@ -8,6 +8,7 @@ import json
 from nilm_etl.core.errors import InputError
 from nilm_etl.core.storage import Storage
 from nilm_etl.lake.site_tables import SITES, site_key
+from nilm_etl.lake.store import ledger
 
 FILE = f"{SITES}/redirects.json"
 
@@ -17,13 +18,14 @@ class Redirects:
         self._storage = storage
         try:
             self._targets: dict[str, str | None] = json.loads(storage.read(FILE))
-        except (FileNotFoundError, NotADirectoryError):
+        except (FileNotFoundError, NotADirectoryError, ValueError) as error:
+            if isinstance(error, ValueError) or ledger.read_settings(storage).has_redirects:
+                raise InputError(
+                    f"{FILE} in {storage} is missing or damaged, so erased and renamed sites are not known. "
+                    "Put it back. If it is gone for good, write {} in its place, and repeat each "
+                    "`nilm erase` and `nilm rename` after the next ingest"
+                ) from error
             self._targets = {}
-        except ValueError as error:
-            raise InputError(
-                f"{FILE} in {storage} is damaged: restore it from a backup, or delete it and "
-                "then repeat each `nilm erase` and `nilm rename`"
-            ) from error
 
     def is_erased(self, site: str | None) -> bool:
         return bool(self._targets) and site is not None and self._targets.get(site_key(site), site) is None
@@ -41,3 +43,4 @@ class Redirects:
         if target is not None:
             self._targets.pop(site_key(target), None)
         self._storage.write(FILE, json.dumps(self._targets, indent=2, sort_keys=True).encode())
+        ledger.write_settings(self._storage, ledger.read_settings(self._storage)._replace(has_redirects=True))

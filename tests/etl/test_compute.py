@@ -45,3 +45,8 @@ def test_a_task_that_kills_its_workers_is_reported():
 def test_a_wrong_address_is_refused_at_once(address):
     with pytest.raises(InputError, match="not a scheduler's address"):
         list(Compute(scheduler=address).map(abs, [1], "Testing"))
+
+
+def test_no_workers_is_refused_rather_than_waited_for():
+    with pytest.raises(InputError, match="1 or more"):
+        Compute(workers=0)

@@ -26,7 +26,7 @@ _SCHEMA = pa.schema(
         **dict.fromkeys(("sites", "claims"), pa.list_(pa.string())),
         **dict.fromkeys(("first", "last"), _TIME),
         "has_undated": pa.bool_(),
-        "group_checksums": pa.list_(pa.int64()),
+        **dict.fromkeys(("group_checksums", "site_spans_us"), pa.list_(pa.int64())),
     }
 )
 
@@ -38,6 +38,7 @@ class LakeSettings(NamedTuple):
     cycles: int | Literal["all"]
     lake_id: str | None  # by which a backup knows its lake
     began_in_format_1: bool = False
+    has_redirects: bool = False  # so that their loss cannot let an erased site back in
 
 
 @dataclass
@@ -68,11 +69,9 @@ class LostLedgerError(InputError):
 def read_settings(storage: Storage) -> LakeSettings:
     try:
         stored = json.loads(storage.read(MARKER))
+        given = {name: stored[name] for name in LakeSettings._fields if name in stored}
         settings = LakeSettings(
-            stored["format_version"],
-            stored["cycles"],
-            stored.get("lake_id"),
-            stored.get("began_in_format_1", stored["format_version"] == 1),
+            **{"lake_id": None, "began_in_format_1": stored["format_version"] == 1} | given
         )
     except (FileNotFoundError, NotADirectoryError) as error:
         if versions(storage):

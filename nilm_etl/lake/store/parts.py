@@ -45,6 +45,7 @@ class Part(NamedTuple):
     has_undated: bool = True
     claims: Sequence[str] = ()  # for a part of recordings: the parts that hold their rows
     group_checksums: Sequence[int] = ()  # by which the sound row groups of a damaged file are known
+    site_spans_us: Sequence[int | None] = ()  # for measurements: each site's first and last Unix time in turn
 
     @property
     def published(self) -> str:
@@ -180,7 +181,17 @@ def describe(name: str, folder: str, rows: pa.Table, content: bytes) -> Part:
         starts.null_count > 0,
         sorted(claims),
         group_checksums(content),
+        _site_spans_us(rows) if table == MEASUREMENTS else (),
     )
+
+
+def _site_spans_us(rows: pa.Table) -> list[int | None]:
+    times = pa.table(
+        {"site": rows["site"], **{name: rows[name].cast(pa.int64()) for name in ("start", "stop")}}
+    )
+    spans = times.group_by("site", use_threads=False).aggregate([("start", "min"), ("stop", "max")])
+    by_site = {row["site"]: (row["start_min"], row["stop_max"]) for row in spans.to_pylist()}
+    return [time for site in rows["site"].unique().to_pylist() for time in by_site[site]]
 
 
 def described_by_file(storage: Storage, name: str, path: str, folder: str | None = None) -> Part | None:

@@ -137,8 +137,13 @@ def test_a_rename_joins_a_home_that_was_split_and_follows_its_deliveries(nilm, a
     assert (summary.added, summary.unchanged) == (1, 2)
     assert query(lake, "select site, count(*) from cycles group by all") == [("new", 30)]
     assert len(open_lake(lake).measurements("new")) == 2
+    span = datetime(2024, 3, 1, tzinfo=UTC), datetime(2024, 3, 2, 0, 0, 0, 500_000, UTC)
+    assert open_lake(lake).mains_spans() == {"new": span}
     with pytest.raises(InputError, match=r"no site 'nwe'\. It has new"):
         rename(lake, "nwe", "newer")
+    shutil.rmtree(lake / "sites")
+    with pytest.raises(InputError, match="renamed sites are not known"):
+        ingest(archive.add("4.wav", 4, site="old").folder, lake)
 
 
 def test_an_erasure_names_the_models_and_results_that_know_the_home(nilm, lake, tmp_path):
