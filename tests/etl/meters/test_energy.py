@@ -160,6 +160,17 @@ def test_a_missing_reading_stays_missing(read):
     assert len(flagged) == 160
 
 
+@pytest.mark.parametrize("shape", ["long", "wide"])
+def test_an_idle_device_or_tariff_is_zero(read, shape):
+    is_on = USE > 1.5
+    table = pd.DataFrame({"Time": TIMES[:-1], "Dryer": np.where(is_on, USE, np.nan), "Fans": USE[::-1]})
+    if shape == "long":
+        table = table.melt("Time", var_name="Device").dropna()
+    else:
+        table["Fans"] = table["Fans"].where(~is_on)
+    np.testing.assert_array_equal(read(table.to_csv(index=False))["Dryer"], USE * is_on)
+
+
 def test_an_assumed_unit_is_named_and_can_be_given(read):
     text = csv(pd.date_range("2024", periods=240, freq="15min"), Site=USE)
     assert read(text).attrs["kwh"] == pytest.approx(USE.sum())
