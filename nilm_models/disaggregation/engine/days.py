@@ -27,7 +27,7 @@ from nilm_models.disaggregation.engine.hours import Hour, Span
 from nilm_models.disaggregation.engine.naming import Namer
 from nilm_models.disaggregation.engine.pairing import follow
 from nilm_models.disaggregation.engine.seams import steps_of
-from nilm_models.disaggregation.engine.switchings import SWITCHING, switchings_of
+from nilm_models.disaggregation.engine.switchings import SWITCHING, in_dropout, switchings_of
 from nilm_models.disaggregation.results import DAY_S
 
 REACH_DAYS = 1  # on either side of a day
@@ -68,7 +68,8 @@ def days_touched(start_s: float, stop_s: float) -> range:
 
 
 def _day(day: int, circuits: list[Circuit], namer: Namer, interval_s: int, min_step_w: float) -> Day:
-    found = [switchings_of(steps_of(circuit, min_step_w), min_step_w) for circuit in circuits]
+    steps = [steps_of(circuit, min_step_w) for circuit in circuits]
+    found = [switchings_of(own, min_step_w) for own in steps]
     together = (
         np.concatenate([switchings for switchings, _ in found], dtype=SWITCHING)
         if len(found) > 1
@@ -88,6 +89,8 @@ def _day(day: int, circuits: list[Circuit], namer: Namer, interval_s: int, min_s
         shares.append(book.share_out(day, interval_s, namer.names))
     energy = energy_columns([one for one in shares if one], interval_s)
     energy["trusted"] = _trusted(energy, circuits, shares, interval_s)
+    for dropouts_s in filter(len, (own["offset_s"][in_dropout(own)] for own in steps)):
+        energy["trusted"] &= ~np.isin(energy["time"], dropouts_s // interval_s * interval_s)
     beside = {
         hour.row.recording
         for earlier, circuit in pairwise(circuits)

@@ -162,6 +162,12 @@ def _is_doubted(run: Record, time_s: float) -> bool:
 
 
 @scanning_kernel
+def _is_another(run: Record, step: Record) -> bool:
+    """Both have trusted names, and they differ."""
+    return run.reason == 0 and step.reason == 0 and run.predicted != step.predicted
+
+
+@scanning_kernel
 def _due_s(book: Book, run: Record) -> float:
     """When it would end if it were as long as the appliance's longest recent run."""
     lengths_s, longest_s = book.lengths_s[run.predicted], 0.0
@@ -187,9 +193,8 @@ def _start(book: Book, step: Record) -> None:
     state = book.state[0]
     for index, run in enumerate(book.open[: state.open]):
         suspect = _is_doubted(run, step.time_s) or _is_overdue(book, run, step.time_s)
-        is_another = run.reason == 0 and step.reason == 0 and run.predicted != step.predicted
         # If it comes on again, it had gone off.
-        if suspect and not is_another and distance(run.amps, step.wave[1]) <= _ALIKE:
+        if suspect and not _is_another(run, step) and distance(run.amps, step.wave[1]) <= _ALIKE:
             _abandon(book, index, min(run.carried_s, _due_s(book, run)))
             break
     if state.open == MOST_OPEN_RUNS:
@@ -264,7 +269,7 @@ def _matching(book: Book, step: Record) -> Chosen:
             nearest = min(nearest, apart)
             if cost < least:
                 least, best = cost, (index, -1, -1)
-    if nearest > _ALIKE_TOGETHER:
+    if nearest > _ALIKE_TOGETHER or _is_another(runs[best[0]], step):
         together, cost = _together(runs, step, book.open[len(runs)].amps)
         if cost < least:
             best = together
@@ -295,12 +300,15 @@ def _together(runs: np.ndarray, step: Record, amps: np.ndarray) -> tuple[Chosen,
 
 @scanning_kernel
 def _cost_together(runs: np.ndarray, chosen: Chosen, step: Record, most_w: float, amps: np.ndarray) -> float:
-    cost = 0.0
+    cost, count, namesakes = 0.0, 0, 0
     for index in chosen:
         if index >= 0:
+            count, namesakes = count + 1, namesakes + (runs[index].predicted == step.predicted)
             cost += _cost(runs[index], step) if runs[index].power_w < most_w else np.inf
     if cost == np.inf:
         return cost
+    if namesakes == count and step.reason == 0:  # one appliance that came on in stages
+        cost -= (count - 1) * _EACH_RUN + _NAMESAKE
     for point in range(POINTS):
         amps[point] = runs[chosen[0]].amps[point] + runs[chosen[1]].amps[point]
         amps[point] += runs[chosen[2]].amps[point] if chosen[2] >= 0 else 0

@@ -42,7 +42,7 @@ def switchings_of(steps: np.ndarray, min_step_w: float) -> tuple[np.ndarray, int
     """The switchings in order of time, and their count. After them come the wholes that they refer to."""
     if not len(steps):
         return np.zeros(0, SWITCHING), 0
-    if (dropped := _in_dropout(steps)).any():
+    if (dropped := in_dropout(steps)).any():
         steps = steps[~dropped]
     found = _switchings(steps)
     parts, total = [found], len(found)
@@ -67,7 +67,7 @@ def first_undecided(steps: np.ndarray, decided_s: float) -> int:
     before, after, age_s = steps["before_va"], steps["after_va"], decided_s - steps["offset_s"]
     if len(steps) and abs(after[-1]) < _NO_CURRENT_VA and age_s[-1] <= LONGEST_DROPOUT_S:
         return first_undecided(steps[:-1], steps["offset_s"][-1])
-    starts = np.flatnonzero(_is_on(before, after) & ~_in_dropout(steps))
+    starts = np.flatnonzero(_is_on(before, after) & ~in_dropout(steps))
     return int(starts[-1]) if len(starts) and age_s[starts[-1]] <= LONGEST_START_S else len(steps)
 
 
@@ -93,7 +93,7 @@ def likeness(amps: np.ndarray, other: np.ndarray) -> float:
     return product / max(np.sqrt(size * other_size), 1e-9)
 
 
-def _in_dropout(steps: np.ndarray) -> np.ndarray:
+def in_dropout(steps: np.ndarray) -> np.ndarray:
     """The current vanished altogether for a moment, and came back as it was: the sensor's doing."""
     before, after = steps["before_va"][:-1], steps["after_va"][1:]
     begins = (

@@ -137,6 +137,12 @@ def test_a_run_that_the_sun_hides_does_not_end_when_another_type_comes_on(stream
     assert spans(runs) == about((3, 35), (20, 30))
 
 
+def test_an_appliance_that_came_on_in_stages_does_not_end_another_of_its_power(stream, model):
+    uses = [("Kettle", 2, 25), Use("Hair dryer", (6, 10, 15), (0, 1))]
+    house = mains_capture(30, uses=uses, site=106, sample_rate=3200)
+    assert_energy(stream(model, house.voltage, house.current, 3200)[1].energy_wh(), house.energy_wh)
+
+
 def test_a_motor_that_starts_far_above_its_running_power_is_still_one_run(stream, resistor):
     samples = resistor(120, lambda t: 1000 + between(t, 5, 100) * (90 + 55 * np.exp(-t / 20)))
     assert spans(stream(None, *samples, 2000)[1].take_runs()) == about((5, 100))

@@ -85,9 +85,9 @@ def test_a_phase_without_voltage_costs_the_others_nothing(run, house, stream, mo
 @pytest.mark.parametrize("at_s", [5, 14])
 def test_two_seconds_of_no_current_leave_the_floor_and_the_runs(run, house, stream, model, at_s):
     amps = house.current * (np.abs(np.arange(60_000) / 2000 - at_s - 1.3) > 1)
-    summary, events, _ = run([(house.voltage, amps)])
+    summary, events, energy = run([(house.voltage, amps)])
     streamed, fed = stream(model, house.voltage, amps, 2000, [700])
-    assert (len(events), len(streamed)) == (4, 4)
+    assert (len(events), len(streamed), energy.trusted.any()) == (4, 4, False)
     for found in (summary.energy_wh, fed.energy_wh()):
         assert found["always_on"] == pytest.approx(house.energy_wh["always_on"], rel=0.1)
         assert found["Vacuum cleaner"] == pytest.approx(house.energy_wh["Vacuum cleaner"], rel=0.22)
