@@ -9,6 +9,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from importlib.machinery import ModuleSpec
+from numbers import Integral
 from typing import Any, NoReturn, TypeVar
 from uuid import uuid4
 
@@ -32,14 +33,29 @@ _LOCAL_SETTINGS = {
 
 @dataclass(frozen=True)
 class Compute:
-    """`scheduler` is an existing Dask cluster's address; without it `workers` processes start here."""
+    """Where work runs. Every function that can work in parallel takes one as `compute`.
+
+    Parameters
+    ----------
+    workers : int, optional
+        How many processes start on this machine. Default: one for each core.
+    scheduler : str, optional
+        The address of an existing Dask cluster, such as "tcp://host:8786". No process then starts here.
+
+    Raises
+    ------
+    InputError
+        If `workers` is not a whole number of at least 1.
+    """
 
     workers: int | None = None
     scheduler: str | None = None
 
     def __post_init__(self) -> None:
-        if self.workers is not None and self.workers < 1:
-            raise InputError(f"workers is {self.workers}; it must be 1 or more, or left out")
+        if self.workers is not None and not (isinstance(self.workers, Integral) and self.workers >= 1):
+            raise InputError(
+                f"workers must be at least 1, or None for one on each core, not {self.workers!r}"
+            )
 
     def map(
         self, function: Callable[[Task], Result], tasks: Sequence[Task], description: str
@@ -175,7 +191,8 @@ def _local_client(workers: int) -> Iterator[Any]:
         """An orderly exit waits for abandoned tasks, and takes seconds more once torch is imported."""
 
         def teardown(self, worker: Any) -> None:
-            multiprocessing.util._run_finalizers(0)  # type: ignore[attr-defined]  # frees libraries' semaphores
+            # Nothing public frees libraries' semaphores. A test fails if this private name changes.
+            multiprocessing.util._run_finalizers(0)  # type: ignore[attr-defined]
             os._exit(0)
 
     with (
