@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from nilm_etl.batch.polarity import Polarity
-from nilm_etl.batch.samples import SlidingWindow, probe, survey_channels
+from nilm_etl.batch.samples import SlidingWindow, head_digest, probe, survey_channels
 from nilm_etl.core.errors import InputError, ReaderError
 from nilm_etl.core.progress import log
 from nilm_etl.mains.meter import ChannelMeter
@@ -97,7 +97,7 @@ def analyse_share(
             walk = _Walk(window, share.recording, cycles, polarity)
             if measure:
                 seconds = waveform.sample_count / waveform.sample_rate
-                yield Opened(waveform.start_time, seconds, waveform.channels, window.head_digest())
+                yield Opened(waveform.start_time, seconds, waveform.channels, head_digest(window.read))
             span = share.span(waveform.sample_count)
             if measure and (cycles is None or share.recording.kind == "mains"):
                 for hour in _hours(waveform.sample_count, waveform.sample_rate):

@@ -1,6 +1,6 @@
 """Read an open recording forward, and find the mains in each of its channels."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor
 from contextlib import suppress
 from hashlib import blake2b
@@ -39,10 +39,6 @@ class SlidingWindow:
             self._start, self._stop = start, stop
         return tuple(signal[:, start - self._start : stop - self._start] for signal in self._signals)
 
-    def head_digest(self) -> str:
-        """Tells a file that was cut short from another recording of its name."""
-        return blake2b(np.array(self.read(0, _HEAD_SAMPLES)).tobytes(), digest_size=8).hexdigest()
-
     def read_each(self, spans: Sequence[tuple[int, int]]) -> Iterator[Signals]:
         """Decoders release the GIL, so the next span is decoded while this one is worked on."""
         signals = self.read(*spans[0])
@@ -51,6 +47,11 @@ class SlidingWindow:
             yield signals
             signals = following.result()
         yield signals
+
+
+def head_digest(read: Callable[[int, int], Signals]) -> str:
+    """Of a recording's first samples. It tells a file that was cut short from another of its name."""
+    return blake2b(np.array(read(0, _HEAD_SAMPLES)).tobytes(), digest_size=8).hexdigest()
 
 
 def survey_channels(window: SlidingWindow, kind: str) -> list[Supply | str]:

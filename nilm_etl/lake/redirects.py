@@ -4,6 +4,8 @@ A former name is stored only as its digest, so that an erased home is not named.
 """
 
 import json
+import re
+from itertools import combinations_with_replacement
 
 from nilm_etl.core.errors import InputError
 from nilm_etl.core.storage import Storage
@@ -29,6 +31,14 @@ class Redirects:
 
     def is_erased(self, site: str | None) -> bool:
         return bool(self._targets) and site is not None and self._targets.get(site_key(site), site) is None
+
+    def names_erased_site(self, path: str) -> bool:
+        """Whether any run of a path's words is an erased site's name."""
+        words = list(re.finditer(r"[^\W_]+", path)) if self._targets else []
+        return any(
+            self.is_erased(path[first.start() : last.end()])
+            for first, last in combinations_with_replacement(words, 2)
+        )
 
     def name_for(self, site: str | None) -> str | None:
         """The name under which a site's deliveries are stored."""

@@ -10,19 +10,18 @@ from functools import lru_cache
 from nilm_etl.lake.store.entries import Entry
 
 _CORRECTED = (
-    r"correct(?:ed|ions?)?|fix(?:ed|es)?|re-?(?:sent|send|do|done|try|issued?|export(?:ed)?|deliver(?:y|ed))"
+    r"correct(?:ed|ions?)?|fix(?:ed|es)?|revis(?:ed|ion)|amended|updated?"
+    r"|re-?(?:sent|send|do|done|try|issued?|export(?:ed)?|deliver(?:y|ed))"
 )
-_CORRECTED += r"|revis(?:ed|ion)|amended|updated?|new|final"
-_DELIVERY = (
-    r"nights?|nightly|days?|weeks?|n|d|v|rev|version|deliver(?:y|ies)|batch|upload|drop|run|late|later|copy|again"
-    r"|incoming|inbox|done|archive|old|orig(?:inal)?|first|second|third|next|today|tonight|yesterday"
-    r"|(?:mon|tues?|wed(?:nes)?|thu(?:rs)?|fri|sat(?:ur)?|sun)(?:day)?"
-)
+_SAYS_CORRECTED = re.compile(rf"(?<![a-z])(?:{_CORRECTED}|(?<=[-_ .])(?:v|rev)[2-9])(?![a-z0-9])")
 _DATE = r"(?:19|20)\d\d([-_./]?)[01]\d\1[0-3]\d(?:[t_ -]?\d\d[-:]?\d\d(?:[-:]?\d\d)?z?)?"
-_WHEN = re.compile(
-    rf"(?<!\d){_DATE}(?!\d)|(?<![a-z])(?:{_CORRECTED}|{_DELIVERY})(?![a-z])(?:[-_ ]?\d{{1,3}}(?!\d))?|\(\d\)"
+_NUMBERED = r"(?:night|day|week|delivery|batch|upload|drop)[-_ ]?\d{1,4}"
+_WHEN = re.compile(rf"(?<!\d){_DATE}(?!\d)|(?<![a-z]){_NUMBERED}(?!\d)")
+# Such words may also name a room or a circuit, so they count only as a folder's whole name.
+_DELIVERY_FOLDER = re.compile(
+    r"(?:mon|tues|wednes|thurs|fri|satur|sun)day|today|tonight|yesterday|incoming|inbox|done|archive"
+    r"|deliver(?:y|ies)|late|later|old|new|orig(?:inal)?|first|second|[nd]\d{1,3}"
 )
-_SAYS_CORRECTED = re.compile(rf"(?<![a-z])(?:{_CORRECTED}|v[2-9])(?![a-z])")
 _CIRCUIT = re.compile(
     r"(?<![a-z])(?:(?:l|ph|ch|ct)[-_ ]?\d\d?"
     r"|(?:phase|leg|line|channel|circuit|clamp|(?:sub)?meter)[-_ ]?(?:\d+|[a-z]))(?![a-z0-9])"
@@ -38,13 +37,13 @@ class Circuit(Enum):
 
 def compare(old: Entry, new: Entry) -> Circuit:
     """Unless `channel` is given, one circuit's paths differ only in what tells deliveries apart."""
-    stated = [_option(entry, "channel") is not None for entry in (old, new)]
+    stated = [option(entry, "channel") is not None for entry in (old, new)]
     if old.channels != new.channels:
         apart = set(str(old.channels).split(",")).isdisjoint(str(new.channels).split(","))
         return Circuit.OTHER if apart and stated[0] == stated[1] else Circuit.IN_DOUBT
     if old.file == new.file or _differ(old.label, new.label):
         return Circuit.IN_DOUBT if all(stated) else Circuit.OTHER
-    columns = (_option(entry, "current_column") for entry in (old, new))
+    columns = (option(entry, "current_column") for entry in (old, new))
     if not all(stated) and (
         _differ(*columns) or _differ(_circuit_words(old.origin), _circuit_words(new.origin))
     ):
@@ -54,7 +53,8 @@ def compare(old: Entry, new: Entry) -> Circuit:
     same_samples = not together and not side_by_side and opens_alike(old, new)
     if old.content == new.content or same_samples:
         return Circuit.SAME
-    named_alike = _undelivered(old) == _undelivered(new)
+    # Side by side, a date or a number may as well tell circuits apart, so one name must say that it corrects.
+    named_alike = _undelivered(old) == _undelivered(new) and (not side_by_side or _marks(old) != _marks(new))
     if new.site is not None and (named_alike or (all(stated) and not (together and side_by_side))):
         return Circuit.SAME
     return Circuit.IN_DOUBT
@@ -62,9 +62,8 @@ def compare(old: Entry, new: Entry) -> Circuit:
 
 def supersedes(new: Entry, old: Entry) -> bool:
     """The later arrival is the correction, unless the files themselves say otherwise."""
-    said = [len(_SAYS_CORRECTED.findall(entry.origin.lower())) for entry in (new, old)]
-    if said[0] != said[1]:
-        return said[0] > said[1]
+    if _marks(new) != _marks(old):
+        return _marks(new) > _marks(old)
     is_older = bool(new.modified_at and old.modified_at and new.modified_at < old.modified_at)
     is_older |= not old.fingerprint  # a repair made that entry, so its arrival is not known
     (new_words, new_numbers), (old_words, old_numbers) = (_words_and_numbers(it.origin) for it in (new, old))
@@ -85,7 +84,7 @@ def _differ(one: object, other: object) -> bool:
     return one is not None and other is not None and str(one) != str(other)
 
 
-def _option(entry: Entry, name: str) -> object:
+def option(entry: Entry, name: str) -> object:
     return _options(entry.options).get(name)
 
 
@@ -104,7 +103,14 @@ def _undelivered(entry: Entry) -> tuple[list[str], str]:
 @lru_cache(1024)
 def _path_words(file: str) -> list[str]:
     """A path's words, less its type and all that only says when or why it was delivered."""
-    return re.findall(r"[^\W_]+", _WHEN.sub(" ", posixpath.splitext(file.lower())[0].replace(".zip/", "/")))
+    *folders, name = _WHEN.sub(" ", posixpath.splitext(file.lower())[0].replace(".zip/", "/")).split("/")
+    kept = [folder for folder in folders if not _DELIVERY_FOLDER.fullmatch(folder.strip("-_ "))]
+    return re.findall(r"[^\W_]+", _SAYS_CORRECTED.sub(" ", "/".join([*kept, name])))
+
+
+def _marks(entry: Entry) -> int:
+    """How often its path says that it is a correction."""
+    return len(_SAYS_CORRECTED.findall(entry.origin.lower()))
 
 
 def _words_and_numbers(path: str) -> tuple[list[str], list[int]]:

@@ -203,12 +203,20 @@ def is_same_file(old: Entry, new: Entry) -> bool:
 
 
 def _is_cut_short(old: Entry, new: Entry) -> bool:
-    """Shorter, and with the same beginning. Where the old length is unknown, fewer rows show it."""
-    if is_same_file(old, new) or not circuits.opens_alike(old, new):
+    """Shorter with the same beginning, or dead in a channel. With no old length, fewer rows show it."""
+    if is_same_file(old, new):
+        return False
+    if _names(new.dead_channels) & _names(old.channels) - _names(old.dead_channels):
+        return True
+    if not circuits.opens_alike(old, new):
         return False
     if old.seconds is None:
         return _most_rows(new) < _most_rows(old)
     return (new.seconds or 0) < old.seconds - _SHORTER_S
+
+
+def _names(channels: str | None) -> set[str]:
+    return set(channels.split(",")) if channels else set()
 
 
 def _most_rows(entry: Entry) -> int:

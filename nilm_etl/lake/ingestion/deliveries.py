@@ -8,6 +8,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from nilm_etl.core.storage import Storage
+from nilm_etl.lake.ingestion.circuits import option
 from nilm_etl.lake.ingestion.extraction import Hints
 from nilm_etl.lake.redirects import Redirects
 from nilm_etl.lake.store import entries
@@ -17,6 +18,8 @@ from nilm_etl.lake.store.parts import RECORDINGS, Part
 from nilm_etl.sources import Recording, SourceOptions
 
 _AT_ONCE = 2**16  # recordings looked up in one scan of the entries, which bounds the memory
+_SIGNAL_OPTIONS = ("voltage_column", "current_column", "time_column", "voltage_scale", "current_scale")
+_HISTORY_OPTIONS = ("site", "start_time", "timezone", "voltage_scale", "current_scale")
 
 
 class Delivery(NamedTuple):
@@ -44,10 +47,33 @@ class Delivery(NamedTuple):
     @property
     def hints(self) -> Hints:
         earlier, recording, edited = self.at_same_path, self.recording, self.of_same_file
-        keys = {entry.start_time: entry.recording_key for entry in earlier if entry.site == recording.site}
+        options, channel = json.loads(options_as_json(recording.options)), recording.options.channel
+        keys = {
+            entry.start_time: entry.recording_key
+            for entry in earlier
+            if entry.site == recording.site
+            and (channel is None or option(entry, "channel") in (None, channel))
+        }
+        same_signals = edited and all(option(edited, name) == options.get(name) for name in _SIGNAL_OPTIONS)
         return Hints(
-            any(it.origin == recording.origin for it in earlier), edited and edited.recording_key, keys
+            any(entry.origin == recording.origin for entry in earlier),
+            edited.recording_key if edited else None,
+            edited.head if edited and same_signals else None,
+            keys,
         )
+
+    @property
+    def forgotten_options(self) -> list[str]:
+        """What an unchanged mains was read with before, and would lose its place in the history without."""
+        edited, options = self.of_same_file, self.recording.options
+        if edited is None or edited.kind != "mains" or edited.status != "stored":
+            return []
+        lost = [
+            name
+            for name in _HISTORY_OPTIONS
+            if option(edited, name) is not None and getattr(options, name) is None
+        ]
+        return lost + ["kind"] * (self.recording.kind != "mains")
 
 
 def look_up(

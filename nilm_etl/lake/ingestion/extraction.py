@@ -30,14 +30,17 @@ class Hints(NamedTuple):
 
     path_is_taken: bool = False
     key: str | None = None  # of this very file, read before with other options
+    head: str | None = None  # what that file began with, where the new options would not change it
     keys_by_start: Mapping[datetime | None, str] = {}  # of the site's recordings at this path
     reversed_channels: frozenset[str] | None = None
 
-    def key_for(self, recording: Recording, start_time: datetime | None) -> str:
-        if known := self.key or self.keys_by_start.get(start_time):
+    def key_for(self, recording: Recording, opened: Opened) -> str:
+        # A logger with no clock can write another recording of the same name, size and date.
+        edited = self.key if self.head in (None, opened.head) else None
+        if known := edited or self.keys_by_start.get(opened.start_time):
             return known
         if self.path_is_taken:
-            return digest(repr((recording.origin, recording.site, str(start_time))))
+            return digest(repr((recording.origin, recording.site, str(opened.start_time), opened.channels)))
         return recording_key(recording)
 
 
@@ -55,6 +58,7 @@ class Outcome:
     opened: Opened | None = None
     rows: Counter[str] = field(default_factory=Counter)  # by part
     cycles: int = 0
+    channels: set[str] = field(default_factory=set)  # that gave rows
     checksum: int = 0  # a sum, so that it does not depend on how the recording was divided
     opening: list[float] = field(default_factory=list)
     polarity: Polarity = field(default_factory=Polarity)
@@ -63,6 +67,7 @@ class Outcome:
     def include(self, later: "Outcome") -> None:
         self.rows.update(later.rows)
         self.cycles += later.cycles
+        self.channels |= later.channels
         self.checksum += later.checksum
         self.opening = self.opening or later.opening
         self.polarity.include(later.polarity)
@@ -93,6 +98,7 @@ def _extract_share(share: Share, hints: Hints, cycles: CycleCount, sink: "_Sink"
         if isinstance(found, Block):
             outcome.rows[sink.add_cycles(recording, outcome.key, found)] += len(found.cycles)
             outcome.cycles += len(found.cycles)
+            outcome.channels.add(found.channel)
             outcome.checksum += int(found.cycles.features.view(np.uint32).sum(dtype=np.uint64))
             if not outcome.opening or found.cycles.offset_s[0] < outcome.opening[0]:
                 first = {name: float(found.cycles[name][0]) for name in OPENING_COLUMNS[1:]}
@@ -101,7 +107,7 @@ def _extract_share(share: Share, hints: Hints, cycles: CycleCount, sink: "_Sink"
             outcome.rows[sink.add_measured(recording, outcome.key, start_time, found.rows)] += len(found.rows)
         elif isinstance(found, Opened):
             start_time = found.start_time
-            outcome.opened, outcome.key = found, hints.key_for(recording, start_time)
+            outcome.opened, outcome.key = found, hints.key_for(recording, found)
         else:
             outcome.failure = found
     return outcome

@@ -1,10 +1,10 @@
 """`ingest`: add what is new or changed in a source to a lake."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from functools import lru_cache, partial
+from functools import cache, lru_cache, partial
 from importlib.metadata import version
 from time import sleep
 from typing import cast
@@ -22,6 +22,7 @@ from nilm_etl.lake import rejections
 from nilm_etl.lake.ingestion.corrections import Arrival, Corrections
 from nilm_etl.lake.ingestion.deliveries import Delivery, look_up, options_as_json
 from nilm_etl.lake.ingestion.extraction import Hints, Outcome, Task, crashed, extract
+from nilm_etl.lake.redirects import Redirects
 from nilm_etl.lake.rejections import Rejection
 from nilm_etl.lake.store import entries, expiry, ledger
 from nilm_etl.lake.store.entries import Entry
@@ -34,7 +35,7 @@ from nilm_etl.signal.steadiness import WINDOW
 from nilm_etl.sources import Recording, SourceOptions, list_recordings
 from nilm_etl.sources.files import LocalFile
 
-_CUT_SHORT = Failure("it is cut short: the lake has more of the same recording", lasting=True)
+_CUT_SHORT = Failure("it is cut short, or has lost a channel: the lake has more of it", lasting=True)
 
 
 @dataclass
@@ -130,8 +131,16 @@ def ingest(
         raise InputError(f"cycles must be 'all' or a number from 1 to {MOST_CYCLES}, not {cycles!r}")
     storage = Storage.at(lake)
     recordings = list(list_recordings(source, options))  # a source that cannot be listed leaves no empty lake
+
+    @cache
+    def stated_appliances() -> set[str]:
+        listed = list_recordings(source, options, default_kind="mains")
+        return {recording.origin for recording in listed if recording.kind == "appliance"}
+
     with write_lake(storage, compute, cycles or WINDOW) as writer:
-        summary = _Run(writer, source_name(source), _settled_cycles(writer, cycles), recordings).ingest()
+        summary = _Run(
+            writer, source_name(source), _settled_cycles(writer, cycles), recordings, stated_appliances
+        ).ingest()
         expiry.delete_expired(writer)
     return summary
 
@@ -151,13 +160,20 @@ def _settled_cycles(writer: LakeWriter, cycles: CycleCount | None) -> CycleCount
 
 class _Run:
     def __init__(
-        self, writer: LakeWriter, source: str, cycles: CycleCount, recordings: list[Recording]
+        self,
+        writer: LakeWriter,
+        source: str,
+        cycles: CycleCount,
+        recordings: list[Recording],
+        stated_appliances: Callable[[], set[str]],
     ) -> None:
+        self._stated_appliances = stated_appliances
         self._writer, self._source, self._cycles, self._recordings = writer, source, cycles, recordings
         self._summary = IngestSummary(str(writer.storage))
         self._started = datetime.now(UTC)
         self._listed = {recording.origin for recording in recordings if not recording.is_missing}
         self._waiting: dict[str, Delivery] = {}  # by recording id
+        self._redirects = Redirects(writer.storage)
         self._rejected_before = rejections.read(writer.storage)
         self._rejected = {
             origin: rejection
@@ -188,9 +204,23 @@ class _Run:
             elif rejection and rejection.skip_while == _state_of(delivery):
                 self._rejected[recording.origin] = rejection
                 summary.set_aside_earlier.append(Problem(rejection.recording, rejection.reason))
+            elif forgotten := self._forgotten(delivery):
+                reason = (
+                    f"it is in the lake as mains, and this run does not give its {' and '.join(forgotten)}"
+                )
+                self._reject(delivery, Failure(f"{reason}: give what you gave before, or a new value", True))
             else:
                 self._waiting[recording.id] = delivery
                 yield recording
+
+    def _forgotten(self, delivery: Delivery) -> list[str]:
+        """An option that is left out corrects nothing, unless the file is said to be of an appliance."""
+        forgotten = delivery.forgotten_options
+        return (
+            []
+            if "kind" in forgotten and delivery.recording.origin in self._stated_appliances()
+            else forgotten
+        )
 
     def _read(self, deliveries: list[Delivery]) -> dict[str, Outcome]:
         """Extract, and again where the storage failed or where a probe's polarity was guessed wrong."""
@@ -304,6 +334,7 @@ class _Run:
             kind=recording.kind,
             label=recording.label,
             channels=",".join(sorted(opened.channels)),
+            dead_channels=",".join(sorted({*opened.channels} - outcome.channels)) or None,
             start_time=opened.start_time,
             seconds=opened.seconds,
             modified_at=_modified_at(recording),
@@ -317,6 +348,9 @@ class _Run:
     def _reject(self, delivery: Delivery, failure: Failure) -> None:
         """Earlier rows always stay. A slip in a manifest is reported on every run, until it is mended."""
         recording, reason = delivery.recording, failure.reason
+        if recording.site is None and self._redirects.names_erased_site(recording.id):
+            self._summary.erased += 1
+            return
         has_rows = any(entry.parts for entry in delivery.at_same_path)
         if not failure.lasting:
             reason = f"not read, will be tried again: {reason}"

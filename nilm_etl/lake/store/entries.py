@@ -33,6 +33,7 @@ class Entry(NamedTuple):
     kind: str | None = None
     label: str | None = None
     channels: str | None = None
+    dead_channels: str | None = None  # those that gave no rows
     start_time: datetime | None = None
     seconds: float | None = None
     modified_at: datetime | None = None

@@ -49,6 +49,7 @@ class Ledger:
     parts: dict[str, Part] = field(default_factory=dict)
     retired: set[str] = field(default_factory=set)
     settings: LakeSettings | None = None  # a copy, from which a repair writes a lost marker
+    changed_s: float = 0.0  # Unix time; a rebuilt ledger may have a lower version than the lost one
     format_1_entries: pa.Table | None = None  # that format kept them in the ledger itself
 
     def of(self, table: str, *, held: bool = False) -> list[Part]:
@@ -125,15 +126,19 @@ def _decode(version: int, content: bytes) -> Ledger:
             Part(name, f"{FEATURES}/{folder}", *rest) for name, folder, *rest in json.loads(about[b"parts"])
         ]
         return Ledger(version, {part.name: part for part in parts}, format_1_entries=table)
-    retired, settings = json.loads(about[b"lake"])
+    retired, settings, changed_s = json.loads(about[b"lake"])
     parts = list(map(Part._make, zip(*(table[name].to_pylist() for name in Part._fields), strict=True)))
-    return Ledger(version, {part.name: part for part in parts}, set(retired), LakeSettings(*settings))
+    return Ledger(
+        version, {part.name: part for part in parts}, set(retired), LakeSettings(*settings), changed_s
+    )
 
 
 def commit(storage: Storage, ledger: Ledger, version: int) -> None:
     """Write a later version. Only one run can, so a run that has lost its lock does no harm."""
     columns = list(zip(*ledger.parts.values(), strict=True)) or [()] * len(_SCHEMA)
-    schema = _SCHEMA.with_metadata({"lake": json.dumps([sorted(ledger.retired), ledger.settings])})
+    schema = _SCHEMA.with_metadata(
+        {"lake": json.dumps([sorted(ledger.retired), ledger.settings, ledger.changed_s])}
+    )
     sink = pa.BufferOutputStream()
     pq.write_table(pa.table(columns, schema=schema), sink, compression="zstd", write_page_checksum=True)
     try:

@@ -5,6 +5,7 @@ and they are then moved into place. Whatever a killed run left undone, the next 
 """
 
 import json
+import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
@@ -162,6 +163,7 @@ class LakeWriter:
         self._fresh, self._changes, self._to_merge, self._to_rewrite = {}, {}, set(), set()
         self.storage.flush(file for part in written for file in publishing.files_of(self.storage, part))
         self.storage.remove(BACKUP_MARKER)  # a backup that is written to is a lake of its own
+        state.changed_s = max(time.time(), state.changed_s)
         ledger.commit(self.storage, state, state.version + 1)
         publishing.publish(self.storage, state, self.published)
         self.delete_own_leftovers(state)

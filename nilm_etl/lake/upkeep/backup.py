@@ -89,7 +89,7 @@ def _read_marker(target: Storage, state: Ledger) -> dict[str, str]:
         return {}
     if state.settings is None or marker["lake_id"] != state.settings.lake_id:
         raise InputError(f"{target} is the backup of another lake: choose another folder")
-    if max(ledger.versions(target), default=0) > state.version:
+    if ledger.read_ledger(target).changed_s > state.changed_s:
         raise InputError(
             f"{target} is newer than the lake, which may come from an older copy: choose another folder"
         )
@@ -134,14 +134,12 @@ class _Copy:
     def commit(self, state: Ledger) -> None:
         target = self._target
         retired = (self._held.parts.keys() | self._held.retired) - state.parts.keys()
-        copied = Ledger(self._held.version, state.parts, retired, state.settings)
+        copied = Ledger(self._held.version, state.parts, retired, state.settings, state.changed_s)
         self._copy_other_files(state)
         if copied.settings is not None:
             ledger.write_settings(target, copied.settings)
-        if state.version > copied.version:
-            ledger.commit(target, copied, state.version)
-        elif state.parts.keys() != self._held.parts.keys():
-            raise InputError(f"the lake and {target} have gone different ways: choose another folder")
+        if state.changed_s != self._held.changed_s or state.parts.keys() != self._held.parts.keys():
+            ledger.commit(target, copied, max(state.version, copied.version + 1))
         publishing.publish(target, copied, self._published)
         publishing.delete(target, publishing.unpublished_names(target) - state.parts.keys() | retired)
 

@@ -3,21 +3,25 @@
 import json
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
 
 from nilm_etl.batch.identity import source_name
+from nilm_etl.batch.samples import head_digest
 from nilm_etl.core.compute import Compute
 from nilm_etl.core.errors import InputError
 from nilm_etl.core.paths import Location
 from nilm_etl.core.storage import Storage
 from nilm_etl.lake import rejections
+from nilm_etl.lake.ingestion.corrections import moment
 from nilm_etl.lake.ingestion.deliveries import Delivery, look_up, options_as_json
 from nilm_etl.lake.store import entries, ledger
 from nilm_etl.lake.store.entries import Entry
 from nilm_etl.lake.store.parts import RECORDINGS
 from nilm_etl.lake.upkeep.inspection import inspect_all
-from nilm_etl.sources import SourceOptions, list_recordings
+from nilm_etl.sources import Recording, SourceOptions, list_recordings, open_recording
 from nilm_etl.sources.files import File, ZippedFile, open_zip
-from nilm_etl.sources.formats import READERS
+
+_PAPERWORK = (".", "manifest.", "sites.", "readme", "licen")
 
 
 def deletable(
@@ -55,7 +59,11 @@ def deletable(
         for delivery in look_up(storage, state, source_name(source), recordings)
     ]
     copied = {entry.content for entry in found if entry and entry.status == "copy"}
-    holders = [*filter(None, found), *entries.find(storage, state.of(RECORDINGS), content=copied)]
+    corrected = {entry.start_time for entry in found if entry and entry.status == "replaced"} - {None}
+    holders = [
+        *filter(None, found),
+        *entries.find(storage, state.of(RECORDINGS), content=copied, start_time=corrected),
+    ]
     claimed = [
         state.parts[name] for name in {name for it in holders for name, _ in it.parts} & state.parts.keys()
     ]
@@ -64,19 +72,28 @@ def deletable(
         sound = {
             part.name: part for part, finding in zip(claimed, findings, strict=True) if not finding.problem
         }
+        sampled = {
+            it.file: (it, entry) for it, entry in zip(recordings, found, strict=True) if entry and entry.head
+        }
+        alike = session.map(_begins_as_stored, list(sampled.values()), "Checking, files", brief=True)
+        overwritten = {file for file, is_alike in zip(sampled, alike, strict=True) if not is_alike}
     whole = [
         entry for entry in holders if entry.parts and not entry.lacks_rows(sound) and not entry.lacks_history
     ]
     keys, contents = {entry.recording_key for entry in whole}, {entry.content for entry in whole}
+    # An original is needed for as long as what corrected it is not sound.
+    moments = set(map(moment, whole)) - {
+        moment(it) for it in holders if it.parts and it.recording_key not in keys
+    }
     files: dict[File, bool] = defaultdict(lambda: True)
     for recording, entry in zip(recordings, found, strict=True):
         is_safe = entry is not None and (
-            entry.status == "replaced"
+            (entry.status == "replaced" and moment(entry) in moments)
             or entry.recording_key in keys
             or (entry.status == "copy" and entry.content in contents)
         )
         for file in filter(None, (recording.file, recording.companion)):
-            files[file] &= is_safe
+            files[file] &= is_safe and file not in overwritten
     return sorted(file.origin for file in _outermost(files))
 
 
@@ -96,6 +113,18 @@ def _entry_of(delivery: Delivery) -> Entry | None:
     return entry if given.items() <= stored.items() else None
 
 
+def _begins_as_stored(task: tuple[Recording, Entry]) -> bool:
+    """A logger with no clock can write another recording of the same name, size and date."""
+    recording, entry = task
+    try:
+        with open_recording(
+            replace(recording, options=SourceOptions(**json.loads(entry.options)))
+        ) as waveform:
+            return head_digest(waveform.read) == entry.head
+    except (InputError, OSError):
+        return False
+
+
 def _outermost(files: dict[File, bool]) -> Iterator[File]:
     while members := [file for file in files if isinstance(file, ZippedFile)]:
         deepest = max(map(_depth, members))
@@ -112,12 +141,7 @@ def _depth(file: File) -> int:
 
 
 def _may_hold_samples(container: File) -> set[str]:
-    """Members that a manifest leaves out would be lost with their zip."""
+    """Members that were not read would be lost with their zip."""
     with open_zip(container) as archive:
         members = [File(name, 0, "") for name in archive.namelist()]
-    paperwork = (".", "manifest.", "sites.", "readme", "licen")
-    return {
-        it.path
-        for it in members
-        if it.suffix in (*READERS, ".zip") and not it.name.lower().startswith(paperwork)
-    }
+    return {it.path for it in members if it.name and not it.name.lower().startswith(_PAPERWORK)}

@@ -178,7 +178,9 @@ class Repair:
         place = part.published if published.pop(part.published, None) else part.staged
         publishing.move_part(self._storage, part.name, place, folder)
         kept = f"{saved_rows:,} of its {part.rows:,} rows stay, and what" if saved_rows else "What"
-        self._done.append(f"{part.published} is damaged or missing. {kept} is left of it is in {folder}.")
+        self._done.append(
+            f"Part {part.name} has a damaged or missing file. {kept} is left of it is in {folder}."
+        )
 
     def _reconcile(self, format_1_entries: list[Entry]) -> None:
         """Make the entries claim just the rows that the sound parts hold."""

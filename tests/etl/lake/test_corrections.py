@@ -77,6 +77,11 @@ PAIRS = [
     ("night1/a.wav", {"label": "Fan"}, "night2/a.wav", {"label": "Oven"}, BOTH),
     ("night1/a.wav", {}, "night2/a.wav", {"kind": "mains"}, BOTH),
     ("a.wav", {}, "b.wav", {}, DOUBT),
+    ("V1.wav", {}, "V2.wav", {}, DOUBT),
+    ("home.wav", {}, "home_night.wav", {}, DOUBT),
+    ("home.wav", {}, "home (2).wav", {}, DOUBT),
+    ("day/home.wav", {}, "night/home.wav", {}, DOUBT),
+    ("old_wing/home.wav", {}, "new_wing/home.wav", {}, DOUBT),
     ("kitchen/1200.wav", {}, "garage/1200.wav", {}, DOUBT),
     ("night1/1.wav", {}, "night2/2.wav", {}, DOUBT),
     ("night1/home.wav", {}, "night2/home.wav", L2, DOUBT),
@@ -230,7 +235,7 @@ def test_only_what_is_safely_in_the_lake_may_be_deleted(nilm, archive, lake):
 def test_a_zip_may_be_deleted_only_if_all_its_recordings_are_safe(archive, lake, tmp_path):
     for name, add in (
         ("whole", lambda: archive.add("a.wav")),
-        ("unlisted", lambda: shutil.copy(archive.folder / "a.wav", archive.folder / "b.wav")),
+        ("unlisted", lambda: shutil.copy(archive.folder / "a.wav", archive.folder / "b.wfm")),
         ("partly", lambda: archive.add_broken("b.wav")),
     ):
         add()
@@ -238,3 +243,49 @@ def test_a_zip_may_be_deleted_only_if_all_its_recordings_are_safe(archive, lake,
     ingest(tmp_path / "zips", lake, options=SourceOptions(site="home"))
     assert deletable(tmp_path / "zips", lake) == [str(tmp_path / "zips/whole.zip")]
     assert deletable(tmp_path / "zips", lake, options=SourceOptions(site="other")) == []
+
+
+def test_an_original_is_needed_while_its_correction_is_damaged(archive, lake):
+    ingest(archive.add("night1/a.wav", 1, **NOON).add("night2/a.wav", 2, **NOON).folder, lake)
+    next(lake.glob("features/**/*.parquet")).write_bytes(b"")
+    assert deletable(archive.folder, lake) == []
+
+
+def test_a_card_reused_for_another_channel_keeps_both(archive, lake):
+    for level, row in ((1, L1), (2, L2), (3, L1)):
+        ingest(archive.add("card.wav", level, **NOON | row).folder, lake)
+    assert amps(lake) == [2, 3]
+
+
+def test_another_recording_of_the_same_name_size_and_date(archive, lake):
+    def write(level, **row):
+        os.utime(archive.add("card.wav", level, **NOON | row).folder / "card.wav", (0, 0))
+
+    write(1)
+    ingest(archive.folder, lake)
+    write(2)
+    assert deletable(archive.folder, lake) == []
+    write(2, site="next door")
+    assert (ingest(archive.folder, lake).added, amps(lake)) == (1, [1, 2])
+
+
+def test_a_mains_that_loses_a_channel_or_an_option_keeps_its_history(tmp_path, lake):
+    def write(second_current):
+        table = np.column_stack([*samples(1, 0.5), second_current])
+        np.savetxt(path, table, delimiter=",", header="voltage,Ia,Ib", comments="")
+
+    path, given = tmp_path / "home.csv", {"sample_rate": RATE, "kind": "mains", **NOON}
+    write(samples(3, 0.5)[1])
+    ingest(path, lake, options=SourceOptions(**given))
+    for name in ("kind", "site", "start_time"):
+        with pytest.raises(InputError, match=f"does not give its {name}"):
+            ingest(path, lake, options=SourceOptions(**given | {name: None}))
+    assert ingest(path, lake, options=SourceOptions(**given | {"kind": "appliance"})).changed == 1
+    assert ingest(path, lake, options=SourceOptions(**given)).changed == 1
+    write(np.full(RATE // 2, np.nan))
+    with pytest.raises(InputError, match="lost a channel"):
+        ingest(path, lake, options=SourceOptions(**given))
+    assert query(lake, "select channel, count(*) from cycles group by all order by all") == [
+        ("A", 10),
+        ("B", 10),
+    ]

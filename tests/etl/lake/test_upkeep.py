@@ -178,3 +178,5 @@ def test_an_erasure_leaves_other_homes_damaged_rows(archive, lake):
     verify(lake, repair=True)
     erase(lake, "smith")
     assert {*pd.concat(map(pd.read_parquet, lake.glob("damaged/*/*.parquet")))["site"]} == {"jones"}
+    ingest(archive.add_broken("smith/odd.wav").folder, lake)
+    assert open_lake(lake).rejected().empty
