@@ -24,7 +24,8 @@ _HISTORY_OPTIONS = ("site", "start_time", "timezone", "voltage_scale", "current_
 
 class Delivery(NamedTuple):
     recording: Recording  # under the site's name in the lake
-    fingerprint: str  # as delivered, so that a rename does not have every file read again
+    fingerprint: str  # this and the site are as delivered, so that a rename makes no file look new
+    site: str | None
     earlier: Sequence[Entry]  # from its path, or from other circuits of its file
     current: Entry | None  # the entry that makes reading the file needless
     is_erased: bool
@@ -104,7 +105,12 @@ def look_up(
             fingerprint = recording.fingerprint
             current = next((it for it in earlier.values() if _is_current(it, fingerprint, parts)), None)
             yield Delivery(
-                named, fingerprint, list(earlier.values()), current, redirects.is_erased(recording.site)
+                named,
+                fingerprint,
+                recording.site,
+                list(earlier.values()),
+                current,
+                redirects.is_erased(recording.site),
             )
 
 

@@ -320,7 +320,7 @@ class _Run:
 
     def _entry(self, delivery: Delivery, outcome: Outcome) -> Entry:
         recording, opened = delivery.recording, cast(Opened, outcome.opened)
-        described = (recording.label, recording.site, recording.kind, str(opened.start_time))
+        described = (recording.label, delivery.site, recording.kind, str(opened.start_time))
         return Entry(
             recording_key=outcome.key,
             source=self._source,

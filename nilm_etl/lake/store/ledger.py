@@ -111,7 +111,7 @@ def read_ledger(storage: Storage) -> Ledger:
             return _decode(found[-1], content)
         except (pa.ArrowException, OSError, ValueError, KeyError, TypeError) as error:
             raise LostLedgerError(f"the ledger of {storage} is damaged") from error
-    if any(storage.files(folder) for folder in PUBLISHED_FOLDERS):
+    if any(storage.files(folder) for folder in (FEATURES, MEASUREMENTS, RECORDINGS)):
         if versions(storage):  # the first run has just committed
             return read_ledger(storage)
         raise LostLedgerError(f"the ledger of {storage} is missing")
