@@ -52,7 +52,7 @@ class Measurement:
 
     Attributes
     ----------
-    site, recording, channel : str or None
+    site, recording, recording_key, channel : str or None
         Where it was measured.
     start_s, stop_s : float or None
         Unix seconds; None if the recording has no start time.
@@ -83,6 +83,7 @@ class Measurement:
 
     site: str | None = None
     recording: str | None = None
+    recording_key: str | None = None
     channel: str = _UNREAD
     start_s: float | None = None
     stop_s: float | None = None
@@ -136,7 +137,11 @@ def decode(rows: pa.Table) -> list[Measurement]:
     """
     if "version" in rows.column_names and max(rows["version"].to_pylist(), default=0) > VERSION:
         raise InputError("a later release measured this mains: upgrade to read it")
-    names = [name for name in ("site", "recording", *SCHEMA.names[1:]) if name in rows.column_names]
+    names = [
+        name
+        for name in ("site", "recording", "recording_key", *SCHEMA.names[1:])
+        if name in rows.column_names
+    ]
     fields = [f"{name}_s" if name in ("start", "stop") else name for name in names]
     columns = [_values(name, rows[name]) for name in names]
     return [Measurement(**dict(zip(fields, values, strict=True))) for values in zip(*columns, strict=True)]

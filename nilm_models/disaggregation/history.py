@@ -6,6 +6,7 @@ out afresh, so a run that was killed at any moment is mended by the next.
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -19,6 +20,7 @@ from nilm_etl.lake.pending import Span
 from nilm_etl.lake.site_tables import month_files, read_table, replace_span, site_folder, write_table
 from nilm_etl.mains.steps import MIN_STEP_W
 from nilm_models.disaggregation.engine import hours
+from nilm_models.disaggregation.engine.circuits import without_corrected
 from nilm_models.disaggregation.engine.columns import as_time, merged
 from nilm_models.disaggregation.engine.days import REACH_DAYS, days_of, days_touched
 from nilm_models.disaggregation.engine.naming import LOAD, LoadNumberer, ModelNamer, Namer
@@ -116,9 +118,8 @@ def _update(lake: Lake, model: "Model | None", todo: list[range], update: SiteUp
 def _work_out(lake: Lake, namer: Namer, days: range, update: SiteUpdate) -> None:
     first, stop = (as_time(day * DAY_S) for day in (days.start - REACH_DAYS, days.stop + REACH_DAYS))
     rows = checked_measurements(lake, update.site, first, stop, columns=hours.COLUMNS)
-    found = list(
-        days_of(hours.hours_of(rows), namer, interval_s=_INTERVAL_S, min_step_w=MIN_STEP_W, only=days)
-    )
+    current = without_corrected(hours.hours_of(rows), lambda hour: _arrivals(lake)[hour.row.recording_key])
+    found = list(days_of(current, namer, interval_s=_INTERVAL_S, min_step_w=MIN_STEP_W, only=days))
     for name, types in LAKE_COLUMNS.items():
         table = pa.schema(types).empty_table()
         if found:
@@ -130,6 +131,15 @@ def _work_out(lake: Lake, namer: Namer, days: range, update: SiteUpdate) -> None
     update.days += len(found)
     update.events += sum(len(day.events["time"]) for day in found)
     update.overlapping.update(*(day.beside for day in found))
+
+
+@lru_cache(maxsize=1)
+def _arrivals(lake: Lake) -> dict[str | None, float]:
+    """When each recording was ingested. It is read only if some circuit was delivered twice."""
+    recordings = lake.recordings()
+    return dict(
+        zip(recordings["recording_key"], (at.timestamp() for at in recordings["ingested_at"]), strict=True)
+    )
 
 
 def _recorded_days(lake: Lake, site: str | None, first: int | None = None) -> list[range]:

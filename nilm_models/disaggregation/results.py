@@ -16,7 +16,8 @@ DAY_S = 86_400
 
 OVERLAP_NOTE = (
     "with other power than another of the same site, channel and time: they are taken for other phases or "
-    "circuits, and their energy is added. Give each circuit its own `channel`."
+    "circuits, and their energy is added. Where two switch together, one may be a correction, and the sum is "
+    "marked as untrusted. Give each circuit its own `channel`, or withdraw the wrong recording."
 )
 
 

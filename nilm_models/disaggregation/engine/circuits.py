@@ -1,6 +1,8 @@
 """Sort a site's hours into circuits. Files of one channel that overlap are copies, or are other phases."""
 
 import re
+from collections import defaultdict
+from collections.abc import Callable
 from difflib import SequenceMatcher
 from itertools import pairwise, product
 
@@ -30,6 +32,28 @@ def sort_into_circuits(hours: list[Hour]) -> list[Circuit]:
     return circuits
 
 
+def without_corrected(hours: list[Hour], arrival: Callable[[Hour], float]) -> list[Hour]:
+    """Leave out each hour that came again later, rescaled, in files that are cut or stamped otherwise.
+
+    Ingest knows a correction by its start time, and so keeps both of these.
+    """
+    rivals, under_way = defaultdict[Hour, list[Hour]](list), list[Hour]()
+    for hour in hours:
+        under_way = [other for other in under_way if not _follows(hour, other)]
+        for other in under_way:
+            if other.row.channel == hour.row.channel:
+                rivals[hour].append(other)
+                rivals[other].append(hour)
+        under_way.append(hour)
+
+    def is_corrected(hour: Hour) -> bool:
+        again = (one for one in rivals[hour] if _is_rescaled(hour, one) and arrival(one) > arrival(hour))
+        covered_s = sum(min(hour.stop_s, one.stop_s) - max(hour.start_s, one.start_s) for one in again)
+        return covered_s >= hour.row.duration_s - _slack_s(hour)
+
+    return [hour for hour in hours if hour not in rivals or not is_corrected(hour)]
+
+
 def _slack_s(hour: Hour) -> float:
     """A sample clock that runs a little fast makes files seem to overlap."""
     return min(LONGEST_BRIDGED_GAP_S, hour.row.duration_s / 2)
@@ -45,6 +69,11 @@ def _chains(hours: list[Hour]) -> list[Circuit]:
         under_way = [chain for chain in under_way if not _follows(hour, chain[-1])]
         chain = next((one for one in under_way[-_MOST_COMPARED:] if _repeats(hour, one[-1])), None)
         if chain is None:
+            for other in (one[-1] for one in under_way[-_MOST_COMPARED:]):
+                if not _are_out_of_phase(hour, other) and _switch_together(
+                    hour, other, LONGEST_BRIDGED_GAP_S
+                ):
+                    hour.doubled.add((hour.start_s, min(hour.stop_s, other.stop_s)))
             chains.append([hour])
             under_way.append(chains[-1])
         elif hour.stop_s > chain[-1].stop_s:
@@ -56,17 +85,46 @@ def _repeats(hour: Hour, earlier: Hour) -> bool:
     """Whether the two show the same power and the same steps for as long as they overlap."""
     if _are_out_of_phase(hour, earlier):
         return False
-    first = max(hour.first_second, earlier.first_second)
-    stop = min(one.first_second + len(one.row.power_w) for one in (hour, earlier))
-    spans = [slice(first - one.first_second, stop - one.first_second) for one in (hour, earlier)]
-    both = (hour.row.recorded_s[spans[0]] > 0) & (earlier.row.recorded_s[spans[1]] > 0)
-    power_w, other_w = hour.row.power_w[spans[0]][both], earlier.row.power_w[spans[1]][both]
-    if both.any() and np.median(np.abs(power_w - other_w) - _SAME_POWER * np.abs(power_w)) > _NOISE_W:
+    return _are_equal(*_powers_w(hour, earlier)) and _switch_together(hour, earlier, _CLOCK_ERROR_S)
+
+
+def _is_rescaled(hour: Hour, other: Hour) -> bool:
+    """Whether `other` shows this hour's circuit at some scale. Two steady loads alone prove nothing."""
+    if not other.unbroken or _are_out_of_phase(hour, other):
         return False
-    span_s = hour.start_s + _CLOCK_ERROR_S, min(hour.stop_s, earlier.stop_s) - _CLOCK_ERROR_S
+    if not _switch_together(hour, other, LONGEST_BRIDGED_GAP_S):
+        return False
+    if not len(hour.row.steps) and hour.row.current_scale == other.row.current_scale:
+        return False
+    power_w, other_w = _powers_w(hour, other)
+    drawing = np.abs(other_w) > 1
+    return bool(drawing.any()) and _are_equal(
+        power_w, other_w * np.median(power_w[drawing] / other_w[drawing])
+    )
+
+
+def _powers_w(hour: Hour, other: Hour) -> tuple[np.ndarray, np.ndarray]:
+    """In the seconds that both recorded."""
+    first = max(hour.first_second, other.first_second)
+    stop = max(first, min(one.first_second + len(one.row.power_w) for one in (hour, other)))
+    spans = [slice(first - one.first_second, stop - one.first_second) for one in (hour, other)]
+    both = (hour.row.recorded_s[spans[0]] > 0) & (other.row.recorded_s[spans[1]] > 0)
+    return hour.row.power_w[spans[0]][both], other.row.power_w[spans[1]][both]
+
+
+def _are_equal(power_w: np.ndarray, other_w: np.ndarray) -> bool:
+    excess_w = np.abs(power_w - other_w) - _SAME_POWER * np.abs(power_w)
+    return not len(excess_w) or bool(np.median(excess_w) <= _NOISE_W)
+
+
+def _switch_together(hour: Hour, earlier: Hour, within_s: float) -> bool:
+    span_s = (
+        max(hour.start_s, earlier.start_s) + _CLOCK_ERROR_S,
+        min(hour.stop_s, earlier.stop_s) - _CLOCK_ERROR_S,
+    )
     times_s, other_s = (one.origin_s + one.row.steps["offset_s"] for one in (hour, earlier))
     found = [
-        bool(np.any(np.abs(theirs - time_s) <= _CLOCK_ERROR_S))
+        bool(np.any(np.abs(theirs - time_s) <= within_s))
         for ours, theirs in ((times_s, other_s), (other_s, times_s))
         for time_s in ours[(ours > span_s[0]) & (ours < span_s[1])]
     ]

@@ -136,10 +136,10 @@ def _recordings(circuit: Circuit, times_s: np.ndarray) -> list[tuple[str | None,
 def _trusted(
     energy: Columns, circuits: list[Circuit], shares: list[Shares | None], interval_s: int
 ) -> np.ndarray:
-    """False where health suspects a circuit, or where one lacks time that another has."""
+    """False where a circuit is suspect or may be counted twice, or where one lacks time that another has."""
     time_s, trusted = energy["time"], np.ones(len(energy["time"]), bool)
     for circuit, own in zip(circuits, shares, strict=True):
-        for start_s, stop_s in (span for hour in circuit for span in hour.suspect):
+        for start_s, stop_s in (span for hour in circuit for span in (*hour.suspect, *hour.doubled)):
             trusted[time_s.searchsorted(start_s - interval_s, "right") : time_s.searchsorted(stop_s)] = False
         if any(
             other is not circuit and _overlap_s(circuit, other) > LONGEST_BRIDGED_GAP_S for other in circuits

@@ -12,8 +12,18 @@ from nilm_etl.mains import Measurement, decode
 from nilm_etl.mains.steps import with_gain
 
 COLUMNS = (
-    *("version", "site", "recording", "channel", "start", "stop", "offset_s", "duration_s"),
-    *("crossing_s", "frequency_hz", "unbroken_s", "recorded_s", "power_w", "steps", "head", "tail"),
+    *("version", "site", "recording", "recording_key", "channel", "start", "stop", "offset_s", "duration_s"),
+    *(
+        "current_scale",
+        "crossing_s",
+        "frequency_hz",
+        "unbroken_s",
+        "recorded_s",
+        "power_w",
+        "steps",
+        "head",
+        "tail",
+    ),
 )
 
 _TURNING_S = 1.0  # a step this near to a change of gain is the clamp being handled
@@ -38,6 +48,8 @@ class Hour:
     row: Measurement
     verdicts: list[GainSpan]
     origin_s: float  # the recording's start
+    # Where it may be another's circuit at another scale, as when a corrected file was not known for one.
+    doubled: set[Span] = field(default_factory=set)
     seams: dict[tuple["Hour", ...], np.ndarray] = field(default_factory=dict)  # those that end in this hour
 
     @cached_property

@@ -112,6 +112,22 @@ def test_a_submetered_appliance_has_its_probe_turned_and_no_faults(model, tmp_pa
     assert summary.energy_wh["Fridge"] == pytest.approx(fridge.energy_wh["Fridge"], rel=0.1)
 
 
+@pytest.mark.parametrize(("uses", "trusted"), [(None, False), ([("Kettle", 14, 16)], True)])
+def test_overlapping_files_that_switch_together_are_not_trusted(house, model, tmp_path, uses, trusted):
+    other = house if uses is None else mains_capture(30, uses=uses, sample_rate=2000)
+    (source := tmp_path / "in").mkdir()
+    for name, one, gain in (("a", house, 0.5), ("b", other, 1)):
+        pd.DataFrame({"voltage": one.voltage, "current": gain * one.current}).to_parquet(
+            source / f"{name}.parquet"
+        )
+    (source / "manifest.csv").write_text(
+        "path,start_time\na.parquet,2024-01-01T00:00:00Z\nb.parquet,2024-01-01T00:00:01Z"
+    )
+    summary = disaggregate(source, model, tmp_path / "out", options=SourceOptions(sample_rate=2000))
+    assert set(pd.read_parquet(tmp_path / "out" / "energy.parquet").trusted) == {trusted}
+    assert "taken for other phases" in str(summary)
+
+
 def test_balanced_phases_in_files_of_their_own_are_not_taken_for_copies(house, model, tmp_path):
     (tmp_path / "in").mkdir()
     for name, first in (("a", 0), ("b", 13), ("b copy", 13)):

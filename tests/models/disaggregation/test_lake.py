@@ -170,6 +170,14 @@ def test_a_corrected_file_replaces_the_first(house, model, lake):
     assert energy_wh(lake).sum() == pytest.approx(sum(house.energy_wh.values()), rel=0.002)
 
 
+@pytest.mark.parametrize("cuts_s", [[(1, 0, 30), (31, 30, 60)], [(0, 0, 60)]], ids=["restamped", "joined"])
+def test_a_correction_that_is_cut_or_stamped_otherwise_counts_once(house, model, lake, cuts_s):
+    night(lake, [(f"old{at}", "home", at, cut(house, at, at + 30, gain=0.5)) for at in (0, 30)], model)
+    night(lake, [(f"other{at}", "home", at, cut(house, *span)) for at, *span in cuts_s], model)
+    assert energy_wh(lake).sum() == pytest.approx(sum(house.energy_wh.values()), rel=0.002)
+    assert table(lake, "energy").trusted.all() and len(table(lake, "runs")) == 3
+
+
 def test_another_model_renames_the_past(at_once, model, lake):
     shutil.copytree(at_once["numbered"], lake)
     assert disaggregate_lake(lake, model, compute=Compute(workers=2)).sites == 2
