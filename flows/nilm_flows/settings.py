@@ -61,11 +61,11 @@ Location = Annotated[str, Field(min_length=1), AfterValidator(_location)]
 Schedule = Annotated[str, AfterValidator(_cron)]
 
 
-class _Section(BaseModel):
+class _SettingsGroup(BaseModel):
     model_config = ConfigDict(extra="forbid", validate_default=True)
 
 
-class Job(_Section):
+class Job(_SettingsGroup):
     cron: Schedule
     timeout_hours: float = Field(default=6, gt=0)
 
@@ -106,7 +106,7 @@ class Reporting(Job):
     days: PositiveInt | None = None
 
 
-class Settings(_Section):
+class Settings(_SettingsGroup):
     """Everything that the scheduled flows need. docs/operations.md explains each setting."""
 
     source: Location

@@ -118,7 +118,7 @@ def _hours(sample_count: int, sample_rate: float) -> Iterator[Span]:
     return pairwise([*starts, sample_count])
 
 
-class _Piece(NamedTuple):
+class _ChannelBlock(NamedTuple):
     """One channel of a block: the samples that it keeps, and its frame if there is mains in them."""
 
     channel: int
@@ -175,7 +175,7 @@ class _Walk:
                 row.problem = found if isinstance(found, str) else NO_CYCLES.reason
         yield Measured(encode(rows))
 
-    def _pieces(self, spans: list[Span]) -> Iterator[_Piece]:
+    def _pieces(self, spans: list[Span]) -> Iterator[_ChannelBlock]:
         supplies = [None if isinstance(found, str) else found for found in self._at_head]
         kind, margin = self._recording.kind, self._margin
         step = max(BLOCK_SAMPLES // len(supplies), 2 * margin)
@@ -190,7 +190,7 @@ class _Walk:
                     energy = frame.clear_energy(frame.starting_within(keep))
                     if self._polarity.is_reversed(self._waveform.channels[channel], energy):
                         frame.reverse_probe()
-                yield _Piece(channel, keep, volts[kept], amps[kept], supply, frame)
+                yield _ChannelBlock(channel, keep, volts[kept], amps[kept], supply, frame)
 
     def _blocks(self, channel: int, frame: Frame, keep: Span) -> Iterator[Block]:
         if self._cycles is not None and len(found := choose_cycles(frame, keep=keep, cycles=self._cycles)):

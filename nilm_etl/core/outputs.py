@@ -1,6 +1,5 @@
 """A command replaces only what it can tell is its own earlier output, and finds out before it starts work."""
 
-import hashlib
 import json
 import posixpath
 from collections.abc import Callable, Mapping
@@ -14,7 +13,7 @@ from nilm_etl.core.storage import Storage
 # Tells from a file's content whether we wrote it. One that raises ValueError says no.
 Recogniser = Callable[[IO[bytes]], bool]
 
-_HEAD_BYTES = 2**16  # holds any title or header row of ours
+_HEAD_BYTES = 2**16  # holds any title of ours
 
 
 def parquet_with(*columns: str) -> Recogniser:
@@ -27,10 +26,6 @@ def parquet_with(*columns: str) -> Recogniser:
             return False
 
     return recognise
-
-
-def csv_with(*columns: str) -> Recogniser:
-    return lambda file: set(columns) <= set(file.readline(_HEAD_BYTES).decode("utf-8-sig").strip().split(","))
 
 
 def json_with(*keys: str) -> Recogniser:
@@ -67,13 +62,6 @@ def check_folder(location: Location, outputs: Mapping[str, Recogniser]) -> Stora
     return folder
 
 
-def write_sealed(folder: Storage, name: str, content: bytes) -> None:
-    """Write a file that users may edit, with a checksum by which the checks refuse to replace their edits."""
-    earlier = [_digest(folder.read(name))] if folder.exists(name) else []  # still there if we are killed now
-    folder.write(_seal(name), "\n".join([_digest(content), *earlier]).encode())
-    folder.write(name, content)
-
-
 def _check_is_folder(folder: Storage) -> None:
     if folder.type_of("") == "file":
         raise InputError(f"{folder} is a file, where a folder is needed: write elsewhere")
@@ -101,14 +89,3 @@ def _check(folder: Storage, name: str, recognise: Recogniser) -> None:
             f"{path} is not an earlier output of this command, which will not overwrite it: "
             "move it, or write elsewhere"
         )
-    if folder.exists(_seal(name)) and _digest(folder.read(name)) not in folder.read(_seal(name)).decode():
-        raise InputError(f"{path} was edited after this command wrote it: move it, or write elsewhere")
-
-
-def _seal(name: str) -> str:
-    parent, last = posixpath.split(name)
-    return posixpath.join(parent, f".{last}.sha256")
-
-
-def _digest(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()

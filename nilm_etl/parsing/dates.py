@@ -13,6 +13,8 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 from nilm_etl.core.errors import InputError
 
 DAY_S = 86_400
+ONE_DAY = timedelta(days=1)
+EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 # How each month's name starts in English, German, French, Spanish, Portuguese, Italian, Dutch and Swedish.
 _MONTHS = (
@@ -74,6 +76,10 @@ def zone_named(name: str) -> tzinfo:
         return ZoneInfo(name)
     except (ZoneInfoNotFoundError, ValueError, OSError):
         raise InputError(f"timezone {name!r} is unknown; use a name such as Europe/Berlin or UTC") from None
+
+
+def midnight(day: date, zone: tzinfo) -> datetime:
+    return datetime.combine(day, time(), zone)
 
 
 def to_utc(moment: str | datetime, timezone: str | None, *, fold: int | None = None) -> datetime:

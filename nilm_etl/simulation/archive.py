@@ -9,6 +9,7 @@ import numpy as np
 
 from nilm_etl.core.errors import InputError
 from nilm_etl.core.progress import track
+from nilm_etl.parsing.dates import DAY_S
 from nilm_etl.simulation.appliances import APPLIANCES, Device, appliance_named, file_stem
 from nilm_etl.simulation.files import (
     FileFormat,
@@ -218,7 +219,7 @@ def _record(
     if not 0 < seconds <= _LONGEST_S:
         raise InputError(f"An appliance's recording lasts up to {_LONGEST_S} s, not {seconds:g}.")
     random, rate = generator(site.seed, site.name, label, "take", take), site.grid.sample_rate
-    first_sample = int(random.uniform(0, 86_400) * rate)
+    first_sample = int(random.uniform(0, DAY_S) * rate)
     start_s = first_sample / rate
     on_s = start_s + (-random.uniform(5, 200) if switch_on_s is None else switch_on_s)
     loads = use(label, unit, [take % len(unit.states)], [on_s, np.inf], random)

@@ -11,6 +11,7 @@ import numpy as np
 
 from nilm_etl.core.errors import InputError
 from nilm_etl.core.progress import track
+from nilm_etl.parsing.dates import DAY_S
 from nilm_etl.simulation.appliances import APPLIANCES
 from nilm_etl.simulation.files import (
     FileFormat,
@@ -26,7 +27,7 @@ from nilm_etl.simulation.site import Grid, Site, generator
 
 START_TIME = datetime(2024, 3, 4, 7, tzinfo=UTC)
 
-_LONGEST_S = 366 * 86_400
+_LONGEST_S = 366 * DAY_S
 _MOST_ACTIVITY = 1000
 _MOST_WATTS = 10_000
 _TABLES = _MANIFEST, _EVENTS, _ENERGY = "manifest.csv", "truth/events.csv", "truth/energy.csv"

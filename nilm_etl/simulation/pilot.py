@@ -40,7 +40,7 @@ class _Home(NamedTuple):
     solar_w: float
 
 
-class _File(NamedTuple):
+class _PlannedFile(NamedTuple):
     """A day has three: after midnight, at noon, and up to midnight. Runs cross from the last to the first."""
 
     home: int
@@ -89,7 +89,9 @@ class Pilot:
     timezone: str = "Europe/London"
     sample_rate: int = 6400
     seed: int = 0
-    _drawn_wh: dict[_File, Counter[str]] = field(default_factory=dict, init=False, repr=False, compare=False)
+    _drawn_wh: dict[_PlannedFile, Counter[str]] = field(
+        default_factory=dict, init=False, repr=False, compare=False
+    )
 
     def __post_init__(self) -> None:
         if self.homes < 1 or self.nights < 2 or not self.appliances:
@@ -122,7 +124,7 @@ class Pilot:
         for home, site in enumerate(self.sites):
             for day in range(self.nights):
                 drawn = Counter[str]()
-                for file in (_File(home, day, part) for part in range(3)):
+                for file in (_PlannedFile(home, day, part) for part in range(3)):
                     if file not in self._drawn_wh:
                         self._record(file)
                     drawn.update(self._drawn_wh[file])
@@ -193,18 +195,18 @@ class Pilot:
             )
         return homes
 
-    def _deliveries(self, night: int) -> dict[str, tuple[_File, float]]:
+    def _deliveries(self, night: int) -> dict[str, tuple[_PlannedFile, float]]:
         """The files that come in a night, by their paths, each with the gain that its current has."""
         return {
             f"{_night_folder(night)}/{site}/{self._start(file):%Y%m%dT%H%M%S}.flac": (file, gain)
             for home, site in enumerate(self.sites)
             for day in range(max(night - 1, 0), night + 1)
-            for file in (_File(home, day, part) for part in range(3))
+            for file in (_PlannedFile(home, day, part) for part in range(3))
             for nights_late, gain in self._arrivals(file)
             if day + nights_late == night
         }
 
-    def _arrivals(self, file: _File) -> Iterator[tuple[int, float]]:
+    def _arrivals(self, file: _PlannedFile) -> Iterator[tuple[int, float]]:
         if fault := self._homes[file.home].fault:
             if fault.spoil or file.day not in fault.days(self.nights):
                 yield 0, 1.0
@@ -214,7 +216,9 @@ class Pilot:
         late, corrected, twice = [(1, 1.0)], [(0, _WRONG_GAIN), (1, 1.0)], [(0, 1.0), (1, 1.0)]
         yield from (late, corrected, twice, [(0, 1.0)])[turn % 4] if is_chosen else [(0, 1.0)]
 
-    def _write(self, folder: SimulationFolder, prefix: str, names: dict[str, tuple[_File, float]]) -> None:
+    def _write(
+        self, folder: SimulationFolder, prefix: str, names: dict[str, tuple[_PlannedFile, float]]
+    ) -> None:
         sites = [self._settings(home) for home in self._homes]
         write_rows(folder, f"{prefix}sites.csv", list(sites[0]), sites)
         for name, (file, gain) in track(names.items(), "Simulating deliveries", len(names)):
@@ -238,7 +242,7 @@ class Pilot:
             **flac_columns(phases),
         }
 
-    def _record(self, file: _File) -> tuple[np.ndarray, np.ndarray]:
+    def _record(self, file: _PlannedFile) -> tuple[np.ndarray, np.ndarray]:
         """Volts and amps of shape (phases, samples), as a sound sensor records them."""
         site, fault, base_w, solar_w = self._homes[file.home]
         # Spells are counted in half days. That of the first midnight starts with the pilot.
@@ -265,10 +269,10 @@ class Pilot:
         turns = [others[(2 * spell + place) % len(others)] for place in range(_USES_A_SPELL) if others]
         return list(dict.fromkeys([first] * (spell % 2) + turns))[:_USES_A_SPELL]
 
-    def _length_s(self, file: _File) -> int:
+    def _length_s(self, file: _PlannedFile) -> int:
         return int(self.seconds) // (2 if file.part == _NOON else 4)
 
-    def _start(self, file: _File) -> datetime:
+    def _start(self, file: _PlannedFile) -> datetime:
         clock = time(12 if file.part == _NOON else 0)
         is_evening = file.part == _EVENING
         mark = datetime.combine(self._date(file.day + is_evening), clock, zone_named(self.timezone))

@@ -15,7 +15,7 @@ _PROBED_ROWS = 50
 _ROWS_A_STAMP = 10  # readings may have a row for each of a few meters; a waveform has thousands a second
 
 
-class _Table(Protocol):
+class _MayHoldReadings(Protocol):
     def holds_readings(self) -> bool: ...
 
 
@@ -27,7 +27,7 @@ def refusal() -> InputError:
 
 
 @contextmanager
-def pointed_out(table: _Table) -> Iterator[None]:
+def pointed_out(table: _MayHoldReadings) -> Iterator[None]:
     """Advice on columns and rates would not help with such a file."""
     try:
         yield

@@ -5,7 +5,7 @@ from .learning.training import learn_from_events as learn_from_events
 from .results import Energy as Energy
 from .results import Event as Event
 from .results import Run as Run
-from .sources import DisaggregationSummary as DisaggregationSummary
 from .sources import disaggregate as disaggregate
 from .stream import DELAY_S as DELAY_S
 from .stream import Disaggregator as Disaggregator
+from .summary import DisaggregationSummary as DisaggregationSummary

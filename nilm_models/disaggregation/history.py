@@ -19,12 +19,12 @@ from nilm_etl.lake import Lake
 from nilm_etl.lake.pending import Span
 from nilm_etl.lake.site_tables import month_files, read_table, replace_span, site_folder, write_table
 from nilm_etl.mains.steps import MIN_STEP_W
+from nilm_etl.parsing.dates import DAY_S
 from nilm_models.disaggregation.engine import hours
 from nilm_models.disaggregation.engine.circuits import without_corrected
 from nilm_models.disaggregation.engine.columns import as_time, merged
 from nilm_models.disaggregation.engine.days import REACH_DAYS, days_of, days_touched
 from nilm_models.disaggregation.engine.naming import LOAD, LoadNumberer, ModelNamer, Namer
-from nilm_models.disaggregation.results import DAY_S
 from nilm_models.disaggregation.tables import LAKE_COLUMNS, as_table
 from nilm_models.health import checked_measurements
 

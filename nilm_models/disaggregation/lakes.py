@@ -9,13 +9,13 @@ from nilm_etl.batch.problems import Problem, list_problems
 from nilm_etl.core.compute import Compute
 from nilm_etl.core.paths import Location
 from nilm_etl.core.storage import Storage
+from nilm_etl.core.wording import counted
 from nilm_etl.lake import Lake, pending
 from nilm_etl.lake.store.writing import write_lake
 from nilm_models.disaggregation.history import SiteUpdate, days_to_redo, is_current, update_site
 from nilm_models.disaggregation.results import OVERLAP_NOTE
 from nilm_models.health import HealthSummary, update_health
 from nilm_models.model import Model, load_model
-from nilm_models.reports.wording import counted
 
 _BRIEF_DAYS = 300  # so few take less time than workers take to start
 _UNDATED = "it has no start time, so it has no place in the history: give its start_time, and ingest it again"

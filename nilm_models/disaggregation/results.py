@@ -12,7 +12,6 @@ GENERATION = "generation"
 RESERVED_NAMES = (ALWAYS_ON, UNKNOWN, GENERATION)
 NUMBERED = "load {}"  # with no model
 
-DAY_S = 86_400
 
 OVERLAP_NOTE = (
     "with other power than another of the same site, channel and time: they are taken for other phases or "

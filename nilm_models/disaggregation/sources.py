@@ -5,7 +5,7 @@ import shutil
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import partial
 from itertools import count
 from pathlib import Path
@@ -16,22 +16,23 @@ import pyarrow.parquet as pq
 
 from nilm_etl.batch import plan
 from nilm_etl.batch.identity import recordings_outside
-from nilm_etl.batch.problems import Problem, list_problems, nothing_usable
+from nilm_etl.batch.problems import nothing_usable
 from nilm_etl.core.compute import Compute
 from nilm_etl.core.errors import InputError
 from nilm_etl.core.outputs import check_folder, page_titled, parquet_with
 from nilm_etl.core.paths import Location
 from nilm_etl.core.storage import Storage
+from nilm_etl.core.wording import counted
 from nilm_etl.mains.steps import MIN_STEP_W
-from nilm_etl.parsing.dates import zone_named
+from nilm_etl.parsing.dates import DAY_S, zone_named
 from nilm_etl.sources import Recording, SourceOptions, source_location
 from nilm_models.disaggregation.report.page import write_report
-from nilm_models.disaggregation.results import DAY_S, OVERLAP_NOTE
+from nilm_models.disaggregation.results import OVERLAP_NOTE
 from nilm_models.disaggregation.sites import SiteResult, by_site, disaggregate_site
+from nilm_models.disaggregation.summary import DisaggregationSummary
 from nilm_models.disaggregation.tables import COLUMNS, as_table, filled_in
 from nilm_models.disaggregation.unknown_events import SEAL_NAME, TABLE_NAME, is_table, naming_table, seal
 from nilm_models.model import Model, load_model
-from nilm_models.reports.wording import counted
 
 FORMAT_VERSION = 1
 
@@ -39,53 +40,6 @@ _SITES_IN_REPORT = 12
 _LOCAL_DAY_STEP_S = 900  # every zone's midnight falls on a quarter of an hour
 _INTERVAL = re.compile(r"(\d{0,5}) ?(s|sec|second|m|min|minute|h|hour|d|day)s?")
 _UNIT_S = {"s": 1, "m": 60, "h": 3600, "d": DAY_S}
-
-
-@dataclass
-class DisaggregationSummary:
-    """What `disaggregate` did. As a string, it is what the command prints.
-
-    Attributes
-    ----------
-    out : str
-        The folder of results.
-    sites, recordings, events, unknown : int
-        Counts of those used or found; `unknown` counts events.
-    seconds : float
-        Of mains, over all recordings.
-    energy_wh : dict
-        Each appliance's watt-hours, over all sites.
-    problems : list of str
-        Faults of sensors, each with its site and time.
-    notes : list of str
-        What was assumed.
-    set_aside : list of Problem
-        Recordings that could not be used, and why.
-    """
-
-    out: str
-    sites: int = 0
-    recordings: int = 0
-    seconds: float = 0.0
-    events: int = 0
-    unknown: int = 0
-    energy_wh: dict[str, float] = field(default_factory=dict)
-    notes: list[str] = field(default_factory=list)
-    set_aside: list[Problem] = field(default_factory=list)
-    problems: list[str] = field(default_factory=list)
-
-    def __str__(self) -> str:
-        lines = [
-            f"{counted(self.events, 'event')}, {self.unknown:,} of them unknown, in {self.seconds:,.0f} s of "
-            f"mains from {counted(self.sites, 'site')}.",
-            *(f"  {energy_wh:14,.2f} Wh  {appliance}" for appliance, energy_wh in self.energy_wh.items()),
-            *self.problems,
-            *self.notes,
-            f"Report: {self.out}/report.html",
-        ]
-        if self.set_aside:
-            lines += [f"{len(self.set_aside):,} set aside:", list_problems(self.set_aside)]
-        return "\n".join(lines)
 
 
 def disaggregate(

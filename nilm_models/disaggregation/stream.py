@@ -12,6 +12,7 @@ from nilm_etl.core.errors import InputError
 from nilm_etl.core.paths import Location
 from nilm_etl.core.progress import log
 from nilm_etl.mains.steps import MIN_STEP_W
+from nilm_etl.parsing.dates import DAY_S
 from nilm_etl.signal import SURVEY_SECONDS
 from nilm_models.disaggregation.engine.booking import LONGEST_RUN_S, Book
 from nilm_models.disaggregation.engine.channel import Channel, Framer
@@ -24,7 +25,7 @@ from nilm_models.disaggregation.engine.columns import (
     totals_wh,
 )
 from nilm_models.disaggregation.engine.naming import ModelNamer, Namer
-from nilm_models.disaggregation.results import DAY_S, Energy, Event, Run
+from nilm_models.disaggregation.results import Energy, Event, Run
 
 if TYPE_CHECKING:
     from nilm_models.model import Model
@@ -37,7 +38,7 @@ _REMEMBERED_RECORDINGS = 1024
 _MOST_CHANNELS = 64  # more rows are surely samples, the wrong way round
 
 
-class _Recording(NamedTuple):
+class _RecordingStart(NamedTuple):
     name: str | None
     start_s: float
     timed: bool
@@ -102,7 +103,7 @@ class Disaggregator:
         self._framers: list[Framer] = []
         self._rate, self._samples = _checked_rate(sample_rate), 0
         self._unbroken_from_s = 0.0 if start_time is None else _unix_s(start_time)
-        self._recordings = [_Recording(recording, self._unbroken_from_s, start_time is not None)]
+        self._recordings = [_RecordingStart(recording, self._unbroken_from_s, start_time is not None)]
         self._waiting: list[Event] = []
         self._energy: list[Energy] = []
         self._settled_wh = dict[str, float]()
@@ -184,7 +185,7 @@ class Disaggregator:
             for name, channel in self._channels.items():
                 self._hold(name, channel.skip_to(start_s))
             self._settle()
-        self._recordings.append(_Recording(recording, start_s - from_s, start_time is not None))
+        self._recordings.append(_RecordingStart(recording, start_s - from_s, start_time is not None))
         del self._recordings[:-_REMEMBERED_RECORDINGS]
         return self._decided()
 

@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 
 from nilm_etl.core.paths import Location
+from nilm_etl.core.wording import counted
 from nilm_models.evaluation.outcomes import Outcomes
 from nilm_models.reports.charts import GREY, Chart
 from nilm_models.reports.page import write_page
-from nilm_models.reports.wording import counted
 
 _TYPES_SHOWN = 60  # in the gallery and the confusion matrix, which nobody could read beyond that
 _MISTAKES_SHOWN = 12

@@ -1,13 +1,11 @@
 """Days on a local clock, which may have 23 or 25 hours."""
 
-from datetime import date, datetime, time, timedelta, tzinfo
+from datetime import date, datetime, time, tzinfo
 
 import numpy as np
 
 from nilm_etl.core.errors import InputError
-from nilm_etl.parsing.dates import DAY_S, to_utc
-
-ONE_DAY = timedelta(days=1)
+from nilm_etl.parsing.dates import DAY_S, ONE_DAY, midnight, to_utc
 
 
 def read_day(day: str | date) -> date:
@@ -21,10 +19,6 @@ def read_day(day: str | date) -> date:
     if moment is None or moment.time() != time():
         raise InputError(f"{day!r} is not clearly a date; write it like 2024-03-01")
     return moment.date()
-
-
-def midnight(day: date, zone: tzinfo) -> datetime:
-    return datetime.combine(day, time(), zone)
 
 
 class LocalDays:

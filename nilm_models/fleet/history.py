@@ -8,8 +8,8 @@ import pyarrow.compute as pc
 
 from nilm_etl.core.storage import Storage
 from nilm_etl.lake import site_tables
-from nilm_etl.parsing.dates import zone_named
-from nilm_models.fleet.days import ONE_DAY, LocalDays, midnight
+from nilm_etl.parsing.dates import ONE_DAY, midnight, zone_named
+from nilm_models.fleet.days import LocalDays
 
 
 @dataclass

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from nilm_etl.core.storage import Storage
+from nilm_etl.core.wording import counted
 from nilm_etl.lake.site_tables import site_key
 from nilm_models.disaggregation.report.colours import appliance_colours
 from nilm_models.fleet.charts import DailyCharts, stacked
@@ -17,7 +18,6 @@ from nilm_models.fleet.totals import Daily, Totals, mean_w
 from nilm_models.fleet.usage import HOURS, Usage
 from nilm_models.reports.charts import Chart
 from nilm_models.reports.page import SCRIPT_NAME, write_page
-from nilm_models.reports.wording import counted
 
 FLEET_PAGE = "report.html"
 

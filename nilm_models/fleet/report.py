@@ -14,6 +14,7 @@ from nilm_etl.core.errors import InputError
 from nilm_etl.core.outputs import check_folder, page_titled
 from nilm_etl.core.paths import Location
 from nilm_etl.core.storage import Storage
+from nilm_etl.core.wording import counted
 from nilm_etl.lake import made_from
 from nilm_etl.parsing.dates import zone_named
 from nilm_models.disaggregation.results import RESERVED_NAMES, is_named
@@ -26,7 +27,7 @@ from nilm_models.fleet.tariff_file import read_tariff
 from nilm_models.fleet.totals import Daily
 from nilm_models.fleet.usage import Usage
 from nilm_models.reports.page import SCRIPT_NAME, is_script, write_script
-from nilm_models.reports.wording import counted, energy, fixed, percent
+from nilm_models.reports.wording import energy, fixed, percent
 
 _NUMBERED = "numbered loads"  # one name for all, since a number means another load at each site
 _SITE_PAGE = re.compile(r"site-([0-9a-f]{24}|unnamed)\.html")

@@ -7,8 +7,8 @@ from typing import TypeVar
 
 from nilm_etl.core.compute import Compute
 from nilm_etl.core.paths import Location
+from nilm_etl.core.wording import counted
 from nilm_etl.lake import open_lake, pending, rejections
-from nilm_models.reports.wording import counted
 
 Result = TypeVar("Result")
 

@@ -8,10 +8,11 @@ from nilm_etl.core.compute import Compute
 from nilm_etl.core.errors import InputError
 from nilm_etl.core.paths import Location
 from nilm_etl.core.storage import Storage
+from nilm_etl.core.wording import counted
 from nilm_models.fleet.history import SiteProblem, read_extent, read_problems
 from nilm_models.fleet.sites import Fleet, site_name
 from nilm_models.fleet.usage import Usage
-from nilm_models.reports.wording import MISSING, counted, fixed, percent, share
+from nilm_models.reports.wording import MISSING, fixed, percent, share
 
 _PROBLEMS_PRINTED = 3  # of a site; its page has them all
 _HEADINGS = ("Site", "Last sample (UTC)", "Coverage", "kWh", "Named", "State")

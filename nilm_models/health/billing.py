@@ -14,6 +14,7 @@ from nilm_etl.core.errors import InputError
 from nilm_etl.core.outputs import check_file, parquet_with
 from nilm_etl.core.paths import Location
 from nilm_etl.core.progress import track
+from nilm_etl.core.wording import counted
 from nilm_etl.lake import Lake, open_lake
 from nilm_etl.lake.redirects import Redirects
 from nilm_etl.lake.site_tables import month_files, read_months, read_table, write_table
@@ -21,7 +22,6 @@ from nilm_etl.meters import Files, Loads, MeterOptions, Readings, choose_loads, 
 from nilm_etl.meters.meters import UNNAMED
 from nilm_etl.parsing.dates import DAY_S
 from nilm_models.health.editing import known_site
-from nilm_models.reports.wording import counted
 
 _LEAST_COVERAGE = 0.95  # of a billing interval. The rest is taken to be like it
 _INTERVAL_SLACK = 0.15  # a month, or a day when the clocks change, is that much unlike the usual interval

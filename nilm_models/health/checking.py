@@ -2,13 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from datetime import date, timedelta
+from datetime import date
 from functools import partial
 from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from nilm_etl.parsing.dates import ONE_DAY
 from nilm_models.health.days import judge_day
 from nilm_models.health.measurements import ShiftedHour, SiteMeasurements
 from nilm_models.health.moments import Moment, day_or_moment
@@ -88,7 +89,7 @@ def _judge_site(rows: pa.Table) -> list[SiteDay]:
 
     days: list[SiteDay] = []
     for day in sorted(spans):
-        earlier, following = days[-1] if days else None, partial(hours_of, day + timedelta(1))
+        earlier, following = days[-1] if days else None, partial(hours_of, day + ONE_DAY)
         if judged := judge_day(day, hours_of(day), earlier, next_hours=following):
             days.append(judged)
     return days

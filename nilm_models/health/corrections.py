@@ -12,11 +12,12 @@ import pyarrow.compute as pc
 
 from nilm_etl.core.storage import Storage
 from nilm_etl.lake.site_tables import read_table, site_folder, write_table
+from nilm_etl.parsing.dates import DAY_S
 
 Action = Literal["scale", "polarity", "shift", "withdraw", "trust"]
 SpanS = tuple[float, float]  # Unix seconds
 
-LONGEST_RECORDING_S = 50 * 86_400  # the limit on a file, at the lowest sample rate
+LONGEST_RECORDING_S = 50 * DAY_S  # the limit on a file, at the lowest sample rate
 
 _TIME = pa.timestamp("us", "UTC")
 _SCHEMA = pa.schema(

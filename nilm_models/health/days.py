@@ -2,20 +2,22 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from datetime import date, timedelta
+from datetime import date
 from functools import cache, reduce
 from itertools import pairwise
 
 import numpy as np
 
+from nilm_etl.parsing.dates import ONE_DAY
 from nilm_models.health import sentences
 from nilm_models.health.corrections import Correction
 from nilm_models.health.measurements import ShiftedHour
+from nilm_models.health.moments import day_span_s, named_zone
 from nilm_models.health.records import ChannelDay, SiteDay, Verdict
 from nilm_models.health.sensor.clamp import Clamp, judge_clamp
 from nilm_models.health.sensor.current import fallen_off
 from nilm_models.health.sensor.memory import SensorMemory
-from nilm_models.health.sensor.tracks import UNDATED, Track, day_span_s, named_zone, runs, tracks_of
+from nilm_models.health.sensor.tracks import UNDATED, Track, runs, tracks_of
 
 WHOLE_DAY_S = 20 * 3600  # a meter that delivers so much records all the time
 
@@ -52,7 +54,7 @@ def judge_day(
 
     @cache
     def tomorrow() -> dict[str, list[Track]]:
-        return {it[0].channel: it for it in tracks_of([it.hour for it in next_hours()], day + timedelta(1))}
+        return {it[0].channel: it for it in tracks_of([it.hour for it in next_hours()], day + ONE_DAY)}
 
     channels, verdicts, looks_ahead = {}, list[Verdict](), False
     for tracks in by_channel:

@@ -17,16 +17,16 @@ from nilm_etl.core.lock import exclusive
 from nilm_etl.core.paths import Location
 from nilm_etl.lake import Lake, open_lake, pending
 from nilm_etl.lake.redirects import Redirects
+from nilm_etl.parsing.dates import DAY_S
 from nilm_models.health.corrections import Action, Correction, SpanS, read_corrections, write_corrections
 from nilm_models.health.measurements import PLACE_COLUMNS, SiteMeasurements, as_time, merged
-from nilm_models.health.moments import Moment, day_or_moment
-from nilm_models.health.sensor.tracks import day_span_s, named_zone
+from nilm_models.health.moments import Moment, day_or_moment, day_span_s, named_zone
 from nilm_models.health.update import site_measurements
 
 _COLUMNS = (*PLACE_COLUMNS, "current_scale")
-_UNITS_S = {"d": 86_400, "h": 3600, "min": 60, "m": 60, "s": 1}
+_UNITS_S = {"d": DAY_S, "h": 3600, "min": 60, "m": 60, "s": 1}
 _AMOUNT = rf"(\d+(?:\.\d+)?)\s*({'|'.join(_UNITS_S)})\s*"
-_LONGEST_SHIFT_S = 100 * 366 * 86_400  # from a clock that was reset to 1970
+_LONGEST_SHIFT_S = 100 * 366 * DAY_S  # from a clock that was reset to 1970
 
 
 def correct(

@@ -10,9 +10,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from nilm_etl.mains import decode
-from nilm_etl.parsing.dates import DAY_S
+from nilm_etl.parsing.dates import DAY_S, ONE_DAY
 from nilm_models.health.corrections import Correction, SpanS, possible_shifts_s, shifts_s
-from nilm_models.health.sensor.tracks import UNDATED, MeasuredHour, day_of, day_span_s, named_zone
+from nilm_models.health.moments import day_of, day_span_s, named_zone
+from nilm_models.health.sensor.tracks import UNDATED, MeasuredHour
 
 PLACE_COLUMNS = (
     "recording_key",
@@ -101,7 +102,7 @@ class SiteMeasurements:
             day = day_of(row.start_s, zone)
             while (bounds := day_span_s(day, zone))[0] < row.stop_s:
                 days[day] = hull(bounds, days.get(day, bounds))
-                day += timedelta(1)
+                day += ONE_DAY
         return days
 
     def _moved(self, rows: pa.Table) -> tuple[pa.Table, np.ndarray]:

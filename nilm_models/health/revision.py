@@ -2,10 +2,11 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from datetime import date, timedelta
+from datetime import date
 from functools import partial
 from typing import NamedTuple
 
+from nilm_etl.parsing.dates import DAY_S, ONE_DAY
 from nilm_models.health.corrections import SpanS
 from nilm_models.health.days import judge_day
 from nilm_models.health.measurements import ShiftedHour, SiteMeasurements, hull
@@ -13,9 +14,8 @@ from nilm_models.health.records import SiteDay
 from nilm_models.health.sensor.tracks import UNDATED
 from nilm_models.health.state import JudgedDays
 
-_DAY = timedelta(1)
 _LONGEST_DAY_S = 51 * 3600  # from one zone's midnight to the end of the same date in the farthest other
-_READ_AT_ONCE_S = 8 * 86_400  # about 6 MB a channel
+_READ_AT_ONCE_S = 8 * DAY_S  # about 6 MB a channel
 
 
 class Revision(NamedTuple):
@@ -43,7 +43,7 @@ def revise(measurements: SiteMeasurements, stored: JudgedDays, days: dict[date, 
     """
     days, revisions = dict(days), []
     for day in [day for day in days if day != UNDATED]:
-        if (previous := stored.get(day - _DAY)) and previous.looks_ahead:
+        if (previous := stored.get(day - ONE_DAY)) and previous.looks_ahead:
             days.setdefault(previous.day, previous.span_s)
     reader = _Reader(measurements, days)
     while days:
@@ -59,7 +59,7 @@ def revise(measurements: SiteMeasurements, stored: JudgedDays, days: dict[date, 
         stored.put(day, new)
         revisions.append(Revision(day, old, new))
         hands_on_change = day != UNDATED and (old and old.memory) != (new and new.memory)
-        if hands_on_change and (following := next(stored.since(day + _DAY), None)):
+        if hands_on_change and (following := next(stored.since(day + ONE_DAY), None)):
             days.setdefault(following.day, following.span_s)
     return revisions
 

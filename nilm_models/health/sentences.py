@@ -4,7 +4,8 @@ from datetime import datetime
 
 import numpy as np
 
-from nilm_models.health.sensor.tracks import UNDATED, Track, clock, named_zone
+from nilm_models.health.moments import clock, named_zone
+from nilm_models.health.sensor.tracks import UNDATED, Track
 from nilm_models.reports.wording import duration
 
 _LIVE_CURRENT_A = 0.1  # above a clamp's noise

@@ -1,7 +1,7 @@
 """A site's judged days, in a file a month. They can be worked out again from its measurements."""
 
 from collections.abc import Iterator
-from datetime import date, timedelta
+from datetime import date
 from functools import cached_property
 
 import numpy as np
@@ -9,6 +9,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from nilm_etl.core.storage import Storage
 from nilm_etl.lake.site_tables import site_folder
+from nilm_etl.parsing.dates import ONE_DAY
 from nilm_models.health.corrections import SpanS
 from nilm_models.health.measurements import as_time
 from nilm_models.health.records import SiteDay
@@ -69,8 +70,8 @@ class JudgedDays:
 
     def within(self, span_s: SpanS) -> Iterator[SiteDay]:
         first, last = (as_time(at).date() for at in span_s)
-        for judged in self.since(first - timedelta(1)):
-            if judged.day > last + timedelta(1):
+        for judged in self.since(first - ONE_DAY):
+            if judged.day > last + ONE_DAY:
                 return
             if judged.span_s[0] < span_s[1] and span_s[0] < judged.span_s[1]:
                 yield judged

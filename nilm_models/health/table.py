@@ -7,11 +7,13 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
+from nilm_etl.parsing.dates import ONE_DAY
 from nilm_models.health import sentences
 from nilm_models.health.corrections import Correction
+from nilm_models.health.moments import day_of, day_span_s
 from nilm_models.health.records import ChannelDay, SiteDay
 from nilm_models.health.sensor.memory import SensorMemory
-from nilm_models.health.sensor.tracks import UNDATED, day_of, day_span_s
+from nilm_models.health.sensor.tracks import UNDATED
 
 SCHEMA = pa.schema(
     {
@@ -30,7 +32,6 @@ SCHEMA = pa.schema(
 _LEAST_SILENCE_S = 12 * 3600  # on the newest day. Meters deliver at different hours, and in different zones
 _LEAST_GAP_S = 5400  # more than one lost file of an hour
 _HABIT = timedelta(7)  # for so long after a whole day, a meter is expected to record all the time
-_DAY = timedelta(1)
 
 
 class HealthRow(NamedTuple):
@@ -64,7 +65,7 @@ def health_rows(
     last_recorded = max(by_day, default=date.min)
     day = since if memory else min(by_day, default=None)
     while day is not None:
-        today, tomorrow = by_day.get(day), by_day.get(day + _DAY)
+        today, tomorrow = by_day.get(day), by_day.get(day + ONE_DAY)
         before, memory = memory, today.memory if today else memory
         is_due = False
         for channel, (known, *_) in sorted(memory.items()):
@@ -77,7 +78,7 @@ def health_rows(
                 if not _is_withdrawn(channel, day, known.timezone, corrections):
                     problems = {"missing": sentences.missing(known.delivered_to_s or 0, known.timezone)}
                     yield HealthRow(channel, day, ChannelDay(0, 0, 0, 0, problems), known.timezone)
-        day = day + _DAY if is_due or day <= last_recorded else None
+        day = day + ONE_DAY if is_due or day <= last_recorded else None
 
 
 def as_table(site: str | None, rows: Sequence[HealthRow]) -> pa.Table:

@@ -4,7 +4,7 @@ import time
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from datetime import UTC, date, datetime, timedelta
+from datetime import UTC, date, datetime
 from functools import partial
 from itertools import chain
 from pathlib import PurePosixPath
@@ -14,7 +14,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from nilm_etl.core.compute import Compute
+from nilm_etl.core.wording import counted
 from nilm_etl.lake import Lake, pending, site_tables
+from nilm_etl.parsing.dates import ONE_DAY
 from nilm_models.health import alerts
 from nilm_models.health.corrections import SpanS, in_force, possible_shifts_s
 from nilm_models.health.measurements import PLACE_COLUMNS, SiteMeasurements, as_time, merged
@@ -25,10 +27,8 @@ from nilm_models.health.sensor.tracks import UNDATED
 from nilm_models.health.state import DamagedStateError, JudgedDays, month_of, month_span_s
 from nilm_models.health.table import AsOf, as_table, health_rows
 from nilm_models.health.verdicts import with_verdicts
-from nilm_models.reports.wording import counted
 
 _TABLE = "health"
-_DAY = timedelta(1)
 _FIRST_DAY = date(1970, 1, 3)  # rows that have no day are stored with those before this one
 _SITES_A_TASK = 200  # some seconds of work
 _MOST_PRINTED = 20
@@ -64,7 +64,7 @@ class HealthSummary:
         return "\n".join(lines)
 
 
-class _SiteUpdate(NamedTuple):
+class _SiteHealth(NamedTuple):
     site: str | None
     new_problems: list[alerts.NewProblem]
     has_problem: bool
@@ -188,7 +188,7 @@ def _newest_s(lake: Lake) -> float:
 
 def _update_sites(
     lake: Lake, as_of: AsOf, work: Sequence[tuple[str | None, list[pending.Span]]]
-) -> list[_SiteUpdate]:
+) -> list[_SiteHealth]:
     updates = []
     for site, spans in work:
         stored = JudgedDays(lake.storage, site)
@@ -202,7 +202,7 @@ def _update_sites(
 
 def _update_site(
     lake: Lake, site: str | None, spans: list[pending.Span], stored: JudgedDays, as_of: AsOf
-) -> _SiteUpdate:
+) -> _SiteHealth:
     """It writes in an order that makes a second try after a kill find all that is left to do."""
     storage, measurements = lake.storage, site_measurements(lake, site)
     recorded_s = [(it.start.timestamp(), it.stop.timestamp()) for it in spans if it.start and it.stop]
@@ -224,11 +224,11 @@ def _update_site(
     pending.note(storage, [(site, as_time(start_s), as_time(stop_s)) for start_s, stop_s in unnoted_s])
 
     # A day's row depends on the next day too, and the newest rows on how far time has gone.
-    firsts = [it.day for it in revisions] + [as_time(start_s).date() - _DAY for start_s, _ in spans_s]
-    firsts += [as_time(as_of.seconds(None)).date() - _DAY, _last_day(lake, site, months)]
-    since = UNDATED if is_fresh or min(firsts) <= _FIRST_DAY else min(firsts) - _DAY
+    firsts = [it.day for it in revisions] + [as_time(start_s).date() - ONE_DAY for start_s, _ in spans_s]
+    firsts += [as_time(as_of.seconds(None)).date() - ONE_DAY, _last_day(lake, site, months)]
+    since = UNDATED if is_fresh or min(firsts) <= _FIRST_DAY else min(firsts) - ONE_DAY
     start = None if since == UNDATED else datetime.combine(since, datetime.min.time(), UTC)
-    old = site_tables.read_site(storage, _TABLE, site, start and start - _DAY)
+    old = site_tables.read_site(storage, _TABLE, site, start and start - ONE_DAY)
     rows = list(
         health_rows(list(stored.since(since)), stored.before(since), since, as_of, measurements.corrections)
     )
@@ -238,7 +238,7 @@ def _update_site(
     if old is None or not table.equals(old.filter(pc.field("day") >= since) if start else old):
         site_tables.replace_span(storage, _TABLE, site, table, start)
     stored.save(_health_months(lake, site))
-    return _SiteUpdate(site, problems, any(it.measured.problems for it in rows if it.day == rows[-1].day))
+    return _SiteHealth(site, problems, any(it.measured.problems for it in rows if it.day == rows[-1].day))
 
 
 def _reconsidered_s(revisions: Iterable[Revision]) -> Iterator[SpanS]:

@@ -12,6 +12,7 @@ from markupsafe import Markup
 
 from nilm_etl.core.paths import Location
 from nilm_etl.core.storage import Storage, writing
+from nilm_etl.core.wording import counted
 from nilm_models.reports import wording
 from nilm_models.reports.packing import pack
 
@@ -73,7 +74,7 @@ _TEMPLATES = Environment(
 )
 _TEMPLATES.filters |= {
     "long_table": _long_table,
-    "counted": wording.counted,
+    "counted": counted,
     "fixed": wording.fixed,
     "share": wording.share,
     "percent": wording.percent,

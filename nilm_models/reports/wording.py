@@ -5,11 +5,6 @@ import math
 MISSING = "–"
 
 
-def counted(number: int, noun: str, plural: str | None = None) -> str:
-    """As in "1 site" and "1,200 sites"."""
-    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
-
-
 def fixed(value: float | None, decimals: int = 0) -> str:
     """A dash for a value that is missing, which is not the same as zero."""
     return MISSING if value is None or math.isnan(value) else f"{value:z,.{decimals}f}"

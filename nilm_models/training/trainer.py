@@ -12,6 +12,7 @@ from nilm_etl.core.compute import Compute
 from nilm_etl.core.paths import Location
 from nilm_etl.core.progress import log
 from nilm_etl.core.storage import Storage
+from nilm_etl.core.wording import counted
 from nilm_etl.lake import made_from
 from nilm_models.ensemble.fusion import Weighting
 from nilm_models.ensemble.measures import confusion, summarise
@@ -59,7 +60,7 @@ class TrainingSummary:
     def __str__(self) -> str:
         return (
             f"Trained model {self.version} in {self.model}: {len(self.types)} types, from {self.recordings} "
-            f"recordings at {self.sites} site{'s' * (self.sites != 1)}.\n"
+            f"recordings at {counted(self.sites, 'site')}.\n"
             f"Members: {', '.join(self.members)}.\n"
             f"On the {self.protocol}s held out to choose and calibrate them: accuracy {self.accuracy:.3f}, "
             f"macro-F1 {self.macro_f1:.3f}. `nilm evaluate` gives an independent figure."

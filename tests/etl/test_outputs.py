@@ -18,7 +18,6 @@ def parquet(*columns):
 # A recogniser, a file of ours, and a user's file of the same format.
 KINDS = {
     "parquet": (outputs.parquet_with("site", "time"), parquet("time", "site", "more"), parquet("site")),
-    "csv": (outputs.csv_with("site", "time"), b"\xef\xbb\xbfsite,time\r\na,1\r\n", b"site,note\nsite,time\n"),
     "json": (outputs.json_with("site", "time"), b'{"site": 1, "time": 2}', b'["site", "time"]'),
     "page": (outputs.page_titled("Energy"), b"<html><title>Energy of a</title>", b"<title>My Energy</title>"),
 }
@@ -53,21 +52,9 @@ def test_patterns_are_checked_and_other_names_do_not_matter(folder):
 
 
 def test_a_file_and_a_folder_are_not_taken_for_each_other(folder):
-    recognise = KINDS["csv"][0]
+    recognise = KINDS["json"][0]
     folder.write("a", b"x")
     with pytest.raises(InputError, match="is a folder"):
         outputs.check_file(folder.url, recognise)
     with pytest.raises(InputError, match="is a file"):
         outputs.check_folder(f"{folder.url}/a/b" if folder.is_local else f"{folder.url}/a", {})
-
-
-def test_a_sealed_file_may_be_replaced_until_someone_edits_it(folder):
-    checks = {"a.csv": outputs.csv_with("site")}
-    outputs.write_sealed(folder, "a.csv", b"site\n1\n")
-    outputs.write_sealed(folder, "a.csv", b"site\n2\n")
-    outputs.check_folder(folder.url, checks)
-    folder.write("a.csv", b"site\n1\n")  # as a kill between the seal and the file leaves it
-    outputs.check_folder(folder.url, checks)
-    folder.write("a.csv", b"site\nmine\n")
-    with pytest.raises(InputError, match="was edited"):
-        outputs.check_folder(folder.url, checks)

@@ -5,9 +5,10 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+import nilm_etl
 from nilm_etl.core.errors import InputError
 from nilm_flows.cli.models import Seed
-from nilm_flows.cli.options import SOME_SET_ASIDE, Scheduler, Workers
+from nilm_flows.cli.options import OptionalSource, Scheduler, Workers, finish
 from nilm_flows.cli.source_options import with_source_options
 from nilm_flows.steps import run_step
 
@@ -25,9 +26,7 @@ MinStep = Annotated[float, typer.Option(help="The least change in power, active 
 @with_source_options
 def disaggregate(
     options: "SourceOptions",
-    source: Annotated[
-        str | None, typer.Argument(help="A file, folder, zip or fsspec URL of recordings.")
-    ] = None,
+    source: OptionalSource = None,
     lake: Annotated[
         str | None, typer.Option(help="Bring this lake's health and energy up to date, in place of a source.")
     ] = None,
@@ -49,11 +48,10 @@ def disaggregate(
     scheduler: Scheduler = None,
 ) -> None:
     """Turn a building's mains into appliance events and energy."""
-    from nilm_etl.core.compute import Compute
     from nilm_models import disaggregation
 
     summary: disaggregation.DisaggregationSummary | disaggregation.LakeEnergySummary
-    compute = Compute(workers, scheduler)
+    compute = nilm_etl.Compute(workers, scheduler)
     if (source is None) == (lake is None):
         raise InputError("give either a SOURCE or --lake")
     if lake is not None:
@@ -76,9 +74,7 @@ def disaggregate(
             min_step_w=min_step_w,
             compute=compute,
         )
-    typer.echo(summary)
-    if summary.set_aside:
-        raise typer.Exit(SOME_SET_ASIDE)
+    finish(summary, summary.set_aside)
 
 
 @commands.command()
@@ -109,7 +105,6 @@ def learn(
     scheduler: Scheduler = None,
 ) -> None:
     """Train a model on labelled events in the mains, such as the unknown ones that you have named."""
-    from nilm_etl.core.compute import Compute
     from nilm_models import disaggregation
 
     summary = run_step(
@@ -123,8 +118,6 @@ def learn(
         within_s=within_s,
         min_step_w=min_step_w,
         seed=seed,
-        compute=Compute(workers, scheduler),
+        compute=nilm_etl.Compute(workers, scheduler),
     )
-    typer.echo(summary)
-    if summary.set_aside:
-        raise typer.Exit(SOME_SET_ASIDE)
+    finish(summary, summary.set_aside)

@@ -4,6 +4,8 @@ from typing import Annotated
 
 import typer
 
+import nilm_etl
+import nilm_models
 from nilm_flows.cli.options import Lake, Scheduler, Workers
 from nilm_flows.steps import run_step
 
@@ -21,10 +23,7 @@ def status(
     """Show each site's coverage, last delivery and problems."""
     import orjson
 
-    from nilm_etl.core.compute import Compute
-    from nilm_models.fleet import fleet_status
-
-    result = fleet_status(lake, days=days, compute=Compute(workers, scheduler))
+    result = nilm_models.fleet_status(lake, days=days, compute=nilm_etl.Compute(workers, scheduler))
     typer.echo(orjson.dumps(result, option=orjson.OPT_INDENT_2) if as_json else result)
 
 
@@ -45,11 +44,9 @@ def report(
     scheduler: Scheduler = None,
 ) -> None:
     """Write a page of energy, coverage and cost for the fleet, and one for each site."""
-    from nilm_etl.core.compute import Compute
-    from nilm_models.fleet import report_fleet
 
     summary = run_step(
-        report_fleet,
+        nilm_models.report_fleet,
         lake,
         out,
         tariff=tariff,
@@ -57,6 +54,6 @@ def report(
         end=end,
         timezone=timezone,
         encoding=encoding,
-        compute=Compute(workers, scheduler),
+        compute=nilm_etl.Compute(workers, scheduler),
     )
     typer.echo(summary)

@@ -4,8 +4,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+import nilm_etl
 from nilm_etl.core.errors import InputError
-from nilm_flows.cli.options import SOME_SET_ASIDE, Lake, Scheduler, Source, Workers
+from nilm_flows.cli.options import Lake, Scheduler, Source, Workers, finish
 from nilm_flows.cli.source_options import with_source_options
 from nilm_flows.steps import run_step
 
@@ -42,25 +43,19 @@ def ingest(
     scheduler: Scheduler = None,
 ) -> None:
     """Add a source's new and changed recordings to a lake."""
-    import nilm_etl.lake
-    from nilm_etl.core.compute import Compute
 
-    compute = Compute(workers, scheduler)
+    compute = nilm_etl.Compute(workers, scheduler)
     summary = run_step(
-        nilm_etl.lake.ingest, source, lake, options=options, cycles=parse_cycles(cycles), compute=compute
+        nilm_etl.ingest, source, lake, options=options, cycles=parse_cycles(cycles), compute=compute
     )
-    typer.echo(summary)
-    if summary.set_aside:
-        raise typer.Exit(SOME_SET_ASIDE)
+    finish(summary, summary.set_aside)
 
 
 @commands.command()
 def verify(lake: Lake, repair: Repair = False, workers: Workers = None, scheduler: Scheduler = None) -> None:
     """Check that a lake is whole."""
-    import nilm_etl.lake
-    from nilm_etl.core.compute import Compute
 
-    result = run_step(nilm_etl.lake.verify, lake, repair=repair, compute=Compute(workers, scheduler))
+    result = run_step(nilm_etl.verify, lake, repair=repair, compute=nilm_etl.Compute(workers, scheduler))
     if not result.ok:
         raise InputError(str(result))
     typer.echo(result)

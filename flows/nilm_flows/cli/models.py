@@ -4,6 +4,8 @@ from typing import Annotated, Literal
 
 import typer
 
+import nilm_etl
+import nilm_models
 from nilm_flows.cli.options import Scheduler, Workers
 from nilm_flows.steps import run_step
 
@@ -53,11 +55,9 @@ def train(
     scheduler: Scheduler = None,
 ) -> None:
     """Train a model on a lake's labelled recordings."""
-    from nilm_etl.core.compute import Compute
-    from nilm_models import training
 
     summary = run_step(
-        training.train,
+        nilm_models.train,
         lake,
         model,
         recipe=recipe,
@@ -68,7 +68,7 @@ def train(
         exclude_sites=exclude_site or (),
         max_examples=max_examples,
         seed=seed,
-        compute=Compute(workers, scheduler),
+        compute=nilm_etl.Compute(workers, scheduler),
     )
     typer.echo(summary)
 
@@ -96,11 +96,9 @@ def evaluate(
     scheduler: Scheduler = None,
 ) -> None:
     """Cross-validate the whole training recipe, on sites that it has not seen."""
-    from nilm_etl.core.compute import Compute
-    from nilm_models import evaluation
 
     summary = run_step(
-        evaluation.evaluate,
+        nilm_models.evaluate,
         lake,
         out,
         protocol=protocol,
@@ -113,7 +111,7 @@ def evaluate(
         epochs=epochs,
         max_examples=max_examples,
         seed=seed,
-        compute=Compute(workers, scheduler),
+        compute=nilm_etl.Compute(workers, scheduler),
     )
     typer.echo(summary)
 

@@ -5,7 +5,9 @@ from typing import Annotated, Any
 
 import typer
 
-from nilm_flows.cli.options import SOME_SET_ASIDE, Scheduler, Workers
+import nilm_etl
+import nilm_models
+from nilm_flows.cli.options import Scheduler, Workers, finish
 from nilm_flows.steps import run_step
 
 commands = typer.Typer()
@@ -53,11 +55,9 @@ def patterns(
     scheduler: Scheduler = None,
 ) -> None:
     """Find what changed in meter readings, when, and which loads caused it."""
-    from nilm_etl.core.compute import Compute
-    from nilm_models.patterns.tracking import track_patterns
 
     summary = run_step(
-        track_patterns,
+        nilm_models.track_patterns,
         files,
         out,
         lake=lake,
@@ -77,8 +77,6 @@ def patterns(
         unit=unit,
         encoding=encoding,
         reports=reports,
-        compute=Compute(workers, scheduler),
+        compute=nilm_etl.Compute(workers, scheduler),
     )
-    typer.echo(summary)
-    if summary.set_aside:
-        raise typer.Exit(SOME_SET_ASIDE)
+    finish(summary, summary.set_aside)

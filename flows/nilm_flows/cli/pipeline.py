@@ -4,10 +4,11 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+import nilm_etl
 import nilm_flows
 from nilm_flows.cli.lake import Cycles, parse_cycles
 from nilm_flows.cli.models import Recipe
-from nilm_flows.cli.options import SOME_SET_ASIDE, Scheduler, Source, Workers
+from nilm_flows.cli.options import Scheduler, Source, Workers, finish
 from nilm_flows.cli.source_options import with_source_options
 
 if TYPE_CHECKING:
@@ -41,7 +42,6 @@ def run(
     scheduler: Scheduler = None,
 ) -> None:
     """Ingest, train, evaluate and package, as one Prefect flow."""
-    from nilm_etl.core.compute import Compute
 
     summary = nilm_flows.run(
         source,
@@ -51,11 +51,9 @@ def run(
         cycles=parse_cycles(cycles),
         recipe=recipe,
         folds=folds,
-        compute=Compute(workers, scheduler),
+        compute=nilm_etl.Compute(workers, scheduler),
     )
-    typer.echo(summary)
-    if summary.steps["ingest"].set_aside:
-        raise typer.Exit(SOME_SET_ASIDE)
+    finish(summary, summary.steps["ingest"].set_aside)
 
 
 @commands.command()

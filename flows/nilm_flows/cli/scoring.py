@@ -4,8 +4,10 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+import nilm_etl
+import nilm_models
 from nilm_etl.core.errors import InputError
-from nilm_flows.cli.options import SOME_SET_ASIDE, Model, Scheduler, Workers
+from nilm_flows.cli.options import Model, OptionalSource, Scheduler, Workers, finish
 from nilm_flows.cli.source_options import with_source_options
 from nilm_flows.steps import run_step
 
@@ -21,9 +23,7 @@ def score(
     model: Model,
     out: Annotated[str, typer.Option(help="The Parquet file or fsspec URL to write.")],
     options: "SourceOptions",
-    source: Annotated[
-        str | None, typer.Argument(help="A file, folder, zip or fsspec URL of recordings.")
-    ] = None,
+    source: OptionalSource = None,
     lake: Annotated[
         str | None, typer.Option(help="Score this lake's appliance recordings in place of a source.")
     ] = None,
@@ -31,18 +31,14 @@ def score(
     scheduler: Scheduler = None,
 ) -> None:
     """Name the appliance in each recording."""
-    from nilm_etl.core.compute import Compute
-    from nilm_models import scoring
 
     if (source is None) == (lake is None):
         raise InputError("give either a SOURCE or --lake")
-    compute = Compute(workers, scheduler)
+    compute = nilm_etl.Compute(workers, scheduler)
     if lake is None:
-        summary = run_step(scoring.score, str(source), model, out, options=options, compute=compute)
+        summary = run_step(nilm_models.score, str(source), model, out, options=options, compute=compute)
     elif options != type(options)():
         raise InputError("options that describe a source have no effect on a lake: leave them out")
     else:
-        summary = run_step(scoring.score_lake, lake, model, out, compute=compute)
-    typer.echo(summary)
-    if summary.set_aside:
-        raise typer.Exit(SOME_SET_ASIDE)
+        summary = run_step(nilm_models.score_lake, lake, model, out, compute=compute)
+    finish(summary, summary.set_aside)

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 from itertools import count
 from typing import NamedTuple
 
@@ -18,10 +18,10 @@ from nilm_etl.lake.columns import FLAG_COLUMNS, SCHEMA
 from nilm_etl.lake.store import parts
 from nilm_etl.lake.store.entries import OPENING_COLUMNS, opening_of
 from nilm_etl.lake.store.parts import FEATURES, MEASUREMENTS, FeatureWriter, Part, folder_for
+from nilm_etl.parsing.dates import EPOCH
 from nilm_etl.signal.columns import FEATURE_NAMES, CycleCount
 from nilm_etl.sources import Recording
 
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MOST_OPEN_PARTS = 3  # each holds a chunk of waves in memory
 
 
@@ -119,7 +119,7 @@ class _Sink:
     def __init__(self, storage: Storage, source: str, name: str) -> None:
         self._storage, self._source = storage, source
         self._names = (f"{name}-{number:03d}" for number in count())
-        self._cycles: dict[str, tuple[FeatureWriter, _Rows]] = {}
+        self._cycles: dict[str, tuple[FeatureWriter, _FeatureRows]] = {}
         self._measured: dict[str, tuple[str, list[pa.Table]]] = {}
         self._measured_bytes = 0
         self._closed: list[Part] = []
@@ -133,7 +133,7 @@ class _Sink:
                 self._close_cycles(next(iter(self._cycles)))
             self._cycles[folder] = (
                 FeatureWriter(self._storage, next(self._names), folder),
-                _Rows(self._source),
+                _FeatureRows(self._source),
             )
         writer, rows = self._cycles[folder]
         writer.add(block.cycles.waves)
@@ -177,7 +177,7 @@ class _Sink:
         self._measured, self._measured_bytes = {}, 0
 
 
-class _Rows:
+class _FeatureRows:
     """The feature rows of one part. Arrow sees them once, as a table for each block would cost more."""
 
     def __init__(self, source: str) -> None:
@@ -187,7 +187,7 @@ class _Rows:
 
     def add(self, recording: Recording, key: str, block: Block) -> None:
         found = block.cycles
-        start = None if block.start_time is None else (block.start_time - _EPOCH) // timedelta(microseconds=1)
+        start = None if block.start_time is None else (block.start_time - EPOCH) // timedelta(microseconds=1)
         texts = (recording.id, block.channel, recording.label, recording.site, recording.kind)
         self._constants.append((*texts, self._source, key, start))
         self._arrays.append(

@@ -138,7 +138,7 @@ def ingest(
         return {recording.origin for recording in listed if recording.kind == "appliance"}
 
     with write_lake(storage, compute, cycles or WINDOW) as writer:
-        summary = _Run(
+        summary = _Ingestion(
             writer, source_name(source), _settled_cycles(writer, cycles), recordings, stated_appliances
         ).ingest()
         expiry.delete_expired(writer)
@@ -158,7 +158,7 @@ def _settled_cycles(writer: LakeWriter, cycles: CycleCount | None) -> CycleCount
     return cycles or stored.cycles
 
 
-class _Run:
+class _Ingestion:
     def __init__(
         self,
         writer: LakeWriter,

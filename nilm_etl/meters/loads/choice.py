@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from nilm_etl.core.errors import InputError
+from nilm_etl.core.wording import first_few
 from nilm_etl.meters.loads.columns import DERIVED, Columns, no_loads, stated_unit
 from nilm_etl.meters.loads.grid import LoadGrid, on_one_grid
 from nilm_etl.meters.loads.restated import restated
@@ -252,16 +253,14 @@ def _notes(units: dict[str, Unit], whole: list[str], assumed: list[str], registe
         is_use = units[name].quantity == "energy" and name not in registers
         taken.setdefault(units[name].symbol + " an interval" * is_use, []).append(name)
     notes = [
-        f"No unit is named for {_some(names)}, so {unit} is assumed. If that is wrong, give --unit."
+        f"No unit is named for {first_few(names, _NAMES_SHOWN)}, so {unit} is assumed. "
+        "If that is wrong, give --unit."
         for unit, names in taken.items()
     ]
     if len(whole) < len(units):
         notes.append(f"The whole load is {' plus '.join(whole)}; the other loads are taken as parts of it.")
     if differenced := [name for name in registers if name in units]:
-        notes.append(f"Running registers, read as the use in each interval: {_some(differenced)}.")
+        notes.append(
+            f"Running registers, read as the use in each interval: {first_few(differenced, _NAMES_SHOWN)}."
+        )
     return notes
-
-
-def _some(names: Sequence[str]) -> str:
-    more = len(names) - _NAMES_SHOWN
-    return ", ".join(names[:_NAMES_SHOWN]) + (f" and {more:,} more" if more > 0 else "")

@@ -6,7 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from nilm_etl.core.errors import InputError
-from nilm_etl.meters.readings.intervals import DAY_S, Binned, LoadColumn, ReadingTimes, common_phase, in_words
+from nilm_etl.core.wording import in_words
+from nilm_etl.meters.readings.intervals import DAY_S, Binned, LoadColumn, ReadingTimes, common_phase
 from nilm_etl.meters.readings.losses import is_too_many
 from nilm_etl.meters.readings.registers import use_between
 

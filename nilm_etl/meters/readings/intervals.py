@@ -226,9 +226,3 @@ def _filled_from_neighbours(lengths: np.ndarray, usual: float) -> np.ndarray:
     """The last reading before a gap is as long as the one before it."""
     known = np.maximum.accumulate(np.where(np.isnan(lengths), -1, np.arange(len(lengths))))
     return np.append(lengths, usual)[known]
-
-
-def in_words(seconds: float) -> str:
-    units = (DAY_S, "day"), (HOUR_S, "hour"), (60, "minute")
-    size, word = next((unit for unit in units if not seconds % unit[0]), (1, "second"))
-    return f"{seconds / size:g} {word}" + "s" * (seconds != size)

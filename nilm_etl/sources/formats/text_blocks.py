@@ -40,7 +40,7 @@ class Text(NamedTuple):
         return text[: size - len(tail) + line_end + 1 if line_end >= 0 else 0]
 
 
-class _Block(NamedTuple):
+class _ParsedRows(NamedTuple):
     signals: np.ndarray
     times: np.ndarray
     end: int
@@ -75,7 +75,7 @@ class TextBlocks:
     ) -> None:
         self._text, self._dialect, self._may_interrupt = text, dialect, may_interrupt
         self._uses = np.array(uses)
-        self._blocks: dict[int, _Block] = {}
+        self._blocks: dict[int, _ParsedRows] = {}
         is_short = text.size <= BLOCK_BYTES
         self._index = _Index(data_offset) if is_short else _kept_index(text.file, tuple(uses), data_offset)
 
@@ -93,7 +93,7 @@ class TextBlocks:
     def read_times(self, start: int, stop: int) -> np.ndarray:
         return np.concatenate([np.empty(0), *(block.times[rows] for block, rows in self._parts(start, stop))])
 
-    def _parts(self, start: int, stop: int) -> list[tuple[_Block, slice]]:
+    def _parts(self, start: int, stop: int) -> list[tuple[_ParsedRows, slice]]:
         self._index_up_to(stop)
         rows = self._index.rows
         numbers = range(bisect_right(rows, start) - 1, min(bisect_right(rows, stop - 1), len(rows) - 1))
@@ -106,14 +106,14 @@ class TextBlocks:
             index.offsets.append(block.end)
             index.rows.append(index.rows[-1] + block.signals.shape[1])
 
-    def _block(self, number: int) -> _Block:
+    def _block(self, number: int) -> _ParsedRows:
         if number not in self._blocks:
             if len(self._blocks) == _BLOCKS_KEPT:
                 del self._blocks[next(iter(self._blocks))]
             self._blocks[number] = self._parse(self._index.offsets[number], self._index.rows[number])
         return self._blocks[number]
 
-    def _parse(self, offset: int, first_row: int) -> _Block:
+    def _parse(self, offset: int, first_row: int) -> _ParsedRows:
         text = self._text.lines_at(offset, BLOCK_BYTES)
         if not len(text):
             self._refuse_line(offset)
@@ -134,7 +134,7 @@ class TextBlocks:
             end = offset + odd_line  # the next block shows whether samples follow
         elif odd_line != NO_LINE and not self._may_start_footer(offset + odd_line):
             self._refuse_line(offset + odd_line)
-        return _Block(signals[:, :rows], times[:rows], end)
+        return _ParsedRows(signals[:, :rows], times[:rows], end)
 
     def _may_start_footer(self, offset: int) -> bool:
         """A longer rest is likely to be samples in a form that was not understood."""

@@ -8,9 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nilm_etl.core.jit import exact_kernel, scanning_kernel
+from nilm_etl.parsing.dates import DAY_S
 from nilm_etl.signal import POINTS
 from nilm_models.disaggregation.engine.switchings import NAME
-from nilm_models.disaggregation.results import ALWAYS_ON, DAY_S, GENERATION, UNKNOWN
+from nilm_models.disaggregation.results import ALWAYS_ON, GENERATION, UNKNOWN
 
 LONGEST_RUN_S = DAY_S
 MOST_OPEN_RUNS = 64

@@ -3,18 +3,18 @@
 import math
 from collections.abc import Sequence
 from dataclasses import fields
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 from itertools import repeat
 from typing import Any, TypeVar
 
 import numpy as np
 
+from nilm_etl.parsing.dates import EPOCH
 from nilm_etl.signal import FEATURE_NAMES, describe
 from nilm_models.disaggregation.engine.booking import Shares
 from nilm_models.disaggregation.engine.naming import Namer
 from nilm_models.disaggregation.results import ALWAYS_ON, UNKNOWN, Energy, Event, Run
 
-EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 TIME_COLUMNS = ("time", "start", "stop")  # in Unix seconds. NaN is a missing number or time
 
 _REACTIVE = FEATURE_NAMES.index("reactive_power_var")

@@ -14,6 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nilm_etl.mains.seconds import LONGEST_BRIDGED_GAP_S
+from nilm_etl.parsing.dates import DAY_S
 from nilm_models.disaggregation.engine.booking import Book, Shares
 from nilm_models.disaggregation.engine.circuits import Circuit, sort_into_circuits
 from nilm_models.disaggregation.engine.columns import (
@@ -28,7 +29,6 @@ from nilm_models.disaggregation.engine.naming import Namer
 from nilm_models.disaggregation.engine.pairing import follow
 from nilm_models.disaggregation.engine.seams import steps_of
 from nilm_models.disaggregation.engine.switchings import SWITCHING, in_dropout, switchings_of
-from nilm_models.disaggregation.results import DAY_S
 
 REACH_DAYS = 1  # on either side of a day
 

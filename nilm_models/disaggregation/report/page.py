@@ -2,25 +2,23 @@
 
 from collections import Counter, defaultdict
 from datetime import tzinfo
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from nilm_etl.core.paths import Location
 from nilm_models.disaggregation.report.chart import MOST_EVENTS_DRAWN, power_chart
 from nilm_models.disaggregation.report.colours import appliance_colours
 from nilm_models.disaggregation.results import GENERATION, RESERVED_NAMES
 from nilm_models.disaggregation.sites import SiteResult
+from nilm_models.disaggregation.summary import DisaggregationSummary
 from nilm_models.reports.page import write_page
 from nilm_models.reports.wording import share
-
-if TYPE_CHECKING:
-    from nilm_models.disaggregation.sources import DisaggregationSummary
 
 _MOST_EVENTS_LISTED = 120_000  # of all sites together: a busy home's year, in about 4 MB
 
 
 def write_report(
     path: Location,
-    summary: "DisaggregationSummary",
+    summary: DisaggregationSummary,
     sites: list[SiteResult],
     zone: tzinfo,
     model_version: str,

@@ -3,15 +3,16 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from datetime import UTC, date, datetime, time, timedelta, timezone, tzinfo
-from functools import cache, cached_property, lru_cache
+from datetime import date, datetime, timedelta
+from functools import cached_property
 from itertools import groupby
 from typing import NamedTuple
 
 import numpy as np
 
 from nilm_etl.mains import Measurement
-from nilm_etl.parsing.dates import DAY_S, offset_minutes, zone_named
+from nilm_etl.parsing.dates import DAY_S
+from nilm_models.health.moments import clock, day_span_s, named_zone
 from nilm_models.health.sensor.steps import step_traits
 
 UNDATED = date.min  # stands for the day of recordings that have no start time
@@ -40,29 +41,7 @@ class MeasuredHour(NamedTuple):
         return start_s, start_s + row.duration_s
 
 
-def named_zone(name: str | None) -> str | None:
-    """Days are cut in a zone that has a name, or else in UTC. A bare offset only tells when it is night."""
-    return None if name is None or name[0] in "+-" else name
-
-
-@lru_cache(4096)
-def day_span_s(day: date, zone: str | None) -> tuple[int, int]:
-    first, stop = (datetime.combine(day + timedelta(days), time(), clock(zone)) for days in (0, 1))
-    return int(first.timestamp()), int(stop.timestamp())
-
-
-def day_of(time_s: float, zone: str | None) -> date:
-    return datetime.fromtimestamp(time_s, clock(zone)).date()
-
-
-@cache
-def clock(zone: str | None) -> tzinfo:
-    if zone is None:
-        return UTC
-    return zone_named(zone) if named_zone(zone) else timezone(timedelta(minutes=offset_minutes(zone) or 0))
-
-
-class _Part(NamedTuple):
+class _HourInDay(NamedTuple):
     hour: MeasuredHour
     seconds: slice  # those of the row that lie in the day
 
@@ -73,7 +52,7 @@ class Track:
 
     channel: str
     day: date
-    parts: list[_Part]
+    parts: list[_HourInDay]
 
     def __len__(self) -> int:
         return int(self.bounds[-1])
@@ -201,7 +180,7 @@ def runs(mask: np.ndarray) -> np.ndarray:
 def tracks_of(hours: Sequence[MeasuredHour], day: date) -> Iterator[list[Track]]:
     """The tracks of each channel that has samples in the day. They do not depend on the order of `hours`."""
 
-    def order(part: _Part) -> tuple[str, float, str, str, float]:
+    def order(part: _HourInDay) -> tuple[str, float, str, str, float]:
         row = part.hour.measured
         began_s = round(part.hour.span_s[0] - row.offset_s, 3)
         return row.channel, began_s, row.recording or "", part.hour.key, row.offset_s
@@ -218,15 +197,19 @@ def tracks_of(hours: Sequence[MeasuredHour], day: date) -> Iterator[list[Track]]
         yield tracks
 
 
-def _part_in(hour: MeasuredHour, day: date) -> _Part | None:
+def _part_in(hour: MeasuredHour, day: date) -> _HourInDay | None:
     row = hour.measured
     if row.start_s is None or day == UNDATED:
-        return _Part(hour, slice(0, len(row.recorded_s))) if row.start_s is None and day == UNDATED else None
+        return (
+            _HourInDay(hour, slice(0, len(row.recorded_s)))
+            if row.start_s is None and day == UNDATED
+            else None
+        )
     first, stop = (at - row.first_second for at in day_span_s(day, named_zone(row.timezone)))
     first, stop = max(first, 0), min(stop, len(row.recorded_s))
-    return _Part(hour, slice(first, stop)) if first < stop else None
+    return _HourInDay(hour, slice(first, stop)) if first < stop else None
 
 
-def _follows(recording: list[_Part], track: Track) -> bool:
+def _follows(recording: list[_HourInDay], track: Track) -> bool:
     start_s, stop_s = recording[0].hour.span_s[0], recording[-1].hour.span_s[1]
     return track.parts[-1].hour.span_s[1] - start_s <= min(_LONGEST_OVERLAP_S, (stop_s - start_s) / 2)

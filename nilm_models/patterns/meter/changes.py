@@ -55,7 +55,7 @@ class _Difference(NamedTuple):
     start: int  # the day from which it held
 
 
-class _Load(NamedTuple):
+class _DailyLoad(NamedTuple):
     measures: np.ndarray  # (measures, days)
     weekdays: np.ndarray
     memory: float  # of its noise from one day to the next
@@ -73,7 +73,9 @@ def find_changes(days: Days, periods: dict[str, slice]) -> dict[str, list[LoadCh
         steady_from, last = int(days.whole[index].argmax()), None
         for previous, name in pairwise(periods):
             span = periods[name]
-            load = _Load(measures, days.weekdays, memories[span.stop - 1], least[name][index], added_score)
+            load = _DailyLoad(
+                measures, days.weekdays, memories[span.stop - 1], least[name][index], added_score
+            )
             for difference, slow in _differences(load, steady_from, span):
                 share = _STILL_MOVING if slow else _BORNE_OUT
                 if change := _plain_figures(
@@ -99,7 +101,7 @@ def _measures(days: Days) -> np.ndarray:
     return np.concatenate([days.means[:, None], parts, deviations[:, None]], axis=1)
 
 
-def _differences(load: _Load, steady_from: int, span: slice) -> Iterator[tuple[_Difference, bool]]:
+def _differences(load: _DailyLoad, steady_from: int, span: slice) -> Iterator[tuple[_Difference, bool]]:
     """The plainest first, each with whether it built up slowly."""
     if steady_from >= span.start:
         return
@@ -118,7 +120,7 @@ def _differences(load: _Load, steady_from: int, span: slice) -> Iterator[tuple[_
 
 @kernel
 def _test(
-    load: _Load,
+    load: _DailyLoad,
     measures: int,
     baseline: tuple[int, int],
     starts: tuple[int, int, int],
@@ -154,7 +156,7 @@ def _test(
 
 @kernel
 def _clearest(
-    load: _Load,
+    load: _DailyLoad,
     measure: int,
     kind: int,
     usual: np.ndarray,

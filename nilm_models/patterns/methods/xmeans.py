@@ -23,7 +23,7 @@ _PATIENCE = 7  # splits tried past the best BIC: a grid of clusters gains nothin
 _LEAST_MEMBERS = 3
 
 
-class _Fit(NamedTuple):
+class _KMeansFit(NamedTuple):
     centres: np.ndarray
     labels: np.ndarray
     counts: np.ndarray
@@ -80,7 +80,7 @@ class XMeansMethod:
     def label(self, columns: np.ndarray, centres: np.ndarray) -> np.ndarray:
         return nearest(columns, centres)[0]
 
-    def _grow(self, columns: np.ndarray, fit: _Fit) -> list[_Fit]:
+    def _grow(self, columns: np.ndarray, fit: _KMeansFit) -> list[_KMeansFit]:
         fits = [fit]
         for _ in range(self.max_clusters - len(fit.centres)):
             centres = _best_split(columns, fits[-1])
@@ -89,7 +89,7 @@ class XMeansMethod:
             fits.append(_fit(columns, centres))
         return fits
 
-    def _choose(self, fits: list[_Fit]) -> _Fit:
+    def _choose(self, fits: list[_KMeansFit]) -> _KMeansFit:
         by_bic = int(np.argmax([fit.bic for fit in fits]))
         scores = pham([fit.error for fit in fits], fits[0].centres.shape[1])
         if self.criterion == "bic":
@@ -101,12 +101,12 @@ class XMeansMethod:
         return fits[concentrated[-1] if len(concentrated) else min(by_bic, 1)]
 
 
-def _fit(columns: np.ndarray, centres: np.ndarray) -> _Fit:
-    fit = _Fit(*settle(columns, centres, _PASSES))
+def _fit(columns: np.ndarray, centres: np.ndarray) -> _KMeansFit:
+    fit = _KMeansFit(*settle(columns, centres, _PASSES))
     return fit if fit.counts.all() else _fit(columns, fit.centres[fit.counts > 0])
 
 
-def _best_split(columns: np.ndarray, fit: _Fit) -> np.ndarray | None:
+def _best_split(columns: np.ndarray, fit: _KMeansFit) -> np.ndarray | None:
     """The centres, with two in place of the one whose split gains most BIC."""
     best, most = None, -np.inf
     for index in np.flatnonzero(fit.counts >= 2 * _LEAST_MEMBERS):
@@ -121,7 +121,7 @@ def _best_split(columns: np.ndarray, fit: _Fit) -> np.ndarray | None:
     return best
 
 
-def _shrink(columns: np.ndarray, fit: _Fit) -> list[_Fit]:
+def _shrink(columns: np.ndarray, fit: _KMeansFit) -> list[_KMeansFit]:
     """Every smaller K, by merging the cheapest pair. Without these, K could only ever rise."""
     fits = []
     while len(fit.centres) > 1:

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from nilm_etl.core.wording import counted
 from nilm_models.patterns.meter.analysis import MeterResult
 from nilm_models.patterns.meter.changes import DEVIATION, MEAN, LoadChange
 from nilm_models.patterns.meter.days import ALL_DAYS, PART_HOURS, WEEKDAYS, WEEKENDS, whole_load
@@ -22,7 +23,6 @@ from nilm_models.patterns.meter.steps import (
     share_of_change,
 )
 from nilm_models.patterns.report.units import amount, listed, mean_unit, number
-from nilm_models.reports.wording import counted
 
 _MOST_LOADS = 3  # in a sentence, and sentences of one kind on single loads
 _MOST_TRANSITIONS = 6

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from nilm_etl.core.wording import counted, first_few
 from nilm_models.patterns.meter.analysis import MeterResult
 from nilm_models.patterns.report.units import length, number
-from nilm_models.reports.wording import counted
 
 _MOST_LINES = 20  # of one kind; the report and the tables have them all
 _MOST_NAMES = 60
@@ -116,9 +116,10 @@ def _input_lines(
     columns: list[str], left_out: dict[str, str], unused_rows: dict[str, int], notes: list[str]
 ) -> list[str]:
     unused = ", ".join(f"{count:,} {why}" for why, count in unused_rows.items())
+    reasons = [f"{name} ({why})" for name, why in left_out.items()]
     return [
-        f"Columns used: {_some(columns)}",
-        f"Columns left out: {_some([f'{name} ({why})' for name, why in left_out.items()]) or 'none'}",
+        f"Columns used: {first_few(columns, _MOST_NAMES)}",
+        f"Columns left out: {first_few(reasons, _MOST_NAMES) or 'none'}",
         f"Rows not used: {sum(unused_rows.values()):,}" + (f" ({unused})" if unused else ""),
         *_first(notes),
     ]
@@ -126,8 +127,3 @@ def _input_lines(
 
 def _first(lines: list[str]) -> list[str]:
     return lines[:_MOST_LINES] + [f"And {len(lines) - _MOST_LINES:,} more."] * (len(lines) > _MOST_LINES)
-
-
-def _some(names: list[str]) -> str:
-    more = f" and {len(names) - _MOST_NAMES:,} more" if len(names) > _MOST_NAMES else ""
-    return ", ".join(names[:_MOST_NAMES]) + more

@@ -2,9 +2,8 @@
 
 import numpy as np
 
-from nilm_models.reports.wording import MISSING, counted
-
-_SECONDS = {"day": 86_400, "hour": 3600, "minute": 60, "second": 1}
+from nilm_etl.core.wording import in_words
+from nilm_models.reports.wording import MISSING
 
 
 def number(value: float) -> str:
@@ -26,11 +25,7 @@ def listed(items: list[str]) -> str:
 
 def length(interval: np.timedelta64) -> str:
     """As in "hour" and "15 minutes"."""
-    seconds = float(interval / np.timedelta64(1, "s"))
-    for name, size in _SECONDS.items():
-        if seconds >= size and seconds % size == 0:
-            return name if seconds == size else counted(int(seconds // size), name)
-    return f"{seconds:g} seconds"
+    return in_words(float(interval / np.timedelta64(1, "s"))).removeprefix("1 ")
 
 
 def mean_unit(unit: str, interval: np.timedelta64) -> str:

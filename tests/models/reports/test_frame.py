@@ -4,6 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from jinja2 import DictLoader
 
+from nilm_etl.core.wording import counted
 from nilm_models.reports import charts, page, wording
 from nilm_models.reports.charts import Chart, colour
 from tests.browser import drawn
@@ -127,7 +128,7 @@ def test_a_year_of_minutes_and_runs_makes_a_small_chart_that_says_it_was_thinned
 
 
 def test_wording():
-    assert [wording.counted(n, "site") for n in (0, 1, 1200)] == ["0 sites", "1 site", "1,200 sites"]
+    assert [counted(n, "site") for n in (0, 1, 1200)] == ["0 sites", "1 site", "1,200 sites"]
     shares = [wording.percent(share) for share in (0, 0.001, 0.5, 0.999, 1, None)]
     assert shares == ["0%", "<1%", "50%", ">99%", "100%", "–"]
     amounts = [wording.energy(wh) for wh in (-0.001, 250, -1500, 25_000, np.nan)]
