@@ -67,6 +67,7 @@ def retrain(
     Parameters
     ----------
     lake : path or URL, or several
+        The lake or lakes of labelled recordings.
     registry : path or URL
         The registry's folder, which is made if need be.
     recipe, compute

@@ -27,7 +27,13 @@ _ARRAY_BLOCK_ROWS = 2**15  # 32 MB of waves, a size that suits a Dask task
 
 
 class Lake:
-    """A lake as it was when opened. `features`, `images` and `cycles` have the same rows, in one order."""
+    """A lake as it was when opened. `features`, `images` and `cycles` have the same rows, in one order.
+
+    Parameters
+    ----------
+    storage : Storage
+        Its folder. `open_lake` takes a path or URL.
+    """
 
     def __init__(self, storage: Storage) -> None:
         self.storage = storage

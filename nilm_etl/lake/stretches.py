@@ -20,7 +20,23 @@ _COLUMNS = (*_TEXTS, "offset_s", "stretch_start_s", "frequency_hz", *FLAG_COLUMN
 
 @dataclass(frozen=True)
 class Stretches:
-    """Arrays of one length. A channel's stretches are next to each other, in time order."""
+    """Arrays of one length. A channel's stretches are next to each other, in time order.
+
+    Attributes
+    ----------
+    recording, channel, label, site, kind, source : ndarray
+        As in the lake's columns of those names.
+    recording_key : ndarray
+        Unlike `recording`, unique across sources.
+    start_s : ndarray
+        Seconds from the recording's start.
+    flags : ndarray
+        Every `Flag` that any of the averaged cycles has.
+    frequency_hz : ndarray
+        That of the mains.
+    waves : ndarray
+        The averaged cycle, in volts and amps.
+    """
 
     recording: np.ndarray
     channel: np.ndarray
@@ -28,9 +44,9 @@ class Stretches:
     site: np.ndarray
     kind: np.ndarray
     source: np.ndarray
-    recording_key: np.ndarray  # unlike `recording`, unique across sources
+    recording_key: np.ndarray
     start_s: np.ndarray
-    flags: np.ndarray  # every Flag that any of the averaged cycles has
+    flags: np.ndarray
     frequency_hz: np.ndarray
     waves: np.ndarray
 

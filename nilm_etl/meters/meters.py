@@ -81,6 +81,7 @@ def read_meters(
     files : path, URL or a sequence of them
         Files, folders, zips and globs.
     options : MeterOptions, optional
+        What the files leave open.
     known : collection of str
         The meters that earlier runs have seen.
     results : collection of paths or URLs
@@ -236,7 +237,13 @@ def _naming(
 
 
 def are_different_meters(first: Readings, second: Readings) -> bool:
-    """Whether two `Readings` share no column, or mostly differ where their times overlap."""
+    """Whether two `Readings` share no column, or mostly differ where their times overlap.
+
+    Parameters
+    ----------
+    first, second : Readings
+        Those to compare, in either order.
+    """
     return not shared_columns(first, second)[0] or contradict(first, second)
 
 

@@ -45,6 +45,7 @@ class Supply:
     v_rms : float
         The usual voltage, in volts.
     kind : {"appliance", "mains"}
+        Whether the recording is of one appliance, or of a whole building's supply.
     """
 
     sample_rate: float

@@ -169,6 +169,7 @@ def simulate(
     mains_frequency, mains_voltage : float
         Nominal, in Hz and volts.
     file_format : {"flac", "csv"}
+        The format of the recordings' files.
     seed : int
         The same seed gives the same samples.
 

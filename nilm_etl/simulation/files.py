@@ -26,7 +26,9 @@ class SimulationSummary:
     Attributes
     ----------
     folder : Path
+        Where the files are.
     sites, recordings : int
+        How many were simulated.
     seconds : float
         Of all recordings together.
     events : int or None

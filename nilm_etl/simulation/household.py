@@ -53,6 +53,7 @@ class Switching:
     offset_s : float
         Seconds from the start.
     switch : {"on", "off"}
+        Whether the appliance started or stopped.
     label : str
         The appliance type.
     delta_power_w : float

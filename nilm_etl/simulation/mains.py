@@ -163,6 +163,7 @@ def simulate_mains(
     mains_frequency, mains_voltage : float
         Nominal, in Hz and volts.
     file_format : {"flac", "csv"}
+        The format of the recordings' files.
     seed : int
         The same seed gives the same samples.
 

@@ -61,6 +61,7 @@ class Pilot:
     Parameters
     ----------
     homes : int
+        How many sites deliver.
     nights : int
         At least 2. Night 0 delivers `first_day`, and by the last night every file has come right.
     seconds : int
@@ -68,6 +69,7 @@ class Pilot:
     appliances : sequence of str
         The types in each home. The first runs every noon, and the others take turns.
     first_day : date
+        The first day that is recorded.
     timezone : str
         The homes' zone, in which their days are cut.
     sample_rate : int

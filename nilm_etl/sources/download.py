@@ -53,6 +53,7 @@ def fetch(
     Parameters
     ----------
     archive : {"plaid"}
+        The public archive to download.
     folder : path
         A local folder, made if need be.
     url, md5 : str, optional

@@ -32,6 +32,7 @@ class SourceOptions:
     site : str, optional
         The home or lab.
     kind : {"appliance", "mains"}, optional
+        Whether a recording is of one appliance, or of a whole building's supply.
     start_time : str or datetime, optional
         When the recording starts.
     mains_frequency : float, optional

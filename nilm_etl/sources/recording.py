@@ -19,6 +19,7 @@ class LabelledEvent(NamedTuple):
     offset_s : float
         Seconds from the recording's start.
     switch : {"on", "off"}
+        Whether the appliance started or stopped.
     label : str
         The appliance type.
     """
@@ -42,19 +43,31 @@ class Recording:
         All that the manifest, the archive and the user say of it.
     events : tuple of LabelledEvent
         The switchings that its archive marks.
+    companion : File or None
+        The samples of a COMTRADE record, or the current of a COOLL pair.
+    part : str or None
+        Tells apart the recordings of one file.
+    row, row_count : int
+        Its row in a capture table, and how many rows the table has.
+    usual_sample_rate : float or None
+        The archive's, in Hz, for when neither file nor options give one.
+    current_lead_s : float
+        How far its sensors put the current ahead of the voltage.
+    problem : str or None
+        Found while listing, and raised on opening.
     """
 
     id: str
     file: File
     options: SourceOptions
-    companion: File | None = None  # the samples of a COMTRADE record, or the current of a COOLL pair
-    part: str | None = None  # tells apart the recordings of one file
-    row: int | None = None  # in a capture table
+    companion: File | None = None
+    part: str | None = None
+    row: int | None = None
     row_count: int = 1
-    usual_sample_rate: float | None = None  # the archive's, for when neither file nor options give one
-    current_lead_s: float = 0.0  # how far its sensors put the current ahead of the voltage
+    usual_sample_rate: float | None = None
+    current_lead_s: float = 0.0
     events: tuple[LabelledEvent, ...] = ()
-    problem: str | None = None  # found while listing, and raised on opening
+    problem: str | None = None
 
     def as_part(self, name: str, problem: str | None = None) -> "Recording":
         part = name if self.part is None else f"{self.part}#{name}"

@@ -41,6 +41,7 @@ def source_location(source: str | os.PathLike[str]) -> str:
     Parameters
     ----------
     source : path or URL
+        A file, folder, zip or glob of recordings.
 
     Returns
     -------

@@ -50,6 +50,7 @@ def read_upload(
     Parameters
     ----------
     content : bytes
+        The whole file.
     name : str
         The file's name, whose suffix tells its type.
     options : SourceOptions, optional

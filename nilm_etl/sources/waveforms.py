@@ -24,6 +24,13 @@ from nilm_etl.sources.timeline import RATE_TOLERANCE, Timeline, read_timeline
 class Waveforms:
     """An open recording. `read` gives its volts and amps.
 
+    Parameters
+    ----------
+    recording : Recording
+        From `list_recordings`.
+    table : Table
+        Its open file, as `open_recording` supplies it.
+
     Attributes
     ----------
     channels : tuple of str

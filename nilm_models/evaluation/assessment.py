@@ -61,6 +61,7 @@ def assess(
     model : path, URL or Model
         As for `load_model`.
     lake : path or URL, or several
+        The lake or lakes of labelled recordings.
     sites, recordings : collection of str, optional
         The names to score. By default, all.
 

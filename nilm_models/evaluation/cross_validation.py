@@ -78,6 +78,7 @@ def evaluate(
     Parameters
     ----------
     lake : path or URL, or several
+        The lake or lakes of labelled recordings.
     out : path or URL
         The folder to write in.
     protocol : {"site", "recording", "random"}, optional

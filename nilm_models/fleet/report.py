@@ -50,6 +50,7 @@ class ReportSummary:
     cost : float or None
         In the tariff's `currency`, with daily charges, and less the credit for export.
     currency : str
+        That of the tariff's prices.
     notes : list of str
         Sentences on pending work, mains that has no history, and recordings that were set aside.
     """
@@ -101,6 +102,7 @@ def report_fleet(
     Parameters
     ----------
     lake : path or URL
+        A lake that `disaggregate_lake` keeps up to date.
     out : path or URL
         A folder. An earlier report there is replaced, and pages of sites that are gone are removed.
     tariff : path or URL, optional

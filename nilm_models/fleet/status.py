@@ -25,6 +25,7 @@ class SiteStatus:
     Attributes
     ----------
     site : str or None
+        None is the mains that has no site.
     last_sample : datetime or None
         The end of the newest mains that it delivered, in UTC.
     last_day : date or None
@@ -101,6 +102,7 @@ def fleet_status(lake: Location, *, days: int = 30, compute: Compute | None = No
     Parameters
     ----------
     lake : path or URL
+        A lake that `disaggregate_lake` keeps up to date.
     days : int
         How many of each site's last days to judge, on its own clock.
     compute : Compute, optional

@@ -35,7 +35,9 @@ class NewProblem(NamedTuple):
     Attributes
     ----------
     site : str or None
+        None is the mains that has no site.
     channel : str
+        The sensor's name within the site.
     day : date or None
         Its first day, or None in a recording that has no start time.
     problem : str
@@ -60,6 +62,7 @@ def unreported(lake: Location) -> list[NewProblem]:
     Parameters
     ----------
     lake : path or URL
+        A lake that `disaggregate_lake` keeps up to date.
 
     Returns
     -------
@@ -78,6 +81,7 @@ def mark_reported(lake: Location, problems: Iterable[NewProblem]) -> None:
     Parameters
     ----------
     lake : path or URL
+        A lake that `disaggregate_lake` keeps up to date.
     problems : iterable of NewProblem
         From `unreported`.
     """

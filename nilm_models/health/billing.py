@@ -49,6 +49,7 @@ class SiteComparison(NamedTuple):
     Attributes
     ----------
     site : str or None
+        None is the mains that has no site.
     differs : bool or None
         None if nothing could be compared.
     finding : str

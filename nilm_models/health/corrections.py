@@ -51,11 +51,13 @@ class Correction:
     start, end : datetime or None
         In UTC, on the clock as the earlier corrections left it. None leaves that side open.
     action : {"scale", "polarity", "shift", "withdraw", "trust"}
+        What it does to the span.
     value : float or None
         The factor; 1 for a normal and -1 for a reversed clamp; or the seconds added to the clock.
     note : str or None
         The user's reason.
     made, undone : datetime or None
+        When it was made, and when it was undone, if it was.
     current_scales, timezones : list
         The settings with which the span had been read. Files that are read again with others have been
         mended at the source, so a scale, polarity or shift does not apply to them.

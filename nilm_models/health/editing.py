@@ -50,6 +50,7 @@ def correct(
     Parameters
     ----------
     lake : path or URL
+        The lake that holds the mains.
     site : str or None
         None is the mains that has no site.
     start, end : str, date or datetime, optional
@@ -108,6 +109,7 @@ def list_corrections(lake: Location, site: str | None = None) -> list[Correction
     Parameters
     ----------
     lake : path or URL
+        The lake that holds the mains.
     site : str, optional
         By default, all sites.
 
@@ -132,6 +134,7 @@ def undo_correction(lake: Location, correction_id: str) -> Correction:
     Parameters
     ----------
     lake : path or URL
+        The lake that holds the mains.
     correction_id : str
         The `id` of a `Correction`.
 

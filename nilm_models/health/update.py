@@ -130,7 +130,9 @@ def checked_measurements(
     Parameters
     ----------
     lake : Lake
+        From `open_lake`.
     site : str or None
+        None is the mains that has no site.
     start, stop : datetime, optional
         Only rows that overlap this span.
     columns : list of str, optional

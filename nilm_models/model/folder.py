@@ -119,6 +119,7 @@ def save_model(model: Model, folder: Location) -> None:
     Parameters
     ----------
     model : Model
+        From `load_model`.
     folder : path or URL
         A new or empty folder, or one that holds a model and nothing else.
 

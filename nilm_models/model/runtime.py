@@ -44,6 +44,15 @@ class Graph:
 class Model:
     """A model, as `load_model` returns it. Threads may share it, and it pickles whole, for workers.
 
+    Parameters
+    ----------
+    description : Description
+        The JSON of its folder.
+    graphs : mapping of str to bytes
+        Its members' ONNX graphs, by name.
+    threads : int
+        How many each graph may use.
+
     Attributes
     ----------
     version : str

@@ -58,25 +58,44 @@ def track_patterns(
 
     Parameters
     ----------
-    files : meter exports, as paths, folders, globs or fsspec URLs; or a lake, or its `energy` folder
-    out : the folder or URL for the results
-    lake : a lake whose energy is read, with each site as a meter
-    method : "lamda" (the default), "xmeans" or "lamda-published"
-    period : "month" (the default), "quarter" or "week"
-    by : "reading" (the default), or "day" to cluster the whole load's daily profile
-    columns : the loads to use; by default every column that is one
-    timezone : the meters' zone, such as "Europe/Madrid"
-    state : a folder or URL that keeps the files' readings and what was learnt, for later files to join
-    compare : also score the other methods
-    date_order : "dmy", "mdy" or "ymd", where the dates leave it open
-    decimal : "point" or "comma", where the numbers leave it open
-    time_column, meter_column : the columns that give each row's time, and name its meter
-    meter_per : "file", "folder" or "column"; each of these is a meter
-    meter : the meter of all files that name none
-    unit : "W", "kW", "MW", "Wh", "kWh" or "MWh", for columns that name none
-    encoding : that of text files that are not UTF-8, such as "cp1252"
-    reports : of many meters, how many get a page of their own
-    compute : where the meters are worked on; by default here, or on local Dask workers if there are many
+    files : path, URL or a sequence of them
+        Meter exports, as paths, folders, globs or fsspec URLs; or a lake, or its `energy` folder.
+    out : path or URL
+        The folder or URL for the results.
+    lake : path or URL, optional
+        A lake whose energy is read, with each site as a meter.
+    method : str, optional
+        "lamda" (the default), "xmeans" or "lamda-published".
+    period : str, optional
+        "month" (the default), "quarter" or "week".
+    by : str, optional
+        "reading" (the default), or "day" to cluster the whole load's daily profile.
+    columns : list of str, optional
+        The loads to use; by default every column that is one.
+    timezone : str, optional
+        The meters' zone, such as "Europe/Madrid".
+    state : path or URL, optional
+        A folder or URL that keeps the files' readings and what was learnt, for later files to join.
+    compare : bool
+        Also score the other methods.
+    date_order : str, optional
+        "dmy", "mdy" or "ymd", where the dates leave it open.
+    decimal : str, optional
+        "point" or "comma", where the numbers leave it open.
+    time_column, meter_column : str, optional
+        The columns that give each row's time, and name its meter.
+    meter_per : str, optional
+        "file", "folder" or "column"; each of these is a meter.
+    meter : str, optional
+        The meter of all files that name none.
+    unit : str, optional
+        "W", "kW", "MW", "Wh", "kWh" or "MWh", for columns that name none.
+    encoding : str, optional
+        That of text files that are not UTF-8, such as "cp1252".
+    reports : int
+        Of many meters, how many get a page of their own.
+    compute : Compute, optional
+        Where the meters are worked on; by default here, or on local Dask workers if there are many.
 
     Returns
     -------

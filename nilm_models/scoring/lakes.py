@@ -36,6 +36,7 @@ def score_lake(
     Parameters
     ----------
     lake : path or URL
+        The lake whose appliance recordings are scored.
     model : path, URL or Model
         As for `load_model`.
     out : path or URL

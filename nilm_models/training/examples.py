@@ -26,16 +26,32 @@ _LEAST_SHARE_OF_STRONGEST = 0.2
 
 @dataclass(frozen=True)
 class Examples:
-    """Labelled waves, as arrays with a row for each steady stretch. `Examples.of` makes them."""
+    """Labelled waves, as arrays with a row for each steady stretch. `Examples.of` makes them.
+
+    Attributes
+    ----------
+    waves : ndarray
+        The averaged cycles, in volts and amps.
+    frequency_hz : ndarray
+        That of the mains.
+    labels, sites, recordings : ndarray
+        Their names.
+    keys : ndarray
+        Tell recordings apart, even where two sources use one name.
+    sound : ndarray of bool
+        Fit to learn from: switched on, and not clipped or cut.
+    signature : ndarray of bool
+        The row that stands for its recording.
+    """
 
     waves: np.ndarray
     frequency_hz: np.ndarray
     labels: np.ndarray
     sites: np.ndarray
-    recordings: np.ndarray  # names, to show
-    keys: np.ndarray  # tell recordings apart, even where two sources use one name
-    sound: np.ndarray  # fit to learn from: switched on, and not clipped or cut
-    signature: np.ndarray  # the row that stands for its recording
+    recordings: np.ndarray
+    keys: np.ndarray
+    sound: np.ndarray
+    signature: np.ndarray
 
     @classmethod
     def of(

@@ -38,6 +38,7 @@ def read_examples(
     Parameters
     ----------
     lake : path or URL, or several
+        The lake or lakes of labelled recordings.
     max_examples : int
         More steady stretches than this are sampled down to it, evenly across types and sites.
     seed : int

@@ -88,9 +88,11 @@ def train(
     Parameters
     ----------
     lake : path or URL, or several
+        The lake or lakes of labelled recordings.
     model : path or URL
         The folder to write. A model that is there is replaced once the new one is complete.
     recipe : {"default", "paper", "light", "quick"} or Recipe
+        Which members are trained, and how.
     seed : int
         With the same data and libraries, a seed gives the same model.
     backbone, weighting, learners, epochs : optional

@@ -38,6 +38,7 @@ class Loads:
     moments, clock : datetime64[us] arrays
         Each interval's start, as in `Readings`.
     interval : timedelta64
+        The length of each reading.
     factors : array
         What turns each load into `unit`.
     weights : array
@@ -88,6 +89,7 @@ def choose_loads(readings: Readings, wanted: Sequence[str] | None = None) -> Loa
     Parameters
     ----------
     readings : Readings
+        One meter's, from `read_meters`.
     wanted : sequence of str, optional
         The columns to use, in place of those that their names and values suggest.
 

@@ -22,7 +22,9 @@ class MeterOptions:
     timezone : str, optional
         Times with no offset are read in this zone, and the others are converted to it.
     date_order : {"dmy", "mdy", "ymd"}, optional
+        For dates such as 01/02/2024.
     decimal : {"point", "comma"}, optional
+        For numbers such as 1,234.
     time_column, meter_column : str, optional
         The columns that hold each row's time and name its meter.
     meter_per : {"file", "folder", "column"}, optional

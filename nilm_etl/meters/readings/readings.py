@@ -23,6 +23,7 @@ class Readings:
     Parameters
     ----------
     meter : str or None
+        Its name, if it has one.
     moments : datetime64[us] array
         Distinct and in order. In UTC unless `zone` is None.
     clock : datetime64[us] array
@@ -30,6 +31,7 @@ class Readings:
     zone : str or None
         A zone's name, or `OFFSETS` where the file gives only offsets from UTC.
     names : tuple of str
+        Those of the columns of `values`.
     values : array (moments, names)
         NaN is a missing value.
     units : dict

@@ -97,12 +97,18 @@ class Lamda(_OnlineClusterer):
 
     Parameters
     ----------
-    separation : classes further apart than this many times the batch's spread never merge
-    overlap : closer ones merge when the density between them is above this share of that at their centres
-    min_share : a class with less of the batch than this is dissolved
-    max_clusters : with this many classes open, two merge to make room and the neighbourhood widens
-    window : the fewest readings to judge at once
-    shared_scale : scale all columns by one range, as suits the hours of a daily profile
+    separation : float
+        Classes further apart than this many times the batch's spread never merge.
+    overlap : float
+        Closer ones merge when the density between them is above this share of that at their centres.
+    min_share : float
+        A class with less of the batch than this is dissolved.
+    max_clusters : int
+        With this many classes open, two merge to make room and the neighbourhood widens.
+    window : int
+        The fewest readings to judge at once.
+    shared_scale : bool
+        Scale all columns by one range, as suits the hours of a daily profile.
     """
 
     _method_type = LamdaMethod
@@ -130,10 +136,14 @@ class PublishedLamda(_OnlineClusterer):
 
     Parameters
     ----------
-    alpha : 1 is Dombi's t-norm, the strictest; 0 is his t-conorm
-    p : the exponent of both
-    max_clusters : no class opens beyond this many
-    shared_scale : as for `Lamda`
+    alpha : float
+        1 is Dombi's t-norm, the strictest; 0 is his t-conorm.
+    p : float
+        The exponent of both.
+    max_clusters : int
+        No class opens beyond this many.
+    shared_scale : bool
+        As for `Lamda`.
     """
 
     _method_type = PublishedLamdaMethod
@@ -158,10 +168,13 @@ class XMeans(_OnlineClusterer):
 
     Parameters
     ----------
-    max_clusters : the cap on K
-    criterion : "bic" keeps the K of highest BIC and "pham" that of lowest f(K); "both" keeps the
-        largest K, up to BIC's, whose f(K) is below 0.85 and within 0.4 of the lowest
-    window, shared_scale : as for `Lamda`
+    max_clusters : int
+        The cap on K.
+    criterion : str
+        "bic" keeps the K of highest BIC and "pham" that of lowest f(K); "both" keeps the largest K, up to
+        BIC's, whose f(K) is below 0.85 and within 0.4 of the lowest.
+    window, shared_scale : int, bool
+        As for `Lamda`.
     """
 
     _method_type = XMeansMethod

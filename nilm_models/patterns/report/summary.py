@@ -46,18 +46,30 @@ class PatternsSummary:
 
     Attributes
     ----------
-    report : where `report.html` is; a `Path`, or text if it is a URL
-    meters : their names, those that changed most first
-    rows, periods, patterns : how many, over all meters
-    transitions : how many of each kind
-    columns : the loads that were used
-    left_out : why each other column was not
-    unused_rows : how many rows were not used, by the reason
-    notes : sentences on how the files were read
-    set_aside : why each meter that has no results has none
-    findings : sentences on what changed
-    energy_kwh : all that the meters consumed in the rows used
-    totals : the span, interval and energy of each of the first meters, as a sentence
+    report : Path or str
+        Where `report.html` is; a `Path`, or text if it is a URL.
+    meters : list of str
+        Their names, those that changed most first.
+    rows, periods, patterns : int
+        How many, over all meters.
+    transitions : dict
+        How many of each kind.
+    columns : list of str
+        The loads that were used.
+    left_out : dict
+        Why each other column was not.
+    unused_rows : dict
+        How many rows were not used, by the reason.
+    notes : list of str
+        Sentences on how the files were read.
+    set_aside : dict
+        Why each meter that has no results has none.
+    findings : list of str
+        Sentences on what changed.
+    energy_kwh : float
+        All that the meters consumed in the rows used.
+    totals : list of str
+        The span, interval and energy of each of the first meters, as a sentence.
     """
 
     report: Path | str
