@@ -14,6 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from nilm_etl.core.errors import InputError
+from nilm_etl.core.spans import union
 from nilm_etl.core.storage import Storage
 from nilm_etl.lake import Lake
 from nilm_etl.lake.pending import Span
@@ -153,13 +154,7 @@ def _recorded_days(lake: Lake, site: str | None, first: int | None = None) -> li
 
 
 def _union(spans: Iterable[range]) -> list[range]:
-    joined: list[range] = []
-    for days in sorted(filter(None, spans), key=lambda days: days.start):
-        if joined and days.start <= joined[-1].stop:
-            joined[-1] = range(joined[-1].start, max(joined[-1].stop, days.stop))
-        else:
-            joined.append(days)
-    return joined
+    return [range(*span) for span in union((days.start, days.stop) for days in spans if days)]
 
 
 def _month_start(day: int, later: int = 0) -> int:

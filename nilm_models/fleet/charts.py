@@ -5,6 +5,7 @@ from datetime import date
 
 import numpy as np
 
+from nilm_etl.core.spans import true_spans
 from nilm_models.disaggregation.results import ALWAYS_ON, GENERATION, RESERVED_NAMES, UNKNOWN
 from nilm_models.fleet.totals import Totals
 from nilm_models.reports.charts import BLUE, RED, Chart
@@ -71,6 +72,6 @@ class DailyCharts:
         return self._shaded(chart, self._doubtful, "Sensor fault: may be too low", _DOUBTFUL)
 
     def _shaded(self, chart: Chart, days: np.ndarray, *name_and_colour: str) -> Chart:
-        firsts, stops = np.flatnonzero(np.diff(days, prepend=False, append=False)).reshape(-1, 2).T
+        firsts, stops = true_spans(days).T
         chart.shade(self._dates[firsts] - _HALF_DAY, self._dates[stops - 1] + _HALF_DAY, *name_and_colour)
         return chart

@@ -8,6 +8,7 @@ from itertools import pairwise
 
 import numpy as np
 
+from nilm_etl.core.spans import true_spans
 from nilm_etl.parsing.dates import ONE_DAY
 from nilm_models.health import sentences
 from nilm_models.health.corrections import Correction
@@ -17,7 +18,7 @@ from nilm_models.health.records import ChannelDay, SiteDay, Verdict
 from nilm_models.health.sensor.clamp import Clamp, judge_clamp
 from nilm_models.health.sensor.current import fallen_off
 from nilm_models.health.sensor.memory import SensorMemory
-from nilm_models.health.sensor.tracks import UNDATED, Track, runs, tracks_of
+from nilm_models.health.sensor.tracks import UNDATED, Track, tracks_of
 
 WHOLE_DAY_S = 20 * 3600  # a meter that delivers so much records all the time
 
@@ -142,7 +143,7 @@ def _judge_track(track: Track, clamp: Clamp, stated: _Stated, is_alone: bool) ->
 def _in_runs_of(amounts_s: np.ndarray, least_s: float) -> np.ndarray:
     """The seconds of each unbroken run whose amounts add up to enough."""
     chosen = np.zeros(len(amounts_s), bool)
-    for first, stop in runs(amounts_s > 0):
+    for first, stop in true_spans(amounts_s > 0):
         chosen[first:stop] = amounts_s[first:stop].sum() >= least_s
     return chosen
 

@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from nilm_etl.core.spans import hull, union
 from nilm_etl.mains import decode
 from nilm_etl.parsing.dates import DAY_S, ONE_DAY
 from nilm_models.health.corrections import Correction, SpanS, possible_shifts_s, shifts_s
@@ -122,20 +123,12 @@ def _decoded(rows: pa.Table, moves: np.ndarray) -> list[ShiftedHour]:
 
 def merged(spans_s: Iterable[SpanS], within_s: float = DAY_S) -> list[SpanS]:
     """Spans that lie close together are joined, as one read costs less than many."""
-    joined: list[SpanS] = []
-    for span_s in sorted(spans_s):
-        is_near = joined and span_s[0] <= joined[-1][1] + within_s
-        joined.append(hull(joined.pop(), span_s) if is_near else span_s)
-    return joined
+    return union(spans_s, within_s)
 
 
 def keys_of(rows: pa.Table) -> list[str]:
     """Within one source a recording's name tells it apart, but a lake holds many sources."""
     return rows["recording_key" if "recording_key" in rows.column_names else "recording"].to_pylist()
-
-
-def hull(one: SpanS, other: SpanS) -> SpanS:
-    return min(one[0], other[0]), max(one[1], other[1])
 
 
 def as_time(time_s: float) -> datetime:

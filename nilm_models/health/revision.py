@@ -6,10 +6,11 @@ from datetime import date
 from functools import partial
 from typing import NamedTuple
 
+from nilm_etl.core.spans import hull
 from nilm_etl.parsing.dates import DAY_S, ONE_DAY
 from nilm_models.health.corrections import SpanS
 from nilm_models.health.days import judge_day
-from nilm_models.health.measurements import ShiftedHour, SiteMeasurements, hull
+from nilm_models.health.measurements import ShiftedHour, SiteMeasurements
 from nilm_models.health.records import SiteDay
 from nilm_models.health.sensor.tracks import UNDATED
 from nilm_models.health.state import JudgedDays

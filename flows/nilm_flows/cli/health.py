@@ -1,12 +1,11 @@
 """Correcting a site's history, and comparing it with the billing meter."""
 
-import csv
 from typing import Annotated, Literal
 
 import typer
 
 from nilm_etl.core.errors import InputError
-from nilm_flows.cli.options import Lake
+from nilm_flows.cli.options import Lake, parse_columns
 from nilm_flows.steps import run_step
 
 commands = typer.Typer()
@@ -102,7 +101,6 @@ def compare(
         meter_per=meter_per,
         encoding=encoding,
     )
-    wanted = next(csv.reader([columns], skipinitialspace=True)) if columns else None
     typer.echo(
         run_step(
             compare_billing,
@@ -110,7 +108,7 @@ def compare(
             files,
             site=site,
             options=options,
-            columns=wanted,
+            columns=parse_columns(columns),
             tolerance=tolerance,
             out=out,
         )

@@ -1,5 +1,6 @@
 """Options and exit statuses that several commands share."""
 
+import csv
 from typing import Annotated, Any
 
 import typer
@@ -17,6 +18,11 @@ Workers = Annotated[int | None, typer.Option(min=1, help="Local Dask workers. De
 Scheduler = Annotated[
     str | None, typer.Option(envvar="NILM_SCHEDULER", help="Address of an existing Dask scheduler.")
 ]
+
+
+def parse_columns(columns: str | None) -> list[str] | None:
+    """Names between commas. One that holds a comma is quoted."""
+    return next(csv.reader([columns], skipinitialspace=True)) if columns else None
 
 
 def finish(summary: Any, set_aside: object) -> None:

@@ -1,13 +1,12 @@
 """Consumption patterns."""
 
-import csv
 from typing import Annotated, Any
 
 import typer
 
 import nilm_etl
 import nilm_models
-from nilm_flows.cli.options import Scheduler, Workers, finish
+from nilm_flows.cli.options import Scheduler, Workers, finish, parse_columns
 from nilm_flows.steps import run_step
 
 commands = typer.Typer()
@@ -64,7 +63,7 @@ def patterns(
         method=method,
         period=period,
         by=by,
-        columns=next(csv.reader([columns], skipinitialspace=True)) if columns else None,
+        columns=parse_columns(columns),
         timezone=timezone,
         state=state,
         compare=compare,

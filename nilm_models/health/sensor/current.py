@@ -4,9 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 
+from nilm_etl.core.spans import true_spans
 from nilm_models.health.sensor.evidence import PLAIN_SAG_V
 from nilm_models.health.sensor.memory import SensorMemory
-from nilm_models.health.sensor.tracks import Track, runs
+from nilm_models.health.sensor.tracks import Track
 
 _LEAST_OFF_S = 5.0  # anything shorter is a glitch, which disaggregation bridges
 _LONGEST_USE_S = 6 * 3600  # current that flows for longer without a pause is a floor
@@ -23,7 +24,7 @@ def fallen_off(track: Track, memory: SensorMemory, *, is_alone: bool) -> tuple[n
         return is_off, memory
     is_silent = track.has_no_current[recorded]
     elapsed_s = np.append(0, np.cumsum(track.recorded_s[recorded], dtype=float))
-    silences, spells = runs(is_silent), runs(~is_silent)
+    silences, spells = true_spans(is_silent), true_spans(~is_silent)
     silent_s, spell_s = (np.diff(elapsed_s[it], axis=1)[:, 0] for it in (silences, spells))
     is_long = (silent_s >= _LEAST_OFF_S) | ((silences[:, 0] == 0) & memory.is_off)
     if not is_long.any():

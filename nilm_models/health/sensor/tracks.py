@@ -172,11 +172,6 @@ def flow_of(power_va: np.ndarray) -> np.ndarray:
     return np.sign(power_va.real).astype(np.int8) * is_clear
 
 
-def runs(mask: np.ndarray) -> np.ndarray:
-    """The first index and the stop of each run of True, as rows."""
-    return np.flatnonzero(np.diff(mask, prepend=False, append=False)).reshape(-1, 2)
-
-
 def tracks_of(hours: Sequence[MeasuredHour], day: date) -> Iterator[list[Track]]:
     """The tracks of each channel that has samples in the day. They do not depend on the order of `hours`."""
 
