@@ -5,6 +5,7 @@ import zlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import datetime
+from itertools import pairwise
 from typing import Any, NamedTuple
 from uuid import uuid4
 
@@ -27,6 +28,7 @@ NAME = re.compile(r"\d{6,}-\d{4,}-[0-9a-f]{8}(-\d+)?-[0-9a-f]{6}")
 MOST_ROWS = 2**17
 MOST_MEASURED_BYTES = 2**26
 _ROW_GROUP_ROWS = 2**15
+_MAGIC_BYTES = len(b"PAR1")
 _ONE_REQUEST_BYTES = 2**22  # up to here, fetching all of a file is quicker than asking for pieces
 _TIME_COLUMNS = {FEATURES: ("time", "time"), MEASUREMENTS: ("start", "stop"), RECORDINGS: ("start_time",) * 2}
 
@@ -217,13 +219,24 @@ def _folder_of(rows: pa.Table) -> str:
 
 
 def group_checksums(content: bytes) -> list[int]:
-    """Of each row group's bytes, which lie one after another between the file's magic word and its footer."""
-    about, checksums, start = pq.read_metadata(pa.BufferReader(content)), [], len(b"PAR1")
+    """The end and the checksum of each row group's bytes in turn, and then of the footer's."""
+    about, ends = pq.read_metadata(pa.BufferReader(content)), [_MAGIC_BYTES]
     for group in map(about.row_group, range(about.num_row_groups)):
-        size = sum(group.column(column).total_compressed_size for column in range(group.num_columns))
-        checksums.append(zlib.crc32(memoryview(content)[start : start + size]))
-        start += size
-    return checksums
+        ends.append(ends[-1] + sum(group.column(it).total_compressed_size for it in range(group.num_columns)))
+    spans = pairwise([*ends, len(content)])
+    return [number for start, end in spans for number in (end, zlib.crc32(memoryview(content)[start:end]))]
+
+
+def sound_groups(part: Part, content: bytes) -> list[int]:
+    """The row groups that are as written. None is if the footer is damaged, as Arrow may then abort."""
+    ends, checksums = part.group_checksums[::2], part.group_checksums[1::2]
+    spans = pairwise([_MAGIC_BYTES, *ends])
+    sound = [
+        zlib.crc32(memoryview(content)[slice(*span)]) == it for span, it in zip(spans, checksums, strict=True)
+    ]
+    if not sound or not sound[-1] or len(content) != ends[-1]:
+        return []
+    return [group for group, is_sound in enumerate(sound[:-1]) if is_sound]
 
 
 def is_site(sites: pa.ChunkedArray, site: str | None) -> pa.ChunkedArray:

@@ -167,7 +167,7 @@ class Repair:
                 writer.add_parts([sound] * (sound.table != RECORDINGS))
             if rows.total() == part.rows > 0:
                 state.retired.add(part.name)
-                self._done.append(f"The images of {part.published} were drawn again from its waves.")
+                self._done.append(f"{part.published} and its images were written again, with all their rows.")
             else:
                 self._set_aside(part, rows.total())
 

@@ -48,15 +48,12 @@ def _sound_rows(storage: Storage, part: Part) -> tuple[pa.Table | None, np.ndarr
         content = parts.read_bytes(storage, part)
     except DamagedPartError:
         return None, np.empty(0, int)
-    tables, places = [], [np.empty(0, int)]
-    with suppress(pa.ArrowException, OSError, ValueError, IndexError):
-        file = pq.ParquetFile(pa.BufferReader(content), page_checksum_verification=True)
-        sizes = [file.metadata.row_group(group).num_rows for group in range(file.num_row_groups)]
-        checksums, is_whole = parts.group_checksums(content), zlib.crc32(content) == part.checksum
-        # A damaged footer could describe sound bytes wrongly, so the damage must be seen to lie elsewhere.
-        differing = {group for group, it in enumerate(part.group_checksums) if it != checksums[group]}
-        for group, size in enumerate(sizes if is_whole or (differing and sum(sizes) == part.rows) else ()):
-            if group not in differing:
-                tables.append(file.read_row_group(group))
-                places.append(sum(sizes[:group]) + np.arange(size))
-    return pa.concat_tables(tables) if tables else None, np.concatenate(places)
+    groups, is_whole = parts.sound_groups(part, content), part.rows and zlib.crc32(content) == part.checksum
+    if not groups and not is_whole:
+        return None, np.empty(0, int)
+    file = pq.ParquetFile(pa.BufferReader(content))
+    firsts = np.cumsum(
+        [0, *(file.metadata.row_group(group).num_rows for group in range(file.num_row_groups))]
+    )
+    groups = list(range(file.num_row_groups)) if is_whole else groups
+    return file.read_row_groups(groups), np.concatenate([np.arange(*firsts[it : it + 2]) for it in groups])

@@ -239,7 +239,7 @@ class Deliveries(RuleBasedStateMachine):
         sound = snapshot(self.lake, part.arrays) | {part.published: self.lake.read(part.published)}
         lost = amps_in([read_rows(self.lake, part, ["i_rms", "site"])])
         name, before = f"{part.arrays}/cycles/c.0.0.0" if waves else part.published, self.visible()
-        self.lake.write(name, damaged := flipped(sound[name], place))
+        self.lake.write(name, damaged := flipped(sound[name], max(place, 0.01)))
         assert self.repair(mishap).incomplete == len(lost)
         assert self.visible() == before - lost
         assert damaged in snapshot(self.lake, "damaged").values()

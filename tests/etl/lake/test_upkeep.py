@@ -11,6 +11,7 @@ from nilm_etl import InputError, SourceOptions, backup, ingest, open_lake, renam
 from nilm_etl.core.storage import Storage
 from nilm_etl.lake import pending, site_tables
 from nilm_etl.lake.store import parts
+from nilm_etl.lake.upkeep.salvage import salvage
 from nilm_models import erase, score_lake, train
 from tests.etl.lake.mishaps import flipped, snapshot
 from tests.etl.lake.support import NILM, assert_holds, contents, query, start
@@ -72,6 +73,15 @@ def test_the_sound_rows_of_a_damaged_file_stay(archive, lake, monkeypatch, patte
     assert query(lake, RECORDINGS)[0] == ("a.wav", 49)
     assert ingest(archive.folder, lake).changed == 1
     assert_holds(lake, expected)
+
+
+def test_no_damage_to_a_footer_can_crash_a_repair(archive, lake):
+    ingest(archive.add("a.wav").folder, lake)
+    storage, [part] = Storage.at(lake), open_lake(lake).parts
+    sound = storage.read(part.published)
+    for place in range(800, 1000):
+        storage.put(part.published, flipped(sound, place / 1000))
+        assert salvage(storage, ("name", part)).part is None
 
 
 def test_a_backup_taken_during_a_run_restores_and_takes_the_rest(large, tmp_path, lake):
