@@ -12,9 +12,9 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from nilm_etl.core.spans import union
 
 from nilm_etl.core.errors import InputError
+from nilm_etl.core.spans import union
 from nilm_etl.core.storage import Storage
 from nilm_etl.lake import Lake
 from nilm_etl.lake.pending import Span

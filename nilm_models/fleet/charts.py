@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from datetime import date
 
 import numpy as np
-from nilm_etl.core.spans import true_spans
 
+from nilm_etl.core.spans import true_spans
 from nilm_models.disaggregation.results import ALWAYS_ON, GENERATION, RESERVED_NAMES, UNKNOWN
 from nilm_models.fleet.totals import Totals
 from nilm_models.reports.charts import BLUE, RED, Chart

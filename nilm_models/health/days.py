@@ -7,8 +7,8 @@ from functools import cache, reduce
 from itertools import pairwise
 
 import numpy as np
-from nilm_etl.core.spans import true_spans
 
+from nilm_etl.core.spans import true_spans
 from nilm_etl.parsing.dates import ONE_DAY
 from nilm_models.health import sentences
 from nilm_models.health.corrections import Correction

@@ -8,8 +8,8 @@ from typing import NamedTuple, Protocol
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from nilm_etl.core.spans import hull, union
 
+from nilm_etl.core.spans import hull, union
 from nilm_etl.mains import decode
 from nilm_etl.parsing.dates import DAY_S, ONE_DAY
 from nilm_models.health.corrections import Correction, SpanS, possible_shifts_s, shifts_s

@@ -7,7 +7,6 @@ from functools import partial
 from typing import NamedTuple
 
 from nilm_etl.core.spans import hull
-
 from nilm_etl.parsing.dates import DAY_S, ONE_DAY
 from nilm_models.health.corrections import SpanS
 from nilm_models.health.days import judge_day

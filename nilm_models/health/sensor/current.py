@@ -3,8 +3,8 @@
 from dataclasses import replace
 
 import numpy as np
-from nilm_etl.core.spans import true_spans
 
+from nilm_etl.core.spans import true_spans
 from nilm_models.health.sensor.evidence import PLAIN_SAG_V
 from nilm_models.health.sensor.memory import SensorMemory
 from nilm_models.health.sensor.tracks import Track
