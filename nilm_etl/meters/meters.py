@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
-from itertools import chain, pairwise
+from itertools import accumulate, chain, pairwise
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
@@ -20,6 +20,7 @@ from nilm_etl.meters.readings.intervals import usual_step
 from nilm_etl.meters.readings.losses import NoReadingsError
 from nilm_etl.meters.readings.options import MeterOptions
 from nilm_etl.meters.readings.readings import Readings, combine, contradict, shared_columns
+from nilm_etl.meters.readings.renamed import under_earlier_names
 from nilm_etl.meters.tables.cells import parquet_table, sheet_table, text_table
 from nilm_etl.meters.tables.green_button import green_button_table
 from nilm_etl.meters.tables.layouts import Contents, read_table
@@ -121,7 +122,7 @@ def read_meters(
     by_meter, assumed = _by_meter(spill, options, known)
     meters = Spill[str, Readings]()
     for name, own in sorted(by_meter.items()):
-        same = [replace(spill[part], meter=name) for part in own]
+        same = list(accumulate((replace(spill[part], meter=name) for part in own), under_earlier_names))
         if options.meter is None and (options.meter_per == "column" or not any(part.meter for part in own)):
             _check_one_meter(name, same)
         meters[name] = whole = combine(same)
@@ -244,6 +245,7 @@ def are_different_meters(first: Readings, second: Readings) -> bool:
     first, second : Readings
         Those to compare, in either order.
     """
+    second = under_earlier_names(first, second)
     return not shared_columns(first, second)[0] or contradict(first, second)
 
 

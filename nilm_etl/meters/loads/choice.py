@@ -16,7 +16,7 @@ from nilm_etl.meters.readings.intervals import HOUR_S, LoadColumn, ReadingTimes
 from nilm_etl.meters.readings.readings import Readings, check_load_count
 from nilm_etl.meters.readings.registers import is_register, never_falls, stands_high
 from nilm_etl.meters.vocabulary.names import GENERATED, find_column, is_named_as_power, is_plain
-from nilm_etl.meters.vocabulary.terms import NET, REGISTER, TEMPERATURE, says
+from nilm_etl.meters.vocabulary.terms import MULTIPLIER, NET, REGISTER, TEMPERATURE, says
 from nilm_etl.parsing.units import UNITS, Unit, read_unit
 
 _NAMES_SHOWN = 5
@@ -115,8 +115,15 @@ def choose_loads(readings: Readings, wanted: Sequence[str] | None = None) -> Loa
         for name, unit in units.items()
     }
     may_leave_out = not wanted and not readings.absent_is_zero and len(names) > 1
-    if may_leave_out:
-        left_out |= restated(loads, {name: unit.factor for name, unit in units.items()})
+    factors = {name: unit.factor for name, unit in units.items()}
+    repeats = restated(loads, factors) if may_leave_out else {}
+    multiplier = 1.0 if wanted or not registers else _multiplier(columns)
+    if any(units[name].quantity == "energy" for name in repeats):
+        multiplier = 1.0  # a register that agrees with the use beside it is multiplied already
+    if multiplier != 1:
+        factors |= {name: factors[name] * multiplier for name in registers}
+        repeats = restated(loads, factors) if may_leave_out else {}
+    left_out |= repeats
     outdoors = [name for name, why in left_out.items() if why != "empty" and says(name, TEMPERATURE)]
     grid = on_one_grid(
         {name: load for name, load in loads.items() if name not in left_out},
@@ -124,7 +131,7 @@ def choose_loads(readings: Readings, wanted: Sequence[str] | None = None) -> Loa
         as_they_are=readings.absent_is_zero,
     )
     _zero_idle_tariffs(grid.columns)
-    notes = _turn_upright(grid.columns)
+    notes = _turn_upright(grid.columns) + _multiply(grid.columns, registers, multiplier)
     watts = {name: it * _watt_hours(units[name], grid.step) for name, it in grid.columns.items()}
     sums = {}
     if may_leave_out:
@@ -210,6 +217,27 @@ def _registers(readings: Readings, columns: Columns) -> list[str]:
 
     sure = [name for name, column in columns.items() if is_sure(name, column)]
     return [name for name, column in columns.items() if name in sure or (sure and is_likely(name, column))]
+
+
+def _multiplier(columns: Columns) -> float:
+    """What the file says that a register's count must be multiplied by."""
+    stated = [np.unique(column[column > 0]) for name, column in columns.items() if says(name, MULTIPLIER)]
+    if stated and len(stated[0]) > 1:
+        raise InputError(
+            "the registers have more than one multiplier. Multiply them in the file, or name the "
+            "columns to take as they are with --columns"
+        )
+    return float(stated[0][0]) if stated and len(stated[0]) else 1.0
+
+
+def _multiply(columns: Columns, registers: list[str], multiplier: float) -> list[str]:
+    if multiplier == 1 or not (names := [name for name in registers if name in columns]):
+        return []
+    columns.update({name: columns[name] * multiplier for name in names})
+    return [
+        f"The file's multiplier of {multiplier:g} is applied to {_some(names)}. If the readings include it "
+        "already, name them with --columns."
+    ]
 
 
 def _units(readings: Readings, names: list[str], registers: list[str]) -> tuple[dict[str, Unit], list[str]]:

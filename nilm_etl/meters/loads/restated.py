@@ -8,13 +8,17 @@ import numpy as np
 
 from nilm_etl.core.errors import InputError
 from nilm_etl.meters.readings.intervals import HOUR_S, LoadColumn, ReadingTimes, common_phase, usual_step
+from nilm_etl.meters.readings.losses import is_too_many
 from nilm_etl.meters.readings.readings import Readings, combine, shared_columns
+from nilm_etl.meters.readings.renamed import under_earlier_names
 from nilm_etl.meters.vocabulary.names import is_import, is_numbered, is_plain, without_unit
 from nilm_etl.meters.vocabulary.terms import PART, says
 
 _ROUNDING = 0.01  # two figures for the same energy differ by less
 _ROUGHLY = 0.3  # mean rates further apart than this are not worth comparing in detail
 _ALIKE = 0.7  # the least correlation of two figures for one load
+_LONGER = 1.5  # times an interval is a gap or a coarser interval, and not just a long month
+_LEAST_SUMS = 4  # fewer rows do not show an interval
 _NEARLY_AS_LONG = 0.95  # of two figures, the finer is kept if it covers this share of the other's time
 
 
@@ -94,16 +98,72 @@ def once_at_each_interval(parts: list[Readings], unused: Counter[str]) -> list[R
         sides = [[parts[at] for at in groups[key] if len(parts[at].moments)] for key in (fine, coarse)]
         if fine[0] != coarse[0] or not all(sides) or not (same := _same_load(*sides)):
             continue
-        is_fine_kept = same[0].span >= _NEARLY_AS_LONG * same[1].span
-        for at in groups[coarse if is_fine_kept else fine]:
-            part = parts[at]
-            # Finer readings after the coarser are summed. One coarse reading would have all the finer summed.
-            rest = (part.clock >= same[1].times.clock[-1] + coarse[1]) & (not is_fine_kept)
-            unused["given at another interval too"] += int((~rest).sum())
-            parts[at] = replace(
-                part, moments=part.moments[rest], clock=part.clock[rest], values=part.values[rest]
-            )
+        sums = combine(sides[1])
+        within = {at: _interval_of(parts[at], fine[1], sums, coarse[1]) for at in groups[fine]}
+        beyond = len(np.setdiff1d(np.arange(len(sums.clock)), np.concatenate(list(within.values()))))
+        # One coarse reading would have all the finer summed, so a few are given up.
+        if same[0].span >= _NEARLY_AS_LONG * same[1].span and not is_too_many(beyond, len(sums.clock)):
+            kept = {at: np.zeros(len(parts[at].clock), bool) for at in groups[coarse]}
+        else:
+            kept = {at: intervals < 0 for at, intervals in within.items()}
+        for at, rows in kept.items():
+            unused["given at another interval too"] += int((~rows).sum())
+            parts[at] = parts[at].take(rows)
     return parts
+
+
+def without_restated(earlier: Readings, later: Readings) -> tuple[Readings, Readings]:
+    """Prepare a meter's stored readings and a later export to be combined, so that energy counts once.
+
+    Parameters
+    ----------
+    earlier, later : Readings
+
+    Returns
+    -------
+    earlier, later : Readings
+        Less what the other gives at another interval, so either may be left with no rows. A column that
+        was renamed has its earlier name.
+    """
+    later = under_earlier_names(earlier, later)
+    steps = sorted(usual_step(it.moments) for it in (earlier, later))
+    if min(len(earlier.moments), len(later.moments)) < 2 or steps[0] * _LONGER > steps[1]:
+        return earlier, later
+    # Whole rows are dropped, which would lose a column that only one side has.
+    if len(shared_columns(earlier, later)[0]) == len(earlier.names) == len(later.names):
+        earlier, later = once_at_each_interval([earlier, later], Counter())
+    if len(earlier.moments) and len(later.moments) >= _LEAST_SUMS:
+        earlier = _without_summed(earlier, later)
+    return earlier, later
+
+
+def _without_summed(fine: Readings, sums: Readings) -> Readings:
+    """The finer readings, less those for which corrected sums are given."""
+    intervals = _interval_of(fine, usual_step(fine.moments), sums, usual_step(sums.moments))
+    values = fine.values.copy()
+    for ours, theirs in zip(*shared_columns(fine, sums), strict=True):
+        rows = (intervals >= 0) & ~np.isnan(values[:, ours] + sums.values[intervals, theirs])
+        if not len(given := np.unique(intervals[rows])):
+            continue
+        # Scattered corrections, means and registers are nearer to one reading than to a sum of them.
+        count = rows.sum() / len(given)
+        between = np.abs(values[rows, ours]).mean() * np.sqrt(count)
+        if count >= _LONGER and np.abs(sums.values[given, theirs]).mean() > between:
+            values[rows, ours] = np.nan
+    return replace(fine, values=values).take(~np.isnan(values).all(axis=1) | (intervals < 0))
+
+
+def _interval_of(
+    fine: Readings, fine_step: np.timedelta64, coarse: Readings, step: np.timedelta64
+) -> np.ndarray:
+    """For each finer row, the coarser row in whose interval it lies, or -1."""
+    order = coarse.clock.argsort(kind="stable")
+    starts = coarse.clock[order] - step * coarse.ends
+    lengths = np.diff(starts, append=starts[-1] + step)
+    stops = starts + np.where(lengths < step * _LONGER, lengths, step)
+    times = fine.clock - fine_step * fine.ends
+    at = starts.searchsorted(times, "right") - 1
+    return np.where((at >= 0) & (times < stops[at]), order[at], -1)
 
 
 def _same_load(fine: list[Readings], coarse: list[Readings]) -> list[LoadColumn]:

@@ -1,13 +1,13 @@
 """One meter's readings, and how two sets of them join."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import reduce
 
 import numpy as np
 
 from nilm_etl.core.errors import InputError
-from nilm_etl.meters.vocabulary.names import label_denies_load, not_a_load
+from nilm_etl.meters.vocabulary.names import label_denies_load, not_a_load, without_phase_brackets
 from nilm_etl.parsing.units import read_unit
 
 # The zone of a file that gives each time's offset from UTC but not the zone's name.
@@ -60,8 +60,12 @@ class Readings:
 
     def why_no_load(self, name: str) -> str | None:
         """What the column's name, unit or labels say against its being a load."""
-        reasons = (not_a_load(name, self.units.get(name)), *map(label_denies_load, self.labels.get(name, ())))
+        by_name = not_a_load(without_phase_brackets(name, self.names), self.units.get(name))
+        reasons = (by_name, *map(label_denies_load, self.labels.get(name, ())))
         return next(filter(None, reasons), None)
+
+    def take(self, rows: np.ndarray) -> "Readings":
+        return replace(self, moments=self.moments[rows], clock=self.clock[rows], values=self.values[rows])
 
 
 def check_load_count(count: int) -> None:

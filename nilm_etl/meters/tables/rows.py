@@ -68,12 +68,13 @@ def read_rows(table: MeterTable, options: MeterOptions, unused: Counter[str]) ->
     values = np.column_stack([column.values for column in numbers.values()])
     cells = cells.drop(columns=list(numbers))
     _blank_the_unmeasured(values, cells)
+    titled = {name: it for name, it in _title_multiplier(table.titles).items() if name not in numbers}
     return Rows(
         stamps,
         times.zone,
         times.ends or any(_TITLE_OF_ENDS.search(" ".join(row)) for row in table.titles),
-        tuple(numbers),
-        values,
+        (*numbers, *titled),
+        np.column_stack([values, np.full(len(values), *titled.values())]) if titled else values,
         table.units | {name: column.unit for name, column in numbers.items() if column.unit},
         cells.drop(columns="revision") if times.revised is not None else cells,
         _title_unit(table.titles),
@@ -156,6 +157,16 @@ def _rank(labels: pd.DataFrame) -> np.ndarray | None:
             return version.fillna(-np.inf).to_numpy(float)
     flags = [_flagged(labels[name], known.ESTIMATED) for name in labels if says(name, known.QUALITY)]
     return -np.sum(flags, axis=0, dtype=float) if flags else None
+
+
+def _title_multiplier(titles: list[Row]) -> dict[str, float]:
+    """A title such as "Multiplier: 40", as a column's name and value."""
+    for row in titles:
+        parts = [part.strip() for cell in row for part in re.split("[:=]", cell) if part.strip()]
+        for name, figure in pairwise(parts):
+            if says(name, known.MULTIPLIER) and (whole := re.fullmatch(r"([1-9]\d*)(?:[.,]00?)?", figure)):
+                return {name: float(whole[1])} if whole[1] != "1" else {}
+    return {}
 
 
 def _title_unit(titles: list[Row]) -> str | None:

@@ -1,7 +1,7 @@
 """What a column's name says about it: its unit, whether it is a load, and whether it is the whole site's."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from functools import lru_cache
 
 from nilm_etl.core.errors import InputError
@@ -22,6 +22,7 @@ _OTHER_UNITS = {
         r"|(?<![a-z])(?:(?-i:[SN]?m3|(?<=[(\[])M3)|m³|ft[3³]|[cm]cf|(?:k|mm)?btu)(?!\w)(?:\)|\]|/|$)"
     ),
 }
+_LETTER = re.compile(r"[(\[]([A-F])[)\]]")  # a phase or a circuit, unless it is amps or degrees
 # IEC 62056-61: medium-channel:quantity.processing.tariff
 _OBIS = re.compile(r"(?<![\d.])(?:(\d)-\d+:)?([1-9]\d?)[._]([4-9]|29|2(?=[._][13]))[._]\d{1,3}(?![\d.])")
 _OBIS_IMPORT, _OBIS_EXPORT = (1, 21, 41, 61, 15, 16, 36, 56, 76), (2, 22, 42, 62)
@@ -52,6 +53,8 @@ def is_named_as_power(name: str) -> bool:
 @lru_cache(4096)
 def not_a_load(name: str, unit: str | None = None) -> str | None:
     """Why a column of this name and unit is not a load, if it is not."""
+    if unit_of(f"{name} ({unit})") and not says(name, known.TEMPERATURE):
+        name = _LETTER.sub(r" \1 ", name)
     written = f"{name} ({unit})" if unit else name
     has_unit, is_equipment = unit_of(written) is not None, says(name, known.EQUIPMENT)
     if says(name, known.COST):
@@ -62,6 +65,7 @@ def not_a_load(name: str, unit: str | None = None) -> str | None:
     if not is_equipment and (coded := _by_code(name)):
         return coded
     findings = [
+        ("not a reading", says(name, known.MULTIPLIER)),
         ("weather", says(name, known.SUNSHINE)),
         (NOT_ACTIVE, says(written, known.REACTIVE)),
         (GENERATED, says(name, known.EXPORT) and not says(name, known.FROM_GRID)),
@@ -72,6 +76,12 @@ def not_a_load(name: str, unit: str | None = None) -> str | None:
         *((why, not has_unit and says(written, pattern)) for why, pattern in known.UNLIKELY_LOADS.items()),
     ]
     return next((why for why, applies in findings if applies), None)
+
+
+def without_phase_brackets(name: str, names: Collection[str]) -> str:
+    """Beside "Power (B)", "Power (A)" is not in amps, nor "Power (C)" in degrees."""
+    namesake = _LETTER.sub(lambda it: f"{it[0][0]}B{it[0][2]}", name)
+    return _LETTER.sub(r" \1 ", name) if namesake != name and namesake in names else name
 
 
 def _by_code(name: str) -> str | None:

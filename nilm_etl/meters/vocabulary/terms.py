@@ -189,6 +189,10 @@ OTHER_FIGURE = _any_of(
     r"contratada|souscrite|limit|calculated|currently|instant\w*|momentan\w*",
     r"(?:end|closing) read\w*|endstand",
 )
+MULTIPLIER = _any_of(
+    r"^(?:(?:meter|billing|register|kwh|ct) )?multiplier$|^ct ratio$|^(?:wandler|za?e?hler)faktor$",
+    r"^(?:meter|vermenigvuldigings)factor$|^mnozna$",
+)
 REGISTER = _any_of(r"reading|read|register|index|cumul\w*|counter|\w*stand|lectura|leitura|lettura")
 
 # How much of the site a load covers.

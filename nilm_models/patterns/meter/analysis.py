@@ -8,7 +8,15 @@ import numpy as np
 
 from nilm_etl.core.errors import InputError
 from nilm_etl.core.storage import Storage
-from nilm_etl.meters import DUPLICATE, Loads, Readings, are_different_meters, choose_loads, combine
+from nilm_etl.meters import (
+    DUPLICATE,
+    Loads,
+    Readings,
+    are_different_meters,
+    choose_loads,
+    combine,
+    without_restated,
+)
 from nilm_models.patterns.meter import state
 from nilm_models.patterns.meter.changes import LoadChange, find_changes
 from nilm_models.patterns.meter.days import Days
@@ -130,14 +138,20 @@ def _with_state(job: MeterJob) -> tuple[Readings | LakeSite, History | None, int
     known, saved = state.load_meter(job.state, job.meter)
     if not isinstance(new := job.source, Readings):
         return known, saved, 0
+    rows = len(known.moments) + len(new.moments)
+    if not new.absent_is_zero:
+        known, new = without_restated(known, new)
+        if not len(known.moments) or not len(new.moments):
+            readings = new if len(new.moments) else known
+            return readings, saved, rows - len(readings.moments)
     if job.name_assumed and are_different_meters(known, new):
         raise InputError(
             "these files do not look like the meter in the state: they have other columns, or other "
             "readings for the same times. Give --meter NAME for another meter, or "
             f"--meter {job.meter} to correct this one"
         )
-    readings = combine([_without_renamed(known, new), new] if new.absent_is_zero else [known, new])
-    return readings, saved, len(known.moments) + len(new.moments) - len(readings.moments)
+    readings = combine([_without_renamed(known, new) if new.absent_is_zero else known, new])
+    return readings, saved, rows - len(readings.moments)
 
 
 def _without_renamed(known: Readings, new: Readings) -> Readings:

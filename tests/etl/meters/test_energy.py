@@ -358,3 +358,31 @@ def test_spoilt_files_of_a_quarter(read, shared_data, name, last, kwh):
     frame = read(shared_data.parent / "cases" / "patterns" / name)
     assert list(frame.index) == list(pd.date_range("2023", last, freq="h"))
     assert frame.attrs["kwh"] == pytest.approx(kwh)
+
+
+@pytest.mark.parametrize("name", ["Active energy kWh ({})", "Power [{}]"])
+def test_phases_in_brackets_are_neither_amps_nor_degrees(read, name):
+    phases = {name.format(letter): np.roll(USE, at) for at, letter in enumerate("ABC")}
+    frame = read(csv(TIMES[:-1], **phases, **{"Outside (C)": USE[::-1]}))
+    assert frame.attrs["kwh"] == pytest.approx(3 * USE.sum())
+
+
+@pytest.mark.parametrize(
+    ("text", "times"),
+    [
+        ("Multiplier: 40\n\n" + csv(TIMES, kWh=COUNT), 40),
+        ("Wandlerfaktor,40\n\n" + csv(TIMES, kWh=COUNT), 40),
+        (csv(TIMES, Reading=COUNT, Multiplier=40), 40),
+        (csv(TIMES, Reading=COUNT, Multiplier=40, Usage=np.append(USE * 40, np.nan)), 40),
+        (csv(TIMES, Reading=COUNT, Multiplier=40, Usage=np.append(USE, np.nan)), 1),
+        ("Multiplier: 40\n\n" + csv(TIMES[:-1], kWh=USE), 1),
+    ],
+    ids=["a title", "a title in two cells", "a column", "beside use", "applied already", "no register"],
+)
+def test_a_registers_multiplier_is_applied_once(read, text, times):
+    assert read(text).attrs["kwh"] == pytest.approx(times * USE.sum())
+
+
+def test_a_multiplier_that_changes_is_refused(read):
+    with pytest.raises(InputError, match="more than one multiplier"):
+        read(csv(TIMES, Reading=COUNT, Multiplier=np.where(np.arange(241) < 100, 40, 80)))
