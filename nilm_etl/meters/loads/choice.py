@@ -15,7 +15,13 @@ from nilm_etl.meters.loads.totals import find_sums, imports_beside_use, whole_si
 from nilm_etl.meters.readings.intervals import HOUR_S, LoadColumn, ReadingTimes
 from nilm_etl.meters.readings.readings import Readings, check_load_count
 from nilm_etl.meters.readings.registers import is_register, never_falls, stands_high
-from nilm_etl.meters.vocabulary.names import GENERATED, find_column, is_named_as_power, is_plain
+from nilm_etl.meters.vocabulary.names import (
+    GENERATED,
+    find_column,
+    has_scaled_unit,
+    is_named_as_power,
+    is_plain,
+)
 from nilm_etl.meters.vocabulary.terms import MULTIPLIER, NET, REGISTER, TEMPERATURE, says
 from nilm_etl.parsing.units import UNITS, Unit, read_unit
 
@@ -157,6 +163,12 @@ def _by_name_and_values(
     else:
         left_out = no_loads(readings, columns, times.clock)
         names = [name for name in columns if name not in left_out]
+        for name in names:
+            if has_scaled_unit(name) or has_scaled_unit(readings.units.get(name, "")):
+                raise InputError(
+                    f"the unit of {name!r} has a factor. Convert the column to a plain unit such as kWh, "
+                    "or name it with --columns to ignore the factor"
+                )
     if not names:
         reasons = "; ".join(f"{name}: {why}" for name, why in left_out.items())
         raise InputError(f"no column is a load ({reasons}). Name the ones to use with --columns")

@@ -9,7 +9,7 @@ import pandas as pd
 from nilm_etl.meters.readings.readings import Readings
 from nilm_etl.meters.readings.registers import is_register
 from nilm_etl.meters.vocabulary import terms as known
-from nilm_etl.meters.vocabulary.names import GENERATED, is_plain, unit_of
+from nilm_etl.meters.vocabulary.names import GENERATED, is_other_version, is_plain, unit_of
 from nilm_etl.meters.vocabulary.terms import says, words
 from nilm_etl.parsing.units import Unit
 
@@ -71,6 +71,7 @@ def no_loads(readings: Readings, columns: Columns, clock: np.ndarray) -> dict[st
     if 2 * len(without_unit) <= len(rest) and any(units[it] and present[it].any() for it in rest):
         rest = leave_out(without_unit, "no unit, unlike the loads")
     rest = leave_out([it for it in rest if says(it, known.OTHER_FIGURE)], "another figure for the load")
+    rest = leave_out([it for it in rest if is_other_version(it)], "another figure for the load")
     if GENERATED in reasons.values() or any(is_plain(it) and not says(it, known.NET) for it in rest):
         leave_out([it for it in rest if says(it, known.NET)], DERIVED)
     return {name: why for name, why in reasons.items() if why is not None}

@@ -12,7 +12,7 @@ from nilm_etl.meters.readings.losses import is_too_many
 from nilm_etl.meters.readings.readings import Readings, combine, shared_columns
 from nilm_etl.meters.readings.renamed import under_earlier_names
 from nilm_etl.meters.vocabulary.names import is_import, is_numbered, is_plain, without_unit
-from nilm_etl.meters.vocabulary.terms import PART, says
+from nilm_etl.meters.vocabulary.terms import DEMAND, PART, says
 
 _ROUNDING = 0.01  # two figures for the same energy differ by less
 _ROUGHLY = 0.3  # mean rates further apart than this are not worth comparing in detail
@@ -38,6 +38,9 @@ def restated(loads: dict[str, LoadColumn], factors: dict[str, float]) -> dict[st
         one, other, are_plain = loads[first], loads[second], first in plain and second in plain
         if one.kind == other.kind:
             may_be_balanced = says(first, PART) and says(second, PART)
+            # An instrument's demand is its power, averaged over a sliding window.
+            if are_plain and one.is_power and _is_demand_of(first, second):
+                return abs(rates[second] / rates[first] - 1) <= 5 * _ROUNDING
             return are_plain and not may_be_balanced and _agree(one, other, factors[first] / factors[second])
         is_namesake = without_unit(first) == without_unit(second)
         # Beside a load's energy, its power is the same load, whether it is a mean, a sample or a peak.
@@ -61,6 +64,10 @@ def restated(loads: dict[str, LoadColumn], factors: dict[str, float]) -> dict[st
         if abs(theirs - ours) <= 5 * _ROUNDING * abs(ours):
             found |= dict.fromkeys(others, " plus ".join(kept))
     return {name: f"the same load as {first}" for name, first in found.items()}
+
+
+def _is_demand_of(first: str, second: str) -> bool:
+    return says(first, DEMAND) != says(second, DEMAND) and without_unit(first) == without_unit(second)
 
 
 def _agree(first: LoadColumn, second: LoadColumn, ratio: float) -> bool:

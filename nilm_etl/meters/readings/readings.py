@@ -7,7 +7,7 @@ from functools import reduce
 import numpy as np
 
 from nilm_etl.core.errors import InputError
-from nilm_etl.meters.vocabulary.names import label_denies_load, not_a_load, without_phase_brackets
+from nilm_etl.meters.vocabulary.names import label_denies_load, not_a_load, without_phase_marks
 from nilm_etl.parsing.units import read_unit
 
 # The zone of a file that gives each time's offset from UTC but not the zone's name.
@@ -60,7 +60,7 @@ class Readings:
 
     def why_no_load(self, name: str) -> str | None:
         """What the column's name, unit or labels say against its being a load."""
-        by_name = not_a_load(without_phase_brackets(name, self.names), self.units.get(name))
+        by_name = not_a_load(without_phase_marks(name, self.names), self.units.get(name))
         reasons = (by_name, *map(label_denies_load, self.labels.get(name, ())))
         return next(filter(None, reasons), None)
 

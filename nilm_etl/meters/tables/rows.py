@@ -74,7 +74,7 @@ def read_rows(table: MeterTable, options: MeterOptions, unused: Counter[str]) ->
         times.zone,
         times.ends or any(_TITLE_OF_ENDS.search(" ".join(row)) for row in table.titles),
         (*numbers, *titled),
-        np.column_stack([values, np.full(len(values), *titled.values())]) if titled else values,
+        np.column_stack([values, np.tile(list(titled.values()), (len(values), 1))]) if titled else values,
         table.units | {name: column.unit for name, column in numbers.items() if column.unit},
         cells.drop(columns="revision") if times.revised is not None else cells,
         _title_unit(table.titles),

@@ -23,6 +23,11 @@ _OTHER_UNITS = {
     ),
 }
 _LETTER = re.compile(r"[(\[]([A-F])[)\]]")  # a phase or a circuit, unless it is amps or degrees
+_PHASE = re.compile(r"[(\[-]([AC])\b[)\]]?")
+_SCALED_UNIT = re.compile(
+    r"(?i)(?<![a-z])[km]?wh? ?\(?[x×*/] ?(?:10+|1,000|0[.,]0*1)(?![\d.,]| ?[a-z])"
+    r"|(?:(?<![a-z\d])[x×*] ?10+|(?<![\d.,])0[.,]0*1|\b1/10+) ?[km]?wh?\b"
+)
 # IEC 62056-61: medium-channel:quantity.processing.tariff
 _OBIS = re.compile(r"(?<![\d.])(?:(\d)-\d+:)?([1-9]\d?)[._]([4-9]|29|2(?=[._][13]))[._]\d{1,3}(?![\d.])")
 _OBIS_IMPORT, _OBIS_EXPORT = (1, 21, 41, 61, 15, 16, 36, 56, 76), (2, 22, 42, 62)
@@ -78,10 +83,20 @@ def not_a_load(name: str, unit: str | None = None) -> str | None:
     return next((why for why, applies in findings if applies), None)
 
 
-def without_phase_brackets(name: str, names: Collection[str]) -> str:
-    """Beside "Power (B)", "Power (A)" is not in amps, nor "Power (C)" in degrees."""
-    namesake = _LETTER.sub(lambda it: f"{it[0][0]}B{it[0][2]}", name)
-    return _LETTER.sub(r" \1 ", name) if namesake != name and namesake in names else name
+def without_phase_marks(name: str, names: Collection[str]) -> str:
+    """Beside a phase B, "Power (A)" is not in amps, nor "Power (C)" in degrees, nor "Phase -A" export."""
+    namesake = _PHASE.sub(lambda it: it[0].replace(it[1], "B"), name)
+    return _PHASE.sub(r" \1 ", name) if namesake != name and namesake in names else name
+
+
+def is_other_version(name: str) -> bool:
+    """As "Expected consumption" and "Raw kWh" are, beside the reading itself."""
+    return says(name, known.OTHER_VERSION) and _only(name, known.OTHER_VERSION, known.IMPORT)
+
+
+def has_scaled_unit(name: str) -> bool:
+    """As "kWh x 1000" has, which some write for thousands and others for thousandths."""
+    return bool(_SCALED_UNIT.search(name))
 
 
 def _by_code(name: str) -> str | None:

@@ -189,6 +189,12 @@ OTHER_FIGURE = _any_of(
     r"contratada|souscrite|limit|calculated|currently|instant\w*|momentan\w*",
     r"(?:end|closing) read\w*|endstand",
 )
+# These also begin the names of loads, such as "Raw mill".
+OTHER_VERSION = _any_of(
+    r"raw|unvalidated|(?:loss )?adjusted|normali[sz]ed|expected|typical|benchmark|reference|model+ed|planned",
+    r"rohwert\w*|soll\w*|erwartet\w*|verwacht\w*|previst[oa]|prevue?",
+)
+DEMAND = _any_of("demand")
 MULTIPLIER = _any_of(
     r"^(?:(?:meter|billing|register|kwh|ct) )?multiplier$|^ct ratio$|^(?:wandler|za?e?hler)faktor$",
     r"^(?:meter|vermenigvuldigings)factor$|^mnozna$",
@@ -220,6 +226,6 @@ EQUIPMENT = _any_of(
     r"coolers?|chillers?",
     r"light\w*|lamps?|machines?|compressor|controller|charger|washer|kettle|fridge|freezer|softener|filter",
     r"(?:production|assembly) line|hall|floor|room|area|station|recp|plugs?|sockets?|racks?|servers?|hvac",
-    r"always on|standby|base|baseload|sub|circuit|\w*heizung|bedroom|kitchen|office",
+    r"always on|standby|base|baseload|sub|circuit|\w*heizung|bedroom|kitchen|office|lab|warehouse",
     "cooling|ventilation|air con\\w*",
 )

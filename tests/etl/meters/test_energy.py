@@ -386,3 +386,35 @@ def test_a_registers_multiplier_is_applied_once(read, text, times):
 def test_a_multiplier_that_changes_is_refused(read):
     with pytest.raises(InputError, match="more than one multiplier"):
         read(csv(TIMES, Reading=COUNT, Multiplier=np.where(np.arange(241) < 100, 40, 80)))
+
+
+@pytest.mark.parametrize(
+    ("columns", "times"),
+    [
+        ({"Raw kWh": USE, "Validated kWh": USE}, 1),
+        (
+            {
+                "Consumption (kWh)": USE,
+                "Expected consumption (kWh)": USE[::-1],
+                "Typical (kWh)": np.roll(USE, 5),
+            },
+            1,
+        ),
+        ({"Active Power Total (kW)": USE, "Active Power Demand (kW)": (USE + np.roll(USE, 1)) / 2}, 1),
+        ({"Raw mill (kW)": USE, "Gas lab (kW)": USE[::-1], "Heater 0.5 kW": np.roll(USE, 5)}, 3),
+        ({"Phase -A (kW)": USE, "Phase -B (kW)": USE[::-1], "Phase -C (kW)": np.roll(USE, 5)}, 3),
+    ],
+    ids=["raw", "expected", "demand", "loads with such words", "phases after a dash"],
+)
+def test_each_load_counts_once(read, columns, times):
+    assert read(csv(TIMES[:-1], **columns)).attrs["kwh"] == pytest.approx(times * USE.sum())
+
+
+@pytest.mark.parametrize("name", ["kWh x 1000", "Energy (0.1 kWh)", "Power (W*10)", "Usage (x100 kWh)"])
+def test_a_unit_with_a_factor_is_refused(read, name):
+    with pytest.raises(InputError, match="has a factor"):
+        read(csv(TIMES[:-1], **{name: USE}))
+
+
+def test_a_unit_for_each_interval_has_no_factor(read):
+    assert read(csv(TIMES[:-1], **{"kWh/10 min": USE})).attrs["kwh"] == pytest.approx(USE.sum())
