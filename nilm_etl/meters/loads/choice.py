@@ -247,8 +247,8 @@ def _multiply(columns: Columns, registers: list[str], multiplier: float) -> list
         return []
     columns.update({name: columns[name] * multiplier for name in names})
     return [
-        f"The file's multiplier of {multiplier:g} is applied to {_some(names)}. If the readings include it "
-        "already, name them with --columns."
+        f"The file's multiplier of {multiplier:g} is applied to {first_few(names, _NAMES_SHOWN)}. "
+        "If the readings include it already, name them with --columns."
     ]
 
 
