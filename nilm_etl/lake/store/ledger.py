@@ -3,7 +3,7 @@
 import json
 import re
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -71,9 +71,8 @@ def read_settings(storage: Storage) -> LakeSettings:
     try:
         stored = json.loads(storage.read(MARKER))
         given = {name: stored[name] for name in LakeSettings._fields if name in stored}
-        settings = LakeSettings(
-            **{"lake_id": None, "began_in_format_1": stored["format_version"] == 1} | given
-        )
+        defaults: dict[str, Any] = {"lake_id": None, "began_in_format_1": stored["format_version"] == 1}
+        settings = LakeSettings(**defaults | given)
     except (FileNotFoundError, NotADirectoryError) as error:
         if versions(storage):
             raise LostLedgerError(f"{MARKER} is missing from {storage}") from error

@@ -3,6 +3,8 @@
 import io
 import json
 import os
+import subprocess
+import sys
 
 import fsspec
 import pandas as pd
@@ -139,3 +141,10 @@ def test_a_conditional_write_that_meets_a_conflict_is_tried_again(bucket, monkey
     with pytest.raises(FileExistsError):
         storage.create("name", b"")
     assert statuses == []
+
+
+def test_the_private_call_by_which_workers_exit_still_runs_finalizers():
+    program = "import multiprocessing.util as u, os; u.Finalize(None, os._exit, [7], exitpriority=0); "
+    assert (
+        subprocess.run([sys.executable, "-c", program + "u._run_finalizers(0); os._exit(0)"]).returncode == 7
+    )
