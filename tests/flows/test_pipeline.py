@@ -82,7 +82,7 @@ def test_the_demo_runs_every_step_quietly_and_says_that_its_data_is_simulated(de
 def test_the_readmes_commands_and_query_work_after_the_demo(demo, nilm, python, monkeypatch):
     folder, readme = demo[0], (ROOT / "README.md").read_text()
     commands = re.findall(r"^nilm (.*)", readme, re.M)
-    assert len(commands) == 3
+    assert len(commands) == 5
     for command in commands:
         nilm(*command.split(), cwd=folder, python=python)
     monkeypatch.chdir(folder)

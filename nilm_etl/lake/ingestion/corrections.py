@@ -91,6 +91,12 @@ class Corrections:
             return self._correct(rivals[verdicts.index(Circuit.SAME)], new)
         if doubtful := [old for old, it in zip(rivals, verdicts, strict=True) if it is not Circuit.OTHER]:
             new = new._replace(note=f"it has the site, kind and start of {doubtful[0].origin}")
+        elif same := self._find(
+            _samples(new), lambda it: it.status == "stored" and it.start_time != new.start_time, 1
+        ):
+            advice = "if its clock was wrong, withdraw that span with `nilm correct`"
+            new = new._replace(note=f"it has the length and first samples of {same[0].origin}; {advice}")
+        if new.note:
             self.doubts.append(new)
         self._put(new)
         return Arrival.ADDED
@@ -157,6 +163,8 @@ class Corrections:
         places: list[object] = [
             moment(entry) if entry.start_time else ("named", entry.content, entry.recording)
         ]
+        if entry.kind == "mains" and entry.head and entry.start_time:
+            places.append(_samples(entry))
         if entry.status == "copy":
             places.append(("content", entry.content))
         if entry.source == self._source and entry.origin not in self._listed:
@@ -190,6 +198,10 @@ class Corrections:
 def moment(entry: Entry) -> tuple[object, ...]:
     """What a correction shares with the recording that it corrects."""
     return entry.site, entry.kind, entry.start_time
+
+
+def _samples(entry: Entry) -> tuple[object, ...]:
+    return "samples", entry.site, entry.head, entry.seconds
 
 
 def _is_same(old: Entry, new: Entry) -> bool:

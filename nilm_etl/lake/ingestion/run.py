@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from functools import cache, lru_cache, partial
 from importlib.metadata import version
 from time import sleep
@@ -35,6 +35,7 @@ from nilm_etl.signal.steadiness import WINDOW
 from nilm_etl.sources import Recording, SourceOptions, list_recordings
 from nilm_etl.sources.files import LocalFile
 
+_CLOCK_ERROR = timedelta(hours=15)  # the most by which a wrong time zone moves a start
 _CUT_SHORT = Failure("it is cut short, or has lost a channel: the lake has more of it", lasting=True)
 
 
@@ -82,7 +83,7 @@ class IngestSummary:
         if self.in_doubt:
             lines += [
                 f"{len(self.in_doubt):,} may be other circuits or corrections, so both files are kept. "
-                "To settle it, give each file its `channel`:",
+                "For files of one start, giving each its `channel` settles it:",
                 list_problems(self.in_doubt),
             ]
         if self.set_aside:
@@ -309,13 +310,14 @@ class _Ingestion:
                 and part.has_undated
                 and (self._writer.ledger.retired or self._writer.run not in part.name)
             )
-            or (dated and part.overlaps(dated[0], dated[-1]))
+            or (dated and part.overlaps(dated[0] - _CLOCK_ERROR, dated[-1] + _CLOCK_ERROR))
         ]
         wanted = {
             "start_time": dated,
             "content": {it.content for it in known if it.start_time is None and it.content},
         }
         wanted["recording_key"] = {it.recording_key for delivery in returning for it in delivery.earlier}
+        wanted["head"] = {it.head for _, it in arrivals if it.kind == "mains" and it.start_time}
         return entries.find(self._writer.storage, parts, **wanted)
 
     def _entry(self, delivery: Delivery, outcome: Outcome) -> Entry:

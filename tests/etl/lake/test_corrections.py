@@ -289,3 +289,10 @@ def test_a_mains_that_loses_a_channel_or_an_option_keeps_its_history(tmp_path, l
         ("A", 10),
         ("B", 10),
     ]
+
+
+def test_the_same_mains_under_another_clock_is_kept_and_reported(archive, lake):
+    for name, level, hour in (("a.wav", 1, 12), ("b.wav", 2, 13), ("c.wav", 1, 11)):
+        archive.add(name, level, site="home", kind="mains", start_time=f"2024-03-01T{hour}:00:00Z")
+        doubts = ingest(archive.folder, lake).in_doubt
+        assert ["a.wav; if its clock" in doubt.reason for doubt in doubts] == [True] * (name == "c.wav")
