@@ -11,10 +11,19 @@ _LOG_TEMPERATURES = (np.log(0.2), np.log(20.0))
 # Without a cost, flawless held-out predictions would be sharpened until every answer was certain.
 _SHARPENING_COST = 0.01
 _LEAST_LIKELIHOOD = 1e-6  # so that one exact zero does not rule a member out
+# Brier scores up to this share above the middle member's cost nothing: a member that sees less, and so errs
+# elsewhere, earns its place. Each further step of the scale divides its weight by e.
+_FREE_EXCESS, _EXCESS_SCALE = 0.15, 0.1
+_LEAST_BRIER = 0.05  # among members that are all but flawless, a ratio of scores is noise
 
 
 def fit_vote(
-    probabilities: np.ndarray, truth: np.ndarray, weights: np.ndarray, weighting: Weighting, calibrate: bool
+    probabilities: np.ndarray,
+    truth: np.ndarray,
+    weights: np.ndarray,
+    weighting: Weighting,
+    calibrate: bool,
+    discount: bool = False,
 ) -> Vote:
     """`probabilities` are (rows, members, classes), each row from members that never saw its group."""
     members = probabilities.transpose(1, 0, 2)
@@ -24,6 +33,7 @@ def fit_vote(
         weighting=weighting,
         member_temperatures=temperatures,
         fixed_weights=fixed_weights(tempered, truth, weights, weighting),
+        discounts=fit_discounts(tempered, truth, weights) if discount else None,
     )
     if not calibrate:
         return vote
@@ -41,6 +51,13 @@ def fit_temperature(probabilities: np.ndarray, truth: np.ndarray, weights: np.nd
 
     best = minimize_scalar(brier, bounds=_LOG_TEMPERATURES, method="bounded", options={"xatol": 1e-2})
     return float(np.exp(best.x))
+
+
+def fit_discounts(probabilities: np.ndarray, truth: np.ndarray, weights: np.ndarray) -> list[float]:
+    """Only members far behind the middle one lose weight. Freely fitted weights follow a few sites' luck."""
+    errors = probabilities - np.eye(probabilities.shape[2])[truth, None]
+    briers = np.maximum(weights @ (errors**2).sum(axis=2), _LEAST_BRIER)
+    return (np.maximum(briers / np.median(briers) - 1 - _FREE_EXCESS, 0) / _EXCESS_SCALE).tolist()
 
 
 def fixed_weights(

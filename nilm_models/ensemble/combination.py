@@ -25,6 +25,7 @@ def combine(
     weighting: Weighting,
     calibrate: bool,
     select: bool,
+    discount: bool = False,
     caution: float = 1.0,
     fixed: Members = (),
     units: np.ndarray | None = None,
@@ -44,7 +45,7 @@ def combine(
     selection = MemberSelection(tuple(range(len(predictions))))
     if select and len(predictions) - len(fixed) > 1:
         selection = select_members(held, fixed=fixed, calibrate=calibrate, caution=caution)
-    vote = held.vote(selection.members, weighting, calibrate)
+    vote = held.vote(selection.members, weighting, calibrate, discount)
     fused = np.full((rows, folds.class_count), np.nan)
     fused[judged] = vote.fuse(held.probabilities[:, selection.members]).probabilities
     return Combination(held, selection, vote, fused)

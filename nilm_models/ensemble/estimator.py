@@ -17,10 +17,11 @@ from nilm_models.ensemble.elimination import eliminate_features
 from nilm_models.ensemble.folds import InnerFolds
 from nilm_models.ensemble.fusion import WEIGHTINGS, Fused, Weighting
 from nilm_models.ensemble.learners import fit_learner, make_learner, predict_all_classes
-from nilm_models.ensemble.novelty import Novelty
+from nilm_models.ensemble.novelty import Neighbours, Novelty
 
 # In standard deviations of the features: keeps the limit above zero where held-out rows repeat others.
 _LEAST_DISTANCE_LIMIT = 1e-2
+_MARKED_SHARE = 0.06  # of held-out rows, by distance and again by doubt: together about a tenth
 
 
 class EntropyEnsembleClassifier(ClassifierMixin, BaseEstimator):
@@ -118,13 +119,15 @@ class EntropyEnsembleClassifier(ClassifierMixin, BaseEstimator):
             name: fit_learner(learners[name], table[:, columns[name]], truth)[0] for name in self.members_
         }
         self.scaler_ = StandardScaler().fit(table)
-        self.novelty_ = Novelty.fit(
+        neighbours = Neighbours.fit(
             self.scaler_.transform(table),
             truth,
             folds.groups,
             combination.probabilities,
-            _LEAST_DISTANCE_LIMIT,
+            least=_LEAST_DISTANCE_LIMIT,
+            marked_share=_MARKED_SHARE,
         )
+        self.novelty_ = Novelty.of(neighbours, combination.probabilities, _MARKED_SHARE)
         return self
 
     def fuse(self, X: ArrayLike) -> Fused:
@@ -143,9 +146,9 @@ class EntropyEnsembleClassifier(ClassifierMixin, BaseEstimator):
     def novelty(self, X: ArrayLike) -> np.ndarray:
         """How unlike the training data each row of `X` is. Above 1, it is `unknown`."""
         table = self._checked(X)
-        return np.maximum(
-            *self.novelty_.measure(self.scaler_.transform(table), self._fuse(table).probabilities)
-        )
+        probabilities = self._fuse(table).probabilities
+        distance = self.novelty_.distance(self.scaler_.transform(table), probabilities)
+        return np.maximum(distance, self.novelty_.doubt(probabilities))
 
     def unknown(self, X: ArrayLike) -> np.ndarray:
         """Whether the best guess for each row of `X` should not be trusted."""

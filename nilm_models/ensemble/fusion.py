@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Literal, get_args
 
 import numpy as np
-from pydantic import BaseModel, PositiveFloat
+from pydantic import BaseModel, Field, PositiveFloat
 
 Weighting = Literal["entropy", "average", "equal", "accuracy", "ranking", "bayesian"]
 WEIGHTINGS: tuple[Weighting, ...] = get_args(Weighting)
@@ -44,6 +44,8 @@ class Vote(BaseModel, frozen=True):
     member_temperatures: list[PositiveFloat] | None = None
     fixed_weights: list[float] | None = None  # for the weightings that are learned once, not row by row
     temperature: PositiveFloat | None = None
+    # The natural log of what each member's entropy weight is divided by. From model format 2.
+    discounts: list[float] | None = Field(default=None, exclude_if=lambda discounts: discounts is None)
 
     def fuse(self, probabilities: np.ndarray) -> Fused:
         """Weigh and sum the members' probabilities (eq. 33 and 34)."""
@@ -60,7 +62,7 @@ class Vote(BaseModel, frozen=True):
 
     def _weights(self, bits: np.ndarray) -> np.ndarray:
         if self.weighting == "entropy":  # eq. 32: the surer the member, the larger its weight
-            return softmax(-bits)
+            return softmax(-bits if self.discounts is None else -bits - self.discounts)
         if self.fixed_weights is not None:
             return np.tile(self.fixed_weights, (len(bits), 1))
         return np.full(bits.shape, 1 / bits.shape[1])

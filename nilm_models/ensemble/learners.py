@@ -1,8 +1,8 @@
-"""The numeric learners: the nine of the paper's section 4.1, LightGBM and extra trees."""
+"""The numeric learners: the nine of the paper's section 4.1, LightGBM and two kinds of extra trees."""
 
 import warnings
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, clone
@@ -23,6 +23,17 @@ from sklearn.svm import SVC
 from sklearn.tree import DecisionTreeClassifier
 
 from nilm_etl.core.errors import InputError
+
+# A tree of a bagged forest sees about this many rows of each class, or this share of a large table.
+_BAG_PER_CLASS, _BAG_SHARE = 80, 0.1
+
+
+class _BaggedTrees(ExtraTreesClassifier):
+    """Extra trees that each see a small sample, so that no one appliance decides its whole neighbourhood."""
+
+    def fit(self, X: np.ndarray, y: np.ndarray, sample_weight: np.ndarray | None = None) -> Self:
+        self.max_samples = min(len(y), max(_BAG_PER_CLASS * len(np.unique(y)), int(_BAG_SHARE * len(y))))
+        return super().fit(X, y, sample_weight)
 
 
 class _AllRows:
@@ -95,6 +106,7 @@ LEARNERS: dict[str, Callable[[int], BaseEstimator]] = {
     "extra_trees": lambda seed: ExtraTreesClassifier(
         80, min_samples_leaf=2, max_features=0.35, random_state=seed
     ),
+    "bagged_trees": lambda seed: _BaggedTrees(100, max_features=0.5, bootstrap=True, random_state=seed),
 }
 
 

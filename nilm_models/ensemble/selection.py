@@ -25,8 +25,9 @@ class HeldOut:
     groups: np.ndarray
     weights: np.ndarray  # sum to 1
 
-    def vote(self, members: Members, weighting: Weighting, calibrate: bool) -> Vote:
-        return fit_vote(self.probabilities[:, members], self.truth, self.weights, weighting, calibrate)
+    def vote(self, members: Members, weighting: Weighting, calibrate: bool, discount: bool = False) -> Vote:
+        chosen = self.probabilities[:, members]
+        return fit_vote(chosen, self.truth, self.weights, weighting, calibrate, discount)
 
     def diversity(self, members: Members | slice = slice(None)) -> Diversity:
         return measure_diversity(self.probabilities[:, members].argmax(axis=2) == self.truth[:, None])

@@ -1,4 +1,4 @@
-"""Networks that name a binary V-I image, alone or with numeric features joined to its embedding."""
+"""Networks that name a V-I image, alone or with numeric features joined to its embedding."""
 
 import io
 import warnings
@@ -15,12 +15,18 @@ _EMBEDDING = 32  # about as wide as the features that join it, so that neither d
 
 
 class Network(nn.Module):
-    """Takes `images` of zeros and ones (rows, size, size), and `features` if it was built with some."""
+    """Takes `images`, binary or in colour as `Harmonics` draws them, and `features` if built with some."""
 
-    def __init__(self, backbone: Backbone, class_count: int, features: np.ndarray | None = None) -> None:
+    def __init__(
+        self, backbone: Backbone, class_count: int, features: np.ndarray | None = None, colour: bool = False
+    ) -> None:
         super().__init__()
-        self.body = _body(backbone, class_count if features is None else _EMBEDDING)
-        self.channels = getattr(self.body.config, "num_channels", 3) if backbone.pretrained else 1
+        self.colour, self.channels = colour, 3 if colour else 1
+        self.body = _body(backbone, self.channels, class_count if features is None else _EMBEDDING)
+        if backbone.pretrained:
+            self.channels = getattr(self.body.config, "num_channels", 3)
+        if colour and self.channels != 3:
+            raise InputError(f"a colour image needs a backbone of three channels, not {self.channels}")
         if features is not None:
             self.register_buffer("mean", torch.from_numpy(features.mean(axis=0)))
             self.register_buffer("scale", torch.from_numpy(features.std(axis=0) + 1e-6))
@@ -28,37 +34,39 @@ class Network(nn.Module):
             self.head = nn.Sequential(nn.Linear(width, 128), nn.GELU(), nn.Linear(128, class_count))
 
     def forward(self, images: torch.Tensor, features: torch.Tensor | None = None) -> torch.Tensor:
-        output = self.body(images.float().unsqueeze(1).repeat(1, self.channels, 1, 1))
+        if not self.colour:
+            images = images.float().unsqueeze(1).repeat(1, self.channels, 1, 1)
+        output = self.body(images)
         scores = output if isinstance(output, torch.Tensor) else output.logits
         if features is None:
             return scores
         return self.head(torch.cat([scores, (features - self.mean) / self.scale], dim=1))
 
 
-def _body(backbone: Backbone, outputs: int) -> nn.Module:
+def _body(backbone: Backbone, channels: int, outputs: int) -> nn.Module:
     if backbone.source == "cnn":
-        return _small_cnn(backbone.image_size, outputs)
+        return _small_cnn(backbone.image_size, channels, outputs)
     if backbone.source == "compact":
-        return _compact_swin(backbone.image_size, outputs)
+        return _compact_swin(backbone.image_size, channels, outputs)
     return _pretrained(backbone.source, outputs)
 
 
-def _small_cnn(size: int, outputs: int) -> nn.Module:
+def _small_cnn(size: int, channels: int, outputs: int) -> nn.Module:
     return nn.Sequential(
-        *(nn.Conv2d(1, 16, 5, stride=2, padding=2), nn.ReLU()),
+        *(nn.Conv2d(channels, 16, 5, stride=2, padding=2), nn.ReLU()),
         *(nn.Conv2d(16, 32, 3, stride=2, padding=1), nn.ReLU()),
         *(nn.Flatten(), nn.Linear(32 * (size // 4) ** 2, 64), nn.ReLU(), nn.Linear(64, outputs)),
     )
 
 
-def _compact_swin(size: int, outputs: int) -> nn.Module:
+def _compact_swin(size: int, channels: int, outputs: int) -> nn.Module:
     """Two stages, with shifted windows in the first. Patches of 4 pixels took twice as long to no gain."""
     from transformers import SwinConfig, SwinForImageClassification
 
     settings: dict[str, Any] = {
         "image_size": size,
         "patch_size": 8,
-        "num_channels": 1,
+        "num_channels": channels,
         "embed_dim": 32,
         "depths": [2, 1],
         "num_heads": [2, 4],

@@ -13,7 +13,9 @@ from nilm_models.model.decision import Decider
 from nilm_models.model.inputs import Harmonics
 
 # Raise this whenever a folder's files, or what members are shown of a wave, change their meaning.
-FORMAT_VERSION = 1
+# A later format's fields are not written while at their defaults, so an earlier model keeps its version.
+FORMAT_VERSION = 2
+READABLE_FORMATS = range(1, FORMAT_VERSION + 1)
 
 
 class MemberCard(BaseModel, frozen=True):
@@ -22,12 +24,14 @@ class MemberCard(BaseModel, frozen=True):
     library: str
     features: tuple[str, ...] = ()
     image_size: int | None = None
+    colour: bool = Field(default=False, exclude_if=lambda colour: not colour)  # from format 2
 
     def inputs(self, harmonics: Harmonics) -> dict[str, np.ndarray]:
         """The graph's inputs, by name."""
         inputs = {"features": harmonics.features(self.features)} if self.features else {}
         if self.image_size is not None:
-            inputs["images"] = harmonics.images(self.image_size)
+            draw = harmonics.colour_images if self.colour else harmonics.images
+            inputs["images"] = draw(self.image_size)
         return inputs
 
 

@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 
 import numpy as np
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from nilm_models.ensemble.fusion import Vote
-from nilm_models.ensemble.novelty import Novelty
+from nilm_models.ensemble.novelty import Neighbours, Novelty
 from nilm_models.model.inputs import Harmonics
 
 # Below this a clamp shows little but pickup and its own noise.
@@ -86,12 +86,15 @@ class Decider(BaseModel, frozen=True):
     vote: Vote
     supplies: list[SupplyRange]
     novelty: Novelty
+    # From format 2.
+    fine_neighbours: Neighbours | None = Field(default=None, exclude_if=lambda value: value is None)
 
     def decide(
         self, waves: np.ndarray, frequency_hz: np.ndarray, harmonics: Harmonics, members: np.ndarray
     ) -> Identification:
         fused = self.vote.fuse(members)
-        distance, doubt = self.novelty.measure(harmonics.coordinates(), fused.probabilities)
+        distance = self._distance(harmonics, fused.probabilities)
+        doubt = self.novelty.doubt(fused.probabilities)
         usual = np.any([supply.covers(harmonics.volts, frequency_hz) for supply in self.supplies], axis=0)
         faults = np.array([is_off(waves, harmonics), ~usual, distance > 1, doubt > 1])
         unknown = np.logical_or.reduce(faults)
@@ -102,12 +105,19 @@ class Decider(BaseModel, frozen=True):
             unknown_reason=np.where(
                 unknown, np.array(REASONS, dtype=object)[faults.argmax(axis=0)], np.array(None)
             ),
-            novelty=np.maximum(distance, doubt),
+            # Doubt within its limit is as common for known types that resemble each other as for new ones.
+            novelty=np.maximum(distance, doubt * (doubt > 1)),
             probabilities=fused.probabilities,
             member_probabilities=fused.member_probabilities,
             entropies=fused.entropies,
             weights=fused.weights,
         )
+
+    def _distance(self, harmonics: Harmonics, probabilities: np.ndarray) -> np.ndarray:
+        coarse = self.novelty.distance(harmonics.coordinates(), probabilities)
+        if self.fine_neighbours is None:
+            return coarse
+        return np.maximum(coarse, self.fine_neighbours.distance(harmonics.fine_coordinates(), probabilities))
 
 
 def is_off(waves: np.ndarray, harmonics: Harmonics) -> np.ndarray:

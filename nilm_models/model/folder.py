@@ -11,7 +11,7 @@ from nilm_etl.core.errors import InputError
 from nilm_etl.core.outputs import check_folder
 from nilm_etl.core.paths import Location
 from nilm_etl.core.storage import DRAFT_SUFFIX, Storage
-from nilm_models.model.card import FORMAT_VERSION, Description, checksum
+from nilm_models.model.card import FORMAT_VERSION, READABLE_FORMATS, Description, checksum
 from nilm_models.model.promotions import INDEX_FILE, VERSIONS, read_registry, version_folder
 from nilm_models.model.runtime import Model
 
@@ -84,12 +84,12 @@ def _parse(text: bytes | None, folder: Storage) -> Description:
     try:
         content = json.loads(text)
         written_as = content["format_version"]
-        description = Description.model_validate(content) if written_as == FORMAT_VERSION else None
+        description = Description.model_validate(content) if written_as in READABLE_FORMATS else None
     except (ValueError, KeyError, TypeError) as error:
         raise _damaged(folder, f"{DESCRIPTION_FILE} cannot be read") from error
     if description is None:
         raise InputError(
-            f"the model in {folder} has format {written_as}, and this release reads format {FORMAT_VERSION}"
+            f"the model in {folder} has format {written_as}, and this release reads up to {FORMAT_VERSION}"
         )
     if description.version != description.fingerprint():
         raise _damaged(folder, f"{DESCRIPTION_FILE} was changed after training")

@@ -39,7 +39,20 @@ FEATURE_SETS = {
     "load": (*_SIZE, *_OWN, *_LEVELS, *_HIGH, "root_va", "va"),
     "shape": (*_SIZE, *_OWN, *_LEVELS),
     "turned": (*_SIZE, *_TURNED, "log_own_h2", *_HIGH),
+    "levels": (*_SIZE, *_LEVELS, *_HIGH, "root_va", "va"),
+    "sizeless": ("displacement", "log_own_distortion", *_OWN, *_LEVELS, *_TURNED),
+    "joined": _LOAD_FEATURES,
 }
+
+# What a step of one in each feature counts for in `fine_coordinates`. The five levels weigh about as much as
+# the twelve parts of phasors. The high harmonics are left out, as they tell of the sensor's noise too.
+_FINE_WEIGHTS = {
+    **dict.fromkeys(("log_va", "log_own_distortion", *_LEVELS), 1.25),
+    **dict.fromkeys(("displacement", *_OWN, *_TURNED), 0.5),
+    "root_va": 1 / 6,
+}
+# A colour image's backgrounds are the `_SIZE` features, moved and scaled to lie about between -1 and 1.
+_BACKGROUND_CENTRES, _BACKGROUND_SCALES = np.array([[5, 0, -2.5], [4, 6, 3]], dtype=np.float32)
 
 _TINY = 1e-9
 # Each asinh or log is near linear below its knee, so differences smaller than that are not magnified.
@@ -120,10 +133,24 @@ class Harmonics:
         )
         return np.column_stack([2 * np.log(self.amps * self.volts), np.arcsinh(shape / _SOCKET_SHARE)])
 
+    def fine_coordinates(self) -> np.ndarray:
+        """A second space for novelty, in which near-resistive loads and small motors lie apart."""
+        return self.features(tuple(_FINE_WEIGHTS)) * np.array(list(_FINE_WEIGHTS.values()))
+
     def images(self, size: int) -> np.ndarray:
         from nilm_etl.signal.images import draw
 
         return draw(self.waves, size)
+
+    def colour_images(self, size: int) -> np.ndarray:
+        """(rows, 3, size, size): the V-I trajectories of the whole current, its own part and its distortion.
+
+        Each fills its frame, which loses its size. So the backgrounds hold power, angle and distortion.
+        """
+        currents = np.stack([self.current, self.own_current, self.own_current * (ORDERS > 1)], axis=1)
+        channels = Harmonics(self.voltage.repeat(3, axis=0), currents.reshape(-1, len(ORDERS)))
+        backgrounds = (self.features(_SIZE) - _BACKGROUND_CENTRES) / _BACKGROUND_SCALES
+        return channels.images(size).reshape(-1, 3, size, size) + backgrounds[:, :, None, None]
 
     @cached_property
     def _load_features(self) -> np.ndarray:

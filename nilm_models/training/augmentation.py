@@ -40,18 +40,21 @@ class Augmentation:
         Whether draws move towards a similar appliance of their type at another site.
     rough_share : float
         The share of the draws that get another socket's voltage, and the share that get a mains' noise.
+    keep_recorded : bool
+        Whether the recorded rows are learned beside the draws. Without them, types and sites weigh alike.
     """
 
     draws: int = 8000
     vary: bool = True
     blend: bool = True
     rough_share: float = 0.08
+    keep_recorded: bool = True
 
 
 def augment(
     harmonics: Harmonics, truth: np.ndarray, groups: np.ndarray, how: Augmentation, seed: int
 ) -> tuple[Harmonics, np.ndarray]:
-    """The recorded rows followed by the drawn ones, with the class of each."""
+    """The recorded rows, if kept, followed by the drawn ones, with the class of each."""
     random = np.random.default_rng(seed)
     count = max(how.draws, len(truth) // 2)
     rows = np.searchsorted(balanced_weights(truth, groups).cumsum(), (np.arange(count) + 0.5) / count)
@@ -61,6 +64,8 @@ def augment(
     if how.vary:
         drawn = _vary(drawn, random)
     drawn = disturb(drawn, how.rough_share, random)
+    if not how.keep_recorded:
+        return drawn, truth[rows]
     voltage, current = (
         np.vstack([harmonics.voltage, drawn.voltage]),
         np.vstack([harmonics.current, drawn.current]),

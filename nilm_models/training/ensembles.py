@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Self
 
 import numpy as np
@@ -10,7 +11,7 @@ from nilm_etl.core.errors import InputError
 from nilm_models.ensemble.combination import Combination, combine
 from nilm_models.ensemble.folds import InnerFolds
 from nilm_models.ensemble.fusion import Weighting
-from nilm_models.ensemble.novelty import Novelty
+from nilm_models.ensemble.novelty import Neighbours, Novelty
 from nilm_models.members.backbones import Backbone, find_backbone
 from nilm_models.model.card import MemberCard
 from nilm_models.model.decision import Decider, find_supplies
@@ -23,6 +24,10 @@ from nilm_models.training.recipes import Recipe
 
 # In `Harmonics.coordinates`: a load of twice the power, or of a clearly different shape.
 _LEAST_DISTANCE_LIMIT = 1.5
+# In `Harmonics.fine_coordinates`: as far as real appliances of one type lie apart from house to house.
+_LEAST_FINE_LIMIT = 10.0
+# Shares of held-out known rows that each limit may turn away. They overlap, and come to under a tenth.
+_TOO_FAR, _TOO_DOUBTFUL = 0.05, 0.06
 
 
 @dataclass(frozen=True)
@@ -76,8 +81,8 @@ class Ensemble:
 
     def fused(self, weighting: Weighting) -> np.ndarray:
         """The probabilities that another weighting would give the test rows."""
-        calibrate = self.decider.vote.temperature is not None
-        vote = self.combination.held.vote(self.members, weighting, calibrate)
+        calibrate, discount = self.decider.vote.temperature is not None, bool(self.decider.vote.discounts)
+        vote = self.combination.held.vote(self.members, weighting, calibrate, discount)
         return vote.fuse(self.test_probabilities[:, self.members]).probabilities
 
 
@@ -123,6 +128,7 @@ def _candidates(recipe: Recipe, backbone: Backbone | None) -> list[MemberCard]:
         library="torch" if backbone.source == "cnn" else "transformers",
         features=recipe.features_of() if recipe.join_features else (),
         image_size=backbone.image_size,
+        colour=recipe.colour,
     )
     return [*members, network]
 
@@ -135,7 +141,7 @@ def _final_fit(
         member=member,
         backbone=backbone if image else None,
         epochs=recipe.epochs if image else 0,
-        augmentation=recipe.augmentation,
+        augmentation=recipe.augmentation_of(member.name),
         seed=seed,
         train_rows=training_set.train_rows,
         truth=training_set.folds.truth,
@@ -188,28 +194,38 @@ def _assemble(
         weighting=recipe.weighting,
         calibrate=recipe.calibrate,
         select=recipe.select,
+        discount=recipe.discount,
         caution=recipe.caution,
         fixed=tuple(index for index, member in enumerate(fits) if member.kind == "image"),
         units=examples.keys[rows],
     )
     harmonics = examples.harmonics[rows]
+    novelty, fine_neighbours = _novelty(harmonics, training_set, combination.probabilities)
     decider = Decider(
         types=training_set.types,
         vote=combination.vote,
         supplies=find_supplies(harmonics.volts, examples.frequency_hz[rows]),
-        novelty=_novelty(harmonics, training_set, combination.probabilities),
+        novelty=novelty,
+        fine_neighbours=fine_neighbours,
     )
     return Ensemble(
         training_set, list(fits), combination, decider, [results[-1] for results in fits.values()]
     )
 
 
-def _novelty(harmonics: Harmonics, training_set: TrainingSet, fused: np.ndarray) -> Novelty:
-    points = [harmonics.coordinates()]
+def _novelty(
+    harmonics: Harmonics, training_set: TrainingSet, fused: np.ndarray
+) -> tuple[Novelty, Neighbours]:
+    loads = [harmonics]
     if training_set.protocol != "site":  # each load was seen at one socket, and must not look new at another
-        points.append(disturb(harmonics, 1.0, np.random.default_rng(0)).coordinates())
+        loads.append(disturb(harmonics, 1.0, np.random.default_rng(0)))
     folds = training_set.folds
     truth, groups, fused = (
-        np.concatenate([array] * len(points)) for array in (folds.truth, folds.groups, fused)
+        np.concatenate([array] * len(loads)) for array in (folds.truth, folds.groups, fused)
     )
-    return Novelty.fit(np.vstack(points), truth, groups, fused, _LEAST_DISTANCE_LIMIT)
+    fit = partial(Neighbours.fit, truth=truth, groups=groups, held_out=fused, marked_share=_TOO_FAR)
+    coarse = fit(np.vstack([rows.coordinates() for rows in loads]), least=_LEAST_DISTANCE_LIMIT)
+    fine = fit(
+        np.vstack([rows.fine_coordinates() for rows in loads]), least=_LEAST_FINE_LIMIT, metric="summed"
+    )
+    return Novelty.of(coarse, fused, _TOO_DOUBTFUL), fine

@@ -139,7 +139,8 @@ def _network_trainer(fit: Fit, shown: Harmonics, backbone_files: dict[str, bytes
     features = shown.features(fit.member.features) if fit.member.features else None
     schedule = LearningSchedule.plan(len(shown), fit.epochs, fit.backbone.pretrained)
     with fit.backbone.unpacked(backbone_files) as backbone:
-        return NetworkTrainer(Network(backbone, fit.class_count, features), schedule, *best_device())
+        network = Network(backbone, fit.class_count, features, fit.member.colour)
+    return NetworkTrainer(network, schedule, *best_device())
 
 
 def _with_graph(probabilities: np.ndarray, graph: bytes, harmonics: Harmonics, fit: Fit) -> FitResult:

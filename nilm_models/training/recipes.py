@@ -12,6 +12,7 @@ PAPER_LEARNERS = (
     *("logistic", "tree", "svm", "naive_bayes", "knn"),
     *("random_forest", "adaboost", "gbdt", "xgboost"),
 )
+_UNVARIED = "-unvaried"
 
 
 @dataclass(frozen=True)
@@ -24,10 +25,13 @@ class Recipe:
         What the model's card calls it.
     learners : tuple of str
         The numeric candidates. Each sees `features`, unless it names another set after a dash.
-    features : {"paper", "shape", "load", "turned"}
+        One that ends in "-unvaried" learns from draws alone, which are neither blended nor varied.
+    features : {"paper", "shape", "load", "turned", "levels", "sizeless", "joined"}
         The set of features.
     backbone : str or None
         The image member: "compact", "cnn", "swin-t", a hub name or a folder.
+    colour : bool
+        Whether the image is in colour, which also shows power, angle and distortion, or is binary.
     join_features : bool
         Whether the features are joined to the image's embedding.
     epochs : int
@@ -42,6 +46,8 @@ class Recipe:
         The standard errors, across sites, by which dropping a learner must help.
     calibrate : bool
         Whether each member, and their vote, gets a temperature.
+    discount : bool
+        Whether members that do worse than most on the inner folds lose some of their entropy weight.
     weighting : {"entropy", "average", "equal", "accuracy", "ranking", "bayesian"}
         How the members' votes are weighed.
     inner_folds : int
@@ -50,29 +56,34 @@ class Recipe:
 
     name: str = "default"
     learners: tuple[str, ...] = (
-        "extra_trees-shape",
-        "extra_trees-turned",
-        "extra_trees-load",
-        "lightgbm",
-        "xgboost",
+        *(f"bagged_trees-{features}{_UNVARIED}" for features in ("joined", "levels", "turned", "sizeless")),
+        *(f"lightgbm-{features}{ending}" for features in ("joined", "levels") for ending in ("", _UNVARIED)),
     )
     features: str = "load"
-    backbone: str | None = "compact"
+    backbone: str | None = "cnn"
+    colour: bool = True
     join_features: bool = False
-    epochs: int = 2
-    augmentation: Augmentation | None = Augmentation()  # noqa: RUF009 (it is frozen)
+    epochs: int = 3
+    augmentation: Augmentation | None = Augmentation(draws=1500)  # noqa: RUF009 (it is frozen)
     eliminate: bool = False
     select: bool = True
     caution: float = 1.0
     calibrate: bool = True
+    discount: bool = True
     weighting: Weighting = "entropy"
     inner_folds: int = 3
 
     def features_of(self, learner: str = "") -> tuple[str, ...]:
-        name = learner.partition("-")[2] or self.features
+        name = learner.removesuffix(_UNVARIED).partition("-")[2] or self.features
         if name not in FEATURE_SETS:
             raise InputError(f"there is no feature set {name!r}: choose from {', '.join(FEATURE_SETS)}")
         return FEATURE_SETS[name]
+
+    def augmentation_of(self, member: str) -> Augmentation | None:
+        if self.augmentation is None or not member.endswith(_UNVARIED):
+            return self.augmentation
+        draws = 2 * self.augmentation.draws  # they stand in for the recorded rows too
+        return replace(self.augmentation, draws=draws, vary=False, blend=False, keep_recorded=False)
 
 
 RECIPES = {
@@ -83,17 +94,22 @@ RECIPES = {
             "paper",
             learners=PAPER_LEARNERS,
             features="paper",
+            backbone="compact",
+            colour=False,
             epochs=15,
             augmentation=None,
             eliminate=True,
             caution=0,
             calibrate=False,
+            discount=False,
         ),
         Recipe(
             "light",
             learners=("extra_trees-shape", "lightgbm", "xgboost"),
-            augmentation=Augmentation(draws=1500),
+            backbone="compact",
+            colour=False,
             epochs=4,
+            discount=False,
             select=False,
             inner_folds=2,
         ),
@@ -101,7 +117,7 @@ RECIPES = {
             "quick",
             learners=("extra_trees-shape", "extra_trees-turned", "knn"),
             backbone=None,
-            augmentation=Augmentation(draws=1500),
+            discount=False,
             select=False,
             inner_folds=2,
         ),

@@ -9,6 +9,7 @@ import pytest
 
 from nilm_etl import ingest, open_lake, simulate, verify
 from nilm_models import score_lake, track_patterns
+from nilm_models.model import load_model, save_model
 
 RELEASES = sorted(Path(__file__).parent.glob("release-*"))
 
@@ -33,6 +34,22 @@ def test_the_lake_is_whole_and_can_grow(stored, tmp_path):
 def test_the_registrys_model_gives_the_answers_that_it_gave(stored, tmp_path):
     score_lake(stored / "lake", stored / "registry", tmp_path / "scores.parquet")
     then, now = (pd.read_parquet(folder / "scores.parquet") for folder in (stored, tmp_path))
+    assert (then.predicted == then.label).all()
+    pd.testing.assert_frame_equal(now[then.columns], then, atol=1e-3)
+
+
+def test_a_copy_of_the_model_keeps_its_version(stored, tmp_path):
+    model = load_model(stored / "registry")
+    save_model(model, tmp_path / "copy")
+    original = stored / "registry" / "versions" / model.version
+    assert (tmp_path / "copy" / "model.json").read_bytes() == (original / "model.json").read_bytes()
+
+
+def test_a_model_of_format_2_gives_the_answers_that_it_gave(tmp_path):
+    """It was trained on the first release's lake, with a colour image, discounts and fine neighbours."""
+    folder = Path(__file__).with_name("model-format-2")
+    score_lake(shutil.copytree(RELEASES[0] / "lake", tmp_path / "lake"), folder / "model", tmp_path / "now")
+    then, now = pd.read_parquet(folder / "scores.parquet"), pd.read_parquet(tmp_path / "now")
     assert (then.predicted == then.label).all()
     pd.testing.assert_frame_equal(now[then.columns], then, atol=1e-3)
 

@@ -23,7 +23,7 @@ def write(folder: Path, work: Path) -> None:
     memory.put(str(work / "archive"), "/simulated", recursive=True)
     ingest("memory://simulated", folder / "lake", cycles=2)
     learners = ("logistic-shape", "logistic-turned", "logistic-load", "logistic-paper")
-    recipe = replace(RECIPES["light"], learners=learners, augmentation=None)
+    recipe = replace(RECIPES["light"], learners=learners, augmentation=None, colour=True, discount=True)
     train(folder / "lake", work / "model", recipe=recipe)
     promote(work / "model", folder / "registry")
     score_lake(folder / "lake", folder / "registry", folder / "scores.parquet")

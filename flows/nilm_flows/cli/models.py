@@ -21,7 +21,7 @@ Recipe = Annotated[
 Backbone = Annotated[
     str | None,
     typer.Option(
-        help="The image member: compact (a small Swin, the default), swin-t, cnn, or the hub name or folder "
+        help="The image member: cnn (the default), compact (a small Swin), swin-t, or the hub name or folder "
         "of any image classifier of transformers."
     ),
 ]

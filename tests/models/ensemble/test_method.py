@@ -11,6 +11,7 @@ from nilm_models.ensemble.elimination import eliminate_features
 from nilm_models.ensemble.folds import InnerFolds, balanced_weights, grouped_folds
 from nilm_models.ensemble.fusion import WEIGHTINGS, Vote, softmax
 from nilm_models.ensemble.learners import make_learner
+from nilm_models.ensemble.novelty import Neighbours
 from nilm_models.ensemble.selection import HeldOut, select_members
 
 
@@ -79,6 +80,24 @@ def test_calibration_finds_how_overconfident_a_member_is():
 
 def test_a_flawless_member_is_not_sharpened_into_certainty():
     assert fit_temperature(np.tile([0.98, 0.02], (50, 1)), np.zeros(50, int), even(50)) > 0.8
+
+
+def test_only_a_member_far_behind_the_others_is_discounted():
+    sure, nearly, backwards = [0.7, 0.3], [0.69, 0.31], [0.3, 0.7]  # the first and last have one entropy
+    members = np.tile([sure, sure, sure, nearly, backwards], (20, 1, 1))
+    vote = fit_vote(members, np.zeros(20, int), even(20), "entropy", calibrate=False, discount=True)
+    assert vote.discounts[:4] == [0] * 4
+    weights = vote.fuse(members).weights[0]
+    np.testing.assert_allclose(weights[:4], Vote().fuse(members[:, :4]).weights[0], atol=1e-6)
+
+
+@pytest.mark.parametrize(("metric", "apart"), [("euclidean", 5), ("summed", 7)])
+def test_the_distance_limit_comes_from_other_groups_of_the_likeliest_class(metric, apart):
+    points, truth = np.array([[0.0, 0], [0, 0], [3, 4], [-6, -8], [-9, -12]]), np.array([0, 0, 0, 1, 1])
+    options = {"least": 1, "marked_share": 0.9, "metric": metric}
+    neighbours = Neighbours.fit(points, truth, np.array([0, 0, 1, 0, 1]), np.eye(2)[truth], **options)
+    assert neighbours.distance_limit == apart
+    assert neighbours.distance(points[[3, 3]], np.eye(2)).tolist() == [2, 0]
 
 
 def test_selection_drops_a_member_that_hurts_unless_it_is_fixed():

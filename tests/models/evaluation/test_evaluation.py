@@ -155,11 +155,12 @@ def test_calibration_error_weighs_each_bins_gap():
 
 
 def test_unseen_plaid_houses_are_named_well_and_with_honest_confidence(shared_data, tmp_path):
-    """The default recipe's numeric members. Seeds move macro-F1 by about 0.01 from 0.859."""
+    """The default recipe's numeric members. Seeds move macro-F1 by about 0.01."""
     ingest(shared_data / "waveforms" / "plaid-cycles", tmp_path / "lake")
     recipe = replace(RECIPES["default"], backbone=None, inner_folds=2)
     metrics = evaluate(tmp_path / "lake", tmp_path, recipe=recipe, folds=4, left_out_types=0, seed=0).metrics
     assert (metrics["protocol"], metrics["recordings"], metrics["sites"]) == ("site", 1456, 50)
     assert 0.84 < metrics["macro_f1"] < 0.9  # more would mean that the held-out houses were seen
-    assert min(member["macro_f1"] for member in metrics["members"].values()) > 0.81
+    members = [member["macro_f1"] for member in metrics["members"].values()]
+    assert min(members) > 0.75 and np.mean(members) + 0.015 < metrics["macro_f1"]
     assert metrics["expected_calibration_error"] < 0.07 and metrics["unknown"]["known_marked_unknown"] < 0.12

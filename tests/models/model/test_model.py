@@ -128,6 +128,15 @@ def test_a_resistor_shows_nothing_of_its_sockets_distortion():
     np.testing.assert_allclose(distorted, clean, atol=2e-3)
 
 
+def test_a_colour_image_shows_the_size_that_a_binary_one_loses(unseen):
+    small, large = (Harmonics.of(unseen.waves[:4] * [[1], [gain]]) for gain in (1, 4))
+    change = large.colour_images(32) - small.colour_images(32)
+    np.testing.assert_allclose(change[:, 0], np.log(4) / 4, atol=1e-3)
+    np.testing.assert_allclose(change[:, 1:], 0, atol=1e-3)
+    red = small.colour_images(32)[:, 0]
+    np.testing.assert_allclose(red - red.min(axis=(1, 2), keepdims=True), large.images(32), atol=1e-6)
+
+
 def test_the_folder_holds_only_graphs_and_json_and_needs_no_training_library(folder):
     assert {file.suffix for file in folder.iterdir()} == {".onnx", ".json"}
     heavy = {"sklearn", "torch", "pandas", "dask", "lightgbm", "xgboost", "scipy.optimize"}

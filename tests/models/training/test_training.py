@@ -16,6 +16,7 @@ from nilm_etl.lake import ingest
 from nilm_etl.simulation import simulate
 from nilm_models.evaluation import assess
 from nilm_models.model import load_model
+from nilm_models.model.inputs import FEATURE_SETS
 from nilm_models.training import RECIPES, Augmentation, Examples, read_examples, train, trainer
 from nilm_models.training.augmentation import augment
 from nilm_models.training.sampling import NoLabelsError
@@ -195,6 +196,18 @@ def test_draws_are_even_across_types_and_leave_the_recorded_rows_alone(examples)
     rows, classes = augment(lopsided.harmonics, truth, lopsided.groups("site"), Augmentation(draws=300), 0)
     assert np.bincount(classes[len(truth) :]).tolist() == [100, 100, 100]
     np.testing.assert_array_equal(rows.current[: len(truth)], lopsided.harmonics.current)
+
+
+def test_an_unvaried_member_sees_only_recorded_currents_and_each_type_alike(examples):
+    lopsided = examples[(examples.labels != "Fan") | (examples.sites == "site-00")]
+    truth = np.unique(lopsided.labels, return_inverse=True)[1]
+    recipe = replace(TINY, augmentation=Augmentation(draws=150, rough_share=0))
+    for member, unvaried in (("knn-levels-unvaried", True), ("knn-levels", False)):
+        how = recipe.augmentation_of(member)
+        rows, classes = augment(lopsided.harmonics, truth, lopsided.groups("site"), how, 0)
+        assert np.isin(rows.amps, lopsided.harmonics.amps).all() == unvaried
+        assert (np.bincount(classes).tolist() == [100, 100, 100]) == unvaried
+        assert recipe.features_of(member) == FEATURE_SETS["levels"]
 
 
 def test_a_large_lake_is_sampled_evenly_across_types_and_sites(shared_data, tmp_path):
