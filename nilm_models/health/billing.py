@@ -8,7 +8,6 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from nilm_etl.core.errors import InputError
 from nilm_etl.core.outputs import check_file, parquet_with
@@ -82,9 +81,11 @@ class BillingSummary:
 
     def __str__(self) -> str:
         verdicts = [it.differs for it in self.sites]
+        differ, agree = verdicts.count(True), verdicts.count(False)
         lines = [
-            f"Of {counted(len(verdicts), 'site')}, {verdicts.count(True):,} differ from the billing meter, "
-            f"{verdicts.count(False):,} agree, and {verdicts.count(None):,} could not be compared."
+            f"Of {counted(len(verdicts), 'site')}, {differ:,} {'differs' if differ == 1 else 'differ'} from "
+            f"the billing meter, {agree:,} {'agrees' if agree == 1 else 'agree'}, and "
+            f"{verdicts.count(None):,} could not be compared."
         ]
         lines += [f"  {it.site or 'The unnamed site'} {it.finding}" for it in self.sites]
         if self.unmatched:
@@ -202,6 +203,8 @@ def _compare_site(
         return not_compared("it has no energy on the days of the export")
     start_s, stop_s = billed["start_s"].to_numpy(), billed["stop_s"].to_numpy()
     is_covered, both_kwh = running.over(start_s, stop_s)
+    if not running.totals[0, -1]:
+        return not_compared("none of its energy around those days is trusted; the table `health` says why")
     if not is_covered.any():
         return not_compared(
             f"none of the export's intervals has trusted energy for {_LEAST_COVERAGE:.0%} of its time"
@@ -261,12 +264,13 @@ def _running(lake: Lake, site: str | None, billed: pd.DataFrame) -> _Running | N
     sums = [("energy_wh", "sum"), ("recorded_s", "max"), ("trusted", "all")]
     months = read_months(lake.storage, "energy", site, start - margin, stop + margin, names)
     by_minute = [rows.group_by("time", use_threads=False).aggregate(sums) for rows in months]
-    if not by_minute or not len(minutes := pa.concat_tables(by_minute).filter(pc.field("trusted_all"))):
+    if not by_minute or not len(minutes := pa.concat_tables(by_minute)):
         return None
     minutes = minutes.sort_by("time")
     time_s = minutes["time"].to_numpy().astype("datetime64[s]").astype(float)
     net_kwh = minutes["energy_wh_sum"].to_numpy() / 1000
     amounts = np.array([minutes["recorded_s_max"].to_numpy(), np.maximum(net_kwh, 0), net_kwh])
+    amounts *= minutes["trusted_all"].to_numpy()
     totals = amounts.cumsum(axis=1)
     return _Running(np.c_[time_s, time_s + 60].ravel(), np.dstack([totals - amounts, totals]).reshape(3, -1))
 

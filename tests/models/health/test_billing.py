@@ -29,6 +29,7 @@ def lake(tmp_path_factory):
         "early": LOAD_WH.shift(freq="1h"),
         "gaps": LOAD_WH[(MINUTES.hour % 3 > 0) | (MINUTES.day == 8)],
         "brief": LOAD_WH[MINUTES.minute < 2],
+        "clipped": LOAD_WH,
     }
     for site in sites:
         np.save(folder / f"source/{site}.npy", np.transpose(sines(100, seconds=1)))
@@ -38,7 +39,7 @@ def lake(tmp_path_factory):
     update_health(opened)
     for site, wh in sites.items():
         rows = {"time": wh.index.tz_convert("UTC").as_unit("us"), "energy_wh": wh / 2, "recorded_s": 60.0}
-        table = pd.concat([pd.DataFrame(rows).assign(trusted=True)] * 2).sort_values("time")
+        table = pd.concat([pd.DataFrame(rows).assign(trusted=site != "clipped")] * 2).sort_values("time")
         replace_span(opened.storage, "energy", site, pa.Table.from_pandas(table, preserve_index=False))
     return folder / "lake"
 
@@ -82,6 +83,11 @@ def test_daily_readings_are_the_site_s_own_days_and_need_whole_days(lake, tmp_pa
 def test_solar_agrees_with_a_meter_of_either_kind(lake, tmp_path, floor):
     path = export(tmp_path / "solar.csv", (LOAD_WH - SUN_WH).clip(floor))
     assert [it.differs for it in compare_billing(lake, path).sites] == [False]
+
+
+def test_energy_that_is_all_untrusted_is_not_called_absent(lake, tmp_path):
+    (found,) = compare_billing(lake, export(tmp_path / "clipped.csv")).sites
+    assert found.differs is None and "none of its energy around those days is trusted" in found.finding
 
 
 def test_a_meter_s_rounding_is_no_difference(lake, tmp_path):
