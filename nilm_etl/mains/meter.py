@@ -37,7 +37,7 @@ class ChannelMeter:
         self._wants_head = row.offset_s == 0
 
     def add(self, cycles: SoundCycles) -> None:
-        cycles.add_to(self._sums, self._first_s, self._span_s)
+        cycles.with_flat_tops_clipped().add_to(self._sums, self._first_s, self._span_s)
         self._sample_waves(cycles)
         for part in cycles.unbroken_parts(-np.inf):
             if not self._unbroken_s or part.start_s[0] - self._unbroken_s[-1][1] > LONGEST_BRIDGED_GAP_S:

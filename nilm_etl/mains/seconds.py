@@ -1,6 +1,7 @@
 """From a frame to its sound cycles, and from those to sums for each second."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -38,6 +39,11 @@ class SoundCycles(NamedTuple):
                     self.frame, self.rows[first:stop], start_s[first:stop], self.stop_s[first:stop]
                 )
             first = stop
+
+    def with_flat_tops_clipped(self) -> "SoundCycles":
+        """A copy for the sensor's health, in which every cycle that is cut flat has the flag."""
+        flags = self.frame.flags | self.frame.has_flat_top() * np.uint8(_CLIPPED_FLAG)
+        return self._replace(frame=replace(self.frame, flags=flags))
 
     def add_to(
         self, sums: np.ndarray, first_s: float, span_s: tuple[float, float] = (-np.inf, np.inf)

@@ -13,6 +13,7 @@ from nilm_etl.signal.crossings import (
     fundamental_filter,
     rising_crossings,
 )
+from nilm_etl.signal.flat_tops import flat_tops
 from nilm_etl.signal.levels import I_RMS, POWER, V_RMS, measure
 from nilm_etl.signal.resampling import extend, resample
 from nilm_etl.signal.simd import SIMD_WIDTH
@@ -90,6 +91,11 @@ class Frame:
         It is a whole number, so that a recording's sum is the same however it is cut into blocks.
         """
         return _clear_energy(self.levels, self.flags, which)
+
+    def has_flat_top(self) -> np.ndarray:
+        """Whether each cycle's voltage or current is cut flat: a wider test than that of `Flag.CLIPPED`."""
+        signals = self._voltage, self._current
+        return flat_tops(*signals, self.starts, self.stops, self._origin, float(self.sample_rate))
 
     def reverse_probe(self) -> None:
         """Invert the current."""

@@ -18,3 +18,4 @@ class SensorMemory:
     generates: bool = False
     has_floor: bool | None = None  # whether some current always flows; None until that shows
     is_off: bool = False
+    idles: bool = False  # whether its own loads at times draw as little as a fallen clamp picks up

@@ -101,9 +101,16 @@ class Track:
         return power
 
     @cached_property
+    def apparent_va(self) -> np.ndarray:
+        return self.series("i_rms") * self.v_rms * self.scale
+
+    @cached_property
+    def is_quiet(self) -> np.ndarray:
+        return (self.recorded_s > 0) & (self.apparent_va < _NOISE_VA)
+
+    @cached_property
     def has_no_current(self) -> np.ndarray:
-        is_quiet = self.series("i_rms") * self.v_rms * self.scale < _NOISE_VA
-        return (self.recorded_s > 0) & is_quiet & (np.abs(self.power_va) < _NO_CURRENT_VA)
+        return self.is_quiet & (np.abs(self.power_va) < _NO_CURRENT_VA)
 
     @cached_property
     def has_current(self) -> np.ndarray:

@@ -157,6 +157,66 @@ def test_clipping_is_counted_and_marked_but_an_inrush_may_clip():
     assert faults(found) == [None]
 
 
+@pytest.mark.parametrize("thinning", [1, 2])
+@pytest.mark.parametrize("noise_a", [0, 0.004, 0.012])
+@pytest.mark.parametrize("rails", [(-8, 8), (-99, 8), (-6, 99), (-5, 5)])
+def test_clipping_is_found_under_noise_and_on_one_side(rails, noise_a, thinning):
+    voltage, current = (it[::thinning] for it in sines(150, 2150, 150, seconds=3))
+    current = np.clip(current, *rails) + np.random.default_rng(0).normal(0, noise_a, len(current))
+    found = checked(measure(voltage, current, rate=RATE // thinning))
+    assert faults(found) == ["clipped"]
+    (suspect,) = (it for it in found.rows["verdicts"][0].as_py() if it["suspect"])
+    assert (suspect["start_s"], suspect["stop_s"]) == pytest.approx((3, 6), abs=1)
+
+
+@pytest.mark.parametrize("noise_v", [0, 0.2])
+@pytest.mark.parametrize("rails", [(-280, 280), (-999, 250)])
+def test_a_clipped_voltage_is_found(rails, noise_v):
+    voltage, current = (it[::2] for it in sines(500, seconds=3))
+    voltage = np.clip(voltage, *rails) + np.random.default_rng(0).normal(0, noise_v, len(voltage))
+    found = checked(measure(voltage, current, rate=RATE // 2))
+    assert faults(found) == ["clipped"]
+    assert found.health["clipped_s"].to_pylist() == [pytest.approx(3, abs=0.1)]
+
+
+def test_waves_that_are_flat_by_nature_are_not_clipped():
+    angle = 2 * np.pi * 50.02 * np.arange(2 * RATE) / RATE
+    sine = np.sin(angle)
+    flattened = (  # up to the limits of EN 50160
+        sine + third * np.sin(3 * angle) - fifth * np.sin(5 * angle)
+        for third in (0, 0.03, 0.05)
+        for fifth in (0, 0.02, 0.03, 0.04, 0.06)
+    )
+    cases = [(325 * it, 10 * it) for it in flattened]
+    cases += [(325 * sine, 6 * np.maximum(sine, 0) + base * sine) for base in (0, 0.03, 0.06, 0.1, 0.3)]
+    cases += [(325 * sine, np.round(steps * sine) / 2) for steps in (5.4, 8, 12.4)]
+    for number, (voltage, current) in enumerate(cases):
+        assert checked(measure(voltage, current)).health["clipped_s"].to_pylist() == [0], number
+
+
+@pytest.mark.parametrize("fall_s", [15, 24])
+@pytest.mark.parametrize(("hum_a", "lead"), [(0.014, 1), (0.03, 0), (0.05, 2), (0.05, 3)])
+def test_a_fallen_clamp_that_picks_up_hum_has_no_current(hum_a, lead, fall_s):
+    voltage, current = home(uses=KETTLE)
+    hum = hum_a * np.roll(voltage, -round(lead * RATE / 314)) / voltage.std()
+    hum += np.random.default_rng(0).normal(0, 0.004, len(hum))
+    falling = np.where(np.arange(len(current)) < at(fall_s), current, hum)
+    days = [measure(voltage, it, NOON + day * DAY) for day, it in enumerate([falling, hum, current])]
+    found = checked(*days)
+    assert faults(found) == ["no_current", "no_current", None]
+    (before, after), *later_days = gains(found)
+    assert (before[2], after[2]) == (1, None) and fall_s - 1 <= after[0] <= fall_s
+    assert later_days == [[(0, 30, None)], [(0, 30, 1)]]
+
+
+@pytest.mark.parametrize("base_w", [4, 8, 13])
+@pytest.mark.parametrize("uses", [[], KETTLE, [("Kettle", -5, 12)], [("Fridge", -5, 12)]])
+def test_a_home_that_idles_at_a_few_watts_has_not_lost_its_clamp(base_w, uses):
+    days = [home(uses=it, base_w=base_w) for it in (uses, [("Fridge", -5, 40)], [])]
+    found = checked(*(measure(*it, NOON + day * DAY) for day, it in enumerate(days)))
+    assert faults(found) == [None] * 3
+
+
 def test_a_clamp_that_fell_off_stays_off_and_a_glitch_is_no_fault():
     voltage, current = home(uses=KETTLE)
     noise = np.random.default_rng(0).normal(0.01, 0.02, len(current))
