@@ -69,7 +69,8 @@ def test_a_kill_at_any_step_leaves_the_old_model_or_the_new_and_the_next_save_ti
         assert load_model(folder.url).version == expected[step].version
         save_model(old, folder.url)
         assert folder.files("") == {"model.json", "knn.onnx", "tree.onnx"}
-    assert not killed_at(len(expected), lambda: save_model(new, folder.url))
+    # At a URL, each file of a removed folder is a step of its own.
+    assert not killed_at(len(expected) * (1 if root.is_local else 2), lambda: save_model(new, folder.url))
     assert folder.files("") == {"model.json", "knn.onnx", "naive_bayes.onnx"}
 
 
