@@ -5,7 +5,7 @@ import os
 import sys
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from importlib.machinery import ModuleSpec
@@ -200,19 +200,31 @@ def _local_client(workers: int) -> Iterator[Any]:
         _dask_silenced(),
         _main_not_rerun(),
         _environment_restored(),
-        LocalCluster(
-            n_workers=workers,
-            threads_per_worker=1,
-            memory_limit=0,  # tasks bound their own memory, and a paused worker would only hang the run
-            host="127.0.0.1",
-            dashboard_address="127.0.0.1:0",
-            scheduler_kwargs={"dashboard": False},
-            silence_logs=logging.CRITICAL,
+        _closing(
+            LocalCluster(
+                n_workers=workers,
+                threads_per_worker=1,
+                memory_limit=0,  # tasks bound their own memory, and a paused worker would only hang the run
+                host="127.0.0.1",
+                dashboard_address="127.0.0.1:0",
+                scheduler_kwargs={"dashboard": False},
+                silence_logs=logging.CRITICAL,
+            )
         ) as cluster,
         Client(cluster, set_as_default=False) as client,
     ):
         client.register_plugin(ExitAtOnce())
         yield client
+
+
+@contextmanager
+def _closing(cluster: Any) -> Iterator[Any]:
+    """Dask fails an assertion if it closes just as it restarts a dead worker, and so hides the outcome."""
+    try:
+        yield cluster
+    finally:
+        with suppress(AssertionError):
+            cluster.close()
 
 
 @contextmanager

@@ -47,11 +47,6 @@ def test_a_wrong_address_is_refused_at_once(address):
         list(Compute(scheduler=address).map(abs, [1], "Testing"))
 
 
-def test_no_workers_is_refused_rather_than_waited_for():
-    with pytest.raises(InputError, match="1 or more"):
-        Compute(workers=0)
-
-
 @pytest.mark.parametrize("workers", [0, -1, 1.5, "2"])
 def test_a_count_of_workers_that_could_never_finish_is_refused(workers):
     with pytest.raises(InputError, match="at least 1"):
