@@ -102,6 +102,19 @@ def dask_cluster(workers, **options):
         yield address
 
 
+class _Patient(httpx.HTTPTransport):
+    """Prefect answers 503 while its SQLite database is busy, and its own client then tries again."""
+
+    def handle_request(self, request):
+        for _ in range(20):
+            response = super().handle_request(request)
+            if response.status_code != 503:
+                break
+            response.read()
+            time.sleep(0.25)
+        return response
+
+
 class PrefectServer(ExitStack):
     """A Prefect server with a login and a database in `folder`. `env` points other processes at it."""
 
@@ -109,7 +122,7 @@ class PrefectServer(ExitStack):
         super().__init__()
         [self.port] = free_ports(1)
         self.folder, url = folder, f"http://127.0.0.1:{self.port}/api"
-        self.api = httpx.Client(base_url=url, timeout=60, auth=("admin", "dummy"))
+        self.api = httpx.Client(transport=_Patient(), base_url=url, timeout=60, auth=("admin", "dummy"))
         self.env = {
             "PREFECT_API_URL": url,
             "PREFECT_HOME": str(folder / "prefect"),
