@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -34,6 +35,13 @@ class Truth:
                 for name in ("events.csv", "energy.csv")
             )
         )
+
+
+class Run(NamedTuple):
+    label: str
+    first: int  # the sample of the mains at which `amps` begins
+    amps: np.ndarray
+    steps: list[tuple[float, float]]  # the second of the mains, and the change in watts
 
 
 def split(archive: Path) -> tuple[list[Recording], list[Recording]]:
@@ -73,14 +81,24 @@ def assemble(recordings: list[Recording], folder: Path, *, seconds: int, seed: i
         waves[recording.label].append(found[: len(found) // 2 * 2])  # the cooker fires on every other cycle
     takes = waves[random.choice(sorted(waves))]
     voltage = np.resize(takes[random.integers(len(takes))][:, 0], seconds * SAMPLE_RATE)
-    current, events, energy = np.zeros_like(voltage), [], []
+    runs = []
     for label, on_s, off_s in _switchings(sorted(waves), seconds, random):
         first, stop = int(on_s * SAMPLE_RATE), int(off_s * SAMPLE_RATE)
         take = waves[label][random.integers(len(waves[label]))][:, 1]
         amps = np.resize(take, stop - first + POINTS)[first % POINTS :][: stop - first]
+        power_w = (voltage[first:stop] * amps).mean(dtype=float)
+        runs.append(Run(label, first, amps, [(on_s, power_w), (off_s, -power_w)]))
+    return add_up(runs, voltage, np.zeros_like(voltage), folder)
+
+
+def add_up(runs: list[Run], voltage: np.ndarray, base: np.ndarray, folder: Path) -> Truth:
+    """Write the mains on which these runs lie on the current `base`."""
+    current, events, energy = base.copy(), [], []
+    for label, first, amps, steps in runs:
+        stop = first + len(amps)
         current[first:stop] += amps
         watts = (voltage[first:stop] * amps).astype(float)
-        events += [(on_s, "on", label, watts.mean()), (off_s, "off", label, -watts.mean())]
+        events += [(time_s, "on" if step_w > 0 else "off", label, step_w) for time_s, step_w in steps]
         minutes = np.bincount(np.arange(first, stop) // (60 * SAMPLE_RATE), watts) / SAMPLE_RATE / 3600
         energy += [(60 * minute, label, energy_wh) for minute, energy_wh in enumerate(minutes) if energy_wh]
     _write(folder, voltage, current)
@@ -130,12 +148,12 @@ def scores(truth: Truth, out: Path) -> dict[str, float]:
         "event F1": 2 * len(hits) / (len(hits) + len(large) + false),
         "named right": float(right.mean()),
         "right and not unknown": float((right & ~guesses.unknown.to_numpy()).mean()),
-        "energy error": _energy_error(truth.energy, energy, ["appliance"]),
-        "by minute": _energy_error(truth.energy, energy, ["appliance", "time"]),
+        "energy error": energy_error(truth.energy, energy, ["appliance"]),
+        "by minute": energy_error(truth.energy, energy, ["appliance", "time"]),
     }
 
 
-def _energy_error(truth: pd.DataFrame, found: pd.DataFrame, keys: list[str]) -> float:
+def energy_error(truth: pd.DataFrame, found: pd.DataFrame, keys: list[str]) -> float:
     """The appliances' summed absolute error, over their true energy. Energy left as unknown is an error."""
     errors = Counter()
     appliances = truth[~truth.appliance.isin(["always_on", "solar"])]
