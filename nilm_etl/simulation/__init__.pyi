@@ -6,6 +6,7 @@ from .archive import simulate as simulate
 from .files import SimulationSummary as SimulationSummary
 from .household import Switching as Switching
 from .household import Use as Use
+from .large_appliances import LARGE_APPLIANCES as LARGE_APPLIANCES
 from .mains import MainsCapture as MainsCapture
 from .mains import mains_capture as mains_capture
 from .mains import simulate_mains as simulate_mains

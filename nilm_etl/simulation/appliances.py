@@ -1,38 +1,12 @@
 """The simulated appliance types. Each draws one unit, with its own rating and components."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
-
 import numpy as np
 from numpy.random import Generator
 
 from nilm_etl.core.errors import InputError
 from nilm_etl.simulation import circuits
-
-
-@dataclass(frozen=True)
-class Device:
-    """One physical appliance. Its currents are watts per unit of voltage, over one period."""
-
-    states: tuple[np.ndarray, ...]
-    inrush: np.ndarray | None = None  # drawn on top of the state at switch-on
-    inrush_s: float = 0.05
-    warm_up: float = 0.0  # the share by which it starts above its final power
-    warm_up_s: float = 20.0
-    restlessness: float = 0.002  # the standard deviation of its power, as a share
-
-
-@dataclass(frozen=True)
-class Appliance:
-    build: Callable[[np.ndarray, Generator], Device]
-    uses_per_day: float
-    minutes_per_use: float
-    needs_occupant: bool = True
-
-
-def rated(voltage: np.ndarray, current: np.ndarray, watts: float) -> np.ndarray:
-    """The current, scaled to draw this much active power."""
-    return current * watts / np.mean(voltage * current)
+from nilm_etl.simulation.devices import Appliance, Device, rated
+from nilm_etl.simulation.large_appliances import LARGE_APPLIANCES
 
 
 def _kettle(voltage: np.ndarray, random: Generator) -> Device:
@@ -118,9 +92,15 @@ APPLIANCES = {
 
 
 def appliance_named(label: str) -> Appliance:
-    if label not in APPLIANCES:
-        raise InputError(f"There is no simulated appliance {label!r}. Choose from: {', '.join(APPLIANCES)}.")
-    return APPLIANCES[label]
+    known = APPLIANCES | LARGE_APPLIANCES
+    if label not in known:
+        raise InputError(f"There is no simulated appliance {label!r}. Choose from: {', '.join(known)}.")
+    return known[label]
+
+
+def usual_appliances(supply: str) -> tuple[str, ...]:
+    """The large ones are why a home has more than one leg or phase."""
+    return (*APPLIANCES, *(() if supply == "single" else LARGE_APPLIANCES))
 
 
 def file_stem(label: str) -> str:

@@ -10,16 +10,17 @@ import numpy as np
 from nilm_etl.core.errors import InputError
 from nilm_etl.core.progress import track
 from nilm_etl.parsing.dates import DAY_S
-from nilm_etl.simulation.appliances import APPLIANCES, Device, appliance_named, file_stem
+from nilm_etl.simulation.appliances import appliance_named, file_stem, usual_appliances
 from nilm_etl.simulation.files import (
     FileFormat,
+    Signals,
     SimulationSummary,
     check_format,
     write_recording,
     write_rows,
 )
 from nilm_etl.simulation.folder import SimulationFolder
-from nilm_etl.simulation.site import Grid, Site, generator, site_name, use
+from nilm_etl.simulation.site import Grid, Legs, Samples, Site, generator, site_name, use
 
 _LONGEST_S = 600
 _SHORTEST_SWITCH_ON_S = 1.5  # leaves the slowest motor time to settle
@@ -55,8 +56,9 @@ def capture(
     seconds: float = 0.5,
     switch_on_s: float | None = None,
     sample_rate: float = 6400,
-    mains_frequency: float = 50,
-    mains_voltage: float = 230,
+    mains_frequency: float | None = None,
+    mains_voltage: float | None = None,
+    supply: str = "single",
     seed: int = 0,
 ) -> ApplianceCapture:
     """Simulate one recording of a site's appliance.
@@ -64,7 +66,7 @@ def capture(
     Parameters
     ----------
     label : str
-        A key of `APPLIANCES`.
+        A key of `APPLIANCES` or `LARGE_APPLIANCES`.
     site, take : int
         Each site has its own unit and supply, and each take its own moment and noise.
     seconds : float
@@ -73,8 +75,11 @@ def capture(
         When it is switched on, in seconds from the start. By default it is already running.
     sample_rate : float
         Samples a second, from 2,000 to 500,000.
-    mains_frequency, mains_voltage : float
-        Nominal, in Hz and volts.
+    mains_frequency, mains_voltage : float, optional
+        Nominal, in Hz and in volts to neutral. By default 50 and 230, or with two legs 60 and 120.
+    supply : {"single", "split", "two-phase", "three"}
+        One phase, two opposite legs, two legs of a three-phase supply, or three phases.
+        A load on two legs is recorded across them, and one on three phases at their line voltage.
     seed : int
         The same seed gives the same samples.
 
@@ -87,19 +92,20 @@ def capture(
     InputError
         If a type is unknown or a number is out of its range.
     """
-    place = Site(site, seed, Grid(sample_rate, mains_frequency, mains_voltage))
-    return _record(place, label, place.unit(label), take, seconds, switch_on_s)
+    place = Site(site, seed, Grid.usual(sample_rate, mains_frequency, mains_voltage, supply))
+    return _record(place, label, take, seconds, switch_on_s)
 
 
 def captures(
     *,
     sites: int = 12,
     takes: int = 2,
-    appliances: Sequence[str] = tuple(APPLIANCES),
+    appliances: Sequence[str] | None = None,
     seconds: float = 2.0,
     sample_rate: float = 6400,
-    mains_frequency: float = 50,
-    mains_voltage: float = 230,
+    mains_frequency: float | None = None,
+    mains_voltage: float | None = None,
+    supply: str = "single",
     seed: int = 0,
 ) -> Iterator[ApplianceCapture]:
     """Simulate labelled recordings from many sites, in memory.
@@ -108,14 +114,17 @@ def captures(
     ----------
     sites, takes : int
         The sites, and the recordings of each appliance at each. From 1.5 s, every other is a switch-on.
-    appliances : sequence of str
-        Keys of `APPLIANCES`.
+    appliances : sequence of str, optional
+        Keys of `APPLIANCES` or `LARGE_APPLIANCES`. By default the first, and with several legs both.
     seconds : float
         Of each recording, up to 600.
     sample_rate : float
         Samples a second, from 2,000 to 500,000.
-    mains_frequency, mains_voltage : float
-        Nominal, in Hz and volts.
+    mains_frequency, mains_voltage : float, optional
+        Nominal, in Hz and in volts to neutral. By default 50 and 230, or with two legs 60 and 120.
+    supply : {"single", "split", "two-phase", "three"}
+        One phase, two opposite legs, two legs of a three-phase supply, or three phases.
+        A load on two legs is recorded across them, and one on three phases at their line voltage.
     seed : int
         The same seed gives the same samples.
 
@@ -128,15 +137,15 @@ def captures(
     InputError
         If a type is unknown or a number is out of its range.
     """
+    appliances = usual_appliances(supply) if appliances is None else appliances
     if min(sites, takes, len(appliances)) < 1:
         raise InputError("An archive needs at least one site, one appliance and one take.")
-    grid = Grid(sample_rate, mains_frequency, mains_voltage)
+    grid = Grid.usual(sample_rate, mains_frequency, mains_voltage, supply)
     for number, label in product(range(sites), dict.fromkeys(appliances)):
         site = Site(number, seed, grid)
-        unit = site.unit(label)
         for take in range(takes):
             switched = take % 2 == 1 and seconds >= _SHORTEST_SWITCH_ON_S
-            yield _record(site, label, unit, take, seconds, 0.1 if switched else None)
+            yield _record(site, label, take, seconds, 0.1 if switched else None)
 
 
 def simulate(
@@ -144,11 +153,12 @@ def simulate(
     *,
     sites: int = 12,
     takes: int = 2,
-    appliances: Sequence[str] = tuple(APPLIANCES),
+    appliances: Sequence[str] | None = None,
     seconds: float = 2.0,
     sample_rate: float = 6400,
-    mains_frequency: float = 50,
-    mains_voltage: float = 230,
+    mains_frequency: float | None = None,
+    mains_voltage: float | None = None,
+    supply: str = "single",
     file_format: FileFormat = "flac",
     seed: int = 0,
 ) -> SimulationSummary:
@@ -160,14 +170,17 @@ def simulate(
         New, empty, or an earlier simulation, which is replaced.
     sites, takes : int
         The sites, and the recordings of each appliance at each. From 1.5 s, every other is a switch-on.
-    appliances : sequence of str
-        Keys of `APPLIANCES`.
+    appliances : sequence of str, optional
+        Keys of `APPLIANCES` or `LARGE_APPLIANCES`. By default the first, and with several legs both.
     seconds : float
         Of each recording, up to 600.
     sample_rate : float
         Samples a second, from 2,000 to 500,000.
-    mains_frequency, mains_voltage : float
-        Nominal, in Hz and volts.
+    mains_frequency, mains_voltage : float, optional
+        Nominal, in Hz and in volts to neutral. By default 50 and 230, or with two legs 60 and 120.
+    supply : {"single", "split", "two-phase", "three"}
+        One phase, two opposite legs, two legs of a three-phase supply, or three phases.
+        A load on two legs is recorded across them, and one on three phases at their line voltage.
     file_format : {"flac", "csv"}
         The format of the recordings' files.
     seed : int
@@ -192,10 +205,11 @@ def simulate(
         sample_rate=sample_rate,
         mains_frequency=mains_frequency,
         mains_voltage=mains_voltage,
+        supply=supply,
         seed=seed,
     )
     first = next(recordings)  # a wrong call leaves the folder as it was
-    labels = list(dict.fromkeys(appliances))
+    labels = list(dict.fromkeys(appliances or usual_appliances(supply)))
     for label in labels:
         appliance_named(label)
     ids = (_recording_id(*it) for it in product(map(site_name, range(sites)), labels, range(takes)))
@@ -214,16 +228,25 @@ def _recording_id(site: str, label: str, take: int) -> str:
     return f"{site}/{file_stem(label)}-{take}"
 
 
-def _record(
-    site: Site, label: str, unit: Device, take: int, seconds: float, switch_on_s: float | None
-) -> ApplianceCapture:
+def _record(site: Site, label: str, take: int, seconds: float, switch_on_s: float | None) -> ApplianceCapture:
     if not 0 < seconds <= _LONGEST_S:
         raise InputError(f"An appliance's recording lasts up to {_LONGEST_S} s, not {seconds:g}.")
     random, rate = generator(site.seed, site.name, label, "take", take), site.grid.sample_rate
     first_sample = int(random.uniform(0, DAY_S) * rate)
     start_s = first_sample / rate
     on_s = start_s + (-random.uniform(5, 200) if switch_on_s is None else switch_on_s)
-    loads = use(label, unit, [take % len(unit.states)], [on_s, np.inf], random)
+    legs = site.legs_of(label)
+    unit = site.unit(label, legs=legs)
+    loads = use(label, unit, [take % len(unit.states)], [on_s, np.inf], random, legs)
     samples = site.record(loads, first_sample, round(seconds * rate), random)
     name = _recording_id(site.name, label, take)
-    return ApplianceCapture(name, label, site.name, samples.voltage, samples.current, rate)
+    return ApplianceCapture(name, label, site.name, *_across(samples, legs), rate)
+
+
+def _across(samples: Samples, legs: Legs) -> Signals:
+    """One voltage and one current, whose product is the load's whole power."""
+    voltage, current = samples.voltage[list(legs)], samples.current[list(legs)]
+    if len(legs) == 2:
+        return voltage[0] - voltage[1], (current[0] - current[1]) / 2
+    gain = np.float32(np.sqrt(len(legs)))
+    return gain * voltage[0], gain * current[0]

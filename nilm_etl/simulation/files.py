@@ -1,7 +1,7 @@
 """Simulated samples on disk, as a folder with a manifest."""
 
 import csv
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
@@ -17,6 +17,7 @@ Signals = tuple[np.ndarray, np.ndarray]  # volts and amps
 
 _FULL_SCALE_VOLTS = 512.0
 _FULL_SCALE_AMPS = 256.0
+_HIGHEST_PHASE_VOLTS = 450.0  # a peak above this lies between two phases, and needs twice the range
 
 
 @dataclass(frozen=True)
@@ -62,7 +63,7 @@ def write_recording(
     """Write FLAC or CSV, as the name says, and return the manifest's columns for it."""
     with folder.writing(name) as path:
         write = _write_flac if path.suffix == ".flac" else _write_csv
-        return {"path": name, **write(path, blocks, sample_rate)}
+        return {"path": name, **write(path, iter(blocks), sample_rate)}
 
 
 def write_rows(
@@ -74,33 +75,48 @@ def write_rows(
         table.writerows(rows)
 
 
-def flac_columns(phases: int) -> dict[str, Any]:
-    """What a manifest must say of a file that holds the voltages of its phases, then their currents."""
+def flac_columns(voltages: int, currents: int, full_scale_volts: float = _FULL_SCALE_VOLTS) -> dict[str, Any]:
+    """What a manifest must say of a file that holds so many voltages, and then so many currents."""
     return {
-        "voltage_column": ",".join(map(str, range(phases))),
-        "current_column": ",".join(map(str, range(phases, 2 * phases))),
-        "voltage_scale": _FULL_SCALE_VOLTS,
+        **_column_places(voltages, currents),
+        "voltage_scale": full_scale_volts,
         "current_scale": _FULL_SCALE_AMPS,
     }
 
 
-def _write_flac(path: Path, blocks: Iterable[Signals], sample_rate: float) -> dict[str, Any]:
+def _column_places(voltages: int, currents: int) -> dict[str, str]:
+    return {
+        "voltage_column": ",".join(map(str, range(voltages))),
+        "current_column": ",".join(map(str, range(voltages, voltages + currents))),
+    }
+
+
+def _write_flac(path: Path, blocks: Iterator[Signals], sample_rate: float) -> dict[str, Any]:
     import soundfile
 
-    scaled = (np.vstack([volts / _FULL_SCALE_VOLTS, amps / _FULL_SCALE_AMPS]).T for volts, amps in blocks)
-    first = next(scaled)
-    with soundfile.SoundFile(path, "w", int(sample_rate), first.shape[1], "PCM_24") as file:
-        for block in chain([first], scaled):
-            file.write(block)
-    return flac_columns(first.shape[1] // 2)
+    first = next(blocks)
+    counts = [len(np.atleast_2d(signal)) for signal in first]
+    full_scale_volts = _FULL_SCALE_VOLTS * (2 if np.abs(first[0]).max() > _HIGHEST_PHASE_VOLTS else 1)
+    with soundfile.SoundFile(path, "w", int(sample_rate), sum(counts), "PCM_24") as file:
+        for volts, amps in chain([first], blocks):
+            file.write(np.vstack([volts / full_scale_volts, amps / _FULL_SCALE_AMPS]).T)
+    return flac_columns(counts[0], counts[1], full_scale_volts)
 
 
-def _write_csv(path: Path, blocks: Iterable[Signals], sample_rate: float) -> dict[str, Any]:
+def _write_csv(path: Path, blocks: Iterator[Signals], sample_rate: float) -> dict[str, Any]:
     import pyarrow as pa
     from pyarrow.csv import CSVWriter, WriteOptions
 
-    schema = pa.schema({"voltage": pa.float32(), "current": pa.float32()})
+    first = next(blocks)
+    voltages, currents = (len(np.atleast_2d(signal)) for signal in first)
+    names = [f"voltage{leg + 1}" for leg in range(voltages)] + [
+        f"current{leg + 1}" for leg in range(currents)
+    ]
+    schema = pa.schema(dict.fromkeys(names if currents > 1 else ["voltage", "current"], pa.float32()))
     with CSVWriter(path, schema, write_options=WriteOptions(quoting_header="none")) as file:
-        for voltage, current in blocks:
-            file.write(pa.record_batch([voltage.round(2), current.round(4)], schema=schema))
-    return {"sample_rate": f"{sample_rate:.10g}"}
+        for volts, amps in chain([first], blocks):
+            file.write(pa.record_batch(list(np.vstack([volts.round(2), amps.round(4)])), schema=schema))
+    return {
+        "sample_rate": f"{sample_rate:.10g}",
+        **(_column_places(voltages, currents) if currents > 1 else {}),
+    }

@@ -12,7 +12,7 @@ import numpy as np
 from nilm_etl.core.errors import InputError
 from nilm_etl.core.progress import track
 from nilm_etl.parsing.dates import DAY_S
-from nilm_etl.simulation.appliances import APPLIANCES
+from nilm_etl.simulation.appliances import usual_appliances
 from nilm_etl.simulation.files import (
     FileFormat,
     Signals,
@@ -22,7 +22,7 @@ from nilm_etl.simulation.files import (
     write_rows,
 )
 from nilm_etl.simulation.folder import SimulationFolder
-from nilm_etl.simulation.household import FIRST_HOUSE, Household, Switching, Use
+from nilm_etl.simulation.household import FIRST_HOUSE, Household, Switching, Use, usual_use
 from nilm_etl.simulation.site import Grid, Site, generator
 
 START_TIME = datetime(2024, 3, 4, 7, tzinfo=UTC)
@@ -42,7 +42,7 @@ class MainsCapture:
     Attributes
     ----------
     voltage, current : ndarray
-        Volts and amps, as float32.
+        Volts and amps, as float32. With several legs or phases, each has a row.
     sample_rate : float
         Samples a second.
     events : list of Switching
@@ -62,15 +62,17 @@ def mains_capture(
     seconds: float = 60,
     *,
     uses: Sequence[Use | tuple[str, float, float]] | None = None,
-    appliances: Sequence[str] = tuple(APPLIANCES),
+    appliances: Sequence[str] | None = None,
     activity: float = 1.0,
     base_w: float = 60,
     solar_w: float = 0,
     start_time: datetime = START_TIME,
     site: int = FIRST_HOUSE,
     sample_rate: float = 6400,
-    mains_frequency: float = 50,
-    mains_voltage: float = 230,
+    mains_frequency: float | None = None,
+    mains_voltage: float | None = None,
+    supply: str = "single",
+    one_voltage: bool = False,
     seed: int = 0,
 ) -> MainsCapture:
     """Simulate a house's mains in memory.
@@ -81,8 +83,9 @@ def mains_capture(
         The length.
     uses : sequence of Use or of (label, on_s, off_s), optional
         A timetable, such as `[("Kettle", 2.0, 9.5)]`, in place of a random one.
-    appliances : sequence of str
-        Keys of `APPLIANCES`. Each runs at least once if there is room. One given twice makes two units.
+    appliances : sequence of str, optional
+        Keys of `APPLIANCES` or `LARGE_APPLIANCES`. By default the first, and with several legs both.
+        Each runs at least once if there is room. One given twice makes two units.
     activity : float
         Times the usual number of uses.
     base_w, solar_w : float
@@ -93,8 +96,12 @@ def mains_capture(
         Each site has its own units and supply.
     sample_rate : float
         Samples a second, from 2,000 to 500,000.
-    mains_frequency, mains_voltage : float
-        Nominal, in Hz and volts.
+    mains_frequency, mains_voltage : float, optional
+        Nominal, in Hz and in volts to neutral. By default 50 and 230, or with two legs 60 and 120.
+    supply : {"single", "split", "two-phase", "three"}
+        One phase, two opposite legs, two legs of a three-phase supply, or three phases.
+    one_voltage : bool
+        Record only the first leg's voltage, beside every leg's current.
     seed : int
         The same seed gives the same samples.
 
@@ -107,14 +114,14 @@ def mains_capture(
     InputError
         If a type is unknown or a number is out of its range.
     """
-    place = Site(site, seed, Grid(sample_rate, mains_frequency, mains_voltage))
+    place = Site(site, seed, Grid.usual(sample_rate, mains_frequency, mains_voltage, supply))
     house = _furnish(
         place, seconds, () if uses is not None else appliances, activity, base_w, solar_w, start_time
     )
     for one in uses or ():
-        house.add(one if isinstance(one, Use) else Use(one[0], one[1:]))
+        house.add(one if isinstance(one, Use) else usual_use(*one))
     by_minute: EnergyByMinute = {}
-    voltage, current = map(np.concatenate, zip(*_record(house, 0, seconds, by_minute), strict=True))
+    voltage, current = map(np.hstack, zip(*_record(house, 0, seconds, by_minute, one_voltage), strict=True))
     energy_wh = Counter[str]()
     for minute in by_minute.values():
         energy_wh.update(minute)
@@ -126,15 +133,17 @@ def simulate_mains(
     *,
     seconds: float = 600,
     sites: int = 1,
-    appliances: Sequence[str] = tuple(APPLIANCES),
+    appliances: Sequence[str] | None = None,
     activity: float = 1.0,
     base_w: float = 60,
     solar_w: float = 0,
     start_time: datetime = START_TIME,
     file_minutes: int = 60,
     sample_rate: float = 6400,
-    mains_frequency: float = 50,
-    mains_voltage: float = 230,
+    mains_frequency: float | None = None,
+    mains_voltage: float | None = None,
+    supply: str = "single",
+    one_voltage: bool = False,
     file_format: FileFormat = "flac",
     seed: int = 0,
 ) -> SimulationSummary:
@@ -148,8 +157,9 @@ def simulate_mains(
         Of each house, up to a year.
     sites : int
         The number of houses.
-    appliances : sequence of str
-        Keys of `APPLIANCES`. Each runs at least once if there is room. One given twice makes two units.
+    appliances : sequence of str, optional
+        Keys of `APPLIANCES` or `LARGE_APPLIANCES`. By default the first, and with several legs both.
+        Each runs at least once if there is room. One given twice makes two units.
     activity : float
         Times the usual number of uses.
     base_w, solar_w : float
@@ -160,8 +170,12 @@ def simulate_mains(
         The length of each file.
     sample_rate : float
         Samples a second, from 2,000 to 500,000.
-    mains_frequency, mains_voltage : float
-        Nominal, in Hz and volts.
+    mains_frequency, mains_voltage : float, optional
+        Nominal, in Hz and in volts to neutral. By default 50 and 230, or with two legs 60 and 120.
+    supply : {"single", "split", "two-phase", "three"}
+        One phase, two opposite legs, two legs of a three-phase supply, or three phases.
+    one_voltage : bool
+        Record only the first leg's voltage, beside every leg's current.
     file_format : {"flac", "csv"}
         The format of the recordings' files.
     seed : int
@@ -179,7 +193,7 @@ def simulate_mains(
     """
     if sites < 1 or file_minutes < 1:
         raise InputError("Mains needs at least one site, and files of at least a minute.")
-    grid, file_s = Grid(sample_rate, mains_frequency, mains_voltage), 60 * file_minutes
+    grid, file_s = Grid.usual(sample_rate, mains_frequency, mains_voltage, supply), 60 * file_minutes
     start_time = start_time if start_time.tzinfo else start_time.replace(tzinfo=UTC)
     houses = [
         _furnish(
@@ -201,7 +215,7 @@ def simulate_mains(
     drawn: dict[Household, EnergyByMinute] = {house: {} for house in houses}
     manifest = []
     for house, at_s in track(files, "Simulating mains", len(files)):
-        blocks = _record(house, at_s, min(at_s + file_s, seconds), drawn[house])
+        blocks = _record(house, at_s, min(at_s + file_s, seconds), drawn[house], one_voltage)
         row = write_recording(written, name(house, at_s), blocks, sample_rate)
         manifest.append(
             row | {"site": house.site.name, "kind": "mains", "start_time": when(house, at_s)["time"]}
@@ -230,7 +244,7 @@ def simulate_mains(
 def _furnish(
     site: Site,
     seconds: float,
-    appliances: Sequence[str],
+    appliances: Sequence[str] | None,
     activity: float,
     base_w: float,
     solar_w: float,
@@ -245,12 +259,14 @@ def _furnish(
     random = generator(site.seed, site.name, "household")
     day_s = 3600 * start_time.hour + 60 * start_time.minute
     house = Household(site, base_w, day_s, random)
-    house.plan(appliances, seconds, activity)
+    house.plan(usual_appliances(site.grid.supply) if appliances is None else appliances, seconds, activity)
     house.add_solar(solar_w)
     return house
 
 
-def _record(house: Household, start_s: float, stop_s: float, drawn: EnergyByMinute) -> Iterator[Signals]:
+def _record(
+    house: Household, start_s: float, stop_s: float, drawn: EnergyByMinute, one_voltage: bool
+) -> Iterator[Signals]:
     """Samples a minute at a time, from a whole minute. Their energy is entered in `drawn`."""
     site, rate = house.site, house.site.grid.sample_rate
     loads = [load for load in house.loads if load.start_s < stop_s and load.stop_s > start_s]
@@ -258,7 +274,11 @@ def _record(house: Household, start_s: float, stop_s: float, drawn: EnergyByMinu
         first, last = round(60 * minute * rate), round(min(60 * minute + 60, stop_s) * rate)
         samples = site.record(loads, first, last - first, generator(site.seed, site.name, "noise", minute))
         drawn[minute] = samples.energy_wh
-        yield samples.voltage, samples.current
+        is_single = len(samples.current) == 1
+        yield (
+            samples.voltage[0 if is_single or one_voltage else ...],
+            samples.current[0 if is_single else ...],
+        )
 
 
 def _events_within(house: Household, seconds: float) -> list[Switching]:

@@ -241,7 +241,7 @@ class Pilot:
             "timezone": self.timezone,
             "supply": "single" if phases == 1 else "three",
             "channel": ",".join(f"L{phase + 1}" for phase in range(phases)),
-            **flac_columns(phases),
+            **flac_columns(phases, phases),
         }
 
     def _record(self, file: _PlannedFile) -> tuple[np.ndarray, np.ndarray]:
@@ -264,7 +264,7 @@ class Pilot:
         self._drawn_wh[file] = Counter()
         for samples in recorded:
             self._drawn_wh[file].update(samples.energy_wh)
-        return np.array([it.voltage for it in recorded]), np.array([it.current for it in recorded])
+        return np.vstack([it.voltage for it in recorded]), np.vstack([it.current for it in recorded])
 
     def _running(self, spell: int) -> list[str]:
         first, *others = self.appliances

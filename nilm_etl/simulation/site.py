@@ -3,13 +3,15 @@
 import zlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from numpy.random import Generator
 
 from nilm_etl.core.errors import InputError
 from nilm_etl.core.jit import kernel
-from nilm_etl.simulation.appliances import Device, appliance_named
+from nilm_etl.simulation.appliances import appliance_named
+from nilm_etl.simulation.devices import Device
 
 _TABLE_POINTS = 1024
 _CIRCUIT_POINTS = 512
@@ -17,8 +19,13 @@ _ENVELOPE_RATE = 200.0  # Hz: fine enough for the shortest inrush
 _PHASE_WANDER, _VOLTAGE_WANDER = 0.25, 0.004  # standard deviations: in periods, and as a share
 _PASSBAND = 0.45  # of the sample rate, as in an audio converter
 _INRUSH_LENGTH = 12  # time constants, after which nothing is left of it
+_NEUTRAL_SHARE = 0.4  # of the wiring's resistance
+# By how many periods each leg lags the first. "two-phase" is two legs of three, as in 120/208 V service.
+_LAGS = {"single": (0.0,), "split": (0.0, 1 / 2), "two-phase": (0.0, 1 / 3), "three": (0.0, 1 / 3, 2 / 3)}
 
 NOISE_VOLTS = 0.12
+
+Legs = tuple[int, ...]  # one, against neutral; two, with the load between them; or three
 
 
 @dataclass(frozen=True)
@@ -28,8 +35,23 @@ class Grid:
     sample_rate: float
     mains_frequency: float
     mains_voltage: float
+    supply: str = "single"
+
+    @classmethod
+    def usual(cls, sample_rate: float, hertz: float | None, volts: float | None, supply: str) -> "Grid":
+        """Two legs are usual in North America, and one or three elsewhere."""
+        usual_hz, usual_v = (60, 120) if len(_LAGS.get(supply, ())) == 2 else (50, 230)
+        return cls(
+            sample_rate, usual_hz if hertz is None else hertz, usual_v if volts is None else volts, supply
+        )
+
+    @property
+    def lags(self) -> tuple[float, ...]:
+        return _LAGS[self.supply]
 
     def __post_init__(self) -> None:
+        if self.supply not in _LAGS:
+            raise InputError(f"There is no supply {self.supply!r}. Choose from: {', '.join(_LAGS)}.")
         if not 2000 <= self.sample_rate <= 500_000:
             raise InputError(f"The sample rate must be 2,000 to 500,000 Hz, not {self.sample_rate:g}.")
         if not 45 <= self.mains_frequency <= 65:
@@ -47,11 +69,18 @@ class Load:
     start_s: float
     stop_s: float
     envelope: Callable[[np.ndarray], np.ndarray]
+    legs: Legs = (0,)
+
+
+class _Voltage(NamedTuple):
+    shape: np.ndarray  # per unit, from its own rising zero
+    gain: float  # over a leg's voltage
+    lag: float  # in periods
 
 
 @dataclass(frozen=True)
 class Samples:
-    voltage: np.ndarray
+    voltage: np.ndarray  # (legs, samples), as is the current
     current: np.ndarray
     energy_wh: dict[str, float]
 
@@ -85,44 +114,68 @@ class Site:
         self._sensor_lag = random.normal(0, 0.006)  # radians of the fundamental
         self._noise_amps, self._offset_amps = random.uniform(0.002, 0.008), random.normal(0, 0.01)
         self._voltage_table = self._table(self.voltage_shape * self._voltage, 0.0)
-        self._units: dict[tuple[str, int], Device] = {}
+        self._units: dict[tuple[str, int, Legs], Device] = {}
 
-    def unit(self, label: str, number: int = 0) -> Device:
-        if (label, number) not in self._units:
+    def unit(self, label: str, number: int = 0, legs: Legs = (0,)) -> Device:
+        if (label, number, legs) not in self._units:
             random = generator(self.seed, self.name, label, number)
-            self._units[label, number] = appliance_named(label).build(self.voltage_shape, random)
-        return self._units[label, number]
+            self._units[label, number, legs] = appliance_named(label).build(self._across(legs).shape, random)
+        return self._units[label, number, legs]
 
-    def watts(self, shape: np.ndarray) -> float:
-        return float(np.mean(self.voltage_shape * shape))
+    def legs_of(self, label: str, number: int = 0) -> Legs:
+        """Where the house's electrician has wired a unit."""
+        appliance, count = appliance_named(label), len(self.grid.lags)
+        taken = min(appliance.phases if count == 3 else 1 + appliance.spans_legs, count)
+        first = generator(self.seed, self.name, label, number, "leg").integers(count) if count > 1 else 0
+        return tuple((int(first) + leg) % count for leg in range(taken))
+
+    def watts(self, shape: np.ndarray, legs: Legs = (0,)) -> float:
+        return float(np.mean(self._across(legs).shape * shape))
 
     def record(
         self, loads: Sequence[Load], first_sample: int, count: int, noise: Generator, lag_periods: float = 0
     ) -> Samples:
         """Samples from `first_sample`, counted from time zero, and the energy that each label drew."""
-        rate = self.grid.sample_rate
+        rate, lags = self.grid.sample_rate, self.grid.lags
         knots_s = first_sample / rate + np.arange(int(count / rate * _ENVELOPE_RATE) + 2) / _ENVELOPE_RATE
         phase = self._frequency * knots_s + _PHASE_WANDER * _slowly(self._phase_wander, knots_s) - lag_periods
-        level = 1 + _VOLTAGE_WANDER * _slowly(self._voltage_wander, knots_s)
-        voltage = _play(self._voltage_table, phase, level, _ENVELOPE_RATE / rate, 0, count)
-        current = np.zeros(count, np.float32)
+        level, pace = 1 + _VOLTAGE_WANDER * _slowly(self._voltage_wander, knots_s), _ENVELOPE_RATE / rate
+        voltage = np.array([_play(self._voltage_table, phase - lag, level, pace, 0, count) for lag in lags])
+        current = np.zeros_like(voltage)
         drawn = []
         for load in loads:
             start, stop = np.clip(np.array([load.start_s, load.stop_s]) * rate - first_sample, 0, count)
             if int(start) < int(stop):
                 span, table = slice(int(start), int(stop)), self._table(load.shape, self._sensor_lag)
-                envelope = load.envelope(knots_s) * level / self._voltage
-                amps = _play(table, phase, envelope, _ENVELOPE_RATE / rate, span.start, span.stop)
-                current[span] += amps
-                drawn.append((load.label, span, amps))
+                branches = [(leg,) for leg in load.legs] if len(load.legs) == 3 else [load.legs]
+                envelope = load.envelope(knots_s) * level / self._voltage / len(branches)
+                for legs in branches:
+                    _, gain, lag = self._across(legs)
+                    amps = _play(table, phase - lag, envelope / gain, pace, span.start, span.stop)
+                    for leg, flowing in zip(legs, (amps, -amps) if legs[1:] else (amps,), strict=True):
+                        current[leg, span] += flowing
+                        drawn.append((load.label, leg, span, flowing))
         voltage -= np.float32(self._wiring_ohms) * current
+        if len(lags) > 1:  # the neutral carries only what the legs do not return to each other
+            voltage += np.float32(_NEUTRAL_SHARE * self._wiring_ohms) * (current - current.sum(axis=0))
         energy_wh: dict[str, float] = {}
-        for label, span, amps in drawn:
-            joules = np.sum(voltage[span] * amps, dtype=np.float64) / rate
+        for label, leg, span, amps in drawn:
+            joules = np.sum(voltage[leg, span] * amps, dtype=np.float64) / rate
             energy_wh[label] = energy_wh.get(label, 0.0) + float(joules) / 3600
-        voltage += NOISE_VOLTS * noise.standard_normal(count, np.float32)
-        current += self._noise_amps * noise.standard_normal(count, np.float32) + self._offset_amps
+        voltage += NOISE_VOLTS * noise.standard_normal(voltage.shape, np.float32)
+        current += self._noise_amps * noise.standard_normal(current.shape, np.float32) + self._offset_amps
         return Samples(voltage, current, energy_wh)
+
+    def _across(self, legs: Legs) -> _Voltage:
+        """What a load sees. One on three phases has a branch from each to neutral."""
+        lags = [self.grid.lags[leg] for leg in legs]
+        if len(legs) != 2:
+            return _Voltage(self.voltage_shape, 1.0, lags[0])
+        spectrum = np.fft.rfft(self.voltage_shape)
+        turns = -2j * np.pi * np.arange(len(spectrum))
+        between = np.exp(turns * lags[0]) - np.exp(turns * lags[1])
+        gain, lag = abs(between[1]), -np.angle(between[1]) / (2 * np.pi)
+        return _Voltage(np.fft.irfft(spectrum * between * np.exp(-turns * lag)) / gain, gain, lag)
 
     def _table(self, shape: np.ndarray, lag: float) -> np.ndarray:
         """One period as it is after the sensor's anti-alias filter, closed with its first point."""
@@ -133,24 +186,27 @@ class Site:
 
 
 def use(
-    label: str, unit: Device, states: Sequence[int], times_s: Sequence[float], random: Generator
+    label: str, unit: Device, states: Sequence[int], times_s: Sequence[float], random: Generator, legs: Legs
 ) -> list[Load]:
     """The loads of one use, which enters `states[k]` at `times_s[k]` and ends at the last time."""
     on_s, restless = times_s[0], wander(random, 0.7, 90)
 
     def running(time_s: np.ndarray) -> np.ndarray:
-        warming = unit.warm_up * np.exp(-np.maximum(time_s - on_s, 0) / unit.warm_up_s)
-        return 1 + warming + unit.restlessness * _slowly(restless, time_s, every=10)
+        elapsed_s = np.maximum(time_s - on_s, 0)
+        warming = unit.warm_up * np.exp(-elapsed_s / unit.warm_up_s)
+        share = 1 + warming + unit.restlessness * _slowly(restless, time_s, every=10)
+        return share if unit.profile is None else share * unit.profile(elapsed_s, times_s[-1] - on_s)
 
     def starting(time_s: np.ndarray) -> np.ndarray:
         return np.exp(-np.maximum(time_s - on_s, 0) / unit.inrush_s)
 
     spans = zip(states, times_s, times_s[1:], strict=False)
-    loads = [Load(label, unit.states[state], start, stop, running) for state, start, stop in spans]
+    loads = [Load(label, unit.states[state], start, stop, running, legs) for state, start, stop in spans]
     if unit.inrush is not None:
-        loads.append(
-            Load(label, unit.inrush, on_s, min(on_s + _INRUSH_LENGTH * unit.inrush_s, times_s[-1]), starting)
-        )
+        over_s = min(on_s + _INRUSH_LENGTH * unit.inrush_s, times_s[-1])
+        loads.append(Load(label, unit.inrush, on_s, over_s, starting, legs))
+    if unit.motor is not None:
+        loads += use(label, unit.motor, [0], [on_s, times_s[-1]], random, legs[:1])
     return loads
 
 

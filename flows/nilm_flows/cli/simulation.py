@@ -34,7 +34,7 @@ def simulate(
         int | None, typer.Option(min=1, help="Recordings of each appliance at a site (2).")
     ] = None,
     appliances: Annotated[
-        str | None, typer.Option(help="Types, such as Kettle,Fridge. Default: all.")
+        str | None, typer.Option(help="Types, such as Kettle,Fridge. Default: all that suit the supply.")
     ] = None,
     activity: Annotated[float | None, typer.Option(help="Mains: times the usual number of uses (1).")] = None,
     base_w: Annotated[float | None, typer.Option(help="Mains: the load that is always on (60).")] = None,
@@ -43,8 +43,17 @@ def simulate(
         datetime | None, typer.Option(formats=_TIME_FORMATS, metavar="TIME", help="Mains: ISO 8601 start.")
     ] = None,
     sample_rate: Annotated[float, typer.Option(help="Samples a second.")] = 6400,
-    mains_frequency: Annotated[float, typer.Option(help="Nominal, in Hz.")] = 50,
-    mains_voltage: Annotated[float, typer.Option(help="Nominal, in volts.")] = 230,
+    mains_frequency: Annotated[float | None, typer.Option(help="In Hz: 50, or 60 with two legs.")] = None,
+    mains_voltage: Annotated[
+        float | None, typer.Option(help="To neutral: 230, or 120 with two legs.")
+    ] = None,
+    supply: Annotated[
+        Literal["single", "split", "two-phase", "three"],
+        typer.Option(help="Any but single adds the large loads, such as a car charger."),
+    ] = "single",
+    one_voltage: Annotated[
+        bool, typer.Option("--one-voltage", help="Mains: record only the first leg's voltage.")
+    ] = False,
     file_format: Annotated[Literal["flac", "csv"], typer.Option("--format")] = "flac",
     seed: Annotated[int, typer.Option(help="The same seed gives the same samples.")] = 0,
 ) -> None:
@@ -52,10 +61,21 @@ def simulate(
     from nilm_etl import simulation
 
     mains = mains or days is not None
-    house = _given(activity=activity, base_w=base_w, solar_w=solar_w, start_time=start_time)
+    house = _given(
+        activity=activity,
+        base_w=base_w,
+        solar_w=solar_w,
+        start_time=start_time,
+        one_voltage=one_voltage or None,
+    )
     labels = None if appliances is None else [label.strip() for label in appliances.split(",")]
     if nights is not None:
-        fixed = (mains_frequency, mains_voltage, file_format) == (50, 230, "flac")
+        fixed = (mains_frequency or 50, mains_voltage or 230, supply, file_format) == (
+            50,
+            230,
+            "single",
+            "flac",
+        )
         if house or takes or days or not fixed:
             raise InputError(
                 "--nights goes only with --sites, --seconds, --appliances, --sample-rate and --seed."
@@ -84,6 +104,7 @@ def simulate(
         sample_rate=sample_rate,
         mains_frequency=mains_frequency,
         mains_voltage=mains_voltage,
+        supply=supply,
         file_format=file_format,
         seed=seed,
         **amounts,

@@ -11,7 +11,15 @@ import pytest
 
 from nilm_etl.core.errors import InputError
 from nilm_etl.signal import FEATURE_NAMES, analyse, describe
-from nilm_etl.simulation import APPLIANCES, Pilot, capture, mains_capture, simulate, simulate_mains
+from nilm_etl.simulation import (
+    APPLIANCES,
+    LARGE_APPLIANCES,
+    Pilot,
+    capture,
+    mains_capture,
+    simulate,
+    simulate_mains,
+)
 from nilm_etl.sources import list_recordings, open_recording
 
 
@@ -191,3 +199,47 @@ def test_the_manual_s_examples_run(nilm, tmp_path):
         assert "Simulated" in nilm(*shlex.split(line, comments=True)[1:], cwd=tmp_path).stdout
     exec(re.findall(r"```python\n(.*?)```", text, re.S)[0], variables := {})
     assert len(variables["mains"].events) == 4
+
+
+@pytest.mark.parametrize(
+    ("supply", "legs", "volts"), [("split", 2, 240), ("two-phase", 2, 208), ("three", 3, 400)]
+)
+def test_a_large_load_draws_its_power_across_legs(supply, legs, volts):
+    mains = mains_capture(8, uses=[("Water heater", 2, 6)], supply=supply, base_w=0, sample_rate=2400)
+    by_leg = np.mean(mains.voltage[:, 7200:12_000] * mains.current[:, 7200:12_000], axis=1)
+    assert sorted(by_leg / mains.events[0].delta_power_w)[-2:] == pytest.approx([0.5, 0.5], rel=0.05)
+    assert np.abs(mains.current.sum(axis=0)).max() < 0.2  # nothing returns through the neutral
+    assert len(by_leg) == legs
+    assert features("Water heater", supply=supply)["v_rms"] == pytest.approx(volts, rel=0.06)
+
+
+@pytest.mark.parametrize("supply", ["single", "split", "three"])
+@pytest.mark.parametrize("label", LARGE_APPLIANCES)
+def test_the_truth_has_each_step_of_a_large_load(label, supply):
+    mains = mains_capture(100, uses=[(label, 5, 95)], supply=supply, sample_rate=2000)
+    by_tenth = np.atleast_2d(mains.voltage * mains.current).sum(axis=0).reshape(-1, 200).mean(axis=1)
+    assert by_tenth.sum() / 36_000 == pytest.approx(sum(mains.energy_wh.values()), rel=2e-3)
+    assert len(mains.events) == max(len(LARGE_APPLIANCES[label].programme), 1) + 1
+    for event in mains.events:
+        at = int(10 * event.offset_s)
+        step_w = by_tenth[at + 18] - by_tenth[at - 1]
+        assert step_w == pytest.approx(event.delta_power_w, rel=0.12, abs=200 * (label == "Washing machine"))
+
+
+def test_a_charger_tapers_and_a_heat_pump_climbs():
+    uses = [("Car charger", 1, 100), ("Heat pump", 2, 200)]
+    steps = [it.delta_power_w for it in mains_capture(201, uses=uses, sample_rate=2000).events]
+    assert -steps[2] < 0.31 * steps[0]
+    assert -steps[3] > 2 * steps[1]
+
+
+@pytest.mark.parametrize("file_format", ["flac", "csv"])
+def test_one_voltage_and_two_clamps_read_back(tmp_path, file_format):
+    settings = {"supply": "split", "one_voltage": True, "sample_rate": 2000}
+    simulate_mains(tmp_path, seconds=2, file_format=file_format, **settings)
+    [recording] = list_recordings(tmp_path)
+    with open_recording(recording) as opened:
+        voltage, current = opened.read()
+    expected = mains_capture(2, **settings)
+    assert np.allclose(voltage, expected.voltage, atol=0.006)
+    assert np.allclose(current, expected.current, atol=1e-4)
