@@ -16,6 +16,7 @@ from nilm_models.disaggregation.results import ALWAYS_ON, GENERATION, UNKNOWN
 LONGEST_RUN_S = DAY_S
 MOST_OPEN_RUNS = 64
 REMEMBERED_RUNS = 50  # of each appliance, for their lengths
+BELOW_FLOOR = 0.001  # the share of a day's seconds that may draw less than its floor
 
 RECORDED, JOULES, BOOKED = range(3)  # the rows of `Book.seconds`
 
@@ -66,6 +67,7 @@ class Shares(NamedTuple):
     first_s: int
     recorded_s: np.ndarray
     energy_wh: dict[str, np.ndarray]
+    always_on_w: float = 0.0
 
 
 class Book(NamedTuple):
@@ -152,8 +154,13 @@ class Book(NamedTuple):
         self.state["ended"] = 0
         return ended
 
-    def share_out(self, day: int, interval_s: int, names: list[str]) -> Shares | None:
-        """A day's energy, if any of it was recorded. The runs that touch it must have ended."""
+    def share_out(
+        self, day: int, interval_s: int, names: list[str], floor_range_w: tuple[float, float] = (0.0, np.inf)
+    ) -> Shares | None:
+        """A day's energy, if any of it was recorded. The runs that touch it must have ended.
+
+        `floor_range_w` is what is known of the floor from seconds that the book no longer holds exactly.
+        """
         low = max(day * DAY_S - self.first_second, 0)
         in_day = self.seconds[:, low : max((day + 1) * DAY_S - self.first_second, 0)]
         is_recorded = in_day[RECORDED] > 1e-9
@@ -173,11 +180,14 @@ class Book(NamedTuple):
         generates = self.state["first_export_s"][0] < (day + 2) * DAY_S or bool(
             np.any(measured < -_EXPORT_W * recorded_s - 1e-6)
         )
-        always_on = _always_on_w(seconds, generates) * recorded_s
-        rest = _fit_to(measured, drawn, always_on, generates)
+        least_w, most_w = floor_range_w
+        floor_w = (
+            least_w if least_w == most_w else min(max(_always_on_w(seconds, generates), least_w), most_w)
+        )
+        rest = _fit_to(measured, drawn, floor_w * recorded_s, generates)
         joules = dict(zip((names[appliance] for appliance in appliances), drawn, strict=True))
         joules |= {name: values + joules.get(name, 0) for name, values in rest.items()}
-        return Shares(first_s, recorded_s, {name: values / 3600 for name, values in joules.items()})
+        return Shares(first_s, recorded_s, {name: values / 3600 for name, values in joules.items()}, floor_w)
 
 
 @scanning_kernel
@@ -262,15 +272,19 @@ def _always_on_w(seconds: np.ndarray, generates: bool) -> float:
     if not len(known):
         return 0.0
     known = known[:: len(known) // _FLOOR_SAMPLES | 1].copy()
-    measured_w, booked_w = seconds[JOULES:, known] / seconds[RECORDED, known]
+    known = known if generates else without_dips(seconds, known)
+    measured_w, booked_w = seconds[JOULES : BOOKED + 1, known] / seconds[RECORDED, known]
     if generates:
         return max(float(np.quantile(measured_w - booked_w, 0.75)), 0.0)
-    is_dip = _in_brief_dip(seconds[RECORDED], seconds[JOULES], known)
-    if is_dip.mean() < _MOST_DIPS:
-        measured_w, booked_w = measured_w[~is_dip], booked_w[~is_dip]
     # Booked power is a few per cent out, so busy seconds must not pull the floor below what was measured.
     floor_w = np.quantile(measured_w - (1 - _BOOKING_ERROR) * booked_w, 0.1)
-    return max(float(min(floor_w, np.quantile(measured_w, 0.001))), 0.0)
+    return max(float(min(floor_w, np.quantile(measured_w, BELOW_FLOOR))), 0.0)
+
+
+def without_dips(seconds: np.ndarray, chosen: np.ndarray) -> np.ndarray:
+    """Those of the chosen seconds that can show the floor."""
+    is_dip = _in_brief_dip(seconds[RECORDED], seconds[JOULES], chosen)
+    return chosen[~is_dip] if is_dip.sum() < _MOST_DIPS * len(chosen) else chosen
 
 
 @exact_kernel
