@@ -4,6 +4,7 @@ import numpy as np
 
 from nilm_etl.core.jit import kernel
 from nilm_etl.mains.detector import WINDOW
+from nilm_etl.mains.start_ups import START_UP_SIZE, start_ups
 from nilm_etl.mains.steps import set_side_waves, side_waves
 from nilm_etl.signal import POINTS
 
@@ -24,6 +25,8 @@ SWITCHING = np.dtype(
         ("steepest_change_w_per_s", "f8"),
         *NAME.descr,
         ("wave", "f4", (2, POINTS)),
+        ("base", "f4", POINTS),  # the current of all else, whose drift blurs `wave`
+        ("start_up", "f4", START_UP_SIZE),  # NaN if none was seen
         ("whole", "i4"),  # if this may end a start, the row that runs from before the start to after this
         ("on", "?"),
         ("settled", "?"),
@@ -109,7 +112,9 @@ def in_dropout(steps: np.ndarray) -> np.ndarray:
 
 def _switchings(steps: np.ndarray) -> np.ndarray:
     found, on = np.zeros(len(steps), SWITCHING), _is_on(steps["before_va"], steps["after_va"])
-    found["power_w"] = _own_waves(*side_waves(steps), on, steps["ramp_w"].copy(), found)
+    before, after = side_waves(steps)
+    found["power_w"] = _own_waves(before, after, on, steps["ramp_w"].copy(), found)
+    found["base"], found["start_up"] = np.where(on[:, None], before[:, 1], after[:, 1]), start_ups(steps)
     found["time_s"], found["on"], found["mains_after_w"] = steps["offset_s"], on, steps["after_va"].real
     found["inrush_ratio"] = np.where(on, steps["peak_a"] / np.maximum(steps["settled_a"], 1e-6), np.nan)
     found["nameable"] = np.minimum(steps["before_cycles"], steps["after_cycles"]) >= WINDOW // 2
