@@ -33,7 +33,7 @@ _BASE_W = (40, 120)
 _WRONG_GAIN = 0.8  # of a file that is sent again, corrected
 
 
-class _Home(NamedTuple):
+class _PilotHome(NamedTuple):
     site: Site
     fault: Fault | None
     base_w: float
@@ -185,7 +185,7 @@ class Pilot:
         return SimulationSummary(written.path, self.homes, len(names), seconds)
 
     @cached_property
-    def _homes(self) -> list[_Home]:
+    def _homes(self) -> list[_PilotHome]:
         homes = []
         for number in range(self.homes):
             random = generator(self.seed, "pilot", number)
@@ -193,7 +193,7 @@ class Pilot:
             fault = FAULTS[number // 2 % len(FAULTS)] if number % 2 else None
             has_solar = number % 4 == 2
             homes.append(
-                _Home(site, fault, random.uniform(*_BASE_W), has_solar * random.uniform(*_SOLAR_PEAK_W))
+                _PilotHome(site, fault, random.uniform(*_BASE_W), has_solar * random.uniform(*_SOLAR_PEAK_W))
             )
         return homes
 
@@ -233,7 +233,7 @@ class Pilot:
                 )
             write_recording(folder, prefix + name, [(voltage, gain * current)], self.sample_rate)
 
-    def _settings(self, home: _Home) -> dict[str, object]:
+    def _settings(self, home: _PilotHome) -> dict[str, object]:
         phases = home.fault.phases if home.fault else 1
         return {
             "site": home.site.name,

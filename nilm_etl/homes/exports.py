@@ -1,0 +1,99 @@
+"""A meter export's readings as a home: which column is the mains, which are appliances, and their watts."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from nilm_etl.core.errors import InputError
+from nilm_etl.homes.home import Home
+from nilm_etl.homes.series import MeterPower, usual_interval_s
+from nilm_etl.meters import Readings, choose_loads
+from nilm_etl.meters.loads.columns import stated_unit
+from nilm_etl.meters.readings.intervals import spacing
+from nilm_etl.meters.vocabulary import terms
+from nilm_etl.meters.vocabulary.names import is_plain, unit_of
+from nilm_etl.parsing.units import read_unit
+
+# With a column of this name, those that name no unit are in watts.
+_MAINS = re.compile(r"\b(?:mains|aggregate)\b")
+# A home's peak lies within these. Outside them, a unit that was assumed is wrong.
+_LEAST_PEAK_W, _MOST_PEAK_W, _PEAK = 30, 100_000, 0.999
+_UNIT_AT_END = re.compile(r"[\s_-]*(?:[(\[][^()\[\]]*[)\]]|(?<=[\s_-])\w+)\s*$")
+
+
+def home_of(site: str, readings: Readings) -> Home:
+    loads = [name for name in readings.names if not readings.why_no_load(name)]
+    whole = [name for name in loads if is_plain(name) and terms.says(name, terms.WHOLE_SITE)]
+    is_assumed = not readings.usual_unit and not any(stated_unit(readings, name) for name in whole or loads)
+    if is_assumed and any(terms.says(name, _MAINS) for name in whole):
+        readings = replace(readings, usual_unit="W")
+    try:
+        home = _from_power(site, readings, whole, loads) or _from_loads(site, readings)
+    except InputError as error:
+        raise InputError(f"{site}: {error}") from None
+    peak_w = float(np.quantile(np.abs(home.mains_w), _PEAK))
+    if is_assumed and peak_w and not _LEAST_PEAK_W <= peak_w <= _MOST_PEAK_W:
+        raise InputError(
+            f"{site} names no unit, and in the usual one its peak would be {peak_w:,.4g} W, which is no "
+            "home's. Give --unit"
+        )
+    return home
+
+
+def _from_power(site: str, readings: Readings, whole: list[str], loads: list[str]) -> Home | None:
+    """One mains and its sub-meters, all as power, keep their own times and their gaps."""
+    if len(whole) != 1 or readings.absent_is_zero or readings.ends:
+        return None
+    usual = read_unit(readings.usual_unit or "") or stated_unit(readings, whole[0])
+    units = {name: stated_unit(readings, name) or usual for name in loads}
+    factors = {name: unit.factor for name, unit in units.items() if unit and unit.quantity == "power"}
+    start_s = readings.moments.astype(np.int64) / 1e6
+    columns = dict(zip(readings.names, readings.values.T, strict=True))
+    if len(factors) < len(loads) or _changes_interval(start_s[~np.isnan(columns[whole[0]])]):
+        return None
+
+    def series(name: str) -> MeterPower:
+        return MeterPower.of(start_s, columns[name] * factors[name])
+
+    appliances = ((_without_unit(name), series(name)) for name in loads if not is_plain(name))
+    left_out = {name: readings.why_no_load(name) for name in readings.names if name not in loads}
+    return Home.of(site, series(whole[0]), appliances, zone=readings.zone, notes=_left_out_notes(left_out))
+
+
+def _changes_interval(start_s: np.ndarray) -> bool:
+    """As against a logger that polls a little faster or slower."""
+    found = spacing(start_s)
+    return found.changes and found.step >= 2 * usual_interval_s(start_s)
+
+
+def _from_loads(site: str, readings: Readings) -> Home:
+    """Energy, registers, phases and changing intervals are as `nilm patterns` reads them."""
+    loads = choose_loads(readings)
+    interval_s = loads.interval / np.timedelta64(1, "s")
+    start_s, to_watts = loads.moments.astype(np.int64) / 1e6, loads.kwh_per_unit * 3.6e6 / interval_s
+
+    def series(values: np.ndarray) -> MeterPower:
+        read = ~np.isnan(values)
+        spells = np.minimum(np.diff(start_s[read], append=np.inf), interval_s)
+        return MeterPower(start_s[read], spells, values[read] * to_watts)
+
+    parts = loads.weights > 0
+    appliances = (
+        (_without_unit(name), series(loads.values[:, at] * loads.factors[at]))
+        for at, name in enumerate(loads.names)
+        if not parts[at] and not is_plain(name)
+    )
+    mains, notes = series(loads.values[:, parts] @ loads.weights[parts]), _left_out_notes(loads.left_out)
+    return Home.of(site, mains, appliances, zone=readings.zone, notes=notes + loads.notes)
+
+
+def _without_unit(name: str) -> str:
+    """As "Kettle" of "Kettle (W)" and "Kettle_kWh"."""
+    ending = _UNIT_AT_END.search(name)
+    return name[: ending.start()] if ending and ending.start() and unit_of(ending[0]) else name
+
+
+def _left_out_notes(left_out: Mapping[str, str | None]) -> list[str]:
+    return [f"{name!r} is left out: {why}." for name, why in left_out.items()]

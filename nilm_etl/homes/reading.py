@@ -1,0 +1,111 @@
+"""Files in, homes out, one at a time."""
+
+import os
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from functools import partial
+
+from nilm_etl.core.compute import Compute
+from nilm_etl.core.errors import InputError
+from nilm_etl.core.paths import Location, as_location
+from nilm_etl.homes import channel_folders, nilmtk, refit
+from nilm_etl.homes.exports import home_of
+from nilm_etl.homes.home import Home
+from nilm_etl.meters import Files, MeterOptions, Readings, read_meters
+from nilm_etl.meters.vocabulary.terms import words
+from nilm_etl.sources.tree import files_at
+
+
+@dataclass(frozen=True)
+class Homes:
+    """Iterating gives each `Home` in turn. None is held in memory, so each pass reads them again.
+
+    Parameters
+    ----------
+    readers : mapping
+        For each site, the function that reads it.
+    unused : Counter
+        The files' rows that were left out, by the reason.
+    notes : list of str
+        Sentences on what else was left out.
+    """
+
+    readers: Mapping[str, Callable[[], Home]]
+    unused: Counter[str] = field(default_factory=Counter)
+    notes: list[str] = field(default_factory=list)
+
+    def __len__(self) -> int:
+        return len(self.readers)
+
+    def __iter__(self) -> Iterator[Home]:
+        """An appliance keeps its first spelling, so that "dish_washer" and "Dishwasher" are one."""
+        spellings: dict[str, str] = {}
+        for read in self.readers.values():
+            home, appliances_w = read(), {}
+            for name, watts in home.appliances_w.items():
+                appliances_w[spellings.setdefault(words(name).replace(" ", "") or name, name)] = watts
+            if len(appliances_w) < len(home.appliances_w):
+                raise InputError(
+                    f"{home.site} has two columns for one appliance: {', '.join(home.appliances_w)}"
+                )
+            yield replace(home, appliances_w=appliances_w)
+
+
+def read_homes(
+    files: Files,
+    options: MeterOptions | None = None,
+    *,
+    results: Collection[Location] = (),
+    compute: Compute | None = None,
+) -> Homes:
+    """Read the power of whole homes, and of any appliances that have sub-meters.
+
+    Parameters
+    ----------
+    files : path, URL or a sequence of them
+        Files, folders, zips and globs: meter exports, the folders of REDD, UK-DALE or REFIT, or NILMTK's
+        HDF5 files. An export that names no meter is one site, named after the file.
+    options : MeterOptions, optional
+        What the exports leave open.
+    results : collection of paths or URLs
+        Files that the caller will write, which are not read.
+    compute : Compute, optional
+        Where more than 200 exports are read.
+
+    Returns
+    -------
+    Homes
+
+    Raises
+    ------
+    InputError
+        If a file cannot be read, or two data sets hold one site. Iterating raises it for a home that has no
+        mains, or no plausible unit.
+    """
+    options, exports = options or MeterOptions(), []
+    readers: dict[str, Callable[[], Home]] = {}
+    for source in [files] if isinstance(files, str | os.PathLike) else files:
+        listed = files_at(as_location(source))
+        found = [layout.find_houses(listed) for layout in (channel_folders, refit, nilmtk)]
+        for houses in found:
+            _add(readers, houses)
+        if not any(found):
+            exports.append(source)
+    if readers and not exports:
+        return Homes(readers)
+    if options.meter is None and options.meter_per is None:
+        options = replace(options, meter_per="file")
+    meters = read_meters(exports, options, results=results, compute=compute)
+    _add(readers, {site: partial(_export, meters.readings, site) for site in meters.readings})
+    return Homes(readers, meters.unused, meters.notes)
+
+
+def _export(meters: Mapping[str, Readings], site: str) -> Home:
+    return home_of(site, meters[site])
+
+
+def _add(readers: dict[str, Callable[[], Home]], more: Mapping[str, Callable[[], Home]]) -> None:
+    if twice := readers.keys() & more.keys():
+        raise InputError(f"{min(twice)} is in two of the sources: give only one of them")
+    readers.update(more)
