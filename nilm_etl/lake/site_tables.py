@@ -18,6 +18,7 @@ from nilm_etl.core.errors import InputError
 from nilm_etl.core.storage import Storage
 
 SITES = "sites"
+SPARE_SUFFIX = ".spare.parquet"
 TIME_COLUMNS = {"energy": "time", "events": "time", "runs": "start", "health": "day"}
 
 _UTC_TIME = pa.timestamp("us", "UTC")
@@ -123,6 +124,27 @@ def read_table(storage: Storage, name: str, columns: Sequence[str] | None = None
 def write_table(storage: Storage, name: str, rows: pa.Table) -> None:
     with storage.writing(name) as file:
         pq.write_table(rows, file, compression="zstd", write_page_checksum=True)
+
+
+def write_kept(storage: Storage, name: str, rows: pa.Table) -> None:
+    """What users said cannot be worked out again, so it is written twice, and a repair needs no backup."""
+    for copy in (name.removesuffix(".parquet") + SPARE_SUFFIX, name):
+        write_table(storage, copy, rows)
+
+
+def read_kept(storage: Storage, name: str) -> pa.Table | None:
+    """From its spare, if the file is lost or damaged. None if there is neither."""
+    damage = None
+    for copy in (name, name.removesuffix(".parquet") + SPARE_SUFFIX):
+        try:
+            return read_table(storage, copy)
+        except FileNotFoundError:
+            continue
+        except InputError as error:
+            damage = damage or error
+    if damage:
+        raise damage
+    return None
 
 
 def _covers(name: str, start: datetime | None, stop: datetime | None) -> bool:

@@ -21,6 +21,7 @@ from nilm_etl.lake.pending import Span
 from nilm_etl.lake.site_tables import month_files, read_table, replace_span, site_folder, write_table
 from nilm_etl.mains.steps import MIN_STEP_W
 from nilm_etl.parsing.dates import DAY_S
+from nilm_models.answers import read_answers
 from nilm_models.disaggregation.engine import hours
 from nilm_models.disaggregation.engine.circuits import without_corrected
 from nilm_models.disaggregation.engine.columns import as_time, merged
@@ -54,6 +55,7 @@ class _State(NamedTuple):
 
     method_version: int
     model_version: str | None
+    answers_version: str | None
     files: list[str]
     loads: np.ndarray
 
@@ -73,8 +75,9 @@ def update_site(lake: Lake, model: "Model | None", task: tuple[str | None, list[
 
 
 def is_current(storage: Storage, site: str | None, model_version: str | None) -> bool:
-    """Whether the site's tables are whole, and were named by this model."""
-    return _is_current(_read_state(storage, site), model_version, _files(storage, site))
+    """Whether the site's tables are whole, and were named by this model and the site's present answers."""
+    versions = model_version, read_answers(storage, site).version
+    return _is_current(_read_state(storage, site), versions, _files(storage, site))
 
 
 def days_to_redo(spans: Iterable[Span]) -> list[range]:
@@ -85,15 +88,16 @@ def days_to_redo(spans: Iterable[Span]) -> list[range]:
     return _union(range(days.start - REACH_DAYS, days.stop + REACH_DAYS) for days in touched)
 
 
-def _is_current(state: _State | None, model_version: str | None, files: list[str]) -> bool:
-    return state is not None and state[:3] == (METHOD_VERSION, model_version, files)
+def _is_current(state: _State | None, versions: tuple[str | None, str | None], files: list[str]) -> bool:
+    return state is not None and state[:4] == (METHOD_VERSION, *versions, files)
 
 
 def _update(lake: Lake, model: "Model | None", todo: list[range], update: SiteUpdate) -> None:
-    storage, site, version = lake.storage, update.site, None if model is None else model.version
+    storage, site, answers = lake.storage, update.site, read_answers(lake.storage, update.site)
+    versions = None if model is None else model.version, answers.version
     state, files = _read_state(storage, site), _files(storage, site)
     update.lost_names_of = state.model_version if state and model is None else None
-    state = state if _is_current(state, version, files) else None
+    state = state if _is_current(state, versions, files) else None
     if state and not todo:
         return
     storage.remove(_state_file(site))
@@ -103,7 +107,7 @@ def _update(lake: Lake, model: "Model | None", todo: list[range], update: SiteUp
             storage.remove(name)
 
     loads = state.loads if state else np.zeros(0, LOAD)
-    namer = LoadNumberer() if model is None else ModelNamer(model)
+    namer = LoadNumberer(answers) if model is None else ModelNamer(model, answers)
     while todo:
         days = todo.pop(0)
         namer.loads = loads[loads["first_s"] < days.start * DAY_S]
@@ -113,7 +117,7 @@ def _update(lake: Lake, model: "Model | None", todo: list[range], update: SiteUp
             # Later switchings may be of a load that is new or gone, so they are numbered again.
             todo, loads = _union([*todo, *_recorded_days(lake, site, days.stop)]), namer.loads
     if files := _files(storage, site):
-        _write_state(storage, site, _State(METHOD_VERSION, version, files, loads))
+        _write_state(storage, site, _State(METHOD_VERSION, *versions, files, loads))
 
 
 def _work_out(lake: Lake, namer: Namer, days: range, update: SiteUpdate) -> None:
@@ -189,7 +193,7 @@ def _read_state(storage: Storage, site: str | None) -> _State | None:
     except (FileNotFoundError, InputError):
         return None
     loads = np.frombuffer(row["loads"] if row["method_version"] == METHOD_VERSION else b"", LOAD)
-    return _State(**row | {"loads": loads})
+    return _State(**dict.fromkeys(_State._fields) | row | {"loads": loads})
 
 
 def _write_state(storage: Storage, site: str | None, state: _State) -> None:

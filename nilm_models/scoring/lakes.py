@@ -1,7 +1,7 @@
 """`score_lake`: name the appliance in each recording of a lake, without reading the archive again."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from itertools import chain
 
@@ -18,6 +18,8 @@ from nilm_etl.lake import made_from
 from nilm_etl.lake.reading import open_lake
 from nilm_etl.lake.stretches import Bundle, Stretches, read_bundles
 from nilm_etl.signal import strongest
+from nilm_models.answers import SiteAnswers
+from nilm_models.answers.recordings import lake_answers
 from nilm_models.model import Model, load_model
 from nilm_models.scoring.output import COUNTED_COLUMNS, ScoreFile, ScoreSummary
 from nilm_models.scoring.table import SCORES_VERSION, ChannelWave, score_table, score_waves
@@ -27,11 +29,15 @@ _TASK_RECORDINGS = 1000  # the model costs far more than the reading, so several
 # Every Parquet file in these folders of a lake is read as part of that table.
 _LAKE_TABLES = ("features", "measurements", "energy", "events", "runs", "health", "recordings.parquet")
 
+AnswersBySite = Mapping[str | None, SiteAnswers]
+
 
 def score_lake(
     lake: Location, model: Location | Model, out: Location, *, compute: Compute | None = None
 ) -> ScoreSummary:
     """Write the rows that `score` gives for a lake's recordings of single appliances. Mains is left out.
+
+    Each site's answers, from `store_answers`, correct its names.
 
     Parameters
     ----------
@@ -40,8 +46,8 @@ def score_lake(
     model : path, URL or Model
         As for `load_model`.
     out : path or URL
-        The Parquet file. Its rows are kept where neither the model nor the recording has changed, so that
-        only what is new is read and scored.
+        The Parquet file. Its rows are kept where the model, the recording and its site's answers are the
+        same, so that only what is new is read and scored.
     compute : Compute, optional
         Where the work runs. By default, on this machine's cores.
 
@@ -59,32 +65,35 @@ def score_lake(
     for table in _LAKE_TABLES:
         if summary.out.startswith(f"{opened.storage}/{table}/"):
             raise InputError(f"{summary.out} would be read as {table}: choose an --out elsewhere")
-    loaded, bundles = load_model(model), opened.bundles("appliance")
+    loaded, bundles, answers = load_model(model), opened.bundles("appliance"), lake_answers(opened)
     made_from.note(lake, out)
     versions = {"scores_version": SCORES_VERSION, "model_version": loaded.version}
     made_with = json.dumps(versions | {"cycles": opened.settings.cycles})
     with output.earlier(made_with) as earlier, (compute or Compute()).session() as session:
-        unchanged, done = _compare(earlier, bundles)
+        unchanged, done = _compare(earlier, bundles, answers)
         summary.reused = int(unchanged.sum())
         tasks = [task for bundle in bundles for task in _tasks(bundle, done)]
         if earlier is not None and unchanged.all() and not tasks:
             summary.count(earlier.read(COUNTED_COLUMNS))
         else:
-            new = _new_rows(session, loaded, opened.storage, tasks, summary)
+            new = _new_rows(session, loaded, opened.storage, answers, tasks, summary)
             output.write(chain(_kept_rows(earlier, unchanged), new), made_with)
     return summary
 
 
-def _compare(earlier: pq.ParquetFile | None, bundles: Sequence[Bundle]) -> tuple[np.ndarray, set[str]]:
+def _compare(
+    earlier: pq.ParquetFile | None, bundles: Sequence[Bundle], answers: AnswersBySite
+) -> tuple[np.ndarray, set[str]]:
     """Which of the earlier rows still hold, and the keys of their recordings."""
     if earlier is None:
         return np.zeros(0, bool), set()
     # Renaming a site leaves its recordings' fingerprints as they were.
     current = {key: (it.fingerprints[key], it.sites[key]) for it in bundles for key in it.fingerprints}
     unchanged, done = [], set[str]()
-    for batch in earlier.iter_batches(columns=["recording_key", "fingerprint", "site"]):
-        for key, fingerprint, site in zip(*batch.to_pydict().values(), strict=True):
-            unchanged.append(current.get(key) == (fingerprint, site))
+    for batch in earlier.iter_batches(columns=["recording_key", "fingerprint", "site", "answers_version"]):
+        for key, fingerprint, site, version in zip(*batch.to_pydict().values(), strict=True):
+            answered = answers[site].version if site in answers else None
+            unchanged.append(current.get(key) == (fingerprint, site) and version == answered)
             if unchanged[-1]:
                 done.add(key)
     return np.array(unchanged, bool), done
@@ -98,11 +107,16 @@ def _kept_rows(earlier: pq.ParquetFile | None, unchanged: np.ndarray) -> Iterato
 
 
 def _new_rows(
-    session: Session, model: Model, lake: Storage, tasks: Sequence[Bundle], summary: ScoreSummary
+    session: Session,
+    model: Model,
+    lake: Storage,
+    answers: AnswersBySite,
+    tasks: Sequence[Bundle],
+    summary: ScoreSummary,
 ) -> Iterator[pa.Table]:
     brief, found = sum(len(task.fingerprints) for task in tasks) < _BRIEF_RECORDINGS, summary.reused > 0
     for tables, problems in session.map(
-        partial(_score_task, model, lake), tasks, "Scoring, tasks", brief=brief
+        partial(_score_task, model, lake, answers), tasks, "Scoring, tasks", brief=brief
     ):
         summary.set_aside += problems
         found |= bool(tables)
@@ -119,16 +133,18 @@ def _tasks(bundle: Bundle, done: set[str]) -> Iterator[Bundle]:
         yield bundle.subset(keys[first : first + _TASK_RECORDINGS])
 
 
-def _score_task(model: Model, lake: Storage, bundle: Bundle) -> tuple[list[pa.Table], list[Problem]]:
+def _score_task(
+    model: Model, lake: Storage, answers: AnswersBySite, bundle: Bundle
+) -> tuple[list[pa.Table], list[Problem]]:
     waves = [
-        _channel_wave(stretches[rows], bundle)
+        _channel_wave(stretches[rows], bundle, answers)
         for stretches in read_bundles(lake, [bundle])
         for rows in stretches.channels()
     ]
     return score_waves(model, waves)
 
 
-def _channel_wave(stretches: Stretches, bundle: Bundle) -> ChannelWave:
+def _channel_wave(stretches: Stretches, bundle: Bundle, answers: AnswersBySite) -> ChannelWave:
     row = strongest(stretches.waves)
     names = ("recording", "channel", "label", "site", "kind", "source", "recording_key", "frequency_hz")
     return ChannelWave(
@@ -136,4 +152,5 @@ def _channel_wave(stretches: Stretches, bundle: Bundle) -> ChannelWave:
         fingerprint=bundle.fingerprints[stretches.recording_key[row]],
         wave=stretches.waves[row],
         flags=int(np.bitwise_or.reduce(stretches.flags)),
+        answers=answers.get(stretches.site[row]),
     )

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from nilm_etl.batch.problems import Problem
 from nilm_etl.core.errors import InputError
 from nilm_etl.signal.columns import POINTS, Flag
+from nilm_models.answers import SiteAnswers, apply_by_row
 from nilm_models.model.runtime import Model, checked_waves
 
 SCORES_VERSION = 2  # raise it when the columns or their meaning change, so that older rows are not reused
@@ -31,11 +32,19 @@ class ChannelWave(NamedTuple):
     wave: np.ndarray
     frequency_hz: float
     flags: int  # every Flag of the cycles that stand for its steady stretches
+    answers: SiteAnswers | None = None  # its site's
 
 
-def answer_table(model: Model, waves: ArrayLike, frequency_hz: ArrayLike, flags: Iterable[int]) -> pa.Table:
-    """The model's own columns of the scores, `predicted` to `model_version`, for any number of waves."""
-    found = model.identify(np.reshape(waves, (-1, 2, POINTS)), frequency_hz)
+def answer_table(
+    model: Model,
+    waves: ArrayLike,
+    frequency_hz: ArrayLike,
+    flags: Iterable[int],
+    answers: Sequence[SiteAnswers | None] = (),
+) -> pa.Table:
+    """The scores' columns from `predicted` to `model_version`. `answers` are those of each wave's site."""
+    waves = np.reshape(waves, (-1, 2, POINTS))
+    found = apply_by_row(model.identify(waves, frequency_hz), waves, model.classes, answers)
     classes = np.array(model.classes, dtype=object)
     columns = {
         "predicted": _text(found.predicted),
@@ -54,11 +63,12 @@ def answer_table(model: Model, waves: ArrayLike, frequency_hz: ArrayLike, flags:
 
 def score_table(model: Model, channels: Sequence[ChannelWave]) -> pa.Table:
     given = {name: [getattr(channel, name) for channel in channels] for name in ChannelWave._fields}
-    answers = answer_table(model, given["wave"], given["frequency_hz"], given["flags"])
+    answers = answer_table(model, given["wave"], given["frequency_hz"], given["flags"], given["answers"])
     return pa.table(
         {name: _text(given[name]) for name in ("recording", "channel", "label", "site", "kind")}
         | dict(zip(answers.column_names, answers.columns, strict=True))
         | {name: _text(given[name]) for name in ("source", "recording_key", "fingerprint")}
+        | {"answers_version": _text([it.version if it else None for it in given["answers"]])}
     )
 
 

@@ -77,11 +77,12 @@ def read_examples(
 def labelled_batches(lake: Lakes) -> Iterator[Examples]:
     """Each recording's signature, and a bounded number of its other sound stretches."""
     from nilm_etl.lake import open_lake
+    from nilm_models.answers.recordings import answered_stretches
 
     locations = [lake] if isinstance(lake, str | os.PathLike) else list(dict.fromkeys(lake))
     unlabelled, found = 0, False
     for location in locations:
-        for rows in open_lake(location).stretches("appliance"):
+        for rows in answered_stretches(open_lake(location)):
             batch = Examples.of(
                 *(rows.waves, rows.frequency_hz, rows.label, rows.site, rows.recording),
                 keys=rows.recording_key,

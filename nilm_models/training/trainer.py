@@ -227,6 +227,10 @@ def _training_record(examples: Examples, recipe: Recipe, seed: int) -> dict[str,
         "settings": settings,
         "seed": seed,
         "sites": sorted(set(examples.sites)),
+        "type_sites": {
+            label: sorted(set(examples.sites[examples.labels == label]))
+            for label in sorted(set(examples.labels))
+        },
         "recordings": len(set(examples.keys)),
         "examples": len(examples),
     }

@@ -7,6 +7,7 @@ import numpy as np
 from nilm_etl.core.jit import kernel
 from nilm_etl.core.paths import Location
 from nilm_etl.signal import FEATURE_NAMES, POINTS, describe
+from nilm_models.answers import SiteAnswers
 from nilm_models.disaggregation.engine.switchings import NAME, distance
 from nilm_models.disaggregation.results import NUMBERED, UNKNOWN
 
@@ -29,7 +30,8 @@ class Namer:
 
     version: str | None = None
 
-    def __init__(self) -> None:
+    def __init__(self, answers: SiteAnswers | None = None) -> None:
+        self.answers = answers or SiteAnswers()
         self.names: list[str] = [UNKNOWN]
         self.reasons: list[str | None] = [None]
         self.loads = np.zeros(0, LOAD)  # those that it has numbered
@@ -46,19 +48,20 @@ class Namer:
 class ModelNamer(Namer):
     """Remembers its last call's answers, as each day is worked on together with its neighbours."""
 
-    def __init__(self, model: "Model | Location") -> None:
+    def __init__(self, model: "Model | Location", answers: SiteAnswers | None = None) -> None:
         from nilm_models.model import load_model
 
-        super().__init__()
+        super().__init__(answers)
         self._model = load_model(model)
         self.version = self._model.version
-        self.names += self._model.classes
+        self.names += [*self._model.classes, *self.answers.new_types(self._model.classes)]
         self._known: dict[tuple[float, float], tuple[float, int, int]] = {}
 
     def name(self, switchings: np.ndarray) -> None:
         keys = list(zip(switchings["time_s"].tolist(), switchings["power_w"].tolist(), strict=True))
         if new := [row for row, key in enumerate(keys) if key not in self._known]:
             found = self._model.identify(switchings["wave"][new], switchings["frequency_hz"][new])
+            found = self.answers.apply(found, switchings["wave"][new], self._model.classes)
             names, reasons = map(self.names.index, found.predicted), map(self._code, found.unknown_reason)
             answers = zip(found.confidence.tolist(), names, reasons, strict=True)
             self._known.update(zip((keys[row] for row in new), answers, strict=True))
@@ -82,11 +85,31 @@ class LoadNumberer(Namer):
         groups, apart, leaders = group_alike(amps, founders, np.ascontiguousarray(self.loads["amps"]))
         if len(leaders):
             self._add_loads(switchings[order[leaders]])
-        self.names = [UNKNOWN, *map(NUMBERED.format, self.loads["number"].tolist())]
-        reasons = np.where(groups < 0, self._code("it is like no load that was seen to come on"), 0)
-        switchings["predicted"][order], switchings["confidence"][order] = groups + 1, 1 - apart
+        types = self.answers.new_types()
+        self.names = [UNKNOWN, *types, *map(NUMBERED.format, self.loads["number"].tolist())]
+        predicted = np.where(groups < 0, 0, groups + 1 + len(types))
+        if types:
+            answered = self._answered(switchings["wave"][order], groups)
+            predicted = np.where(answered > 0, answered, predicted)
+            apart[(answered > 0) & (groups < 0)] = _SAME_LOAD
+        reasons = np.where(predicted == 0, self._code("it is like no load that was seen to come on"), 0)
+        switchings["predicted"][order], switchings["confidence"][order] = predicted, 1 - apart
         switchings["reason"][order] = np.where(usable, reasons, self._code(_TOO_FEW_CYCLES))
         switchings["follows_run"] = True
+
+    def _answered(self, waves: np.ndarray, groups: np.ndarray) -> np.ndarray:
+        """Each wave's name by the site's answers, or 0. One name for a numbered load holds for all of it."""
+        codes = {name: code for code, name in enumerate(self.names)} | {None: 0}
+        named, given = (
+            np.array([codes[name] for name in self.answers.settled(own)], int)
+            for own in (waves, self.answers.waves)
+        )
+        amps, known = (np.ascontiguousarray(it) for it in (self.answers.waves[:, 1], self.loads["amps"]))
+        loads = group_alike(amps, np.zeros(0, int), known)[0]
+        for load in set(loads.tolist()) - {-1}:
+            if len(names := set(given[loads == load])) == 1:
+                named[(groups == load) & (named == 0)] = names.pop()
+        return named
 
     def _add_loads(self, firsts: np.ndarray) -> None:
         features = describe(firsts["wave"], firsts["frequency_hz"])

@@ -1,0 +1,4 @@
+from .site import SiteAnswers as SiteAnswers
+from .site import apply_by_row as apply_by_row
+from .site import read_answers as read_answers
+from .store import Answer as Answer

@@ -1,0 +1,57 @@
+"""How far apart two waves of one site lie, in a measure that tells its appliances from each other."""
+
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from nilm_etl.core.jit import kernel
+from nilm_models.model.decision import is_off
+from nilm_models.model.inputs import Harmonics
+
+# Within one house of PLAID, 99% of the pairs at this distance are of one type, and 75% of those at 1.
+SAME_APPLIANCE = 0.9
+
+_LEAST_DISTANCE = 1e-6
+
+
+class Prints(NamedTuple):
+    """What `distances` compares, with a row for each wave."""
+
+    detail: np.ndarray  # magnifies the small harmonics in which loads of one size differ
+    current: np.ndarray  # the odd harmonics per volt, as real and imaginary parts
+    is_off: np.ndarray
+    volts: np.ndarray
+
+    @classmethod
+    def of(cls, waves: np.ndarray) -> Self:
+        harmonics = Harmonics.of(waves)
+        odd = harmonics.current[:, 1::2] / harmonics.volts[:, None]
+        detail, current = harmonics.fine_coordinates().astype(float), np.hstack([odd.real, odd.imag])
+        return cls(detail, current, is_off(waves, harmonics), harmonics.volts)
+
+
+def distances(rows: Prints, columns: Prints) -> np.ndarray:
+    """A mean of the distances in detail and in current: noise blurs the first, and size rules the second."""
+    found = _distances(rows.detail, rows.current, columns.detail, columns.current)
+    # All appliances look alike when they are off, so such a wave is like itself alone.
+    found[(rows.is_off[:, None] | columns.is_off) & (rows.volts[:, None] != columns.volts)] = np.inf
+    return found
+
+
+@kernel
+def _distances(
+    detail: np.ndarray, current: np.ndarray, other_detail: np.ndarray, other_current: np.ndarray
+) -> np.ndarray:
+    found = np.empty((len(detail), len(other_detail)))
+    for row in range(len(detail)):
+        for column in range(len(other_detail)):
+            in_detail = in_current = size = other_size = 0.0
+            for at in range(detail.shape[1]):
+                in_detail += (detail[row, at] - other_detail[column, at]) ** 2
+            for at in range(current.shape[1]):
+                in_current += (current[row, at] - other_current[column, at]) ** 2
+                size += current[row, at] ** 2
+                other_size += other_current[column, at] ** 2
+            share = np.sqrt(in_current / max(size, other_size, 1e-30))
+            found[row, column] = max(np.cbrt(in_detail * share), _LEAST_DISTANCE)
+    return found

@@ -1,0 +1,214 @@
+"""A site's answers at work: they correct a model's names, with no training."""
+
+import hashlib
+from collections.abc import Iterable, Sequence
+from dataclasses import fields, replace
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from nilm_etl.core.storage import Storage
+from nilm_etl.signal.columns import POINTS
+from nilm_models.answers.likeness import SAME_APPLIANCE, Prints, distances
+from nilm_models.answers.store import Answer, read_log
+from nilm_models.model.card import name_key
+from nilm_models.model.decision import REASONS, Identification
+
+# Raise this whenever the same answers would give other names: their sites are then named again.
+_METHOD_VERSION = 1
+
+DISPUTED = "the site's answers give it two names"
+_UNSUPPORTED = "the model's guess does not agree with the site's answers"
+_NO_TYPE_FITS = REASONS[3]
+
+# These were chosen on every other house of PLAID, and the results change little around them.
+_OTHER_STATE = 2.5  # at this distance an answer doubles the odds of its type, as another state might lie here
+_STEEPNESS = 8  # how fast an answer overrules the model, as a power of the distance
+# What stands in for the model's probability of a type that it never learned, if it trusts its guess or not.
+_NEW_TYPE, _NEW_TYPE_IF_UNKNOWN = 0.02, 0.2
+_NOT_OWNED = 1e-9  # not zero, so that there is a best guess where the model knows nothing that the site owns
+_CLEARLY_NEARER = 3  # times: repeats of one appliance differ by less in their distances from each other
+_LEAST_SUPPORT = 0.2  # from the model, for a trusted name: a list of what is owned may lack something
+_LEAST_CONFIDENCE = 0.5
+
+
+class SiteAnswers:
+    """One site's answers. It is false if there are none. Threads may share it, and it pickles.
+
+    Parameters
+    ----------
+    answers : iterable of Answer
+        Those that were withdrawn are left out.
+
+    Attributes
+    ----------
+    answers : list of Answer
+        Those in force.
+    version : str or None
+        Changes whenever their effect does. None if there are no answers.
+    """
+
+    def __init__(self, answers: Iterable[Answer] = ()) -> None:
+        self.answers = [answer for answer in answers if not answer.withdrawn]
+        self._named = [answer for answer in self.answers if answer.wave is not None]
+        self._lists_all = any(answer.kind == "owns" for answer in self.answers)
+        self.waves = np.array([answer.wave for answer in self._named], np.float32).reshape(-1, 2, POINTS)
+        self.labels = [answer.label for answer in self._named]
+        said = repr([_METHOD_VERSION, [(answer.kind, answer.label) for answer in self.answers]]).encode()
+        self.version = hashlib.sha256(said + self.waves.tobytes()).hexdigest()[:12] if self.answers else None
+
+    def __bool__(self) -> bool:
+        return bool(self.answers)
+
+    def new_types(self, classes: Sequence[str] = ()) -> list[str]:
+        """The types that answers name beyond a model's `classes`, however those are spelt."""
+        spellings = {name_key(name): name for name in classes}
+        for label in self.labels:
+            spellings.setdefault(name_key(label), label)
+        return [name for name in spellings.values() if name not in classes]
+
+    def settled(self, waves: ArrayLike, classes: Sequence[str] = ()) -> np.ndarray:
+        """For each wave, the name of the answered appliance that it is, spelt as in `classes`, or None."""
+        types = [*classes, *self.new_types(classes)]
+        nearest = self._nearest(waves, types)
+        rows = np.flatnonzero(_contenders(nearest) == 1)
+        names = np.full(len(nearest), None, object)
+        names[rows] = [types[column] for column in (nearest[row].argmin() for row in rows)]
+        return names
+
+    def apply(self, found: Identification, waves: ArrayLike, classes: Sequence[str]) -> Identification:
+        """Correct a model's names for this site. Each row's result depends on that row alone.
+
+        Parameters
+        ----------
+        found : Identification
+            What the model made of `waves`.
+        waves : array of shape (rows, 2, 128)
+            In volts and amps.
+        classes : sequence of str
+            The model's.
+
+        Returns
+        -------
+        Identification
+            `predicted` may be one of `new_types`. `probabilities` has no column for those, and so may add up
+            to less than 1. The members' votes stay the model's own.
+        """
+        if not self or not len(found.predicted):
+            return found
+        types = [*classes, *self.new_types(classes)]
+        nearest, rows = self._nearest(waves, types), np.arange(len(found.predicted))
+        contenders, learned = _contenders(nearest), np.arange(len(types)) < len(classes)
+        support = np.where(found.unknown, _NEW_TYPE_IF_UNKNOWN, _NEW_TYPE)[:, None].repeat(len(types), axis=1)
+        support[:, learned] = found.probabilities
+        odds = support * (learned + (_OTHER_STATE / nearest) ** 2) + (SAME_APPLIANCE / nearest) ** _STEEPNESS
+        odds = (odds + _NOT_OWNED**0.5) * np.where(self._owned(types), 1, _NOT_OWNED)
+        # An answer that is near enough to settle the name leaves the model no say.
+        near = nearest < SAME_APPLIANCE
+        odds[contenders > 0] = (near / nearest)[contenders > 0] ** _STEEPNESS
+        probabilities = odds / odds.sum(axis=1, keepdims=True)
+        best = probabilities.argmax(axis=1)
+        predicted, confidence = np.array(types, object)[best], probabilities[rows, best]
+
+        reason, changed = found.unknown_reason.copy(), predicted != found.predicted
+        reason[(reason == _NO_TYPE_FITS) & (confidence >= _LEAST_CONFIDENCE)] = None
+        weak = (support[rows, best] < _LEAST_SUPPORT) | (confidence < _LEAST_CONFIDENCE)
+        reason[np.equal(reason, None) & ((changed & weak) | ~self._owned(types)[best])] = _UNSUPPORTED
+        reason[contenders == 1], reason[contenders > 1] = None, DISPUTED
+        return replace(
+            found,
+            predicted=predicted,
+            confidence=np.where(contenders > 1, np.minimum(confidence, 1 / contenders.clip(1)), confidence),
+            unknown=np.not_equal(reason, None),
+            unknown_reason=reason,
+            novelty=np.where(contenders == 1, np.minimum(found.novelty, 1), found.novelty),
+            probabilities=probabilities[:, learned],
+        )
+
+    def disputes(self) -> list[tuple[Answer, Answer]]:
+        """For each answer, the nearest earlier one that gives what looks like its appliance another name."""
+        keys = np.array([name_key(label) for label in self.labels], object)
+        apart = np.where(keys[:, None] == keys, np.inf, distances(self._prints, self._prints))
+        return [
+            (self._named[apart[row, :row].argmin()], self._named[row])
+            for row in range(1, len(keys))
+            if apart[row, :row].min() < SAME_APPLIANCE
+        ]
+
+    @cached_property
+    def _prints(self) -> Prints:
+        return Prints.of(self.waves)
+
+    def _owned(self, types: Sequence[str]) -> np.ndarray:
+        """What a site has named it owns, whether its list says so or not."""
+        owned = {name_key(answer.label) for answer in self.answers}
+        return np.array([not self._lists_all or name_key(name) in owned for name in types], bool)
+
+    def _nearest(self, waves: ArrayLike, types: Sequence[str]) -> np.ndarray:
+        """For each wave and type, the distance to the nearest answer of that type."""
+        array = np.asarray(waves, np.float32).reshape(-1, 2, POINTS)
+        nearest = np.full((len(array), len(types)), np.inf)
+        if self._named:
+            columns = {name_key(name): column for column, name in enumerate(types)}
+            own = np.array([columns[name_key(label)] for label in self.labels])
+            apart = distances(Prints.of(array), self._prints)
+            for column in np.unique(own):
+                nearest[:, column] = apart[:, own == column].min(axis=1)
+        return nearest
+
+
+def apply_by_row(
+    found: Identification, waves: ArrayLike, classes: Sequence[str], answers: Sequence[SiteAnswers | None]
+) -> Identification:
+    """As `SiteAnswers.apply`, for waves of several sites.
+
+    Parameters
+    ----------
+    found, waves, classes
+        As for `SiteAnswers.apply`.
+    answers : sequence of SiteAnswers or None
+        Those of each wave's site. Rows that have none stay exactly as they are.
+
+    Returns
+    -------
+    Identification
+    """
+    if not (sites := set(filter(None, answers))):
+        return found
+    columns = {field.name: getattr(found, field.name).copy() for field in fields(found)}
+    for site in sites:
+        rows = np.flatnonzero([it is site for it in answers])
+        own = Identification(**{name: values[rows] for name, values in columns.items()})
+        own = site.apply(own, np.asarray(waves)[rows], classes)
+        for name, values in columns.items():
+            values[rows] = getattr(own, name)
+    return Identification(**columns)
+
+
+def _contenders(nearest: np.ndarray) -> np.ndarray:
+    """How many types have an answer that may be of each wave's own appliance."""
+    least = nearest.min(axis=1, keepdims=True, initial=np.inf)
+    return (nearest < np.minimum(_CLEARLY_NEARER * least, SAME_APPLIANCE)).sum(axis=1)
+
+
+def read_answers(storage: Storage, site: str | None) -> SiteAnswers:
+    """Read a site's answers, which lie in one small file.
+
+    Parameters
+    ----------
+    storage : Storage
+        The lake's folder.
+    site : str or None
+        The site's name in the lake. None is the recordings that have no site.
+
+    Returns
+    -------
+    SiteAnswers
+
+    Raises
+    ------
+    InputError
+        If the file and its spare are both damaged.
+    """
+    return SiteAnswers(read_log(storage, site))
