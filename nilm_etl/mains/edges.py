@@ -53,10 +53,7 @@ class Edge:
         _, active, _, v_rms, _, group = self._levels()
         means = unshuffled(self.packed[_HEADER.size + 4 * _LEVEL_COUNT * cycles :], np.dtype("<f2"), 2)
         waves = (means.reshape(count, 2, POINTS) * np.array(units)[:, None])[group.astype(int)]
-        volts, amps = waves[:, 0], waves[:, 1]
-        volts *= (v_rms / np.sqrt(np.mean(volts**2, axis=1)))[:, None]
-        amps += volts * ((active - np.mean(volts * amps, axis=1)) / v_rms**2)[:, None]
-        return waves
+        return with_levels(waves, v_rms, active)
 
     def _levels(self) -> np.ndarray:
         size = 4 * _LEVEL_COUNT * _HEADER.unpack_from(self.packed)[2]
@@ -81,6 +78,14 @@ def tail_of(finder: StepFinder) -> Edge:
     """From a finder that has been given its last cycles, but has not been told so."""
     first, first_wave = max(finder.cursor - HISTORY, 0), max(finder.cursor - WINDOW, 0)
     return _pack(finder, first, first_wave, len(finder.series.time_s), finder.decided_s)
+
+
+def with_levels(waves: np.ndarray, v_rms: np.ndarray, active_w: np.ndarray) -> np.ndarray:
+    """Give each of these copies of a shared wave its own voltage and power, in place."""
+    volts, amps = waves[:, 0], waves[:, 1]
+    volts *= (v_rms / np.sqrt(np.mean(volts**2, axis=1)))[:, None]
+    amps += volts * ((active_w - np.mean(volts * amps, axis=1)) / v_rms**2)[:, None]
+    return waves
 
 
 def shuffled(values: np.ndarray, width: int) -> bytes:

@@ -11,7 +11,7 @@ import numpy as np
 
 from nilm_etl.mains.detector import HISTORY, LONGEST_TRANSIENT, WINDOW, find_steps
 from nilm_etl.mains.seconds import SoundCycles
-from nilm_etl.signal import POINTS, Frame
+from nilm_etl.signal import POINTS
 
 MIN_STEP_W = 20.0  # by default; non-active power counts too
 
@@ -76,7 +76,12 @@ class StepFinder:
         self.series = PowerSeries(np.empty(0), np.empty(0, complex), np.empty(0), np.empty(0, bool))
         self.cursor = self.forgotten = 0
         self._min_step_w = min_step_w
-        self._frames: list[tuple[int, Frame, np.ndarray]] = []
+        self._sources: list[tuple[int, Callable[[np.ndarray], np.ndarray], np.ndarray]] = []
+
+    def resume(self, series: PowerSeries, cursor: int, waves: np.ndarray) -> None:
+        """Go on where another finder left off. `waves` are those of the series' last cycles."""
+        self.series, self.cursor = series, cursor
+        self._sources = [(len(series.power) - len(waves), waves.__getitem__, np.arange(len(waves)))]
 
     @property
     def decided_s(self) -> float:
@@ -86,7 +91,7 @@ class StepFinder:
     def add(self, cycles: SoundCycles) -> np.ndarray:
         self._forget()
         frame, rows = cycles.frame, cycles.rows
-        self._frames.append((len(self.series.power), frame, rows))
+        self._sources.append((len(self.series.power), frame.waves, rows))
         volts, power = frame.v_rms[rows], frame.active_power_w[rows].astype(complex)
         power.imag = np.sqrt(np.maximum((volts * frame.i_rms[rows]) ** 2 - power.real**2, 0))
         self.series = self.series.joined(PowerSeries(cycles.start_s, power, volts, np.zeros(len(rows), bool)))
@@ -97,15 +102,15 @@ class StepFinder:
         return steps
 
     def waves(self, start: int, stop: int) -> np.ndarray:
-        parts = [(frame, rows[max(start - at, 0) : max(stop - at, 0)]) for at, frame, rows in self._frames]
-        return np.concatenate([frame.waves(rows) for frame, rows in parts if len(rows)])
+        parts = [(waves, rows[max(start - at, 0) : max(stop - at, 0)]) for at, waves, rows in self._sources]
+        return np.concatenate([waves(rows) for waves, rows in parts if len(rows)])
 
     def _forget(self) -> None:
         count = max(self.cursor - _KEPT_CYCLES, 0)
         self.series, self.cursor = self.series.cut(count), self.cursor - count
         self.forgotten += count
-        self._frames = [
-            (at - count, frame, rows) for at, frame, rows in self._frames if at + len(rows) > count
+        self._sources = [
+            (at - count, waves, rows) for at, waves, rows in self._sources if at + len(rows) > count
         ]
 
 

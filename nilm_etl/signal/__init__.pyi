@@ -7,7 +7,6 @@ from .cycles import analyse as analyse
 from .cycles import analyse_block as analyse_block
 from .cycles import margin_samples as margin_samples
 from .features import describe as describe
-from .frame import FRAME_MARGIN_CYCLES as FRAME_MARGIN_CYCLES
 from .frame import Frame as Frame
 from .frame import frame_cycles as frame_cycles
 from .images import draw as draw

@@ -1,4 +1,4 @@
-"""The streaming disaggregator, which the service uses too."""
+"""The streaming disaggregator."""
 
 from collections.abc import Callable, Sequence
 from datetime import datetime
@@ -15,7 +15,7 @@ from nilm_etl.mains.steps import MIN_STEP_W
 from nilm_etl.parsing.dates import DAY_S
 from nilm_etl.signal import SURVEY_SECONDS
 from nilm_models.disaggregation.engine.booking import LONGEST_RUN_S, Book
-from nilm_models.disaggregation.engine.channel import Channel, Framer
+from nilm_models.disaggregation.engine.channel import Channel, PowerObserver
 from nilm_models.disaggregation.engine.columns import (
     Columns,
     as_results,
@@ -24,6 +24,7 @@ from nilm_models.disaggregation.engine.columns import (
     run_columns,
     totals_wh,
 )
+from nilm_models.disaggregation.engine.framer import Framer
 from nilm_models.disaggregation.engine.naming import ModelNamer, Namer
 from nilm_models.disaggregation.results import Energy, Event, Run
 
@@ -38,7 +39,7 @@ _REMEMBERED_RECORDINGS = 1024
 _MOST_CHANNELS = 64  # more rows are surely samples, the wrong way round
 
 
-class _RecordingStart(NamedTuple):
+class RecordingStart(NamedTuple):
     name: str | None
     start_s: float
     timed: bool
@@ -102,9 +103,9 @@ class Disaggregator:
         self._channels: dict[str, Channel] = {}
         self._framers: list[Framer] = []
         self._rate, self._samples = _checked_rate(sample_rate), 0
-        self._unbroken_from_s = 0.0 if start_time is None else _unix_s(start_time)
-        self._recordings = [_RecordingStart(recording, self._unbroken_from_s, start_time is not None)]
-        self._waiting: list[Event] = []
+        self._unbroken_from_s = 0.0 if start_time is None else unix_s(start_time)
+        self._recordings = [RecordingStart(recording, self._unbroken_from_s, start_time is not None)]
+        self._waiting: dict[str, np.ndarray] = {}  # each channel's events that have not been given
         self._energy: list[Energy] = []
         self._settled_wh = dict[str, float]()
         self._no_mains: str | None = None
@@ -130,8 +131,7 @@ class Disaggregator:
         """
         volts, amps = self._checked(voltage, current)
         if not self._framers and volts.size:
-            arguments = self._rate, self._mains_frequency, self._kind, self._unbroken_from_s
-            self._framers = [Framer(*arguments) for _ in self._channels]
+            self._start_framing()
         was_early = self._samples < SURVEY_SECONDS * self._rate
         for first in range(0, volts.shape[1], _PIECE_SAMPLES):
             piece = slice(first, first + _PIECE_SAMPLES)
@@ -174,7 +174,7 @@ class Disaggregator:
             If it starts before the last recording did.
         """
         now_s, rate = self._now_s, _checked_rate(sample_rate or self._rate)
-        start_s = from_s + (now_s if start_time is None else _unix_s(start_time))
+        start_s = from_s + (now_s if start_time is None else unix_s(start_time))
         if start_s < self._recordings[-1].start_s:
             raise InputError(f"Recordings must come in order of time, but one starts back at {start_time}.")
         if start_time is not None and rate == self._rate and abs(start_s - now_s) <= _SEAMLESS_S:
@@ -185,7 +185,7 @@ class Disaggregator:
             for name, channel in self._channels.items():
                 self._hold(name, channel.skip_to(start_s))
             self._settle()
-        self._recordings.append(_RecordingStart(recording, start_s - from_s, start_time is not None))
+        self._recordings.append(RecordingStart(recording, start_s - from_s, start_time is not None))
         del self._recordings[:-_REMEMBERED_RECORDINGS]
         return self._decided()
 
@@ -253,8 +253,15 @@ class Disaggregator:
             )
         for name in () if self._channels else self._names:
             observe = partial(self._observe, name) if self._observe else None
-            self._channels[name] = Channel(self._namer, self._min_step_w, observe)
+            self._channels[name] = self._new_channel(observe)
         return volts, amps
+
+    def _new_channel(self, observe: PowerObserver | None) -> Channel:
+        return Channel(self._namer, self._min_step_w, observe)
+
+    def _start_framing(self) -> None:
+        arguments = self._rate, self._mains_frequency, self._kind, self._unbroken_from_s
+        self._framers = [Framer(*arguments) for _ in self._channels]
 
     def _advance(self, volts: np.ndarray, amps: np.ndarray, *, final: bool) -> None:
         for framer, (name, channel), *samples in zip(
@@ -273,20 +280,27 @@ class Disaggregator:
             self._hold(name, channel.end())
 
     def _hold(self, channel: str, found: list[np.ndarray]) -> None:
-        for events in found:
-            places = np.searchsorted([one.start_s for one in self._recordings[1:]], events["time_s"], "right")
-            columns = event_columns(events, self._namer, channel, [self._recordings[at] for at in places])
-            self._waiting += as_results(Event, columns, self._site)
+        for events in filter(len, found):
+            earlier = self._waiting.get(channel, events[:0])
+            self._waiting[channel] = np.concatenate([earlier, events], dtype=events.dtype)
 
     def _decided(self) -> list[Event]:
         """Events in order of time, once no channel can still find an earlier one."""
         if not self._waiting:
             return []
         decided_s = max(min(channel.decided_s for channel in self._channels.values()), self._now_s - DELAY_S)
-        self._waiting.sort(key=lambda event: (event.unix_s, list(self._channels).index(event.channel)))
-        events = [event for event in self._waiting if self._finished or event.unix_s < decided_s]
-        del self._waiting[: len(events)]
-        return events
+        found = []
+        for name in [name for name in self._channels if name in self._waiting]:
+            events = self._waiting.pop(name)
+            is_due = self._finished | (events["time_s"] < decided_s)
+            self._hold(name, [events[~is_due]])
+            found += self._as_events(name, events[is_due]) if is_due.any() else []
+        return sorted(found, key=lambda event: event.unix_s)
+
+    def _as_events(self, channel: str, events: np.ndarray) -> list[Event]:
+        places = np.searchsorted([one.start_s for one in self._recordings[1:]], events["time_s"], "right")
+        columns = event_columns(events, self._namer, channel, [self._recordings[at] for at in places])
+        return as_results(Event, columns, self._site)
 
     def _settle(self) -> None:
         """Share out the days that no run can reach any more, and forget them."""
@@ -311,7 +325,7 @@ def _add_up(energy: Columns, totals: dict[str, float]) -> None:
         totals[name] = totals.get(name, 0.0) + energy_wh
 
 
-def _unix_s(time: datetime) -> float:
+def unix_s(time: datetime) -> float:
     if time.tzinfo is None:
         raise InputError(f"The start time {time} needs a time zone.")
     return time.timestamp()

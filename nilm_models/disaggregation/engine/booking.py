@@ -22,7 +22,7 @@ RECORDED, JOULES, BOOKED = range(3)  # the rows of `Book.seconds`
 
 _EXPORT_W = 20.0  # more than a sensor's error at no load
 _BOOKING_ERROR = 0.05  # booked power is this far out, at worst
-_LEAST_RECORDED_S = 0.1  # of a second, for its mean power to count
+LEAST_RECORDED_S = 0.1  # of a second, for its mean power to count
 _LONGEST_DIP_S, _DIP_DEPTH, _MOST_DIPS = 4, 0.9, 0.35  # what is too brief to be the floor, unless it is usual
 _FLOOR_SAMPLES = 10_000  # seconds of a day; more would not move a quantile
 
@@ -154,12 +154,18 @@ class Book(NamedTuple):
         self.state["ended"] = 0
         return ended
 
+    def generates(self, day: int, recorded_s: np.ndarray, measured: np.ndarray) -> bool:
+        """Whether the circuit exports in these intervals of a day, or has done so by the next day's end."""
+        return self.state["first_export_s"][0] < (day + 2) * DAY_S or bool(
+            np.any(measured < -_EXPORT_W * recorded_s - 1e-6)
+        )
+
     def share_out(
-        self, day: int, interval_s: int, names: list[str], floor_range_w: tuple[float, float] = (0.0, np.inf)
+        self, day: int, interval_s: int, names: list[str], floor_w: float | None = None
     ) -> Shares | None:
         """A day's energy, if any of it was recorded. The runs that touch it must have ended.
 
-        `floor_range_w` is what is known of the floor from seconds that the book no longer holds exactly.
+        `floor_w` is given where the book no longer holds all of the day's seconds.
         """
         low = max(day * DAY_S - self.first_second, 0)
         in_day = self.seconds[:, low : max((day + 1) * DAY_S - self.first_second, 0)]
@@ -177,14 +183,9 @@ class Book(NamedTuple):
         appliances, rows = np.unique(np.maximum(pieces["appliance"], 0), return_inverse=True)
         drawn = np.zeros((len(appliances), len(starts)))
         _spread_all(self.seconds, self.first_second, pieces, rows, drawn, first_s, interval_s)
-        generates = self.state["first_export_s"][0] < (day + 2) * DAY_S or bool(
-            np.any(measured < -_EXPORT_W * recorded_s - 1e-6)
-        )
-        least_w, most_w = floor_range_w
-        floor_w = (
-            least_w if least_w == most_w else min(max(_always_on_w(seconds, generates), least_w), most_w)
-        )
-        rest = _fit_to(measured, drawn, floor_w * recorded_s, generates)
+        generates = self.generates(day, recorded_s, measured)
+        floor_w = always_on_w(seconds, generates) if floor_w is None else floor_w
+        rest = fit_to(measured, drawn, floor_w * recorded_s, generates)
         joules = dict(zip((names[appliance] for appliance in appliances), drawn, strict=True))
         joules |= {name: values + joules.get(name, 0) for name, values in rest.items()}
         return Shares(first_s, recorded_s, {name: values / 3600 for name, values in joules.items()}, floor_w)
@@ -193,7 +194,7 @@ class Book(NamedTuple):
 @scanning_kernel
 def unbooked_w(seconds: np.ndarray, index: int) -> float:
     """The mean power of a second that no booking accounts for; NaN where nothing was recorded."""
-    if not 0 <= index < seconds.shape[1] or seconds[RECORDED, index] <= _LEAST_RECORDED_S:
+    if not 0 <= index < seconds.shape[1] or seconds[RECORDED, index] <= LEAST_RECORDED_S:
         return np.nan
     return (seconds[JOULES, index] - seconds[BOOKED, index]) / seconds[RECORDED, index]
 
@@ -266,9 +267,9 @@ def _at_least(records: np.ndarray, count: int) -> np.ndarray:
     return longer
 
 
-def _always_on_w(seconds: np.ndarray, generates: bool) -> float:
+def always_on_w(seconds: np.ndarray, generates: bool) -> float:
     """The day's floor. Generation pulls the daytime down, so then the floor is what the night shows."""
-    known = np.flatnonzero(seconds[RECORDED] > _LEAST_RECORDED_S)
+    known = np.flatnonzero(seconds[RECORDED] > LEAST_RECORDED_S)
     if not len(known):
         return 0.0
     known = known[:: len(known) // _FLOOR_SAMPLES | 1].copy()
@@ -302,7 +303,7 @@ def _in_brief_dip(recorded_s: np.ndarray, joules: np.ndarray, chosen: np.ndarray
     return is_dip
 
 
-def _fit_to(
+def fit_to(
     measured: np.ndarray, drawn: np.ndarray, always_on: np.ndarray, generates: bool
 ) -> dict[str, np.ndarray]:
     """The shares that make `drawn` add up to the measured energy. Without generation it is scaled to fit."""
