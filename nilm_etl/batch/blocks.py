@@ -14,6 +14,7 @@ from nilm_etl.batch.polarity import Polarity
 from nilm_etl.batch.samples import SlidingWindow, head_digest, probe, survey_channels
 from nilm_etl.core.errors import InputError, ReaderError
 from nilm_etl.core.progress import log
+from nilm_etl.mains.appliances import Changes, changes_in
 from nilm_etl.mains.meter import ChannelMeter
 from nilm_etl.mains.rows import Measurement, encode
 from nilm_etl.mains.seconds import sound_cycles
@@ -61,6 +62,14 @@ class Block(NamedTuple):
     cycles: Cycles
 
 
+class Changed(NamedTuple):
+    """Steps within a block of one appliance's recording."""
+
+    channel: str
+    start_time: datetime | None  # of the recording
+    changes: Changes
+
+
 class Measured(NamedTuple):
     """An hour of every channel, as rows of `nilm_etl.mains.SCHEMA`."""
 
@@ -85,11 +94,12 @@ def analyse_share(
     *,
     measure: bool = False,
     min_step_w: float = MIN_STEP_W,
-) -> Iterator[Opened | Block | Measured | Failure]:
+) -> Iterator[Opened | Block | Changed | Measured | Failure]:
     """A share's cycles, in time order for each channel. A failure comes last, and voids what came before.
 
-    With `measure`, `Opened` comes first, and mains is measured in the same pass. Its shares then begin at
-    whole hours from its start, so some may be empty. With `cycles` None, any kind is measured, and no more.
+    With `measure`, `Opened` comes first, an appliance's steps are found, and mains is measured in the same
+    pass. Its shares then begin at whole hours from its start, so some may be empty. With `cycles` None, any
+    kind is measured, and no more.
     """
     try:
         with open_recording(share.recording) as waveform, ThreadPoolExecutor(1) as decoder:
@@ -104,7 +114,7 @@ def analyse_share(
                     if span[0] <= hour[0] < span[1]:
                         yield from walk.measure(hour, min_step_w)
             else:
-                yield from walk.analyse(span)
+                yield from walk.analyse(span, with_steps=measure)
     except InputError as error:
         yield Failure(str(error), lasting=not isinstance(error, ReaderError))
     except (OSError, MemoryError) as error:
@@ -144,13 +154,15 @@ class _Walk:
         slowest = Supply(rate, _SLOWEST_HZ, rate / _SLOWEST_HZ, 0.0, 0.0, recording.kind)
         self._margin = margin_samples(slowest, "all" if cycles is None else cycles)
 
-    def analyse(self, span: Span) -> Iterator[Block]:
+    def analyse(self, span: Span, *, with_steps: bool) -> Iterator[Block | Changed]:
         """The rows of `nilm_etl.signal.analyse` whose cycles start within `span`, in bounded memory."""
         dead = dict(enumerate(self._at_head))
         for piece in self._pieces([span]):
             if piece.frame is not None:
                 dead.pop(piece.channel, None)
                 yield from self._blocks(piece.channel, piece.frame, piece.keep)
+                if with_steps:
+                    yield from self._changes(piece.channel, piece.frame, piece.keep)
         for channel, reason in dead.items() if span[0] == 0 else ():
             log.warning("%s, channel %s: %s", self._recording.id, self._waveform.channels[channel], reason)
 
@@ -195,6 +207,13 @@ class _Walk:
     def _blocks(self, channel: int, frame: Frame, keep: Span) -> Iterator[Block]:
         if self._cycles is not None and len(found := choose_cycles(frame, keep=keep, cycles=self._cycles)):
             yield Block(self._waveform.channels[channel], self._waveform.start_time, found)
+
+    def _changes(self, channel: int, frame: Frame, keep: Span) -> Iterator[Changed]:
+        """The frame's margins show the detector the seconds on both sides of the block."""
+        waveform = self._waveform
+        cycles = sound_cycles(frame, (0, waveform.sample_count), period=0, is_last=False)
+        for changes in changes_in(cycles, (keep[0] / frame.sample_rate, keep[1] / frame.sample_rate)):
+            yield Changed(waveform.channels[channel], waveform.start_time, changes)
 
     def _row(self, channel: str, hour: Span) -> Measurement:
         start = self._waveform.start_time

@@ -1,6 +1,6 @@
 """`open_lake`: the lake as it was when opened, whatever a run does to it meanwhile."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property, partial
@@ -17,11 +17,13 @@ from nilm_etl.lake.columns import SCHEMA
 from nilm_etl.lake.measurements import read_measurements, spans_by_site
 from nilm_etl.lake.store import entries, ledger, migration
 from nilm_etl.lake.store.arrays import LAYOUTS
-from nilm_etl.lake.store.parts import FEATURES, MEASUREMENTS, RECORDINGS, Part, read_array, read_rows
+from nilm_etl.lake.store.parts import FEATURES, MEASUREMENTS, RECORDINGS, STEPS, Part, read_array, read_rows
 from nilm_etl.lake.stretches import BUNDLE_COLUMNS, Bundle, Stretches, bundles, read_bundles
 
 if TYPE_CHECKING:
     import pandas as pd
+
+    from nilm_etl.mains.appliances import Changes
 
 _ARRAY_BLOCK_ROWS = 2**15  # 32 MB of waves, a size that suits a Dask task
 
@@ -96,6 +98,20 @@ class Lake:
         """The batches of `stretches`, unread, for workers to read."""
         parts = [part for part in self.parts if kind is None or kind in part.folder.split("/")]
         return bundles(parts, self._entries(BUNDLE_COLUMNS, {part.name for part in parts}))
+
+    def steps(self, recording_keys: Collection[str]) -> Iterator[tuple[str, "Changes"]]:
+        """The steps and states within recordings of single appliances, each with its recording's key.
+
+        A long recording gives several, and one with no step, or that release 0.1.0 ingested, gives none.
+
+        Parameters
+        ----------
+        recording_keys : collection of str
+            The recordings, as in the column `recording_key`.
+        """
+        from nilm_etl.lake.steps import read_steps
+
+        return read_steps(self.storage, self._ledger.of(STEPS), recording_keys)
 
     def measurements(
         self,

@@ -27,7 +27,16 @@ from nilm_models.scoring.table import SCORES_VERSION, ChannelWave, score_table, 
 _BRIEF_RECORDINGS = 2000  # scored in less time than workers take to start
 _TASK_RECORDINGS = 1000  # the model costs far more than the reading, so several tasks may share a file
 # Every Parquet file in these folders of a lake is read as part of that table.
-_LAKE_TABLES = ("features", "measurements", "energy", "events", "runs", "health", "recordings.parquet")
+_LAKE_TABLES = (
+    "features",
+    "measurements",
+    "steps",
+    "energy",
+    "events",
+    "runs",
+    "health",
+    "recordings.parquet",
+)
 
 AnswersBySite = Mapping[str | None, SiteAnswers]
 

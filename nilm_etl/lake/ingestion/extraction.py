@@ -5,19 +5,20 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from itertools import count
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from nilm_etl.batch.blocks import Block, Failure, Measured, Opened, Share, analyse_share
+from nilm_etl.batch.blocks import Block, Changed, Failure, Measured, Opened, Share, analyse_share
 from nilm_etl.batch.identity import digest, recording_key
 from nilm_etl.batch.polarity import Polarity
 from nilm_etl.core.storage import Storage
+from nilm_etl.lake import steps
 from nilm_etl.lake.columns import FLAG_COLUMNS, SCHEMA
 from nilm_etl.lake.store import parts
 from nilm_etl.lake.store.entries import OPENING_COLUMNS, opening_of
-from nilm_etl.lake.store.parts import FEATURES, MEASUREMENTS, FeatureWriter, Part, folder_for
+from nilm_etl.lake.store.parts import FEATURES, MEASUREMENTS, STEPS, FeatureWriter, Part, folder_for
 from nilm_etl.parsing.dates import EPOCH
 from nilm_etl.signal.columns import FEATURE_NAMES, CycleCount
 from nilm_etl.sources import Recording
@@ -103,6 +104,8 @@ def _extract_share(share: Share, hints: Hints, cycles: CycleCount, sink: "_Sink"
             if not outcome.opening or found.cycles.offset_s[0] < outcome.opening[0]:
                 first = {name: float(found.cycles[name][0]) for name in OPENING_COLUMNS[1:]}
                 outcome.opening = opening_of({"offset_s": float(found.cycles.offset_s[0]), **first})
+        elif isinstance(found, Changed):
+            outcome.rows[sink.add_steps(recording, outcome.key, found)] += 1
         elif isinstance(found, Measured):
             outcome.rows[sink.add_measured(recording, outcome.key, start_time, found.rows)] += len(found.rows)
         elif isinstance(found, Opened):
@@ -121,6 +124,7 @@ class _Sink:
         self._names = (f"{name}-{number:03d}" for number in count())
         self._cycles: dict[str, tuple[FeatureWriter, _FeatureRows]] = {}
         self._measured: dict[str, tuple[str, list[pa.Table]]] = {}
+        self._steps: dict[str, tuple[str, list[dict[str, Any]]]] = {}
         self._measured_bytes = 0
         self._closed: list[Part] = []
 
@@ -161,6 +165,17 @@ class _Sink:
         self._measured_bytes += rows.nbytes
         return name
 
+    def add_steps(self, recording: Recording, key: str, found: Changed) -> str:
+        if self._measured_bytes > parts.MOST_MEASURED_BYTES:
+            self._close_measured()
+        folder = folder_for(STEPS, recording.kind, found.start_time)
+        if folder not in self._steps:
+            self._steps[folder] = parts.unique_name(next(self._names)), []
+        name, rows = self._steps[folder]
+        rows.append(steps.step_row(recording, self._source, key, found))
+        self._measured_bytes += sum(records.nbytes for records in found.changes)
+        return name
+
     def close(self) -> list[Part]:
         for folder in list(self._cycles):
             self._close_cycles(folder)
@@ -174,7 +189,11 @@ class _Sink:
     def _close_measured(self) -> None:
         for folder, (name, tables) in self._measured.items():
             self._closed.append(parts.stage(self._storage, name, folder, pa.concat_tables(tables)))
-        self._measured, self._measured_bytes = {}, 0
+        for folder, (name, rows) in self._steps.items():
+            self._closed.append(
+                parts.stage(self._storage, name, folder, pa.Table.from_pylist(rows, steps.SCHEMA))
+            )
+        self._measured, self._steps, self._measured_bytes = {}, {}, 0
 
 
 class _FeatureRows:

@@ -10,12 +10,12 @@ import pyarrow.parquet as pq
 
 from nilm_etl.core.errors import InputError
 from nilm_etl.core.storage import Storage
-from nilm_etl.lake.store.parts import FEATURES, HOLDING, MEASUREMENTS, RECORDINGS, Part
+from nilm_etl.lake.store.parts import FEATURES, HOLDING, MEASUREMENTS, RECORDINGS, STEPS, Part
 
 FORMAT_VERSION = 2
 MARKER = "lake.json"
 FOLDER = "ledger"
-PUBLISHED_FOLDERS = (FEATURES, MEASUREMENTS, RECORDINGS, HOLDING)
+PUBLISHED_FOLDERS = (FEATURES, MEASUREMENTS, STEPS, RECORDINGS, HOLDING)
 
 _VERSION_NAME = re.compile(r"\d{10}")
 _TIME = pa.timestamp("us", "UTC")
@@ -110,7 +110,7 @@ def read_ledger(storage: Storage) -> Ledger:
             return _decode(found[-1], content)
         except (pa.ArrowException, OSError, ValueError, KeyError, TypeError) as error:
             raise LostLedgerError(f"the ledger of {storage} is damaged") from error
-    if any(storage.files(folder) for folder in (FEATURES, MEASUREMENTS, RECORDINGS)):
+    if any(storage.files(folder) for folder in (FEATURES, MEASUREMENTS, STEPS, RECORDINGS)):
         if versions(storage):  # the first run has just committed
             return read_ledger(storage)
         raise LostLedgerError(f"the ledger of {storage} is missing")

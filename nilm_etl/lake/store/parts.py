@@ -20,7 +20,7 @@ from nilm_etl.lake.columns import TEXT_COLUMNS
 from nilm_etl.lake.store.arrays import CHUNK_ROWS, LAYOUTS, describe_group, write_chunk
 from nilm_etl.signal.columns import FEATURE_NAMES, POINTS
 
-FEATURES, MEASUREMENTS, RECORDINGS = "features", "measurements", "recordings.parquet"
+FEATURES, MEASUREMENTS, STEPS, RECORDINGS = "features", "measurements", "steps", "recordings.parquet"
 HOLDING, STAGED, ARRAYS = "holding", "staged", "arrays"
 NAME = re.compile(r"\d{6,}-\d{4,}-[0-9a-f]{8}(-\d+)?-[0-9a-f]{6}")
 
@@ -30,7 +30,12 @@ MOST_MEASURED_BYTES = 2**26
 _ROW_GROUP_ROWS = 2**15
 _MAGIC_BYTES = len(b"PAR1")
 _ONE_REQUEST_BYTES = 2**22  # up to here, fetching all of a file is quicker than asking for pieces
-_TIME_COLUMNS = {FEATURES: ("time", "time"), MEASUREMENTS: ("start", "stop"), RECORDINGS: ("start_time",) * 2}
+_TIME_COLUMNS = {
+    FEATURES: ("time", "time"),
+    MEASUREMENTS: ("start", "stop"),
+    STEPS: ("start", "start"),
+    RECORDINGS: ("start_time",) * 2,
+}
 
 
 class Part(NamedTuple):
@@ -215,7 +220,7 @@ def _folder_of(rows: pa.Table) -> str:
         return in_holding(RECORDINGS, first["held_at"] is not None)
     if "time" in first:
         return folder_for(FEATURES, first["kind"], first["time"])
-    return folder_for(MEASUREMENTS, "mains", first["start"])
+    return folder_for(STEPS if "states" in first else MEASUREMENTS, "", first["start"])
 
 
 def group_checksums(content: bytes) -> list[int]:
