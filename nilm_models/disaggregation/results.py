@@ -27,12 +27,12 @@ def is_named(appliance: str) -> bool:
 
 @dataclass(frozen=True)
 class Event:
-    """One switching on one channel.
+    """One switching of one load.
 
     Attributes
     ----------
     site, recording, channel : str or None
-        Where it was measured.
+        Where it was measured. A load across legs or phases has all their channels, as in "L1+L2".
     time : datetime or None
         None when the recording has no start time.
     offset_s : float
@@ -60,7 +60,7 @@ class Event:
     frequency_hz : float
         Of the supply.
     mains_after_w : float
-        The channel's whole power in the new state.
+        The whole power of its channels in the new state.
     unix_s : float
         On the clock of runs and energy, which starts in 1970 when there is no start time.
     wave : numpy.ndarray

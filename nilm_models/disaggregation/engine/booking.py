@@ -46,11 +46,13 @@ _OPEN_RUN = _records(
     ("joules", "f8"),
     ("background_w", "f8"),  # what no run explained when this one began
     ("carried_s", "f8"),  # until when the mains was seen to carry it
+    ("legs", "i8"),  # as in a switching
     ("amps", "f4", POINTS),
     ("start_seen", "?"),
 )
 ENDED_RUN = _records(
     *((name, "f8") for name in ("start_s", "stop_s", "energy_wh")),
+    ("legs", "i8"),
     ("appliance", "i4"),
     ("start_seen", "?"),
     ("stop_seen", "?"),

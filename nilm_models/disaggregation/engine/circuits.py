@@ -4,18 +4,22 @@ import re
 from collections import defaultdict
 from collections.abc import Callable
 from difflib import SequenceMatcher
-from itertools import pairwise, product
+from itertools import combinations, pairwise, product
 
 import numpy as np
 
 from nilm_etl.mains.seconds import LONGEST_BRIDGED_GAP_S
+from nilm_etl.signal.legs import nominal_lag
 from nilm_models.disaggregation.engine.hours import Hour
+from nilm_models.disaggregation.engine.spanning import Wiring
 
 _MOST_COMPARED = 8  # of the recordings under way
 _CLOCK_ERROR_S = 1.0  # between two copies of the same samples
 _SAME_START_S, _SAME_PHASE = 0.05, 0.05  # the second is in periods; phases lie a third apart
 _SAME_POWER, _NOISE_W = 0.005, 0.1  # what that clock error does to the power of a usual second
 _SAME_STEPS = 0.8  # of them: a detector that has just begun may differ on a doubtful step
+# Between the files of two legs: where they begin together and their voltages agree with that, and where not.
+_ONE_CLOCK_S, _TWO_CLOCKS_S = 0.005, 2.0
 
 Circuit = list[Hour]
 
@@ -52,6 +56,31 @@ def without_corrected(hours: list[Hour], arrival: Callable[[Hour], float]) -> li
         return covered_s >= hour.row.duration_s - _slack_s(hour)
 
     return [hour for hour in hours if hour not in rivals or not is_corrected(hour)]
+
+
+def wiring_of(circuits: list[Circuit]) -> Wiring:
+    errors_s = np.zeros((len(circuits),) * 2)
+    for (row, one), (column, other) in combinations(enumerate(circuits), 2):
+        errors_s[row, column] = errors_s[column, row] = _clock_error_s(one, other)
+    stated = (hour.row.supply for circuit in circuits for hour in reversed(circuit))
+    return Wiring(next(filter(None, stated), None), errors_s)
+
+
+def _clock_error_s(circuit: Circuit, other: Circuit) -> float:
+    """NaN if one may be the other again."""
+    if not {hour.row.recording for hour in circuit}.isdisjoint(hour.row.recording for hour in other):
+        return 0.0
+    is_alike = circuit[0].row.channel == other[0].row.channel
+    if not circuit[0].is_timed or (is_alike and any(hour.doubled for hour in (*circuit, *other))):
+        return np.nan
+    by_start = {round(hour.start_s, 3): hour.row for hour in other}
+    rows = [(hour.row, by_start.get(round(hour.start_s, 3))) for hour in circuit]
+    lags = {
+        nominal_lag((theirs.crossing_s - ours.crossing_s) * ours.frequency_hz)
+        for ours, theirs in rows
+        if theirs and theirs.crossing_s and ours.crossing_s and ours.frequency_hz
+    }
+    return _ONE_CLOCK_S if len(lags) == 1 and None not in lags else _TWO_CLOCKS_S
 
 
 def _slack_s(hour: Hour) -> float:

@@ -25,15 +25,22 @@ Result = TypeVar("Result", Event, Run, Energy)
 
 
 def event_columns(
-    events: np.ndarray, namer: Namer, channel: str, recordings: Sequence[tuple[str | None, float, bool]]
+    events: np.ndarray,
+    namer: Namer,
+    channel: str,
+    recordings: Sequence[tuple[str | None, float, bool]],
+    channels: Sequence[str] = (),
 ) -> Columns:
-    """`recordings` holds the name and start of each event's recording, and whether that start is known."""
+    """`recordings` holds the name and start of each event's recording, and whether that start is known.
+
+    `channels` are all of the site's, in the order of the bits in `legs`.
+    """
     unix_s, sign, waves = events["time_s"].copy(), np.where(events["on"], 1, -1), events["wave"].copy()
     names, starts_s, timed = np.array(recordings, object).reshape(-1, 3).T
     return {
         "time": np.where(timed.astype(bool), unix_s, np.nan),
         "recording": names,
-        "channel": np.full(len(events), channel, object),
+        "channel": channel_names(events["legs"], channel, channels),
         "offset_s": unix_s - starts_s.astype(float),
         "switch": np.array(["off", "on"], object)[events["on"].astype(int)],
         "delta_power_w": sign * events["power_w"],
@@ -47,14 +54,22 @@ def event_columns(
     }
 
 
-def run_columns(runs: np.ndarray, namer: Namer, channel: str) -> Columns:
+def run_columns(runs: np.ndarray, namer: Namer, channel: str, channels: Sequence[str] = ()) -> Columns:
     return {
-        "channel": np.full(len(runs), channel, object),
+        "channel": channel_names(runs["legs"], channel, channels),
         "appliance": np.array(namer.names, object)[runs["appliance"]],
         "start": runs["start_s"],
         "stop": runs["stop_s"],
         **{name: runs[name] for name in ("energy_wh", "start_seen", "stop_seen")},
     }
+
+
+def channel_names(legs: np.ndarray, channel: str, channels: Sequence[str]) -> np.ndarray:
+    """A load across channels has all their names, as in "L1+L2"."""
+    names = np.full(len(legs), channel, object)
+    for bits in set(legs.tolist()) - {0}:
+        names[legs == bits] = "+".join(name for leg, name in enumerate(channels) if bits >> leg & 1)
+    return names
 
 
 def merged(parts: Sequence[Columns], order_by: str | None = None) -> Columns:

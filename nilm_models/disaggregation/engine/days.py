@@ -16,7 +16,7 @@ import numpy as np
 from nilm_etl.mains.seconds import LONGEST_BRIDGED_GAP_S
 from nilm_etl.parsing.dates import DAY_S
 from nilm_models.disaggregation.engine.booking import Book, Shares
-from nilm_models.disaggregation.engine.circuits import Circuit, sort_into_circuits
+from nilm_models.disaggregation.engine.circuits import Circuit, sort_into_circuits, wiring_of
 from nilm_models.disaggregation.engine.columns import (
     Columns,
     energy_columns,
@@ -25,10 +25,11 @@ from nilm_models.disaggregation.engine.columns import (
     run_columns,
 )
 from nilm_models.disaggregation.engine.hours import Hour, Span
+from nilm_models.disaggregation.engine.legs import name_legs, whole_events, whole_runs
 from nilm_models.disaggregation.engine.naming import Namer
 from nilm_models.disaggregation.engine.pairing import follow
 from nilm_models.disaggregation.engine.seams import steps_of
-from nilm_models.disaggregation.engine.switchings import SWITCHING, in_dropout, switchings_of
+from nilm_models.disaggregation.engine.switchings import in_dropout, switchings_of
 
 REACH_DAYS = 1  # on either side of a day
 
@@ -70,23 +71,19 @@ def days_touched(start_s: float, stop_s: float) -> range:
 def _day(day: int, circuits: list[Circuit], namer: Namer, interval_s: int, min_step_w: float) -> Day:
     steps = [steps_of(circuit, min_step_w) for circuit in circuits]
     found = [switchings_of(own, min_step_w) for own in steps]
-    together = (
-        np.concatenate([switchings for switchings, _ in found], dtype=SWITCHING)
-        if len(found) > 1
-        else found[0][0]
-    )
-    namer.name(together)
-    bounds = np.cumsum([0, *(len(switchings) for switchings, _ in found)])
-    events, runs, shares = [], [], []
-    for circuit, (_, count), (first, stop) in zip(circuits, found, pairwise(bounds), strict=True):
-        switchings, channel = together[first:stop], circuit[0].row.channel
+    across = name_legs([switchings for switchings, _ in found], namer, wiring_of(circuits))
+    channels = [circuit[0].row.channel for circuit in circuits]
+    events, ended, shares = [], [], []
+    for leg, (circuit, (switchings, count)) in enumerate(zip(circuits, found, strict=True)):
         book, rows = _pair(circuit, switchings, count, len(namer.names))
-        rows, ended = rows[switchings["time_s"][rows] // DAY_S == day], book.take_ended()
-        events.append(
-            event_columns(switchings[rows], namer, channel, _recordings(circuit, switchings["time_s"][rows]))
-        )
-        runs.append(run_columns(ended[ended["start_s"] // DAY_S == day], namer, channel))
+        own = whole_events(switchings[rows[switchings["time_s"][rows] // DAY_S == day]], leg, across)
+        events.append(event_columns(own, namer, channels[leg], _recordings(circuit, own["time_s"]), channels))
+        ended.append(book.take_ended())
         shares.append(book.share_out(day, interval_s, namer.names))
+    runs = [
+        run_columns(own[own["start_s"] // DAY_S == day], namer, channel, channels)
+        for own, channel in zip(whole_runs(ended), channels, strict=True)
+    ]
     energy = energy_columns([one for one in shares if one], interval_s)
     energy["trusted"] = _trusted(energy, circuits, shares, interval_s)
     for dropouts_s in filter(len, (own["offset_s"][in_dropout(own)] for own in steps)):

@@ -14,6 +14,7 @@ from nilm_etl.mains.steps import with_gain
 COLUMNS = (
     *("version", "site", "recording", "recording_key", "channel", "start", "stop", "offset_s", "duration_s"),
     *(
+        "supply",
         "current_scale",
         "crossing_s",
         "frequency_hz",

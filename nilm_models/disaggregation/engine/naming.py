@@ -81,6 +81,7 @@ class LoadNumberer(Namer):
     def name(self, switchings: np.ndarray) -> None:
         order = np.argsort(switchings["time_s"], kind="stable")
         amps, usable = np.ascontiguousarray(switchings["wave"][order, 1]), switchings["nameable"][order]
+        amps[switchings["legs"][order] != 0] *= -1  # loads across legs then resemble only each other
         founders = np.flatnonzero(switchings["on"][order] & usable)
         groups, apart, leaders = group_alike(amps, founders, np.ascontiguousarray(self.loads["amps"]))
         if len(leaders):
@@ -120,6 +121,7 @@ class LoadNumberer(Namer):
         shapes = np.select([thd > _DISTORTED, power_factor < _RESISTIVE], [3, 2], 1)
         new, taken = np.zeros(len(firsts), LOAD), set(self.loads["number"].tolist())
         new["first_s"], new["amps"] = firsts["time_s"], firsts["wave"][:, 1]
+        new["amps"][firsts["legs"] != 0] *= -1
         for row, number in enumerate((3 * np.minimum(sizes, _SIZE_COUNT).astype(int) + shapes).tolist()):
             while number in taken:
                 number += _NUMBERS_APART

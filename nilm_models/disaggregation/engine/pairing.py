@@ -22,6 +22,7 @@ from nilm_models.disaggregation.engine.switchings import distance, likeness
 _COMBINED_RUNS = 12  # the latest, among which two or three may go off together
 _ALIKE, _ALIKE_TOGETHER = 0.25, 0.15  # relative distances between currents
 _NAMESAKE, _EACH_RUN, _DOUBTED = 0.15, 0.15, 0.03  # what these are worth, as such a distance
+_OTHER_LEGS = 0.3  # and that only one of a run and a step lies across legs
 _NOISE_W = 15.0  # which is a large share of a small step
 _DOUBT_S = 3.0  # a switching disturbs up to this many seconds
 _MISSING_SHARE = 0.7  # of a run's power: if the mains lacks as much, it does not carry the run
@@ -212,6 +213,7 @@ def _open_run(book: Book, step: Record, start_s: float, start_seen: bool) -> Non
     run = book.open[state.open]
     state.open += 1
     _copy_name(step, run)
+    run.legs = step.legs
     for point in range(POINTS):
         run.amps[point] = step.wave[1, point]
     run.start_s, run.level_s, run.power_w, run.joules = start_s, start_s, max(step.power_w, 0.0), 0.0
@@ -249,7 +251,13 @@ def _switch_off(book: Book, step: Record, ending: Chosen) -> None:
         if index >= 0:
             run = book.open[index]
             surer = run.reason != 0 or (is_single and step.confidence > run.confidence)
-            if is_one_appliance and surer and not step.follows_run:
+            if is_single and run.legs != step.legs:  # one was not seen whole, so its name is that of a part
+                if step.legs:
+                    _copy_name(step, run)
+                    run.legs = step.legs
+                else:
+                    _copy_name(run, step)
+            elif is_one_appliance and surer and not step.follows_run:
                 _copy_name(step, run)
             elif is_single and step.follows_run and run.reason == 0:
                 _copy_name(run, step)
@@ -278,7 +286,7 @@ def _matching(book: Book, step: Record) -> Chosen:
 
 @scanning_kernel
 def _cost(run: Record, step: Record) -> float:
-    return _EACH_RUN + _DOUBTED * _is_doubted(run, step.time_s)
+    return _EACH_RUN + _DOUBTED * _is_doubted(run, step.time_s) + _OTHER_LEGS * (run.legs != step.legs)
 
 
 @scanning_kernel
@@ -403,6 +411,7 @@ def _close(book: Book, index: int, stop_s: float, last_w: float, stop_seen: bool
     ended = book.ended[state.ended]
     ended.start_s, ended.stop_s, ended.energy_wh = run.start_s, stop_s, run.joules / 3600
     ended.appliance, ended.start_seen, ended.stop_seen = appliance, run.start_seen, stop_seen
+    ended.legs = run.legs
     if run.start_seen and stop_seen:
         lengths_s = book.lengths_s[run.predicted]
         for place in range(REMEMBERED_RUNS - 1, 0, -1):

@@ -27,6 +27,8 @@ SWITCHING = np.dtype(
         ("wave", "f4", (2, POINTS)),
         ("base", "f4", POINTS),  # the current of all else, whose drift blurs `wave`
         ("start_up", "f4", START_UP_SIZE),  # NaN if none was seen
+        ("legs", "i8"),  # for a part of a load across channels, a bit for each of them; else 0
+        ("across", "i4"),  # and the row of that load's own switching
         ("whole", "i4"),  # if this may end a start, the row that runs from before the start to after this
         ("on", "?"),
         ("settled", "?"),

@@ -111,7 +111,8 @@ class EventIndex:
 
 
 def _fits(label: Label, event: Event) -> bool:
-    stated = (label.site, event.site), (label.channel, event.channel), (label.switch, event.switch)
+    channel = event.channel if label.channel in event.channel.split("+") else label.channel
+    stated = (label.site, event.site), (channel, event.channel), (label.switch, event.switch)
     return all(not given or not found or given.casefold() == found.casefold() for given, found in stated)
 
 

@@ -31,13 +31,16 @@ def test_switchings_are_found_in_ten_cycles_of_three_phases_but_not_named(events
     assert switches.to_dict() == {
         "CFL_event1.txt": "on",
         "CFL_event10.txt": "off",
-        "C_event1.txt": "on on on",
+        "C_event1.txt": "on",
         "C_event10.txt": "off",
-        "L_event1.txt": "on on on",
+        "L_event1.txt": "on",
         "L_event10.txt": "off",
-        "R_event1.txt": "on on on",
-        "R_event2.txt": "off off off",
+        "R_event1.txt": "on",
+        "R_event2.txt": "off",
     }
+    heater = events[events.recording.str.startswith("R_")]
+    assert heater.channel.tolist() == ["A+B+C"] * 2
+    assert heater.delta_power_w.tolist() == pytest.approx([1760, -1750], rel=0.01)
     assert (events.unknown_reason == "too few cycles round the switching").all()
 
 

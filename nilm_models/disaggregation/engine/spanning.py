@@ -1,0 +1,189 @@
+"""Which switchings of a site's channels are the parts of one load, and that load's own wave.
+
+A load between two legs draws one current through both, so each clamp shows the other's mirror image. A
+three-phase load draws the same from each phase, a third of a period apart. Both switch within a cycle.
+"""
+
+from collections.abc import Iterator, Sequence
+from itertools import combinations
+from typing import NamedTuple
+
+import numpy as np
+
+from nilm_etl.signal.legs import HIGHEST_LEG_V, OPPOSITE, THIRDS, delayed, nominal_lag
+
+ONE_LOAD_S = 0.5  # on one clock, the parts of a load never lie further apart
+
+_ONSET_CYCLES = 1.6  # each leg's cycles begin at its own zero, and a switch closes anywhere in them
+_RISE_SHARE = 0.3  # of a soft start's length, by which two legs may date it differently
+_CLAMP_ERROR = 0.06  # between two clamps on one wire, in ratio and in phase
+_BLUR_W, _BLUR_SHARE = 10.0, 0.02  # what the other loads add to a step: in watts, and as a share of theirs
+_MOST_ERROR = 0.15
+_SLOW_S, _SLOW_SIZES = 0.2, 0.75  # the legs measure a load that settles slowly at different moments
+_LEAST_ELEMENT_W, _MOST_MOTOR_SHARE = 1500.0, 0.3  # a dryer's heater on each leg, and its motor on one
+_MOTOR_LAG, _MOTOR_DISTORTION = np.radians([20, 80]), 0.35
+_ELEMENT_DISTORTION = 0.07
+# Three unrelated loads never switch within a cycle, so the phases need only be roughly alike.
+_BALANCED_SIZES, _BALANCED_ANGLE, _CLEAN_DISTORTION = 0.55, np.radians(45), 0.02
+_LEAST_UNTIMED_VA = 500.0  # between two clocks, smaller loads are too often alike by chance
+
+
+class Wiring(NamedTuple):
+    """What is known of a site's channels, beyond their switchings."""
+
+    supply: str | None = None  # as stated
+    # For each two channels: 0 if they were sampled together, and NaN if they cannot be legs of one supply.
+    clock_errors_s: np.ndarray | None = None
+
+
+class _Part(NamedTuple):
+    leg: int
+    step: np.void  # a view of its switching
+
+
+class SpanningLoad(NamedTuple):
+    parts: tuple[_Part, ...]  # in the order of their legs
+    wave: np.ndarray
+    error: float
+
+
+def spanning_loads(found: Sequence[np.ndarray], wiring: Wiring) -> Iterator[SpanningLoad]:
+    """Among each channel's switchings. Starts that stand for several steps are matched with each other."""
+    errors_s = np.zeros((len(found),) * 2) if wiring.clock_errors_s is None else wiring.clock_errors_s
+    depths = [_depths(own) for own in found]
+    for depth in range(max(own.max(initial=0) for own in depths) + 1):
+        parts = [
+            _Part(leg, own[row])
+            for leg, own in enumerate(found)
+            for row in np.flatnonzero(depths[leg] == depth)
+        ]
+        parts.sort(key=lambda part: part.step["time_s"])
+        times_s = np.array([part.step["time_s"] for part in parts])
+        stops = times_s.searchsorted(times_s + ONE_LOAD_S + np.nanmax(errors_s), "right")
+        taken: set[int] = set()
+        for first in np.flatnonzero(stops > np.arange(len(parts)) + 1).tolist():
+            if first in taken:
+                continue
+            near = [
+                at
+                for at in range(first + 1, stops[first])
+                if at not in taken and _coincide(parts[first], parts[at], errors_s)
+            ]
+            candidates = (
+                (load, others)
+                for count in (1, 2)
+                for others in combinations(near, count)
+                if (load := _as_load([parts[at] for at in (first, *others)], wiring.supply, errors_s))
+            )
+            if best := min(candidates, key=lambda found: found[0].error, default=None):
+                taken.update(best[1])
+                yield best[0]
+
+
+def _depths(switchings: np.ndarray) -> np.ndarray:
+    """How many later steps each switching takes in."""
+    depths, wholes = np.zeros(len(switchings), int), switchings["whole"]
+    for row in np.flatnonzero(wholes).tolist():
+        depths[wholes[row]] = 1 + depths[wholes[row - 1]]
+    return depths
+
+
+def _coincide(one: _Part, other: _Part, errors_s: np.ndarray) -> bool:
+    if one.leg == other.leg or one.step["on"] != other.step["on"]:
+        return False
+    rise_s = min(
+        abs(it["power_w"]) / max(abs(it["steepest_change_w_per_s"]), 1.0) for it in (one.step, other.step)
+    )
+    within_s = min(_ONSET_CYCLES / one.step["frequency_hz"] + _RISE_SHARE * rise_s, ONE_LOAD_S)
+    if min(_size_va(one.step["wave"]), _size_va(other.step["wave"])) >= _LEAST_UNTIMED_VA:
+        within_s += errors_s[one.leg, other.leg]
+    return (
+        not np.isnan(errors_s[one.leg, other.leg])
+        and abs(one.step["time_s"] - other.step["time_s"]) <= within_s
+    )
+
+
+def _as_load(parts: list[_Part], supply: str | None, errors_s: np.ndarray) -> SpanningLoad | None:
+    parts = sorted(parts, key=lambda part: part.leg)
+    if len(parts) == 3:
+        pairs = list(combinations(parts, 2))
+        fits = all(
+            _coincide(*pair, errors_s) and {*_lags(*pair, supply, errors_s)} & {*THIRDS} for pair in pairs
+        )
+        return _on_three_phases(parts) if fits else None
+    loads = (_between(parts[0], parts[1], lag) for lag in _lags(parts[0], parts[1], supply, errors_s))
+    return min(filter(None, loads), key=lambda load: load.error, default=None)
+
+
+def _lags(one: _Part, other: _Part, supply: str | None, errors_s: np.ndarray) -> list[float]:
+    """By how much the other's voltage may lag. A switching is dated at a rising zero of its voltage."""
+    measured = nominal_lag((other.step["time_s"] - one.step["time_s"]) * one.step["frequency_hz"])
+    has_legs = supply == "split" or (supply is None and _rms(one.step["wave"][0]) < HIGHEST_LEG_V)
+    lags = [] if measured is None or (measured == 0 and not has_legs) else [measured]
+    if errors_s[one.leg, other.leg] and supply != "single":
+        lags += [*THIRDS, *[OPPOSITE] * has_legs]
+    return lags
+
+
+def _between(one: _Part, other: _Part, lag: float) -> SpanningLoad | None:
+    """With no lag, the two clamps share one voltage, and the second has been given the sign of its own."""
+    ours, theirs = one.step["wave"], delayed(other.step["wave"], lag) if lag else -other.step["wave"]
+    volts, out, back = ours[0] - theirs[0], ours[1], -theirs[1]
+    small, large = sorted((out, back), key=_rms)
+    steps, size_va = (one.step, other.step), _rms(ours[0]) * _rms(large)
+    blur_w = _BLUR_W + _BLUR_SHARE * max(_rms(it["base"]) for it in steps) * _rms(ours[0])
+    is_slow = max(it["settling_time_s"] for it in steps) > _SLOW_S or not all(it["settled"] for it in steps)
+    gain = min(_rms(large) / max(_rms(small), 1e-9), 1 / _SLOW_SIZES) if is_slow else 1.0
+    error = _rms(large - gain * small) / max(_rms(large), 1e-9)
+    if error > min(_CLAMP_ERROR + blur_w / max(size_va, 1e-9), _MOST_ERROR):
+        leg_volts = ours[0] if large is out else -theirs[0]
+        if not _is_element_and_motor(volts, small, leg_volts, large - small):
+            return None
+    turn = np.angle(_fundamental(volts) / _fundamental(ours[0])) / (2 * np.pi)
+    return SpanningLoad((one, other), delayed(np.stack([volts, (out + back) / 2]), turn), error)
+
+
+def _is_element_and_motor(
+    volts: np.ndarray, element: np.ndarray, leg_volts: np.ndarray, motor: np.ndarray
+) -> bool:
+    lag = np.angle(_fundamental(leg_volts) / _fundamental(motor))
+    return bool(
+        np.mean(volts * element) >= 2 * _LEAST_ELEMENT_W
+        and _rms(element - volts * np.mean(volts * element) / np.mean(volts**2))
+        < _ELEMENT_DISTORTION * _rms(element)
+        and _rms(motor) < _MOST_MOTOR_SHARE * _rms(element)
+        and _MOTOR_LAG[0] < lag < _MOTOR_LAG[1]
+        and _distortion(motor) < _MOTOR_DISTORTION
+    )
+
+
+def _on_three_phases(parts: list[_Part]) -> SpanningLoad | None:
+    """Its wave has the line voltage, and the current that gives its whole power."""
+    waves = np.array([part.step["wave"] for part in parts])
+    sizes, amps = [_size_va(wave) for wave in waves], _fundamental(waves[:, 1])
+    distortions = [_distortion(wave[1]) for wave in waves]
+    if (
+        min(sizes) < _BALANCED_SIZES * max(sizes)
+        or np.ptp(np.angle(amps / amps[0])) > _BALANCED_ANGLE
+        or _BALANCED_SIZES * max(distortions) > min(distortions) + _CLEAN_DISTORTION + _BLUR_W / min(sizes)
+    ):
+        return None
+    return SpanningLoad(tuple(parts), np.sqrt(3) * waves.mean(axis=0), 0.0)
+
+
+def _rms(wave: np.ndarray) -> float:
+    return float(np.sqrt(wave @ wave / len(wave)))
+
+
+def _size_va(wave: np.ndarray) -> float:
+    return _rms(wave[0]) * _rms(wave[1])
+
+
+def _fundamental(waves: np.ndarray) -> np.ndarray:
+    """Its complex RMS value."""
+    return np.fft.rfft(waves)[..., 1] * np.sqrt(2) / waves.shape[-1]
+
+
+def _distortion(amps: np.ndarray) -> float:
+    """The share of a current that is not its fundamental."""
+    return float(np.sqrt(max(1 - abs(_fundamental(amps)) ** 2 / max(amps.var(), 1e-18), 0)))

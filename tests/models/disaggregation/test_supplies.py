@@ -1,0 +1,117 @@
+"""Loads across the legs or phases of a supply, under every usual fitting of the sensor."""
+
+from datetime import UTC, datetime, timedelta
+from functools import cache
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from nilm_etl.simulation import Use, mains_capture
+from nilm_models import disaggregate
+
+RATE = 2400
+START = datetime(2024, 3, 4, 7, tzinfo=UTC)
+USES = (Use("Water heater", (3, 21), legs=(0, 1)), Use("Vacuum cleaner", (7, 13), legs=(1,)))
+USES += (Use("Kettle", (10, 17), legs=(0,)),)
+
+
+@cache
+def home(supply, uses=USES, seconds=24, **options):
+    return mains_capture(seconds, uses=uses, supply=supply, sample_rate=RATE, **options)
+
+
+def write(folder, files, **columns):
+    """Each file is its volts, its amps, and what its row of the manifest says beyond `columns`."""
+    folder.mkdir(exist_ok=True)
+    rows = []
+    for number, (volts, amps, stated) in enumerate(files):
+        np.save(folder / f"{number}.npy", samples := np.vstack([volts, amps]).T)
+        places = np.split(np.arange(samples.shape[1]).astype(str), [len(np.atleast_2d(volts))])
+        row = dict(zip(("voltage_column", "current_column"), map(",".join, places), strict=True))
+        usual = {"site": "home", "kind": "mains", "start_time": START, "sample_rate": RATE}
+        rows.append({"path": f"{number}.npy"} | row | usual | columns | stated)
+    pd.DataFrame(rows).to_csv(folder / "manifest.csv", index=False)
+    return folder
+
+
+@pytest.fixture
+def run(tmp_path_factory):
+    def disaggregated(*files, model=None, **columns):
+        out = tmp_path_factory.mktemp("out")
+        summary = disaggregate(write(tmp_path_factory.mktemp("in"), files, **columns), model, out)
+        return summary, *(pd.read_parquet(out / f"{name}.parquet") for name in ("events", "runs"))
+
+    return disaggregated
+
+
+def assert_as_true(found, mains, share=0.03):
+    summary, events, runs = found
+    assert summary.problems == []
+    assert events.delta_power_w.tolist() == pytest.approx([it.delta_power_w for it in mains.events], rel=0.07)
+    true_wh = [
+        energy_wh for label, energy_wh in mains.energy_wh.items() if label not in ("always_on", "solar")
+    ]
+    assert sorted(runs.energy_wh) == pytest.approx(sorted(true_wh), rel=0.08)
+    assert sum(summary.energy_wh.values()) == pytest.approx(sum(mains.energy_wh.values()), rel=share)
+
+
+@pytest.mark.parametrize("supply", ["split", "two-phase", "three"])
+def test_a_load_between_two_legs_is_one_event_and_one_run(run, supply):
+    mains = home(supply)
+    _, events, runs = found = run((mains.voltage, mains.current, {}))
+    assert_as_true(found, mains, share=0.002)
+    assert events.channel.tolist() == ["1+2", "2", "1", "2", "1", "1+2"]
+    assert runs.channel.tolist() == ["1+2", "2", "1"]
+    assert abs(events.delta_reactive_var[0]) < 0.03 * events.delta_power_w[0]
+
+
+@pytest.mark.parametrize("supply", ["split", "two-phase", "three"])
+@pytest.mark.parametrize(
+    ("named", "late_s"), [(False, 0), (True, 0), (True, 0.7043)], ids=["unnamed", "named", "two clocks"]
+)
+def test_legs_may_come_in_files_of_their_own(run, supply, named, late_s):
+    mains = home(supply)
+    files = [
+        (
+            volts,
+            amps,
+            {
+                "channel": (named and f"L{leg}") or None,
+                "start_time": START + timedelta(0, late_s * (leg == 1)),
+            },
+        )
+        for leg, (volts, amps) in enumerate(zip(mains.voltage, mains.current, strict=True))
+    ]
+    assert_as_true(run(*files), mains, share=0.002)
+
+
+@pytest.mark.parametrize("supply", ["split", "two-phase", "three"])
+@pytest.mark.parametrize("label", ["Car charger", "Heat pump", "Dryer", "Fridge"])
+def test_loads_that_start_slowly_or_unevenly_are_one_too(run, supply, label):
+    legs = (0, 1, 2) if supply == "three" else (0, 1)
+    mains = home(supply, (Use(label, (2, 12), legs=legs),), 14)
+    _, events, runs = run((mains.voltage, mains.current, {}))
+    is_uneven = label == "Dryer"  # its motor is on one leg
+    assert events.channel.tolist() == ["+".join("123"[: len(legs)])] * 2
+    assert events.delta_power_w[0] == pytest.approx(mains.events[0].delta_power_w, rel=0.15 - 0.1 * is_uneven)
+    assert len(runs) == 1
+
+
+@pytest.mark.parametrize("supply", ["split", "three"])
+@pytest.mark.parametrize(
+    ("other", "unit", "later_s"),
+    [("Kettle", 0, 0.06), ("Kettle", 2, 0), ("Kettle", 4, 0), ("Vacuum cleaner", 0, 0), ("Microwave", 0, 0)],
+)
+def test_unrelated_loads_that_switch_together_stay_two(run, supply, other, unit, later_s):
+    uses = Use("Kettle", (2, 6), legs=(0,)), Use(other, (2 + later_s, 6 + later_s), unit=unit, legs=(1,))
+    mains = home(supply, uses, 8)
+    _, events, runs = run((mains.voltage, mains.current, {}))
+    assert (sorted(events.channel), sorted(runs.channel)) == (["1", "1", "2", "2"], ["1", "2"])
+
+
+def test_a_load_across_legs_does_not_get_the_number_of_one_with_its_current(run):
+    mains = home("split", (Use("Kettle", (2, 4), legs=(0, 1)),), 6)
+    again = np.hstack([mains.current, mains.current * [[1], [0]] + home("split", (), 6).current * [[0], [1]]])
+    runs = run((np.tile(mains.voltage, 2), again, {}))[2]
+    assert (runs.channel.tolist(), runs.appliance.nunique()) == (["1+2", "1"], 2)
