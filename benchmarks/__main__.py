@@ -37,6 +37,7 @@ def main() -> None:
             ("health",),
             ("fleet",),
             ("service", *model),
+            ("served_history", *model),
             ("pilot",),
         ):
             subprocess.run([sys.executable, "-m", f"benchmarks.{name}", *arguments], check=True)

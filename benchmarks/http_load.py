@@ -15,7 +15,10 @@ from pathlib import Path
 from typing import IO, NamedTuple
 
 import httpx
+import numpy as np
 import psutil
+
+from benchmarks.harness import NILM, time_command
 
 LOOPBACK = "127.0.0.1"
 BENTOML = str(Path(sys.executable).with_name("bentoml"))
@@ -74,9 +77,24 @@ def _wait_until_ready(server: Server, log: IO[bytes], seconds: float = 400) -> N
     raise RuntimeError(f"The server did not become ready:\n{Path(log.name).read_text()}")
 
 
-def post(path: str, body: bytes, media_type: str = "application/json") -> bytes:
-    head = f"POST {path} HTTP/1.1\r\nHost: {LOOPBACK}\r\nContent-Type: {media_type}\r\n"
-    return f"{head}Content-Length: {len(body)}\r\n\r\n".encode() + body
+def trained_model(folder: Path, *options: str) -> Path:
+    time_command(NILM, "simulate", folder / "archive")
+    time_command(NILM, "ingest", folder / "archive", "--lake", folder / "examples")
+    time_command(NILM, "train", "--lake", folder / "examples", "--model", folder / "model", *options)
+    return folder / "model"
+
+
+def post(path: str, body: bytes, media_type: str = "application/json", key: str = "") -> bytes:
+    fields = f"Content-Type: {media_type}\r\nContent-Length: {len(body)}\r\n\r\n"
+    return (_head("POST", path, key) + fields).encode() + body
+
+
+def get(path: str, key: str = "", accept: str = "*/*") -> bytes:
+    return f"{_head('GET', path, key)}Accept: {accept}\r\n\r\n".encode()
+
+
+def _head(method: str, path: str, key: str) -> str:
+    return f"{method} {path} HTTP/1.1\r\nHost: {LOOPBACK}\r\n" + (f"X-API-Key: {key}\r\n" if key else "")
 
 
 @dataclass
@@ -95,6 +113,16 @@ class Load:
     @property
     def per_second(self) -> float:
         return len(self.latencies_s) / self.seconds
+
+
+def succeeded(load: Load) -> Load:
+    if set(load.statuses) != {200}:
+        raise RuntimeError(f"Good requests were answered with {dict(load.statuses)}")
+    return load
+
+
+def milliseconds(load: Load, percentile: float) -> float:
+    return 1000 * float(np.percentile(load.latencies_s, percentile))
 
 
 def send(

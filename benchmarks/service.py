@@ -15,8 +15,18 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from benchmarks.harness import NILM, print_table, scratch, time_call, time_command
-from benchmarks.http_load import BENTOML, Load, Server, post, running, send
+from benchmarks.harness import NILM, print_table, scratch, time_call
+from benchmarks.http_load import (
+    BENTOML,
+    Load,
+    Server,
+    milliseconds,
+    post,
+    running,
+    send,
+    succeeded,
+    trained_model,
+)
 from nilm_etl.core.telemetry import disable_telemetry
 from nilm_etl.signal import analyse
 from nilm_etl.simulation import ApplianceCapture, captures, mains_capture
@@ -48,16 +58,6 @@ def as_binary(capture: ApplianceCapture, path: str = "/identify") -> bytes:
 def as_table(some: Sequence[ApplianceCapture], media_type: str) -> bytes:
     rows = [{"sample_rate": RATE, "voltage": each.voltage, "current": each.current} for each in some]
     return post("/identify/bulk", write_table(pa.Table.from_pylist(rows), media_type), media_type)
-
-
-def succeeded(load: Load) -> Load:
-    if set(load.statuses) != {200}:
-        raise RuntimeError(f"Good requests were answered with {dict(load.statuses)}")
-    return load
-
-
-def milliseconds(load: Load, percentile: float) -> float:
-    return 1000 * float(np.percentile(load.latencies_s, percentile))
 
 
 def single_captures(service: Server, baseline: Server, cycles: int) -> float:
@@ -207,13 +207,6 @@ def soak(service: Server, count: int, parts: int = 10) -> None:
     print(f"\nStatuses: {dict(sorted(total.statuses.items()))}")
     if max(total.statuses) >= 500:
         raise RuntimeError("The service failed a request.")
-
-
-def trained_model(folder: Path) -> Path:
-    time_command(NILM, "simulate", folder / "archive")
-    time_command(NILM, "ingest", folder / "archive", "--lake", folder / "lake")
-    time_command(NILM, "train", "--lake", folder / "lake", "--model", folder / "model")
-    return folder / "model"
 
 
 def main() -> None:

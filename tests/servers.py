@@ -88,6 +88,18 @@ def seaweedfs(program, folder, env):
 
 
 @contextmanager
+def nginx(configuration, folder):
+    """Run nginx on what would stand in /etc/nginx/conf.d, with all its files in `folder`."""
+    kinds = ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
+    paths = "".join(f"{kind}_temp_path {folder}/{kind};" for kind in kinds)
+    main = f"daemon off; master_process off; pid {folder}/nginx.pid; events {{}}"
+    (folder / "nginx.conf").write_text(f"{main} http {{ access_log off; {paths}\n{configuration} }}")
+    with background("nginx", "-c", folder / "nginx.conf", "-e", folder / "nginx-start.log") as server:
+        wait_for((folder / "nginx.pid").exists, server)  # which it writes once it listens
+        yield
+
+
+@contextmanager
 def dask_cluster(workers, **options):
     """Yield the address of a scheduler with this many worker processes."""
     [port] = free_ports(1)

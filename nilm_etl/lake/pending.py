@@ -43,11 +43,17 @@ def file_names(storage: Storage) -> list[str]:
 
 
 def read(storage: Storage) -> Pending:
-    names, spans = file_names(storage), list[Span]()
+    names = file_names(storage)
+    spans = map(Span._make, zip(*read_rows(storage, names).to_pydict().values(), strict=True))
+    return Pending(names, list(dict.fromkeys(spans)))
+
+
+def read_rows(storage: Storage, names: Iterable[str]) -> pa.Table:
+    tables = [_SCHEMA.empty_table()]
     for name in names:
         with suppress(FileNotFoundError):  # a run has just cleared it
-            spans += map(Span._make, zip(*read_table(storage, name).to_pydict().values(), strict=True))
-    return Pending(names, list(dict.fromkeys(spans)))
+            tables.append(read_table(storage, name))
+    return pa.concat_tables(tables)
 
 
 def clear(storage: Storage, names: Iterable[str]) -> None:

@@ -137,6 +137,11 @@ class Lake:
         """
         return read_measurements(self.storage, self._measured, site, start, stop, columns, undated=undated)
 
+    def sites(self) -> list[str]:
+        """The names of the sites that have recordings of any kind, in order."""
+        parts = (part for part in self._ledger.parts.values() if not part.is_held)
+        return sorted(site for site in set().union(*(part.sites for part in parts)) if site is not None)
+
     def mains_sites(self) -> list[str | None]:
         """The sites that have measurements, in order. None is the mains that has no site."""
         return sorted({site for part in self._measured for site in part.sites}, key=lambda site: site or "")

@@ -31,17 +31,17 @@ class LocalDays:
         )
         self.dates = np.arange(np.datetime64(first), np.datetime64(last + ONE_DAY))
         starts = [midnight(day, zone).timestamp() for day in [*self.dates.tolist(), last + ONE_DAY]]
-        self._starts_s = np.array(starts, np.int64)
-        self.length_s = np.diff(self._starts_s)
-        self.within_s = np.diff(self._starts_s.clip(int(start.timestamp()), int(stop.timestamp())))
+        self.starts_s = np.array(starts, np.int64)
+        self.length_s = np.diff(self.starts_s)
+        self.within_s = np.diff(self.starts_s.clip(int(start.timestamp()), int(stop.timestamp())))
 
     def __len__(self) -> int:
         return len(self.dates)
 
     def locate(self, unix_s: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each moment's day, as an index, and the minute that the clock shows then."""
-        day = self._starts_s.searchsorted(unix_s, "right") - 1
-        minute = (unix_s - self._starts_s[day]) // 60
+        day = self.starts_s.searchsorted(unix_s, "right") - 1
+        minute = (unix_s - self.starts_s[day]) // 60
         for at in np.flatnonzero(self.length_s[day] != DAY_S):
             clock = datetime.fromtimestamp(unix_s[at], self.zone)
             minute[at] = 60 * clock.hour + clock.minute

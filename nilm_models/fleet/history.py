@@ -66,13 +66,19 @@ def read_extent(storage: Storage, site: str | None) -> Extent | None:
         start, last = pc.min_max(energy["time"]).as_py().values()
         stop = last + timedelta(minutes=1)
     if health:
-        zone = zone_named(name) if (name := health["timezone"][-1].as_py()) else UTC
+        zone = _last_zone(health)
         first_day, last_day = pc.min_max(health["day"]).as_py().values()
         if start is None or start >= midnight(first_day + ONE_DAY, zone):
             start = midnight(first_day, zone)
         if stop is None or stop <= midnight(last_day, zone):
             stop = midnight(last_day + ONE_DAY, zone)
     return Extent(start.astimezone(UTC), stop.astimezone(UTC), zone) if start and stop else None
+
+
+def read_zone(storage: Storage, site: str | None) -> tzinfo:
+    """The site's own, or UTC."""
+    names = site_tables.month_files(storage, "health", site)
+    return _last_zone(site_tables.read_table(storage, names[-1], ["timezone"])) if names else UTC
 
 
 def read_problems(storage: Storage, site: str | None, days: LocalDays) -> list[SiteProblem]:
@@ -94,6 +100,10 @@ def read_problems(storage: Storage, site: str | None, days: LocalDays) -> list[S
 def problem_days(problems: list[SiteProblem]) -> list[date]:
     spans = (range(problem.first_day.toordinal(), problem.last_day.toordinal() + 1) for problem in problems)
     return [date.fromordinal(day) for day in sorted(set().union(*spans))]
+
+
+def _last_zone(health: pa.Table) -> tzinfo:
+    return zone_named(name) if (name := health["timezone"][-1].as_py()) else UTC
 
 
 def _ends(storage: Storage, table: str, site: str | None, columns: list[str]) -> pa.Table | None:

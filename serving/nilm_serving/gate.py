@@ -2,9 +2,11 @@
 
 import asyncio
 import hmac
-from collections.abc import Collection, Sequence
+import re
+from collections.abc import Callable, Collection, Sequence
 from urllib.parse import urlsplit
 
+import anyio.to_thread
 from starlette.datastructures import Headers
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse, Response
@@ -14,8 +16,17 @@ from nilm_serving import limits
 from nilm_serving.limits import Refusal, busy, check_limit
 from nilm_serving.metrics import TURNED_AWAY
 from nilm_serving.settings import HOW_TO_SET_A_KEY, is_loopback
+from nilm_serving.sites import Caller
 
 PROBES = frozenset({"/livez", "/healthz", "/readyz"})
+CALLER, PATH_SITE = "nilm.caller", "nilm.site"  # what the gate adds to a request's scope
+NEXT_CURSOR = "X-Next-Cursor"
+
+_SITE_PATH = re.compile(r"/sites/(?P<site>.+)/(?P<table>[a-z]+)", re.DOTALL)  # a name may hold slashes
+_PROXY_HEADER = re.compile(
+    r"via|cdn-loop|(x-)?forwarded(-.+)?|x-(original|envoy)-.+|.+-(real|client|connecting)-ip"
+)
+_NO_STORE = (b"cache-control", b"no-store")
 _ADVICE = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "1"}}
 
 
@@ -23,18 +34,34 @@ def error_response(status: int, message: str) -> Response:
     return JSONResponse({"error": message}, status, _ADVICE.get(status))
 
 
+def needs_key() -> Refusal:
+    return Refusal(401, "The API key is missing or wrong. Send it as `Authorization: Bearer KEY`.")
+
+
 class Gate:
     """Passes on only listed paths, with their whole body read.
 
     BentoML labels its metrics by path, so an unlisted path must not reach it: each would cost memory
-    for good. `open_paths` need no key, as they show nothing of the model.
+    for good. For that reason, and for its log, a site's name is taken out of the path.
+
+    `keys` open everything, and once there is one, only `open_paths` need none. `made_key` opens everything
+    too, but only sites need it. `find_caller` knows the keys that open certain sites.
     """
 
     def __init__(
-        self, app: ASGIApp, *, keys: Sequence[str], paths: Collection[str], open_paths: Collection[str]
+        self,
+        app: ASGIApp,
+        *,
+        keys: Sequence[str],
+        paths: Collection[str],
+        open_paths: Collection[str],
+        made_key: str = "",
+        find_caller: Callable[[bytes], Caller | None] | None = None,
     ) -> None:
         self._app = app
-        self._keys = [key.encode() for key in keys]
+        self._is_keyed = bool(keys)
+        self._keys = [key.encode() for key in (*keys, made_key) if key]
+        self._find_caller = find_caller
         self._paths = {*paths, *open_paths}
         self._open_paths = open_paths
         self._requests_in_flight = 0
@@ -43,11 +70,12 @@ class Gate:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "websocket":
             await send({"type": "websocket.close"})
-        elif scope["type"] == "lifespan" or scope["path"] in PROBES:
+        elif scope["type"] == "lifespan":
             await self._app(scope, receive, send)
         else:
+            send = send if scope["path"] in self._open_paths else _never_stored(send)
             try:
-                await self._admit(Request(scope, receive), send)
+                await self._admit(Request(_without_site(scope), receive), send)
             except Refusal as refusal:
                 TURNED_AWAY.labels(refusal.status).inc()
                 await error_response(refusal.status, str(refusal))(scope, receive, send)
@@ -56,22 +84,40 @@ class Gate:
 
     async def _admit(self, request: Request, send: Send) -> None:
         path = request.scope["path"]
-        if not self._keys:
-            _require_loopback(request)
-        elif path not in self._open_paths:
-            self._require_key(request.headers)
-        if path not in self._paths:
-            raise Refusal(404, "There is no such path. /docs lists the endpoints.")
-        if request.method == "POST" and path not in self._open_paths:
+        if not self._is_keyed:
+            _refuse_proxy(request)
+            if path not in PROBES:
+                _require_loopback(request)
+        is_open = path in PROBES or path in self._open_paths
+        if not is_open:
+            await self._check_access(request)
+        if request.method == "POST" and not is_open:
             await self._pass_body_on(request, send)
         else:  # holds no body, so metrics can be scraped during an overload
             await self._app(request.scope, request.receive, send)
 
-    def _require_key(self, headers: Headers) -> None:
+    async def _check_access(self, request: Request) -> None:
+        path = request.scope["path"]
+        caller = request.scope[CALLER] = await self._caller(request.headers)
+        if caller is None and (
+            self._is_keyed or f"{path}/".startswith("/sites/") or "site" in request.query_params
+        ):
+            raise needs_key()
+        if path not in self._paths:
+            raise Refusal(404, "There is no such path. /docs lists the endpoints.")
+        if path == "/metrics" and caller and caller.site_keys is not None:
+            raise Refusal(403, "The metrics need the service's own key.")
+
+    async def _caller(self, headers: Headers) -> Caller | None:
         scheme, _, token = headers.get("authorization", "").partition(" ")
-        offered = token.strip() if scheme.lower() == "bearer" else headers.get("x-api-key", "")
-        if not any(hmac.compare_digest(offered.encode("latin-1"), key) for key in self._keys):
-            raise Refusal(401, "The API key is missing or wrong. Send it as `Authorization: Bearer KEY`.")
+        offered = (token.strip() if scheme.lower() == "bearer" else headers.get("x-api-key", "")).encode(
+            "latin-1"
+        )
+        if any(hmac.compare_digest(offered, key) for key in self._keys):
+            return Caller()
+        if offered and self._find_caller:
+            return await anyio.to_thread.run_sync(self._find_caller, offered)
+        return None
 
     async def _pass_body_on(self, request: Request, send: Send) -> None:
         _check_announced_body(request.headers)
@@ -98,6 +144,31 @@ class Gate:
                     self._bytes_in_flight += len(chunk)
         except TimeoutError:
             raise Refusal(408, f"The body took over {limits.SECONDS_TO_SEND_BODY:g} s to arrive.") from None
+
+
+def _without_site(scope: Scope) -> Scope:
+    if not (found := _SITE_PATH.fullmatch(scope["path"])):
+        return scope
+    path = f"/sites/{{site}}/{found['table']}"
+    return {**scope, "path": path, "raw_path": path.encode(), PATH_SITE: found["site"]}
+
+
+def _never_stored(send: Send) -> Send:
+    async def sending(message: Message) -> None:
+        if message["type"] == "http.response.start":
+            message = {**message, "headers": [*message.get("headers", ()), _NO_STORE]}
+        await send(message)
+
+    return sending
+
+
+def _refuse_proxy(request: Request) -> None:
+    """Unless it is told to, nginx adds no header. But it alone asks to close an HTTP/1.0 connection."""
+    as_nginx = request.scope.get("http_version") == "1.0" and request.headers.get("connection") == "close"
+    if as_nginx or any(map(_PROXY_HEADER.fullmatch, request.headers)):
+        raise Refusal(
+            403, f"Without an API key the service answers no call through a proxy. {HOW_TO_SET_A_KEY}"
+        )
 
 
 def _require_loopback(request: Request) -> None:

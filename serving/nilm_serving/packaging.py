@@ -27,6 +27,7 @@ _PACKAGES = ("nilm_etl", "nilm_models", "nilm_serving")
 _LIBRARIES = (
     "bentoml",
     "fastapi",
+    "filelock",
     "flatbuffers",
     "fsspec",
     "lazy-loader",
@@ -40,6 +41,7 @@ _LIBRARIES = (
     "pydantic",
     "pydantic-settings",
     "pyyaml",
+    "s3fs",
     "soundfile",
     "uvicorn",
 )

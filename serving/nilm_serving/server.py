@@ -9,6 +9,7 @@ import sys
 import tempfile
 import threading
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 import uvicorn
@@ -18,7 +19,9 @@ from uvicorn.supervisors import Multiprocess
 from nilm_etl.core.errors import InputError
 from nilm_etl.core.paths import Location
 from nilm_etl.core.progress import log
-from nilm_serving.settings import LOOPBACK, read_settings
+from nilm_etl.core.storage import Storage
+from nilm_serving.following import follow
+from nilm_serving.settings import LOOPBACK, check_lake, new_key, read_settings
 
 _MODEL_VARIABLE = "NILM_SERVED_MODEL"
 _SECONDS_TO_FINISH = 90  # enough for a body to arrive and be decoded, each at its limit
@@ -26,15 +29,26 @@ _SECONDS_TO_ANSWER_SUPERVISOR = 60  # a worker that compiles the kernels is slow
 _BACKLOG = 2048  # as Uvicorn's own sockets have
 
 
-def serve(model: Location, *, host: str = LOOPBACK, port: int = 3000, workers: int | None = None) -> None:
+def serve(
+    model: Location,
+    *,
+    lake: Location | None = None,
+    host: str = LOOPBACK,
+    port: int = 3000,
+    workers: int | None = None,
+) -> None:
     """Serve a model folder, or a registry's current version, until SIGTERM or Ctrl-C.
 
-    This is the service that `package` puts in a Bento.
+    This is the service that `package` puts in a Bento. A registry's promotions and rollbacks are taken up
+    within seconds.
 
     Parameters
     ----------
     model : path or URL
         A model's folder, or a registry.
+    lake : path or URL, optional
+        The lake whose history and answers are served. The default is `NILM_SERVICE_LAKE`. With no
+        `NILM_API_KEY`, a key is made for this run, and printed.
     host : str
         The address to listen on. Any but loopback needs `NILM_API_KEY`.
     port : int
@@ -46,11 +60,17 @@ def serve(model: Location, *, host: str = LOOPBACK, port: int = 3000, workers: i
     Raises
     ------
     InputError
-        If the model or a setting cannot be used, `host` needs a key, or the port is taken.
+        If the model, the lake or a setting cannot be used, `host` needs a key, or the port is taken.
     """
     settings = read_settings()
     settings.check_host(host)
-    with _worker_environment(model) as version, _listen(host, port) as listener, _stopping_quietly():
+    check_lake(lake := settings.service_lake if lake is None else lake)
+    made_key = new_key() if lake is not None and not settings.keys else ""
+    with (
+        _worker_environment(model, lake, made_key) as version,
+        _listen(host, port) as listener,
+        _stopping_quietly(),
+    ):
         config = uvicorn.Config(
             f"{__name__}:create_app",
             factory=True,
@@ -63,6 +83,11 @@ def serve(model: Location, *, host: str = LOOPBACK, port: int = 3000, workers: i
             timeout_worker_healthcheck=_SECONDS_TO_ANSWER_SUPERVISOR,
         )
         log.info("Serving model %s at %s (Ctrl-C stops it)", version, _url(listener))
+        if made_key:  # printed, since a log may be kept
+            print(
+                f"NILM_API_KEY is not set, so the sites need this key until the service stops: {made_key}",
+                flush=True,
+            )
         if config.workers > 1:
             Multiprocess(config, sockets=[listener]).run()
         else:
@@ -74,16 +99,24 @@ def create_app() -> ASGIApp:
     from bentoml import server_context
     from prometheus_client import values
 
+    from nilm_models.model.folder import DESCRIPTION_FILE
     from nilm_serving.service import NAME, create_service
 
     values.ValueClass = values.get_value_class()  # the caller may have imported it before its folder was set
+    from nilm_serving.api.app import take_up
+
     server_context.service_name = server_context.bento_name = NAME
     server_context.bento_version = "unpackaged"
     access_log = logging.getLogger("bentoml.access")
     access_log.addHandler(logging.StreamHandler(sys.stdout))
     access_log.setLevel(logging.INFO)
     access_log.propagate = False
-    return create_service(Path(os.environ[_MODEL_VARIABLE])).to_asgi()
+    copy = Path(os.environ[_MODEL_VARIABLE])
+    stamp = partial(Storage.at(copy).stamps, DESCRIPTION_FILE)
+    service, served = create_service(copy), stamp()
+    app = service.to_asgi()
+    follow(stamp, partial(take_up, service.endpoints, copy), served, copy.exists)
+    return app
 
 
 def _listen(host: str, port: int) -> socket.socket:
@@ -104,25 +137,50 @@ def _url(listener: socket.socket) -> str:
 
 
 @contextlib.contextmanager
-def _worker_environment(model: Location) -> Iterator[str]:
-    """Yields the model's version. Workers load a copy, so one that starts later serves that version too."""
+def _worker_environment(model: Location, lake: Location | None, made_key: str) -> Iterator[str]:
+    """Yields the model's version. Workers load a copy, so one that starts later serves what the others do."""
     with tempfile.TemporaryDirectory(prefix="nilm-serve-") as folder:
         copy, metrics = Path(folder, "model"), Path(folder, "metrics")
-        version = _copy_model(model, copy)
         metrics.mkdir()
-        os.environ.update({_MODEL_VARIABLE: str(copy), "PROMETHEUS_MULTIPROC_DIR": str(metrics)})
-        try:
-            yield version
-        finally:
-            del os.environ[_MODEL_VARIABLE], os.environ["PROMETHEUS_MULTIPROC_DIR"]
+        variables = {
+            _MODEL_VARIABLE: str(copy),
+            "PROMETHEUS_MULTIPROC_DIR": str(metrics),
+            "NILM_SERVICE_LAKE": "" if lake is None else Storage.at(lake).url,
+            "NILM_MADE_KEY": made_key,
+        }
+        before = {name: os.environ[name] for name in variables if name in os.environ}
+        with _kept_current(model, copy) as version:
+            os.environ.update(variables)
+            try:
+                yield version
+            finally:
+                for name in variables:
+                    del os.environ[name]
+                os.environ.update(before)
 
 
-def _copy_model(model: Location, copy: Path) -> str:
+@contextlib.contextmanager
+def _kept_current(model: Location, copy: Path) -> Iterator[str]:
+    """Copy the model, and then each version of its registry that becomes current and that loads."""
     from nilm_models.model import load_model, save_model
+    from nilm_models.model.promotions import read_registry
 
-    loaded = load_model(model)
-    save_model(loaded, copy)
-    return loaded.version
+    def copied() -> str:
+        loaded = load_model(model)
+        save_model(loaded, copy)
+        return loaded.version
+
+    def take_up() -> None:
+        log.info("Now serving model %s", copied())
+
+    version, stopped = copied(), threading.Event()
+    # A plain folder has no current version, and so stays as it was.
+    follower = follow(lambda: read_registry(model).current, take_up, version, lambda: not stopped.is_set())
+    try:
+        yield version
+    finally:
+        stopped.set()
+        follower.join()
 
 
 @contextlib.contextmanager

@@ -10,7 +10,7 @@ from starlette.types import ASGIApp
 
 from nilm_etl.core.errors import InputError
 from nilm_serving import internals
-from nilm_serving.settings import LOOPBACK, ServiceSettings, read_settings
+from nilm_serving.settings import LOOPBACK, ServiceSettings, check_lake, read_settings
 
 NAME = "nilm"
 _LATENCY_BUCKETS_S = [0.001, 0.002, 0.004, 0.008, 0.016, 0.032, 0.064, 0.125, 0.25, 0.5, 1.0, 2.0, 4.0, 16.0]
@@ -28,19 +28,26 @@ class GatedService(bentoml.Service):
     def to_asgi(self, is_main: bool = True) -> ASGIApp:
         from nilm_serving.api.app import create_app
         from nilm_serving.api.page import PUBLIC_PATHS
-        from nilm_serving.gate import Gate
+        from nilm_serving.gate import NEXT_CURSOR, Gate
 
-        endpoints = create_app(self.inner.model_folder)
+        settings = read_settings()
+        self.endpoints = endpoints = create_app(self.inner.model_folder, settings.service_lake)
         self.mount_asgi_app(endpoints)
         app = super().to_asgi(is_main)
         internals.remove_timeout(app)
         internals.make_header_timeout_the_default()
-        settings = read_settings()
-        paths = [*endpoints.state.paths, *_FROM_BENTOML]
-        gate = Gate(app, keys=settings.keys, paths=paths, open_paths={*PUBLIC_PATHS, *_SWAGGER_UI})
+        gate = Gate(
+            app,
+            keys=settings.keys,
+            paths=[*endpoints.state.paths, *_FROM_BENTOML],
+            open_paths={*PUBLIC_PATHS, *_SWAGGER_UI},
+            made_key=settings.made_key.get_secret_value(),
+            find_caller=endpoints.state.lake and endpoints.state.lake.caller,
+        )
         if not settings.origins:
             return gate
-        return CORSMiddleware(gate, settings.origins, ("GET", "POST"), ("Authorization", "X-API-Key"))
+        asked, shown = ("Authorization", "X-API-Key"), (NEXT_CURSOR, "Retry-After")
+        return CORSMiddleware(gate, settings.origins, ("GET", "POST"), asked, expose_headers=shown)
 
     @property
     def openapi_spec(self) -> dict[str, Any]:
@@ -66,8 +73,8 @@ def create_service(folder: Path) -> GatedService:
         model_folder = folder
 
         @bentoml.on_deployment
-        def check_host() -> None:  # type: ignore[misc]
-            _check_host_of_command(settings)
+        def check_settings() -> None:  # type: ignore[misc]
+            _check_command(settings)
 
     return bentoml.service(
         name=NAME,
@@ -80,11 +87,12 @@ def create_service(folder: Path) -> GatedService:
     )(Nilm)
 
 
-def _check_host_of_command(settings: ServiceSettings) -> None:
-    """Stop `bentoml serve --host` before it listens. Under any other launcher the gate refuses each call."""
+def _check_command(settings: ServiceSettings) -> None:
+    """Stop `bentoml serve` before it listens. Under any other launcher the gate refuses another host."""
     command = click.get_current_context(silent=True)
     host = command.params.get("host") if command else None
     try:
         settings.check_host(host or LOOPBACK)
+        check_lake(settings.service_lake)
     except InputError as error:
         raise click.UsageError(str(error)) from None

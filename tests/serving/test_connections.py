@@ -110,7 +110,7 @@ def test_work_stops_for_clients_that_have_gone(trained, monkeypatch):
             leavers = [(await connect())[1] for _ in range(2)]
             for writer in leavers:  # one runs, and one waits its turn
                 writer.write(request)
-            await until(lambda: analysed and app.state.worker._long_jobs == 2)
+            await until(lambda: analysed and app.state.long_jobs.jobs == 2)
             for writer in leavers:
                 writer.close()
             await until(lambda: receiving.count("http.disconnect") == 2)

@@ -50,6 +50,23 @@ def test_a_name_pointed_at_loopback_is_refused(host):
     assert call(headers={"Host": host}).status_code == 403
 
 
+@pytest.mark.parametrize("path", ["/identify", "/", "/readyz"])
+@pytest.mark.parametrize(
+    "header", ["Forwarded", "X-Forwarded-For", "X-Forwarded-Proto", "Via", "X-Real-IP", "CF-Connecting-IP"]
+)
+def test_a_call_through_a_proxy_needs_a_key_to_be_set(header, path):
+    refused = call(path, headers={header: "127.0.0.1"})
+    assert (refused.status_code, "proxy" in refused.json()["error"]) == (403, True)
+    assert call(path, keys=["key"], headers={header: "127.0.0.1", "X-API-Key": "key"}).status_code == 200
+
+
+@pytest.mark.parametrize(
+    "path", ["/sites", "/sites/", "/sites/a/energy", "/sites/a/b/c.d", "/identify?site="]
+)
+def test_sites_need_a_key_even_where_none_is_set(path):
+    assert call(path).status_code == call(path, headers={"X-API-Key": ""}).status_code == 401
+
+
 @pytest.mark.parametrize("address", ["127.0.0.1", OUTSIDE])
 @pytest.mark.parametrize(
     ("headers", "status"),

@@ -4,7 +4,9 @@ from fastapi import APIRouter, Request, Response
 
 from nilm_serving import schemas
 from nilm_serving.api import media, openapi
+from nilm_serving.api.access import lake_of
 from nilm_serving.api.worker import worker_of
+from nilm_serving.gate import CALLER
 from nilm_serving.simulated_bodies import APPLIANCES
 
 router = APIRouter()
@@ -13,7 +15,11 @@ router = APIRouter()
 @router.head("/model", include_in_schema=False)
 @router.get("/model", name="model", summary="The model's card", response_model=schemas.ModelCard)
 async def model_card(request: Request) -> Response:
-    return media.respond_json(worker_of(request).model.card)
+    """With a lake, `training` and `evaluation` are empty but for the service's own key: they name sites."""
+    card, caller = worker_of(request).model.card, request.scope.get(CALLER)
+    if lake_of(request) and (caller is None or caller.site_keys is not None):
+        card = card | {"training": {}, "evaluation": {}}
+    return media.respond_json(card)
 
 
 @router.head("/examples", include_in_schema=False)

@@ -10,10 +10,12 @@ from starlette.exceptions import HTTPException
 from nilm_etl.core.errors import InputError
 from nilm_etl.core.paths import Location
 from nilm_serving import limits
-from nilm_serving.api import about, disaggregate, identify, openapi, page
+from nilm_serving.api import about, disaggregate, identify, openapi, page, sites
+from nilm_serving.api.jobs import JobQueue
 from nilm_serving.api.worker import ServiceWorker
 from nilm_serving.decoding.captures import explain
 from nilm_serving.gate import error_response
+from nilm_serving.sites import ServedLake
 
 
 def declare_app() -> FastAPI:
@@ -33,23 +35,33 @@ def declare_app() -> FastAPI:
         },
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
     )
-    for module in (identify, disaggregate, about, page):
+    for module in (identify, disaggregate, sites, about, page):
         app.include_router(module.router)
     openapi.add_outer_layers(app.openapi())
     return app
 
 
-def create_app(model: Location) -> FastAPI:
+def create_app(model: Location, lake: Location | None = None) -> FastAPI:
     """The routes for a model, warm. `state.paths` lists every path that the gate may pass."""
     app = declare_app()
-    worker = app.state.worker = ServiceWorker(model)
+    app.state.lake = None if lake is None else ServedLake(lake)
+    app.state.long_jobs = JobQueue(threads=1, most_waiting=limits.MAX_LONG_JOBS)
+    app.state.reads = JobQueue(threads=limits.READING_THREADS, most_waiting=limits.MAX_READS)
+    worker = take_up(app, model)
     identify.warm_up(worker)
     disaggregate.warm_up(worker)
-    openapi.write_out_bodies(app.openapi(), worker.bodies)
-    fixed_paths = [path for path in app.openapi()["paths"] if "{" not in path]
+    fixed_paths = [path for path in app.openapi()["paths"] if "{name}" not in path]
     app.state.paths = [*fixed_paths, *(f"/examples/{name}" for name in worker.bodies)]
     gc.freeze()  # or each full collection walks the libraries' objects, and stalls a request
     return app
+
+
+def take_up(app: FastAPI, model: Location) -> ServiceWorker:
+    """Serve this model from the next request on. It may be called on any thread."""
+    worker = ServiceWorker(model, app.state.long_jobs)
+    openapi.write_out_bodies(app.openapi(), worker.bodies)
+    app.state.worker = worker
+    return worker
 
 
 async def _refuse(_: Request, error: InputError) -> Response:

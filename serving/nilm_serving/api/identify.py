@@ -8,7 +8,8 @@ from fastapi import APIRouter, Query, Request, Response
 from nilm_serving import answers, bulk, limits, metrics, schemas
 from nilm_serving.answers import Signature, signature_of
 from nilm_serving.api import media, openapi
-from nilm_serving.api.worker import ServiceWorker, stop_if_abandoned, worker_of
+from nilm_serving.api.jobs import stop_if_abandoned
+from nilm_serving.api.worker import ServiceWorker, worker_of
 from nilm_serving.decoding.captures import BINARY, JSON, read_capture
 from nilm_serving.decoding.recordings import read_recording
 from nilm_serving.decoding.tables import format_of, write_table

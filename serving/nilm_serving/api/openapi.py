@@ -8,6 +8,7 @@ import orjson
 from nilm_serving import limits, schemas
 from nilm_serving.decoding.captures import BINARY, JSON
 from nilm_serving.decoding.tables import TABLE_TYPES
+from nilm_serving.gate import NEXT_CURSOR
 from nilm_serving.simulated_bodies import TABLE_ENDINGS, SimulatedBody
 
 Json = dict[str, Any]
@@ -29,8 +30,8 @@ MiB once decompressed. A capture may hold {limits.MAX_SAMPLES:,} samples, or {li
 JSON. A table may hold {limits.MAX_CAPTURES:,} recordings, or {limits.MAX_CYCLES:,} cycles."""
 ACCESS_ERRORS = _errors(
     {
-        401: "The service has an API key, and the request does not hold it.",
-        403: "The service has no API key, and the request was not made to localhost.",
+        401: "The request lacks a key, and the service has one or the request is about a site.",
+        403: "The service has no API key, and the request was not made straight to localhost.",
         "4XX": "Any other refusal.",  # in place of FastAPI's 422, which is never sent
     }
 )
@@ -39,10 +40,19 @@ BODY_ERRORS = _errors(
         400: "The input cannot be used.",
         408: "The body took too long to arrive.",
         413: "The request is over a limit.",
+        404: "The request names a site that is not there, or that its key does not open.",
         415: "The body's type or encoding is not accepted.",
         503: "The service is busy. Try again after `Retry-After` seconds.",
     }
 )
+SITE_ERRORS = _errors(
+    {
+        400: "A parameter cannot be used.",
+        404: "No lake is served, or it has no such site, or the key does not open it.",
+        503: "The service is busy, or the lake cannot be read now. Try again after `Retry-After` seconds.",
+    }
+)
+NEEDS_KEY: Json = {"security": [{"bearer": []}, {"header": []}]}
 GIVES_TABLE: Responses = {
     200: {
         "model": schemas.BulkAnswer,
@@ -55,6 +65,17 @@ GIVES_BODY: Responses = {
     200: {"model": schemas.CaptureBody, "content": dict.fromkeys((*TABLE_TYPES, BINARY, "text/csv"), _BYTES)},
     **_errors({404: "No such name."}),
 }
+
+
+def gives_page(model: type) -> Json:
+    """A route's options."""
+    cursor = {"description": "As `next_cursor`, on all pages but the last.", "schema": {"type": "string"}}
+    page = {
+        "description": "JSON, or the rows alone as a table if `Accept` names Arrow or Parquet.",
+        "content": dict.fromkeys(TABLE_TYPES, _BYTES),
+        "headers": {NEXT_CURSOR: cursor},
+    }
+    return {"response_model": model, "responses": {200: page}, "openapi_extra": NEEDS_KEY}
 
 
 def takes_capture(name: str, sample_rate: int) -> Json:
@@ -81,7 +102,7 @@ def takes_table(name: str) -> Json:
 
 def add_outer_layers(description: Json) -> None:
     """The gate's keys, and the paths that BentoML answers."""
-    description["security"] = [{}, {"bearer": []}, {"header": []}]
+    description["security"] = [{}, *NEEDS_KEY["security"]]
     description["components"]["securitySchemes"] = {
         "bearer": {"type": "http", "scheme": "bearer"},
         "header": {"type": "apiKey", "in": "header", "name": "X-API-Key"},
