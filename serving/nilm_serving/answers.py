@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nilm_etl.signal import FEATURE_NAMES, Flag, analyse, describe
+from nilm_models.answers import SiteAnswers, apply_by_row
 from nilm_models.model import Identification, Model
 from nilm_models.model.runtime import checked_waves
 from nilm_serving.decoding.captures import DecodedCapture
@@ -23,6 +24,7 @@ class Signature(NamedTuple):
     wave: np.ndarray
     frequency_hz: float
     flags: int | None  # None where a table of cycles does not say
+    answers: SiteAnswers | None = None  # of the site that the request names
 
 
 def signature_of(capture: DecodedCapture) -> Signature:
@@ -38,7 +40,8 @@ def identify(model: Model, signatures: Sequence[Signature]) -> list[Answer]:
     """An answer for each signature, in the form of `schemas.IdentifyAnswer`."""
     waves = np.stack([signature.wave for signature in signatures])
     frequency_hz = np.array([signature.frequency_hz for signature in signatures])
-    found = model.identify(waves, frequency_hz)
+    answers = [signature.answers for signature in signatures]
+    found = apply_by_row(model.identify(waves, frequency_hz), waves, model.classes, answers)
     measured = describe(waves, frequency_hz)[:, _MEASURED_COLUMNS].tolist()
     return [
         {

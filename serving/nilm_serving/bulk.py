@@ -11,6 +11,7 @@ import pyarrow as pa
 from nilm_etl.core.errors import InputError
 from nilm_etl.lake.columns import FLAG_COLUMNS
 from nilm_etl.signal import POINTS, signature
+from nilm_models.answers import SiteAnswers
 from nilm_models.model.runtime import Model, checked_waves
 from nilm_models.scoring.table import answer_table
 from nilm_serving import limits
@@ -97,7 +98,10 @@ def cycle_items(body: bytes) -> list[BulkItem]:
 
 
 def score_items(
-    model: Model, items: Sequence[BulkItem], between: Callable[[], None] = lambda: None
+    model: Model,
+    items: Sequence[BulkItem],
+    between: Callable[[], None] = lambda: None,
+    answers: SiteAnswers | None = None,
 ) -> pa.Table:
     """The columns of `nilm score`, and `error`. They are the same whatever the rows hold.
 
@@ -106,17 +110,20 @@ def score_items(
     parts = []
     for start in range(0, len(items), _ITEMS_AT_ONCE):
         some = items[start : start + _ITEMS_AT_ONCE]
-        parts.append(_rows(model, some, [_attempt(item, between) for item in some]))
+        parts.append(_rows(model, some, [_attempt(item, between) for item in some], answers))
     return pa.concat_tables(parts)
 
 
-def _rows(model: Model, items: Sequence[BulkItem], outcomes: Sequence[Signature | str]) -> pa.Table:
+def _rows(
+    model: Model, items: Sequence[BulkItem], outcomes: Sequence[Signature | str], answers: SiteAnswers | None
+) -> pa.Table:
     good = [outcome for outcome in outcomes if isinstance(outcome, Signature)]
     scores = answer_table(
         model,
         [each.wave for each in good],
         [each.frequency_hz for each in good],
         [each.flags or 0 for each in good],
+        [answers] * len(good),
     )
     columns = dict(zip(scores.column_names, scores.columns, strict=True))
     columns["flags"] = _spread(

@@ -11,7 +11,7 @@ from nilm_serving.schemas import MainsEvent
 
 def events_and_energy(model: Model, mains: DecodedCapture) -> dict[str, Any]:
     """In the form of `schemas.MainsAnswer`."""
-    voltage, current, sample_rate, mains_frequency = mains
+    voltage, current, sample_rate, mains_frequency, _ = mains
     # A stream may start empty or in an outage. A request with nothing to measure is an error.
     survey(voltage, current, sample_rate, mains_frequency=mains_frequency, kind="mains")
     stream = Disaggregator(model, sample_rate, mains_frequency=mains_frequency)

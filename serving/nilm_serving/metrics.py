@@ -1,6 +1,6 @@
 """Prometheus metrics of answers. BentoML adds latency and status by endpoint."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 from prometheus_client import Counter, Histogram
 
@@ -26,5 +26,8 @@ def start_at_zero(classes: Iterable[str]) -> None:
             ANSWERS.labels(name, unknown)
 
 
-def count_answer(predicted: str, unknown: bool) -> None:
-    ANSWERS.labels(predicted, "true" if unknown else "false").inc()
+def count_answer(classes: Collection[str], predicted: str, unknown: bool) -> None:
+    """A name beyond the model's `classes` is a site's own: it is private, and such names have no limit."""
+    ANSWERS.labels(
+        predicted if predicted in classes else "(a site's own)", "true" if unknown else "false"
+    ).inc()

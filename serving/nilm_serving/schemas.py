@@ -10,6 +10,9 @@ Samples = Annotated[list[float | None], Field(fail_fast=True, max_length=MAX_JSO
 SampleRate = Annotated[float, Field(gt=0, description="Samples a second, from 2,000.")]
 MainsFrequency = Annotated[float | None, Field(gt=0, description="50 or 60. Measured when left out.")]
 Name = Annotated[str, Field(max_length=MAX_NAME_LENGTH)]
+SiteName = Annotated[
+    Name | None, Field(description="Use this site's answers. It needs a key that opens the site.")
+]
 
 
 class CaptureBody(BaseModel):
@@ -21,6 +24,7 @@ class CaptureBody(BaseModel):
     current: Samples = Field(description="Amps.")
     sample_rate: SampleRate
     mains_frequency: MainsFrequency = None
+    site: SiteName = None
 
 
 class StrictQuery(BaseModel):
@@ -28,7 +32,11 @@ class StrictQuery(BaseModel):
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
 
 
-class CaptureQuery(StrictQuery):
+class SiteQuery(StrictQuery):
+    site: SiteName = None
+
+
+class CaptureQuery(SiteQuery):
     sample_rate: float | None = Field(
         default=None, gt=0, description="Needed with the binary form, and only there."
     )
@@ -43,7 +51,7 @@ class IdentifyQuery(ShowCycle, CaptureQuery):
     pass
 
 
-class RecordingQuery(ShowCycle):
+class RecordingQuery(ShowCycle, SiteQuery):
     name: Name = Field(
         description="The file's name, whose ending tells its format. It is never opened.",
         examples=["kettle.csv"],

@@ -8,7 +8,6 @@ from datetime import datetime
 from functools import lru_cache, partial
 
 import pyarrow as pa
-from nilm_models.answers import SiteAnswers, read_answers
 
 from nilm_etl.core.errors import InputError
 from nilm_etl.core.paths import Location
@@ -16,6 +15,7 @@ from nilm_etl.core.storage import Storage
 from nilm_etl.lake import Lake, pending, redirects, site_tables
 from nilm_etl.lake.site_tables import site_key
 from nilm_etl.lake.store import ledger
+from nilm_models.answers import SiteAnswers, read_answers
 from nilm_serving import keys
 from nilm_serving.cached import Cached, Value
 from nilm_serving.limits import Refusal

@@ -4,9 +4,11 @@ import io
 import shutil
 from contextlib import contextmanager
 from datetime import UTC, datetime
+from unittest.mock import Mock
 from urllib.parse import quote
 
 import jsonschema_rs
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
@@ -16,8 +18,9 @@ from nilm_etl.core.errors import InputError
 from nilm_etl.core.storage import Storage
 from nilm_etl.lake import backup, pending, rename, site_tables, verify
 from nilm_etl.lake.upkeep.erasure import erase_site
+from nilm_models.answers.store import Answer, write_log
 from nilm_models.disaggregation.tables import LAKE_COLUMNS
-from nilm_serving import add_keys, list_keys, revoke_keys
+from nilm_serving import add_keys, list_keys, metrics, revoke_keys
 from nilm_serving.api.app import create_app
 from nilm_serving.gate import Gate
 from nilm_serving.sites import ServedLake
@@ -384,3 +387,60 @@ def test_a_lake_at_a_url_gives_the_same(app, lake, bucket):
     with client_of(app, remote) as client:
         client.headers.update(key)
         assert (rows(client, "/sites"), rows(client)) == expected
+
+
+def ways_to_name(client, site):
+    """The options of a POST of the simulated kettle, for each endpoint and form that takes a site."""
+    kettle, named = client.get("/examples/kettle").json(), {"site": site}
+    binary = {"content": client.get("/examples/kettle.f32").content, "params": named | {"sample_rate": 6400}}
+    files = {"recording": "kettle.csv", "bulk": "captures.arrow", "cycles": "cycles.parquet"}
+    return [
+        {"url": "/identify", "json": kettle | named},
+        {"url": "/identify", "json": kettle, "params": named},
+        {"url": "/identify", **binary},
+        *(
+            {
+                "url": f"/identify/{path}",
+                "content": client.get(f"/examples/{name}").content,
+                "params": named | ({"name": name} if path == "recording" else {}),
+            }
+            for path, name in files.items()
+        ),
+        {"url": "/disaggregate", "json": client.get("/examples/mains").json() | named},
+    ]
+
+
+def posted(client, options, key):
+    kind = "application/json" if "json" in options else "application/octet-stream"
+    return client.post(**options, headers={"Content-Type": kind, "Accept": "application/json", **key})
+
+
+def test_a_call_that_names_a_site_in_any_form_needs_a_key_that_opens_it(client, lake):
+    key = key_for(lake, "london")
+    for own, other, absent in zip(
+        *(ways_to_name(client, it) for it in ("london", "..", "nowhere")), strict=True
+    ):
+        assert posted(client, own, key).status_code == 200
+        assert posted(client, own, {"X-API-Key": ""}).status_code == 401
+        refusals = [posted(client, other, key), posted(client, absent, key), posted(client, absent, OWN_KEY)]
+        assert {(answer.status_code, answer.text) for answer in refusals} == {(404, refusals[0].text)}
+
+
+def test_a_sites_answers_name_its_appliances_and_no_others(client, lake, monkeypatch):
+    def named(site):
+        return [
+            "Samovar" in posted(client, options, OWN_KEY).text for options in ways_to_name(client, site)[:-1]
+        ]
+
+    assert not any(named("london"))
+    cycle = client.post("/identify?show_cycle=true", json=client.get("/examples/kettle").json()).json()[
+        "cycle"
+    ]
+    wave = np.array([cycle["voltage"], cycle["current"]], np.float32)
+    write_log(lake, "london", [Answer("london", "recording", "Samovar", wave=wave)])
+    counted = Mock()
+    monkeypatch.setattr(metrics, "ANSWERS", counted)
+    assert all(named("london")) and not any(named(".."))
+    assert counted.labels.called and "Samovar" not in str(counted.mock_calls)
+    rename(lake.url, "london", "leeds")
+    assert all(named("leeds")) and all(named("london"))

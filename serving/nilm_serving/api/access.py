@@ -2,10 +2,12 @@
 
 import anyio.to_thread
 from fastapi import Request
-from nilm_models.answers import SiteAnswers
 
+from nilm_models.answers import SiteAnswers
 from nilm_serving.gate import CALLER, needs_key
 from nilm_serving.sites import Caller, ServedLake
+
+_NO_ANSWERS = SiteAnswers()
 
 
 def caller_of(request: Request) -> Caller:
@@ -25,11 +27,11 @@ def site_answers(request: Request, site: str | None) -> SiteAnswers:
     They are empty if it names none, or no lake is served.
     """
     if site is None:
-        return SiteAnswers()
+        return _NO_ANSWERS
     caller, lake = caller_of(request), lake_of(request)
-    return lake.answers(site, caller) if lake else SiteAnswers()
+    return lake.answers(site, caller) if lake else _NO_ANSWERS
 
 
 async def site_answers_async(request: Request, site: str | None) -> SiteAnswers:
     """As `site_answers`, for the event loop."""
-    return SiteAnswers() if site is None else await anyio.to_thread.run_sync(site_answers, request, site)
+    return _NO_ANSWERS if site is None else await anyio.to_thread.run_sync(site_answers, request, site)

@@ -6,6 +6,7 @@ from fastapi import APIRouter, Query, Request, Response
 
 from nilm_serving import schemas
 from nilm_serving.api import media, openapi
+from nilm_serving.api.access import site_answers
 from nilm_serving.api.worker import ServiceWorker, worker_of
 from nilm_serving.decoding.captures import BINARY, JSON, read_capture
 from nilm_serving.mains import events_and_energy
@@ -23,7 +24,13 @@ router = APIRouter(responses=openapi.BODY_ERRORS)
 async def disaggregate(request: Request, query: Annotated[schemas.CaptureQuery, Query()]) -> Response:
     """One channel of a building's mains. Nothing is remembered between calls."""
     worker, (body, media_type) = worker_of(request), await media.capture_body(request)
-    return await worker.in_turn(request, lambda: _answer(worker, body, media_type, query))
+
+    def answer() -> Response:
+        mains = read_capture(body, media_type, query)
+        site_answers(request, mains.site)
+        return media.respond_json(events_and_energy(worker.model, mains))
+
+    return await worker.in_turn(request, answer)
 
 
 def warm_up(worker: ServiceWorker) -> None:

@@ -8,6 +8,7 @@ from fastapi import APIRouter, Query, Request, Response
 from nilm_serving import answers, bulk, limits, metrics, schemas
 from nilm_serving.answers import Signature, signature_of
 from nilm_serving.api import media, openapi
+from nilm_serving.api.access import site_answers_async
 from nilm_serving.api.jobs import stop_if_abandoned
 from nilm_serving.api.worker import ServiceWorker, worker_of
 from nilm_serving.decoding.captures import BINARY, JSON, read_capture
@@ -30,11 +31,13 @@ async def identify(request: Request, query: Annotated[schemas.IdentifyQuery, Que
     """The answer is the one that `nilm score` gives for the same samples."""
     worker, (body, media_type) = worker_of(request), await media.capture_body(request)
 
-    def analyse() -> Signature:
-        return signature_of(read_capture(body, media_type, query))
+    def analyse() -> tuple[Signature, str | None]:
+        capture = read_capture(body, media_type, query)
+        return signature_of(capture), capture.site
 
-    signature = analyse() if len(body) <= _QUICK_BODY_BYTES else await worker.in_turn(request, analyse)
-    return await _answer(worker, signature, query.show_cycle)
+    signature, site = analyse() if len(body) <= _QUICK_BODY_BYTES else await worker.in_turn(request, analyse)
+    own = await site_answers_async(request, site)
+    return await _answer(worker, signature._replace(answers=own), query.show_cycle)
 
 
 @router.post(
@@ -46,8 +49,9 @@ async def identify(request: Request, query: Annotated[schemas.IdentifyQuery, Que
 async def identify_recording(request: Request, query: Annotated[schemas.RecordingQuery, Query()]) -> Response:
     """The body is a CSV, TSV, WAV, FLAC or NPY file as it stands. The options are those of a manifest."""
     worker, body = worker_of(request), await media.file_body(request)
+    own = await site_answers_async(request, query.site)
     signature = await worker.in_turn(request, lambda: signature_of(read_recording(body, query)))
-    return await _answer(worker, signature, query.show_cycle)
+    return await _answer(worker, signature._replace(answers=own), query.show_cycle)
 
 
 @router.post(
@@ -56,11 +60,11 @@ async def identify_recording(request: Request, query: Annotated[schemas.Recordin
     responses=openapi.GIVES_TABLE,
     openapi_extra=openapi.takes_table("captures"),
 )
-async def identify_bulk(request: Request, _: Annotated[schemas.StrictQuery, Query()]) -> Response:
+async def identify_bulk(request: Request, query: Annotated[schemas.SiteQuery, Query()]) -> Response:
     """The body is a capture table: `sample_rate`, the list columns `voltage` and `current`, and optionally
     `recording` and `mains_frequency`.
     """
-    return await _answer_table(request, bulk.capture_items)
+    return await _answer_table(request, bulk.capture_items, query.site)
 
 
 @router.post(
@@ -69,12 +73,12 @@ async def identify_bulk(request: Request, _: Annotated[schemas.StrictQuery, Quer
     responses=openapi.GIVES_TABLE,
     openapi_extra=openapi.takes_table("cycles"),
 )
-async def identify_cycles(request: Request, _: Annotated[schemas.StrictQuery, Query()]) -> Response:
+async def identify_cycles(request: Request, query: Annotated[schemas.SiteQuery, Query()]) -> Response:
     """The body is the lake's feature rows, each with its aligned cycle in the list column `cycle`: 128 volts,
     then 128 amps, in one list or in two. `recording`, `channel`, `stretch_start_s` and `frequency_hz` are
     required too. An item is one channel of one recording.
     """
-    return await _answer_table(request, bulk.cycle_items)
+    return await _answer_table(request, bulk.cycle_items, query.site)
 
 
 def warm_up(worker: ServiceWorker) -> None:
@@ -94,20 +98,23 @@ def warm_up(worker: ServiceWorker) -> None:
 
 async def _answer(worker: ServiceWorker, signature: Signature, show_cycle: bool) -> Response:
     answer = await worker.batcher.submit(signature)
-    metrics.count_answer(answer["predicted"], answer["unknown"])
+    metrics.count_answer(worker.model.classes, answer["predicted"], answer["unknown"])
     if show_cycle:
         answer["cycle"] = {"voltage": signature.wave[0].tolist(), "current": signature.wave[1].tolist()}
     return media.respond_json(answer)
 
 
-async def _answer_table(request: Request, read_items: Callable[[bytes], list[bulk.BulkItem]]) -> Response:
+async def _answer_table(
+    request: Request, read_items: Callable[[bytes], list[bulk.BulkItem]], site: str | None
+) -> Response:
     worker, body = worker_of(request), await media.file_body(request)
     media_type = media.accepted_table_type(request) or format_of(body)
+    own = await site_answers_async(request, site)
 
     def answer() -> Response:
-        scores = bulk.score_items(worker.model, read_items(body), stop_if_abandoned)
+        scores = bulk.score_items(worker.model, read_items(body), stop_if_abandoned, own)
         for row in scores.select(["predicted", "unknown"]).drop_null().to_pylist():
-            metrics.count_answer(**row)
+            metrics.count_answer(worker.model.classes, **row)
         if media_type == JSON:
             return media.respond_json({"items": scores.to_pylist()})
         return media.respond(media_type, write_table(scores, media_type))

@@ -24,6 +24,7 @@ class DecodedCapture(NamedTuple):
     current: np.ndarray
     sample_rate: float
     mains_frequency: float | None = None
+    site: str | None = None
 
 
 def read_capture(body: bytes, media_type: str, query: schemas.CaptureQuery) -> DecodedCapture:
@@ -34,7 +35,10 @@ def read_capture(body: bytes, media_type: str, query: schemas.CaptureQuery) -> D
             "With JSON, sample_rate and mains_frequency go in the body. "
             f"For the binary form, send Content-Type: {BINARY}."
         )
-    return _from_json(body)
+    capture = _from_json(body)
+    if query.site is not None and capture.site not in (None, query.site):
+        raise InputError("The URL and the body name different sites.")
+    return capture if query.site is None else capture._replace(site=query.site)
 
 
 def explain(faults: Sequence[Mapping[str, Any]]) -> str:
@@ -52,7 +56,7 @@ def _from_binary(body: bytes, query: schemas.CaptureQuery) -> DecodedCapture:
         raise InputError(f"{len(body)} bytes are not a whole number of float32 pairs of volts and amps.")
     check_limit(count, limits.MAX_SAMPLES, "samples")
     pairs = np.frombuffer(body, PAIR)
-    return DecodedCapture(pairs[:, 0], pairs[:, 1], query.sample_rate, query.mains_frequency)
+    return DecodedCapture(pairs[:, 0], pairs[:, 1], query.sample_rate, query.mains_frequency, query.site)
 
 
 def _from_json(body: bytes) -> DecodedCapture:
@@ -74,4 +78,4 @@ def _from_json(body: bytes) -> DecodedCapture:
     except ValidationError as error:
         raise InputError(explain(error.errors(include_input=False))) from None
     voltage, current = (np.fromiter(each, np.float64, len(each)) for each in (given.voltage, given.current))
-    return DecodedCapture(voltage, current, given.sample_rate, given.mains_frequency)
+    return DecodedCapture(voltage, current, given.sample_rate, given.mains_frequency, given.site)

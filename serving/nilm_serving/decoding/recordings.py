@@ -9,7 +9,7 @@ from nilm_serving.schemas import RecordingQuery
 
 
 def read_recording(body: bytes, query: RecordingQuery) -> DecodedCapture:
-    options = SourceOptions(**query.model_dump(exclude={"name", "show_cycle"}))
+    options = SourceOptions(**query.model_dump(exclude={"name", "show_cycle", "site"}))
     return isolated(_read_recording, body, query.name, options)
 
 
