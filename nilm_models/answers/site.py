@@ -13,7 +13,8 @@ from nilm_etl.signal.columns import POINTS
 from nilm_models.answers.likeness import SAME_APPLIANCE, Prints, distances
 from nilm_models.answers.store import Answer, read_log
 from nilm_models.model.card import name_key
-from nilm_models.model.decision import REASONS, Identification
+from nilm_models.model.decision import REASONS, SEVERAL, Identification, listed_alone
+from nilm_models.model.inputs import Harmonics
 
 # Raise this whenever the same answers would give other names: their sites are then named again.
 _METHOD_VERSION = 1
@@ -116,6 +117,7 @@ class SiteAnswers:
         weak = (support[rows, best] < _LEAST_SUPPORT) | (confidence < _LEAST_CONFIDENCE)
         reason[np.equal(reason, None) & ((changed & weak) | ~self._owned(types)[best])] = _UNSUPPORTED
         reason[contenders == 1], reason[contenders > 1] = None, DISPUTED
+        lists = listed_alone(predicted, np.not_equal(reason, None), Harmonics.of(np.asarray(waves)))
         return replace(
             found,
             predicted=predicted,
@@ -124,6 +126,7 @@ class SiteAnswers:
             unknown_reason=reason,
             novelty=np.where(contenders == 1, np.minimum(found.novelty, 1), found.novelty),
             probabilities=probabilities[:, learned],
+            **{name: np.where(reason == SEVERAL, getattr(found, name), lists[name]) for name in lists},
         )
 
     def disputes(self) -> list[tuple[Answer, Answer]]:

@@ -25,6 +25,7 @@ REASONS = (
     "the load is unlike any in the training data",
     "no one type fits clearly",
 )
+SEVERAL = "several appliances seem to be running, so no one name holds"
 
 
 @dataclass(frozen=True)
@@ -51,6 +52,8 @@ class Identification:
         Each member's uncertainty, in bits.
     weights : array of shape (rows, members)
         Each member's share in the fusion.
+    appliances, appliance_powers_w : array of lists
+        The types that are surely running, largest first, and the watts of each.
     """
 
     predicted: np.ndarray
@@ -62,6 +65,8 @@ class Identification:
     member_probabilities: np.ndarray
     entropies: np.ndarray
     weights: np.ndarray
+    appliances: np.ndarray
+    appliance_powers_w: np.ndarray
 
 
 class SupplyRange(BaseModel, frozen=True):
@@ -98,8 +103,9 @@ class Decider(BaseModel, frozen=True):
         usual = np.any([supply.covers(harmonics.volts, frequency_hz) for supply in self.supplies], axis=0)
         faults = np.array([is_off(waves, harmonics), ~usual, distance > 1, doubt > 1])
         unknown = np.logical_or.reduce(faults)
+        predicted = np.array(self.types, dtype=object)[fused.probabilities.argmax(axis=1)]
         return Identification(
-            predicted=np.array(self.types, dtype=object)[fused.probabilities.argmax(axis=1)],
+            predicted=predicted,
             confidence=fused.probabilities.max(axis=1),
             unknown=unknown,
             unknown_reason=np.where(
@@ -111,6 +117,7 @@ class Decider(BaseModel, frozen=True):
             member_probabilities=fused.member_probabilities,
             entropies=fused.entropies,
             weights=fused.weights,
+            **listed_alone(predicted, unknown, harmonics),
         )
 
     def _distance(self, harmonics: Harmonics, probabilities: np.ndarray) -> np.ndarray:
@@ -118,6 +125,15 @@ class Decider(BaseModel, frozen=True):
         if self.fine_neighbours is None:
             return coarse
         return np.maximum(coarse, self.fine_neighbours.distance(harmonics.fine_coordinates(), probabilities))
+
+
+def listed_alone(predicted: np.ndarray, unknown: np.ndarray, harmonics: Harmonics) -> dict[str, np.ndarray]:
+    """`appliances` and their powers where each wave is of one appliance: a trusted name has all the power."""
+    names, powers = np.empty((2, len(predicted)), object)
+    active_w = (harmonics.current * harmonics.voltage.conj()).real.sum(axis=1).tolist()
+    for row, doubted in enumerate(unknown.tolist()):
+        names[row], powers[row] = ([], []) if doubted else ([predicted[row]], [active_w[row]])
+    return {"appliances": names, "appliance_powers_w": powers}
 
 
 def is_off(waves: np.ndarray, harmonics: Harmonics) -> np.ndarray:

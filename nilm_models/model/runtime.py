@@ -12,6 +12,7 @@ from nilm_etl.signal.columns import POINTS
 from nilm_models.model.card import Description, MemberCard
 from nilm_models.model.decision import Identification
 from nilm_models.model.inputs import Harmonics
+from nilm_models.model.mixtures import Mixtures
 
 # Keeps a network's working memory within the cache for small images, and bounded for large ones.
 _PIXELS_AT_ONCE = 2**18
@@ -69,6 +70,7 @@ class Model:
         self.classes = tuple(description.decider.types)
         self.member_names = description.member_names
         self._members: list[Graph] | None = None
+        self._mixtures = Mixtures(self.classes, description.states)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Model, (self.description, self.graphs, self._threads)
@@ -85,8 +87,8 @@ class Model:
             "supplies": [supply.model_dump() for supply in decider.supplies],
         }
 
-    def identify(self, waves: ArrayLike, frequency_hz: ArrayLike) -> Identification:
-        """Name the appliance behind each wave.
+    def identify(self, waves: ArrayLike, frequency_hz: ArrayLike, kind: str = "appliance") -> Identification:
+        """Name the appliance or appliances behind each wave.
 
         Parameters
         ----------
@@ -94,6 +96,9 @@ class Model:
             One cycle a row, in volts and then amps, as `nilm_etl.signal` aligns them.
         frequency_hz : float, or array of shape (rows,)
             The mains frequency, in hertz.
+        kind : {"appliance", "mains", "switching"}
+            What the waves are of. An appliance's recording may hold several. Mains also holds loads that were
+            never met, and never gets one trusted name. The change at a switching is taken as one appliance.
 
         Returns
         -------
@@ -104,7 +109,7 @@ class Model:
         InputError
             If the shapes are wrong, or a value is not finite.
         """
-        return self._identify(self._running_members(), waves, frequency_hz)
+        return self._identify(self._running_members(), waves, frequency_hz, kind)
 
     def started(self) -> Self:
         """Start and check the members now, which a copy in another process does at its first call."""
@@ -125,17 +130,21 @@ class Model:
     def _gives_known_answers(self, members: list[Graph]) -> bool:
         if not (known := self.description.known_answers):  # training has yet to record them
             return True
-        found = self._identify(members, [row.wave for row in known], [row.frequency_hz for row in known])
+        waves, frequencies = [row.wave for row in known], [row.frequency_hz for row in known]
+        found = self._identify(members, waves, frequencies, "switching")  # only the members matter here
         expected = [row.member_probabilities for row in known]
         return np.allclose(found.member_probabilities, expected, atol=_KNOWN_ANSWER_TOLERANCE)
 
-    def _identify(self, members: list[Graph], waves: ArrayLike, frequency_hz: ArrayLike) -> Identification:
+    def _identify(
+        self, members: list[Graph], waves: ArrayLike, frequency_hz: ArrayLike, kind: str
+    ) -> Identification:
         array, frequencies = checked_waves(waves, frequency_hz)
         harmonics = Harmonics.of(array)
         probabilities = np.empty((len(array), len(members), len(self.classes)))
         for index, member in enumerate(members if len(array) else ()):
             probabilities[:, index] = member.probabilities(harmonics)
-        return self.description.decider.decide(array, frequencies, harmonics, probabilities)
+        found = self.description.decider.decide(array, frequencies, harmonics, probabilities)
+        return self._mixtures.list_appliances(found, harmonics, kind)
 
 
 def checked_waves(waves: ArrayLike, frequency_hz: ArrayLike) -> tuple[np.ndarray, np.ndarray]:

@@ -1,6 +1,8 @@
 """The score table: a row for each channel of each recording."""
 
 from collections.abc import Iterable, Sequence
+from itertools import groupby
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -41,16 +43,19 @@ def answer_table(
     frequency_hz: ArrayLike,
     flags: Iterable[int],
     answers: Sequence[SiteAnswers | None] = (),
+    kind: str = "appliance",
 ) -> pa.Table:
     """The scores' columns from `predicted` to `model_version`. `answers` are those of each wave's site."""
     waves = np.reshape(waves, (-1, 2, POINTS))
-    found = apply_by_row(model.identify(waves, frequency_hz), waves, model.classes, answers)
+    found = apply_by_row(model.identify(waves, frequency_hz, kind), waves, model.classes, answers)
     classes = np.array(model.classes, dtype=object)
     columns = {
         "predicted": _text(found.predicted),
         "confidence": found.confidence,
         "unknown": found.unknown,
         "unknown_reason": _text(found.unknown_reason),
+        "appliances": pa.array(found.appliances, pa.list_(pa.string())),
+        "appliance_powers_w": pa.array(found.appliance_powers_w, pa.list_(pa.float64())),
         "flags": pa.array([_FLAG_NAMES[bits] for bits in flags], pa.list_(pa.string())),
         **{f"probability_{name}": found.probabilities[:, index] for index, name in enumerate(classes)},
     }
@@ -61,9 +66,11 @@ def answer_table(
     return pa.table(columns | {"model_version": _text([model.version] * len(found.predicted))})
 
 
-def score_table(model: Model, channels: Sequence[ChannelWave]) -> pa.Table:
+def score_table(model: Model, channels: Sequence[ChannelWave], kind: str = "appliance") -> pa.Table:
     given = {name: [getattr(channel, name) for channel in channels] for name in ChannelWave._fields}
-    answers = answer_table(model, given["wave"], given["frequency_hz"], given["flags"], given["answers"])
+    answers = answer_table(
+        model, given["wave"], given["frequency_hz"], given["flags"], given["answers"], kind
+    )
     return pa.table(
         {name: _text(given[name]) for name in ("recording", "channel", "label", "site", "kind")}
         | dict(zip(answers.column_names, answers.columns, strict=True))
@@ -81,8 +88,11 @@ def score_waves(model: Model, channels: Iterable[ChannelWave]) -> tuple[list[pa.
             usable.append(channel)
         except InputError as error:
             problems.append(Problem(channel.recording, f"{error}: check the scales"))
-    starts = range(0, len(usable), _WAVES_AT_ONCE)
-    return [score_table(model, usable[start : start + _WAVES_AT_ONCE]) for start in starts], problems
+    tables = []
+    for start in range(0, len(usable), _WAVES_AT_ONCE):
+        for kind, alike in groupby(usable[start : start + _WAVES_AT_ONCE], attrgetter("kind")):
+            tables.append(score_table(model, list(alike), kind))
+    return tables, problems
 
 
 def _text(values: Any) -> pa.Array:

@@ -24,6 +24,7 @@ from nilm_models.training.examples import Examples, check_trainable
 from nilm_models.training.fit_cache import open_fit_cache
 from nilm_models.training.recipes import Recipe, find_recipe
 from nilm_models.training.sampling import MAX_EXAMPLES, Lakes, read_examples, without
+from nilm_models.training.states import fit_states
 
 _KNOWN_ANSWERS = 4  # each is a stored wave, and is run at every load
 _ROWS_TO_CHECK_EXPORTS = 32  # a wrong graph is wrong for most rows
@@ -185,6 +186,7 @@ def _train(
             training=_training_record(examples, recipe, seed),
             evaluation=_inner_evaluation(ensemble),
             decider=ensemble.decider,
+            states=fit_states(examples, types),
         )
         description = _with_known_answers(description, graphs, examples[_evenly(rows, _KNOWN_ANSWERS)])
         save_model(Model(description, graphs), folder.url)
@@ -207,10 +209,12 @@ def _fits_folder(model: Storage) -> Storage:
 
 def _with_known_answers(description: Description, graphs: dict[str, bytes], known: Examples) -> Description:
     """Add the answers to check at each load, and then the version, which covers them."""
-    answers = Model(description, graphs).identify(known.waves, known.frequency_hz).member_probabilities
+    answers = Model(description, graphs).identify(known.waves, known.frequency_hz, "switching")
     known_answers = [
         KnownAnswer(wave=wave.tolist(), frequency_hz=frequency, member_probabilities=answer.round(5).tolist())
-        for wave, frequency, answer in zip(known.waves, known.frequency_hz, answers, strict=True)
+        for wave, frequency, answer in zip(
+            known.waves, known.frequency_hz, answers.member_probabilities, strict=True
+        )
     ]
     description = description.model_copy(update={"known_answers": known_answers})
     return description.model_copy(update={"version": description.fingerprint()})

@@ -49,6 +49,8 @@ def identify(model: Model, signatures: Sequence[Signature]) -> list[Answer]:
             "confidence": float(found.confidence[row]),
             "unknown": bool(found.unknown[row]),
             "unknown_reason": found.unknown_reason[row],
+            "appliances": found.appliances[row],
+            "appliance_powers_w": found.appliance_powers_w[row],
             "probabilities": dict(zip(model.classes, found.probabilities[row].tolist(), strict=True)),
             "members": _members(model, found, row),
             "measurements": dict(zip(_MEASURED, measured[row], strict=True)),

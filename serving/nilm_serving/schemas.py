@@ -96,6 +96,8 @@ class IdentifyAnswer(BaseModel):
     confidence: float
     unknown: bool = Field(description="True when the guess should not be trusted.")
     unknown_reason: str | None
+    appliances: list[str] = Field(description="The types that are surely running, largest first.")
+    appliance_powers_w: list[float] = Field(description="The watts of each.")
     probabilities: dict[str, float]
     members: list[MemberVote]
     measurements: CycleMeasurements
@@ -115,6 +117,8 @@ class BulkRow(BaseModel):
     confidence: float | None
     unknown: bool | None
     unknown_reason: str | None
+    appliances: list[str] | None
+    appliance_powers_w: list[float] | None
     flags: list[str] | None = Field(description="Null for cycles that came without the lake's flag columns.")
     model_version: str | None
     error: str | None = Field(description="Why this item has no answer.")

@@ -60,8 +60,9 @@ class ModelNamer(Namer):
     def name(self, switchings: np.ndarray) -> None:
         keys = list(zip(switchings["time_s"].tolist(), switchings["power_w"].tolist(), strict=True))
         if new := [row for row, key in enumerate(keys) if key not in self._known]:
-            found = self._model.identify(switchings["wave"][new], switchings["frequency_hz"][new])
-            found = self.answers.apply(found, switchings["wave"][new], self._model.classes)
+            waves = switchings["wave"][new]
+            found = self._model.identify(waves, switchings["frequency_hz"][new], "switching")
+            found = self.answers.apply(found, waves, self._model.classes)
             names, reasons = map(self.names.index, found.predicted), map(self._code, found.unknown_reason)
             answers = zip(found.confidence.tolist(), names, reasons, strict=True)
             self._known.update(zip((keys[row] for row in new), answers, strict=True))

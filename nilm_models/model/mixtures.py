@@ -1,0 +1,76 @@
+"""From the members' one name, and the sets of states that fit, to the list of what is running."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from nilm_etl.core.errors import InputError
+from nilm_models.model.decision import REASONS, SEVERAL, Identification
+from nilm_models.model.inputs import Harmonics
+from nilm_models.model.states import SteadyState
+
+if TYPE_CHECKING:
+    from nilm_models.model.explainer import Explainer, Explanation
+
+_KINDS = ("appliance", "mains", "switching")
+_UNMEASURABLE = REASONS[:2]  # off, or on another supply
+# A type is listed when its chance of running is above this. Loads never met make a mains less certain than
+# the search can know, so more is asked there.
+_SURE, _SURE_ON_MAINS = 0.9, 0.97
+# From this chance of a mixture, one name is trusted only if the mixture surely holds it too.
+_SUSPECTED = 0.5
+
+
+class Mixtures:
+    """Lists what is running, by a model's types and states. With no states, only a trusted name is listed."""
+
+    def __init__(self, types: Sequence[str], states: Sequence[SteadyState]) -> None:
+        self._types, self._states = np.array(types, dtype=object), states
+        self._explainers: dict[bool, Explainer] = {}
+
+    def list_appliances(self, found: Identification, harmonics: Harmonics, kind: str) -> Identification:
+        """Where several are running, list them, and take the trust from the one name."""
+        if kind not in _KINDS:
+            raise InputError(f"kind must be one of {', '.join(_KINDS)}, not {kind!r}")
+        mains = kind == "mains"
+        explained = self._explain(harmonics, mains) if self._states and kind != "switching" else None
+        several = np.array([reason not in _UNMEASURABLE for reason in found.unknown_reason], bool)
+        several &= mains or (explained is not None and _is_mixture(explained, found))
+        if not several.any():
+            return found
+        names, powers = found.appliances.copy(), found.appliance_powers_w.copy()
+        probabilities = found.probabilities.copy()
+        for row in np.flatnonzero(several):
+            names[row], powers[row] = [], []
+            if explained is not None:
+                sure = np.flatnonzero(explained.running[row] > (_SURE_ON_MAINS if mains else _SURE))
+                sure = sure[np.argsort(-explained.power_w[row, sure])]
+                names[row], powers[row] = self._types[sure].tolist(), explained.power_w[row, sure].tolist()
+                # The members' vote stands only for the chance that the largest load is none that was met.
+                largest = explained.largest[row]
+                probabilities[row] = largest + max(0, 1 - largest.sum()) * probabilities[row]
+        return replace(
+            found,
+            predicted=self._types[probabilities.argmax(axis=1)],
+            confidence=probabilities.max(axis=1),
+            probabilities=probabilities,
+            unknown=found.unknown | several,
+            unknown_reason=np.where(several, SEVERAL, found.unknown_reason),
+            appliances=names,
+            appliance_powers_w=powers,
+        )
+
+    def _explain(self, harmonics: Harmonics, mains: bool) -> "Explanation":
+        if mains not in self._explainers:
+            from nilm_models.model.explainer import Explainer  # Numba is slow to import
+
+            self._explainers[mains] = Explainer(self._states, len(self._types), mains)
+        return self._explainers[mains](harmonics)
+
+
+def _is_mixture(explained: "Explanation", found: Identification) -> np.ndarray:
+    chance = explained.in_company.max(axis=1)
+    holds_guess = explained.running[np.arange(len(chance)), found.probabilities.argmax(axis=1)] > _SURE
+    return (chance > _SURE) | ((chance > _SUSPECTED) & ~holds_guess)
