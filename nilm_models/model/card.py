@@ -12,6 +12,7 @@ from pydantic import BaseModel, Field
 from nilm_models.model.decision import Decider
 from nilm_models.model.inputs import Harmonics
 from nilm_models.model.states import SteadyState
+from nilm_models.model.steps import KnownSteps
 
 # Raise this whenever a folder's files, or what members are shown of a wave, change their meaning.
 # A later format's fields are not written while at their defaults, so an earlier model keeps its version.
@@ -51,6 +52,7 @@ class Description(BaseModel, frozen=True):
     evaluation: dict[str, Any]
     decider: Decider
     states: list[SteadyState] = Field(default=[], exclude_if=lambda states: not states)  # from format 2
+    steps: KnownSteps | None = Field(default=None, exclude_if=lambda steps: steps is None)  # from format 2
     known_answers: list[KnownAnswer] = []
 
     @property

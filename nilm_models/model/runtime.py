@@ -13,6 +13,7 @@ from nilm_models.model.card import Description, MemberCard
 from nilm_models.model.decision import Identification
 from nilm_models.model.inputs import Harmonics
 from nilm_models.model.mixtures import Mixtures
+from nilm_models.model.steps import SeenSteps
 
 # Keeps a network's working memory within the cache for small images, and bounded for large ones.
 _PIXELS_AT_ONCE = 2**18
@@ -110,6 +111,37 @@ class Model:
             If the shapes are wrong, or a value is not finite.
         """
         return self._identify(self._running_members(), waves, frequency_hz, kind)
+
+    def identify_steps(
+        self, waves: ArrayLike, frequency_hz: ArrayLike, base_amps: np.ndarray, start_ups: np.ndarray
+    ) -> Identification:
+        """Name the appliance behind each switching in a mains, by its steady states and by its steps.
+
+        A model that has learned no step answers as `identify` does.
+
+        Parameters
+        ----------
+        waves, frequency_hz
+            As for `identify`: the appliance's own change in current, whichever way it switched.
+        base_amps : array of shape (rows, 128)
+            The current of all else, whose drift blurs that change.
+        start_ups : array of shape (rows, 6)
+            As from `nilm_etl.mains.start_ups.start_ups`, with NaN where none was seen.
+
+        Returns
+        -------
+        Identification
+
+        Raises
+        ------
+        InputError
+            As `identify` does.
+        """
+        found = self.identify(waves, frequency_hz, "switching")
+        if self.description.steps is None or not len(found.predicted):
+            return found
+        seen = SeenSteps.of(np.asarray(waves, np.float32), base_amps, start_ups)
+        return self.description.steps.revise(found, seen, self.classes)
 
     def started(self) -> Self:
         """Start and check the members now, which a copy in another process does at its first call."""

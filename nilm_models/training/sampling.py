@@ -79,7 +79,7 @@ def labelled_batches(lake: Lakes) -> Iterator[Examples]:
     from nilm_etl.lake import open_lake
     from nilm_models.answers.recordings import answered_stretches
 
-    locations = [lake] if isinstance(lake, str | os.PathLike) else list(dict.fromkeys(lake))
+    locations = locations_of(lake)
     unlabelled, found = 0, False
     for location in locations:
         for rows in answered_stretches(open_lake(location)):
@@ -92,7 +92,7 @@ def labelled_batches(lake: Lakes) -> Iterator[Examples]:
             batch = batch[(batch.labels != "") & (batch.sound | batch.signature)]
             found |= len(batch) > 0
             shuffled = np.random.default_rng(0).random(len(batch))
-            yield batch[_ranks(batch.keys, ~batch.signature, shuffled) < _MOST_STRETCHES_OF_A_RECORDING]
+            yield batch[ranks(batch.keys, ~batch.signature, shuffled) < _MOST_STRETCHES_OF_A_RECORDING]
     if not found:
         lakes = ", ".join(str(Storage.at(location)) for location in locations)
         raise NoLabelsError(
@@ -101,6 +101,10 @@ def labelled_batches(lake: Lakes) -> Iterator[Examples]:
         )
     if unlabelled:
         log.info("Left out %d recordings that have no label", unlabelled)
+
+
+def locations_of(lake: Lakes) -> list[Location]:
+    return [lake] if isinstance(lake, str | os.PathLike) else list(dict.fromkeys(lake))
 
 
 def without(examples: Examples, sites: Collection[str], recordings: Collection[str]) -> Examples:
@@ -122,12 +126,12 @@ def _thin(examples: Examples, count: int, seed: int) -> Examples:
     if len(examples) <= count:
         return examples
     hashes = np.array([hashlib.sha1(f"{seed} {name}".encode()).digest()[:8] for name in examples.recordings])
-    turn_at_site = _ranks(examples.labels + "\n" + examples.sites, ~examples.signature, hashes)
-    turn_in_type = _ranks(examples.labels, turn_at_site, hashes)
+    turn_at_site = ranks(examples.labels + "\n" + examples.sites, ~examples.signature, hashes)
+    turn_in_type = ranks(examples.labels, turn_at_site, hashes)
     return examples[np.sort(np.lexsort((hashes, turn_in_type))[:count])]
 
 
-def _ranks(groups: np.ndarray, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+def ranks(groups: np.ndarray, first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """Each row's place within its group, when ordered by `first` and then `second`."""
     codes = np.unique(groups, return_inverse=True)[1]
     order = np.lexsort((second, first, codes))

@@ -25,6 +25,7 @@ from nilm_models.training.fit_cache import open_fit_cache
 from nilm_models.training.recipes import Recipe, find_recipe
 from nilm_models.training.sampling import MAX_EXAMPLES, Lakes, read_examples, without
 from nilm_models.training.states import fit_states
+from nilm_models.training.steps import learn_steps, recorded_steps
 
 _KNOWN_ANSWERS = 4  # each is a stored wave, and is run at every load
 _ROWS_TO_CHECK_EXPORTS = 32  # a wrong graph is wrong for most rows
@@ -128,7 +129,7 @@ def train(
     made_from.note(lake, model)
     if extra is not None:
         examples = Examples.join([examples, without(extra, exclude_sites, exclude_recordings)])
-    return _train(examples, folder, chosen, seed, compute)
+    return _train(examples, folder, chosen, seed, compute, lake)
 
 
 def train_waves(
@@ -166,7 +167,7 @@ def train_waves(
 
 
 def _train(
-    examples: Examples, folder: Storage, recipe: Recipe, seed: int, compute: Compute | None
+    examples: Examples, folder: Storage, recipe: Recipe, seed: int, compute: Compute | None, lake: Lakes = ()
 ) -> TrainingSummary:
     examples = examples.tidied()
     check_trainable(examples)
@@ -176,6 +177,7 @@ def _train(
     training_set = TrainingSet.of(examples, rows, test_rows, recipe.inner_folds, seed)
     types = training_set.types
     log.info("Training the %s recipe on %d examples of %d types", recipe.name, len(rows), len(types))
+    steps = learn_steps(recorded_steps(lake, examples), examples, types)
     with open_fit_cache(examples, compute, _fits_folder(folder)) as cache:
         [ensemble] = fit_ensembles(examples, [training_set], recipe, seed, cache, export=True)
         members = {ensemble.candidates[index]: ensemble.final_fits[index] for index in ensemble.members}
@@ -186,6 +188,7 @@ def _train(
             training=_training_record(examples, recipe, seed),
             evaluation=_inner_evaluation(ensemble),
             decider=ensemble.decider,
+            steps=steps,
             states=fit_states(examples, types),
         )
         description = _with_known_answers(description, graphs, examples[_evenly(rows, _KNOWN_ANSWERS)])

@@ -60,8 +60,8 @@ class ModelNamer(Namer):
     def name(self, switchings: np.ndarray) -> None:
         keys = list(zip(switchings["time_s"].tolist(), switchings["power_w"].tolist(), strict=True))
         if new := [row for row, key in enumerate(keys) if key not in self._known]:
-            waves = switchings["wave"][new]
-            found = self._model.identify(waves, switchings["frequency_hz"][new], "switching")
+            waves, *about = (switchings[name][new] for name in ("wave", "frequency_hz", "base", "start_up"))
+            found = self._model.identify_steps(waves, *about)
             found = self.answers.apply(found, waves, self._model.classes)
             names, reasons = map(self.names.index, found.predicted), map(self._code, found.unknown_reason)
             answers = zip(found.confidence.tolist(), names, reasons, strict=True)
