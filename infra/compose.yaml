@@ -55,7 +55,9 @@ services:
       - -s3
       - -s3.ip.bind=0.0.0.0
       - -s3.port.iceberg=0
-    environment: *storage
+      - -s3.config=/etc/s3-keys.json
+    configs: [{ source: s3-keys, target: /etc/s3-keys.json }]
+    networks: [default, serving]
     ports: ["127.0.0.1:8333:8333"]
     volumes: [objects:/data]
 
@@ -76,21 +78,34 @@ services:
       <<: *storage
       PREFECT_API_URL: http://prefect:4200/api
       PREFECT_API_AUTH_STRING: ${PREFECT_LOGIN}
-      NILM_REGISTRY: /models # so that the service needs no key that could change the lake
+      NILM_REGISTRY: /models # a volume, which the service mounts read-only
     volumes: ["./nilm.toml:/etc/nilm/nilm.toml:ro", "models:/models"]
     depends_on:
       prefect: { condition: service_healthy }
 
-  # It restarts until the first model has been promoted.
+  # It restarts until there is a lake, and the first model has been promoted.
   service:
     <<: *nilm
-    command: [nilm, serve, --model, /models, --host, 0.0.0.0]
+    command: [nilm, serve, --model, /models, --lake, "s3://nilm/lake", --host, 0.0.0.0]
     environment:
+      <<: *storage
+      AWS_ACCESS_KEY_ID: nilm-reader
+      AWS_SECRET_ACCESS_KEY: ${S3_READER_KEY:?set S3_READER_KEY}
       NILM_API_KEY: ${NILM_API_KEY:?set NILM_API_KEY}
     ports: ["127.0.0.1:3000:3000"]
     volumes: ["models:/models:ro"]
     networks: [serving] # apart from Dask, which runs whatever it is sent
     stop_grace_period: 100s
+
+configs:
+  s3-keys:
+    content: |
+      {"identities": [
+        {"name": "writer", "actions": ["Admin", "Read", "Write", "List"],
+         "credentials": [{"accessKey": "${S3_ACCESS_KEY}", "secretKey": "${S3_SECRET_KEY}"}]},
+        {"name": "reader", "actions": ["Read:nilm/lake/*", "List:nilm"],
+         "credentials": [{"accessKey": "nilm-reader", "secretKey": "${S3_READER_KEY}"}]}
+      ]}
 
 networks:
   serving:

@@ -14,7 +14,7 @@ spec:
       containers:
         - name: service
           image: nilm
-          command: [nilm, serve, --model, "s3://nilm/models", --host, 0.0.0.0]
+          command: [nilm, serve, --model, "s3://nilm/models", --lake, "s3://nilm/lake", --host, 0.0.0.0]
           envFrom: [{ secretRef: { name: nilm-storage-reader } }]
           env:
             - name: NILM_API_KEY

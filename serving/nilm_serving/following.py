@@ -8,24 +8,33 @@ import threading
 import time
 from collections.abc import Callable
 from itertools import count
+from typing import TypeVar
 
 from nilm_etl.core.progress import log
+
+Version = TypeVar("Version")
 
 _SECONDS_BETWEEN_LOOKS = 0.5
 _LOOKS_BETWEEN_TRIES = 60  # a version that failed may have been mended, or its store may be back
 
 
 def follow(
-    current: Callable[[], object], take_up: Callable[[], object], served: object, goes_on: Callable[[], bool]
+    current: Callable[[], Version],
+    take_up: Callable[[Version], object],
+    served: Version,
+    goes_on: Callable[[], bool],
 ) -> threading.Thread:
-    """Start a thread that calls `take_up` whenever `current()` is something other than what is `served`."""
+    """Start a thread that gives `take_up` what is `current()`, whenever that is not what is `served`."""
     thread = threading.Thread(target=_follow, args=(current, take_up, served, goes_on), daemon=True)
     thread.start()
     return thread
 
 
 def _follow(
-    current: Callable[[], object], take_up: Callable[[], object], served: object, goes_on: Callable[[], bool]
+    current: Callable[[], Version],
+    take_up: Callable[[Version], object],
+    served: Version,
+    goes_on: Callable[[], bool],
 ) -> None:
     tried, complaint = served, None
     for look in count(1):
@@ -38,7 +47,7 @@ def _follow(
                 tried, complaint = served, None
             elif wanted != tried or look % _LOOKS_BETWEEN_TRIES == 0:
                 tried = wanted
-                take_up()
+                take_up(wanted)
                 served = wanted
         except Exception as error:  # whatever is wrong with the new model, the old one must go on
             if complaint != (complaint := str(error)):

@@ -115,7 +115,7 @@ def create_app() -> ASGIApp:
     stamp = partial(Storage.at(copy).stamps, DESCRIPTION_FILE)
     service, served = create_service(copy), stamp()
     app = service.to_asgi()
-    follow(stamp, partial(take_up, service.endpoints, copy), served, copy.exists)
+    follow(stamp, lambda _: take_up(service.endpoints, copy), served, copy.exists)
     return app
 
 
@@ -163,19 +163,21 @@ def _worker_environment(model: Location, lake: Location | None, made_key: str) -
 def _kept_current(model: Location, copy: Path) -> Iterator[str]:
     """Copy the model, and then each version of its registry that becomes current and that loads."""
     from nilm_models.model import load_model, save_model
-    from nilm_models.model.promotions import read_registry
+    from nilm_models.model.promotions import read_registry, version_folder
 
-    def copied() -> str:
-        loaded = load_model(model)
+    def copied(folder: Location) -> str:
+        loaded = load_model(folder)
         save_model(loaded, copy)
         return loaded.version
 
-    def take_up() -> None:
-        log.info("Now serving model %s", copied())
+    def current() -> str | None:
+        return read_registry(model).current
 
-    version, stopped = copied(), threading.Event()
-    # A plain folder has no current version, and so stays as it was.
-    follower = follow(lambda: read_registry(model).current, take_up, version, lambda: not stopped.is_set())
+    def take_up(version: str | None) -> None:
+        log.info("Now serving model %s", copied(version_folder(Storage.at(model), str(version)).url))
+
+    version, is_registry, stopped = copied(model), current() is not None, threading.Event()
+    follower = follow(current, take_up, version, lambda: is_registry and not stopped.is_set())
     try:
         yield version
     finally:

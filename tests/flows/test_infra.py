@@ -1,5 +1,6 @@
 """The container, Compose and Kubernetes files, as far as they can be checked with no cluster."""
 
+import json
 import re
 import shlex
 from pathlib import Path
@@ -12,7 +13,9 @@ import yaml
 from nilm_flows.cli import app
 
 INFRA = Path(__file__).parents[2] / "infra"
-SERVICES = yaml.safe_load((INFRA / "compose.yaml").read_text())["services"]
+COMPOSE = yaml.safe_load((INFRA / "compose.yaml").read_text())
+SERVICES = COMPOSE["services"]
+IDENTITIES = json.loads(COMPOSE["configs"]["s3-keys"]["content"])["identities"]
 RESOURCES = [
     resource
     for name in yaml.safe_load((INFRA / "kustomization.yaml").read_text())["resources"]
@@ -43,7 +46,7 @@ def test_compose_publishes_ports_on_loopback_only():
 def test_the_object_store_offers_only_s3_and_reports_to_nobody():
     flags = dict(flag.partition("=")[::2] for flag in SERVICES["object-store"]["command"])
     assert [flags[name] for name in ("-ip.bind", "-master.telemetry")] == ["127.0.0.1", "false"]
-    assert {"AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"} < SERVICES["object-store"]["environment"].keys()
+    assert SERVICES["object-store"]["configs"] == [{"source": "s3-keys", "target": flags["-s3.config"]}]
 
 
 def test_the_container_copies_only_what_exists_and_is_not_ignored():
@@ -63,7 +66,9 @@ def test_the_container_takes_torch_for_the_cpu_before_anything_can_ask_for_it():
 
 
 def test_the_service_holds_no_key_that_can_change_the_lake():
-    assert not any(name.startswith("AWS_") for name in SERVICES["service"]["environment"])
+    key = SERVICES["service"]["environment"]["AWS_ACCESS_KEY_ID"]
+    [actions] = (it["actions"] for it in IDENTITIES if it["credentials"][0]["accessKey"] == key)
+    assert {action.partition(":")[0] for action in actions} == {"Read", "List"}
     [pod] = (it for it in RESOURCES if (it["kind"], it["metadata"]["name"]) == ("Deployment", "nilm-service"))
     [container] = pod["spec"]["template"]["spec"]["containers"]
     assert container["envFrom"] == [{"secretRef": {"name": "nilm-storage-reader"}}]

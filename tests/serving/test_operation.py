@@ -8,6 +8,7 @@ import subprocess
 import tarfile
 
 import httpx
+import pandas as pd
 import psutil
 import pytest
 import yaml
@@ -18,6 +19,8 @@ from nilm_etl.core.errors import InputError
 from nilm_etl.core.storage import Storage
 from nilm_models.registry import promote
 from nilm_serving import package
+from tests.models.fleet.made_up import energy_rows, health_rows, lake_of, store
+from tests.serving.conftest import hide_unpinned
 
 NOT_THIS_MACHINE = "192.0.2.1"  # reserved for documentation, so it could not be listened on anyway
 
@@ -105,6 +108,16 @@ def test_a_port_in_use_is_named(nilm, trained):
         assert f"port {port}" in nilm("serve", "--model", trained.model, "--port", port, status=2).stderr
 
 
+def lake_with_history(folder, url):
+    times = pd.date_range("2024-03-01", periods=3, freq="min", tz="UTC")
+    lake, energy = lake_of(folder, {"home": times[-1]}), energy_rows("home", times, {"always_on": (60, 1)})
+    store(lake, "home", energy, health_rows("home", None, energy, "2024-03-01"))
+    for name in lake.files(""):
+        if not name.startswith("."):
+            Storage.at(url).write(name, lake.read(name))
+    return url
+
+
 def finish_a_request_across_sigterm(server, request):
     """The server has begun the request once it says `100 Continue`, and stopping once it closes `idle`."""
     head, _, body = request.partition(b"\r\n\r\n")
@@ -130,6 +143,10 @@ def test_a_key_guards_the_service_half_a_header_is_dropped_and_sigterm_lets_requ
     )
     env = {"NILM_API_KEY": "old, new", "NILM_CORS_ORIGINS": "https://app.example"}
     env["BENTOML_HOME"] = str(tmp_path / "bentoml")
+    env["NILM_SERVICE_LAKE"] = lake_with_history(tmp_path, f"{bucket}/lake")
+    if launcher == "bentoml":
+        hide_unpinned(bento.path / "env/python/requirements.txt", tmp_path)
+        env["PYTHONPATH"] = str(tmp_path)
     with (
         (tmp_path / "log").open("wb") as log,
         running(*command, log=log, env=env) as server,
@@ -143,6 +160,9 @@ def test_a_key_guards_the_service_half_a_header_is_dropped_and_sigterm_lets_requ
         assert client.get("/docs/", headers={"X-API-Key": ""}, follow_redirects=True).is_success
         assert client.post("/identify", json=client.get("/examples/kettle").json()).is_success
         assert 'nilm_answers_total{predicted="Kettle",unknown="false"} 1' in client.get("/metrics").text
+        assert client.get("/sites").json()["sites"][0]["site"] == "home"
+        assert client.get("/sites/home/energy?timezone=Asia/Kathmandu").json()["energy"][0]["energy_wh"] == 3
+        assert client.post("/identify?site=home", json=client.get("/examples/kettle").json()).is_success
         preflight = {
             "X-API-Key": "",
             "Origin": "https://app.example",
