@@ -105,7 +105,7 @@ def survey(
         If there is no mains in that time. The message gives the cause, such as swapped channels.
     """
     volts, amps = as_samples(voltage, current)
-    _check_settings(sample_rate, mains_frequency, kind)
+    check_settings(sample_rate, mains_frequency, kind)
     probe = int(_PROBE_SECONDS * sample_rate)
     head = volts[: int(SURVEY_SECONDS * sample_rate)]
     last_start = max(0, head.size - probe)
@@ -130,7 +130,7 @@ def _usual_level(head: np.ndarray, supply: Supply) -> float:
     return levels[(len(levels) - 1) * 3 // 4] if levels else supply.v_rms
 
 
-def _check_settings(sample_rate: float, mains_frequency: float | None, kind: str) -> None:
+def check_settings(sample_rate: float, mains_frequency: float | None, kind: str) -> None:
     if not _RATES_HZ[0] <= sample_rate <= _RATES_HZ[1]:
         raise InputError(f"the sample rate is {sample_rate:g} Hz, and must be from 2 kHz to 20 MHz")
     if mains_frequency is not None and _nominal(mains_frequency) is None:

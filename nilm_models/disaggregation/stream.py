@@ -14,8 +14,9 @@ from nilm_etl.core.progress import log
 from nilm_etl.mains.steps import MIN_STEP_W
 from nilm_etl.parsing.dates import DAY_S
 from nilm_etl.signal import SURVEY_SECONDS
+from nilm_models.answers import SiteAnswers
 from nilm_models.disaggregation.engine.booking import LONGEST_RUN_S, Book
-from nilm_models.disaggregation.engine.channel import Channel, PowerObserver
+from nilm_models.disaggregation.engine.channel import NO_SWITCHINGS, Channel, decidable_s
 from nilm_models.disaggregation.engine.columns import (
     Columns,
     as_results,
@@ -26,6 +27,7 @@ from nilm_models.disaggregation.engine.columns import (
 )
 from nilm_models.disaggregation.engine.framer import Framer
 from nilm_models.disaggregation.engine.naming import ModelNamer, Namer
+from nilm_models.disaggregation.engine.switchings import switchings_of
 from nilm_models.disaggregation.results import Energy, Event, Run
 
 if TYPE_CHECKING:
@@ -68,6 +70,8 @@ class Disaggregator:
         Seconds of each row of energy. It divides an hour.
     min_step_w : float
         The least change in power that is an event, in watts. Non-active power counts too.
+    answers : SiteAnswers, optional
+        The site's own answers, which correct the model's names.
     observe_power : callable, optional
         Called as `observe_power(channel, unix_seconds, watts)` with arrays for every cycle.
 
@@ -90,13 +94,14 @@ class Disaggregator:
         kind: str = "mains",
         interval_s: int = 60,
         min_step_w: float = MIN_STEP_W,
+        answers: SiteAnswers | None = None,
         observe_power: Callable[[str, np.ndarray, np.ndarray], None] | None = None,
     ) -> None:
         if interval_s < 1 or interval_s != int(interval_s) or 3600 % interval_s:
             raise InputError(f"The interval must be whole seconds that divide an hour, not {interval_s:g} s.")
         if not 0 < min_step_w < np.inf:
             raise InputError(f"The least step must be above 0 W, not {min_step_w:g}.")
-        self._namer = Namer() if model is None else ModelNamer(model)
+        self._namer = Namer() if model is None else ModelNamer(model, answers)
         self._site, self._names, self._observe = site, channels, observe_power
         self._mains_frequency, self._kind = mains_frequency, kind
         self._interval_s, self._min_step_w = int(interval_s), float(min_step_w)
@@ -105,7 +110,7 @@ class Disaggregator:
         self._rate, self._samples = _checked_rate(sample_rate), 0
         self._unbroken_from_s = 0.0 if start_time is None else unix_s(start_time)
         self._recordings = [RecordingStart(recording, self._unbroken_from_s, start_time is not None)]
-        self._waiting: dict[str, np.ndarray] = {}  # each channel's events that have not been given
+        self._events: list[Event] = []
         self._energy: list[Energy] = []
         self._settled_wh = dict[str, float]()
         self._no_mains: str | None = None
@@ -137,6 +142,7 @@ class Disaggregator:
             piece = slice(first, first + _PIECE_SAMPLES)
             self._samples += volts[:, piece].shape[1]
             self._advance(volts[:, piece], amps[:, piece], final=False)
+            self._decide()
         for name, framer in zip(self._channels, self._framers, strict=False):
             if framer.problem and was_early and self._samples >= SURVEY_SECONDS * self._rate:
                 log.warning("Channel %s is passed over while %s", name, framer.problem)
@@ -181,10 +187,7 @@ class Disaggregator:
             start_s = now_s
         else:
             self._flush(end_runs=start_time is None)
-            self._rate, self._unbroken_from_s, self._samples = rate, start_s, 0
-            for name, channel in self._channels.items():
-                self._hold(name, channel.skip_to(start_s))
-            self._settle()
+            self._jump_to(start_s, rate)
         self._recordings.append(RecordingStart(recording, start_s - from_s, start_time is not None))
         del self._recordings[:-_REMEMBERED_RECORDINGS]
         return self._decided()
@@ -205,8 +208,7 @@ class Disaggregator:
         self._flush(end_runs=True)
         self._finished = True
         self._settle()
-        if self._no_mains and all(channel.recorded_to_s == -np.inf for channel in self._channels.values()):
-            raise InputError(self._no_mains)
+        self._check_for_mains()
         return self._decided()
 
     def take_energy(self) -> list[Energy]:
@@ -246,56 +248,67 @@ class Disaggregator:
                 "Voltage and current must both be flat, or both (channels, samples), "
                 f"but have shapes {volts.shape} and {amps.shape}."
             )
-        self._names = self._names or [str(index + 1) for index in range(len(volts))]
-        if len(volts) != len(self._names):
-            raise InputError(
-                f"The stream has {len(self._names)} channel(s), but this chunk has {len(volts)}."
-            )
-        for name in () if self._channels else self._names:
+        for name in () if self._channels else self._names or default_names(len(volts)):
             observe = partial(self._observe, name) if self._observe else None
-            self._channels[name] = self._new_channel(observe)
+            self._channels[name] = Channel(len(self._namer.names), self._min_step_w, observe)
+        if len(volts) != len(self._channels):
+            raise InputError(
+                f"The stream has {len(self._channels)} channel(s), but this chunk has {len(volts)}."
+            )
         return volts, amps
 
-    def _new_channel(self, observe: PowerObserver | None) -> Channel:
-        return Channel(self._namer, self._min_step_w, observe)
+    def _check_for_mains(self) -> None:
+        if self._no_mains and all(channel.recorded_to_s == -np.inf for channel in self._channels.values()):
+            raise InputError(self._no_mains)
 
     def _start_framing(self) -> None:
         arguments = self._rate, self._mains_frequency, self._kind, self._unbroken_from_s
         self._framers = [Framer(*arguments) for _ in self._channels]
 
     def _advance(self, volts: np.ndarray, amps: np.ndarray, *, final: bool) -> None:
-        for framer, (name, channel), *samples in zip(
-            self._framers, self._channels.items(), volts, amps, strict=True
+        for framer, channel, *samples in zip(
+            self._framers, self._channels.values(), volts, amps, strict=True
         ):
-            self._hold(name, channel.add(framer.feed(*samples, final=final), framer.framed_s))
+            channel.add(framer.feed(*samples, final=final), framer.framed_s)
             self._no_mains = framer.problem or self._no_mains
-        self._settle()
 
     def _flush(self, *, end_runs: bool) -> None:
         if self._framers:
             nothing = np.empty((len(self._framers), 0), np.float32)
             self._advance(nothing, nothing, final=True)
             self._framers = []
-        for name, channel in self._channels.items() if end_runs else ():
-            self._hold(name, channel.end())
+        if end_runs:
+            for channel in self._channels.values():
+                channel.end()
+            self._decide(is_all=True)
 
-    def _hold(self, channel: str, found: list[np.ndarray]) -> None:
-        for events in filter(len, found):
-            earlier = self._waiting.get(channel, events[:0])
-            self._waiting[channel] = np.concatenate([earlier, events], dtype=events.dtype)
+    def _jump_to(self, start_s: float, sample_rate: float) -> None:
+        self._rate, self._unbroken_from_s, self._samples = sample_rate, start_s, 0
+        for channel in self._channels.values():
+            channel.skip_to(start_s)
+        self._decide()
+
+    def _decide(self, *, is_all: bool = False) -> None:
+        """Name and book the steps that nothing to come can change, on all channels up to one time."""
+        channels = list(self._channels.values())
+        if not channels:
+            return
+        apart_s = 0.5 * (len(channels) > 1)
+        time_s = decidable_s(channels, apart_s, self._now_s - DELAY_S)
+        steps = [one.take_steps(np.inf if is_all else one.decidable_s(time_s)) for one in channels]
+        found = [switchings_of(own, self._min_step_w) if len(own) else (NO_SWITCHINGS, 0) for own in steps]
+        events = []
+        for (name, channel), (switchings, count) in zip(self._channels.items(), found, strict=True):
+            if count:
+                self._namer.name(switchings)
+            if len(own := channel.follow(switchings, count)):
+                events += self._as_events(name, own)
+        self._events += sorted(events, key=lambda event: event.unix_s)
+        self._settle()
 
     def _decided(self) -> list[Event]:
-        """Events in order of time, once no channel can still find an earlier one."""
-        if not self._waiting:
-            return []
-        decided_s = max(min(channel.decided_s for channel in self._channels.values()), self._now_s - DELAY_S)
-        found = []
-        for name in [name for name in self._channels if name in self._waiting]:
-            events = self._waiting.pop(name)
-            is_due = self._finished | (events["time_s"] < decided_s)
-            self._hold(name, [events[~is_due]])
-            found += self._as_events(name, events[is_due]) if is_due.any() else []
-        return sorted(found, key=lambda event: event.unix_s)
+        events, self._events = self._events, []
+        return events
 
     def _as_events(self, channel: str, events: np.ndarray) -> list[Event]:
         places = np.searchsorted([one.start_s for one in self._recordings[1:]], events["time_s"], "right")
@@ -318,6 +331,10 @@ class Disaggregator:
     def _day(self, books: list[Book], day: int) -> Columns:
         shares = (book.share_out(day, self._interval_s, self._namer.names) for book in books)
         return energy_columns([one for one in shares if one], self._interval_s)
+
+
+def default_names(channel_count: int) -> list[str]:
+    return [str(index + 1) for index in range(channel_count)]
 
 
 def _add_up(energy: Columns, totals: dict[str, float]) -> None:

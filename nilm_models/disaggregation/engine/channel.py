@@ -1,71 +1,86 @@
-"""One channel of a stream: samples in chunks of any size in, and the events of the whole out."""
+"""One channel of a stream: its cycles go into its book at once, and its steps wait until they are decided."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from copy import deepcopy
 
 import numpy as np
 
-from nilm_etl.mains.seconds import (
-    JOULES,
-    LONGEST_BRIDGED_GAP_S,
-    RECORDED,
-    SUM_COUNT,
-    SoundCycles,
-)
+from nilm_etl.mains.seconds import JOULES, LONGEST_BRIDGED_GAP_S, RECORDED, SUM_COUNT, SoundCycles
 from nilm_etl.mains.steps import NO_STEPS, StepFinder, joined
 from nilm_models.disaggregation.engine.booking import Book
-from nilm_models.disaggregation.engine.naming import Namer
 from nilm_models.disaggregation.engine.pairing import follow
-from nilm_models.disaggregation.engine.switchings import first_undecided, switchings_of
+from nilm_models.disaggregation.engine.switchings import SWITCHING, first_undecided
+
+NO_SWITCHINGS = np.zeros(0, SWITCHING)
 
 PowerObserver = Callable[[np.ndarray, np.ndarray], None]
 
 
 class Channel:
-    """Its methods return the switchings that have become events. All before `decided_s` have been given."""
+    """Every step before `found_s` has been found, and those before `decided_s` are in the book."""
 
-    def __init__(self, namer: Namer, min_step_w: float, observe: PowerObserver | None) -> None:
-        self.book, self.decided_s, self.recorded_to_s = Book.empty(len(namer.names)), -np.inf, -np.inf
-        self._namer, self._min_step_w, self._observe = namer, min_step_w, observe
+    def __init__(self, name_count: int, min_step_w: float, observe: PowerObserver | None) -> None:
+        self.book = Book.empty(name_count)
+        self.decided_s = self.found_s = self.recorded_to_s = -np.inf
         self.finder: StepFinder | None = None
         self.held = NO_STEPS
+        # The start and stop of each unbroken stretch that the book has not ended. One that goes on stops at
+        # infinity, and one that the book has begun starts at minus infinity.
+        self.stretches: list[list[float]] = []
+        self._min_step_w, self._observe = min_step_w, observe
 
-    def add(self, cycles: SoundCycles | None, framed_s: float) -> list[np.ndarray]:
+    def add(self, cycles: SoundCycles | None, framed_s: float) -> None:
         """Cycles of a time that an earlier recording has covered are left out."""
-        found = []
         for part in () if cycles is None else cycles.unbroken_parts(self.recorded_to_s):
-            found += self.skip_to(part.start_s[0]) + self._add_unbroken(part)
-        return found + self.skip_to(framed_s)
+            self.skip_to(part.start_s[0])
+            self._add_unbroken(part)
+        self.skip_to(framed_s)
 
-    def skip_to(self, time_s: float) -> list[np.ndarray]:
+    def skip_to(self, time_s: float) -> None:
         """There are no more cycles before this time."""
-        if time_s - self.recorded_to_s <= LONGEST_BRIDGED_GAP_S:
-            return []
-        found, self.decided_s = self.end(), time_s
-        return found
+        if time_s - self.recorded_to_s > LONGEST_BRIDGED_GAP_S:
+            self.end()
+            self.found_s = time_s
 
-    def end(self) -> list[np.ndarray]:
-        """Decide what is left, and end the runs: nothing is known of the time that follows."""
-        if self.finder is None:
-            return []
-        steps, self.finder = joined([self.held, self.finder.find(final=True)]), None
-        self.held, self.decided_s = NO_STEPS, self.recorded_to_s
-        return self._follow(steps, ends=True)
+    def end(self) -> None:
+        """Nothing is known of the time that follows, so the runs end."""
+        if self.finder is not None:
+            self.held, self.finder = joined([self.held, self.finder.find(final=True)]), None
+            self.found_s = self.stretches[-1][1] = self.recorded_to_s
+
+    def decidable_s(self, time_s: float) -> float:
+        """The latest time up to this one at which its steps can be divided, with no start cut in two."""
+        times_s, time_s = self.held["offset_s"], min(time_s, self.found_s)
+        if not (count := int(times_s.searchsorted(time_s))):
+            return time_s
+        next_s = times_s[count] if count < len(times_s) else self.found_s
+        if count < len(times_s) and first_undecided(self.held[: count + 1], next_s) == count:
+            return time_s
+        first = first_undecided(self.held[:count], next_s)
+        return time_s if first == count else float(times_s[first])
+
+    def take_steps(self, time_s: float) -> np.ndarray:
+        """Those before this time, which `follow` must then be given as switchings."""
+        count = self.held["offset_s"].searchsorted(time_s)
+        steps, self.held = self.held[:count], self.held[count:]
+        self.decided_s = max(self.decided_s, min(time_s, self.found_s))
+        return steps
+
+    def follow(self, switchings: np.ndarray, count: int) -> np.ndarray:
+        """Book the first `count` of these named switchings, and return those that are events."""
+        self.book, events = _through(self.book, self.stretches, switchings, count, self.decided_s)
+        return events
 
     def book_if_ended(self) -> Book:
         """A copy of the book, as it would be if the recording stopped here with no further switching."""
-        book = deepcopy(self.book.with_room(0))
-        if self.finder is not None:
-            follow(
-                book, switchings_of(NO_STEPS, self._min_step_w)[0], range(0), self.recorded_to_s, ends=True
-            )
-        return book
+        stretches = [[start_s, min(stop_s, self.recorded_to_s)] for start_s, stop_s in self.stretches]
+        return _through(deepcopy(self.book), stretches, NO_SWITCHINGS, 0, np.inf)[0]
 
-    def _add_unbroken(self, cycles: SoundCycles) -> list[np.ndarray]:
+    def _add_unbroken(self, cycles: SoundCycles) -> None:
         if self.finder is None:
             self.finder = StepFinder(self._min_step_w)
-            self.book.begin(cycles.start_s[0])
+            self.stretches.append([float(cycles.start_s[0]), np.inf])
         self.recorded_to_s = float(cycles.stop_s[-1])
         first, stop = math.floor(cycles.start_s[0]), math.floor(self.recorded_to_s) + 1
         cycles.add_to(sums := np.zeros((SUM_COUNT, stop - first)), first)
@@ -74,16 +89,40 @@ class Channel:
         self.book.note_export(self.recorded_to_s)
         if self._observe is not None:
             self._observe(cycles.start_s, cycles.frame.active_power_w[cycles.rows])
-        steps = joined([self.held, self.finder.add(cycles)])
-        count = first_undecided(steps, self.finder.decided_s) if len(steps) else 0
-        self.held = steps[count:]
-        self.decided_s = float(self.held["offset_s"][0]) if len(self.held) else self.finder.decided_s
-        return self._follow(steps[:count], ends=False)
+        self.held, self.found_s = joined([self.held, self.finder.add(cycles)]), self.finder.decided_s
 
-    def _follow(self, steps: np.ndarray, *, ends: bool) -> list[np.ndarray]:
-        switchings, count = switchings_of(steps, self._min_step_w)
-        if count:
-            self._namer.name(switchings)
-        self.book = self.book.with_room(count)
-        rows = follow(self.book, switchings, range(count), self.decided_s, ends=ends)
-        return [switchings[rows]] if count else []
+
+def decidable_s(channels: Sequence[Channel], apart_s: float, least_s: float) -> float:
+    """The latest time at which all channels' steps can be divided, none being within `apart_s` before it.
+
+    It is not before `least_s`, so that one channel cannot hold up the others for long.
+    """
+    time_s, earlier_s = np.inf, min(channel.found_s for channel in channels)
+    while least_s < earlier_s < time_s:
+        time_s = earlier_s
+        earlier_s = min(channel.decidable_s(time_s) for channel in channels)
+        for times_s in (channel.held["offset_s"] for channel in channels if len(channel.held)):
+            earlier_s = times_s[times_s > time_s - apart_s].min(initial=earlier_s)
+    return max(earlier_s, least_s)
+
+
+def _through(
+    book: Book, stretches: list[list[float]], switchings: np.ndarray, count: int, until_s: float
+) -> tuple[Book, np.ndarray]:
+    """Follow the stretches up to this time, and take from the list those that end."""
+    events, first = [NO_SWITCHINGS], 0
+    while stretches and stretches[0][0] <= until_s:
+        start_s, stop_s = stretches[0]
+        if start_s > -np.inf:
+            book.begin(start_s)
+        stop = int(switchings["time_s"][:count].searchsorted(stop_s))
+        book, ends = book.with_room(stop - first), stop_s <= until_s
+        events.append(
+            switchings[follow(book, switchings, range(first, stop), min(stop_s, until_s), ends=ends)]
+        )
+        if not ends:
+            stretches[0][0] = -np.inf
+            break
+        first = stop
+        del stretches[0]
+    return book, np.concatenate(events, dtype=SWITCHING) if count else NO_SWITCHINGS

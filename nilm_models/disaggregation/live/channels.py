@@ -1,0 +1,187 @@
+"""One channel of a live feed, with its past, and how it is written down."""
+
+import math
+from dataclasses import astuple
+
+import numpy as np
+
+from nilm_etl.mains.steps import STEP
+from nilm_etl.parsing.dates import DAY_S
+from nilm_etl.signal import Supply
+from nilm_models.disaggregation.engine.booking import MOST_OPEN_RUNS, RECORDED, Book
+from nilm_models.disaggregation.engine.channel import Channel
+from nilm_models.disaggregation.engine.framer import SURVEYED_S, Framer
+from nilm_models.disaggregation.live.checks import Bounds
+from nilm_models.disaggregation.live.cycles import pack_cycles, unpack_cycles
+from nilm_models.disaggregation.live.packing import Packer, Unpacker, require
+from nilm_models.disaggregation.live.past import (
+    DRAWN,
+    MOST_LOWS,
+    MOST_SPANS,
+    SPAN_RECORDED,
+    START,
+    STOP,
+    Past,
+)
+from nilm_models.disaggregation.live.precision import Precision
+
+_MOST_ROWS = 4096  # of any array that grows; far more than fits in a state
+_MOST_STEPS = 256
+_SPAN_GRAIN_S = 2.0**-12
+_DRAWN_BITS = 17
+
+
+class LiveChannel(Channel):
+    def __init__(self, name_count: int, min_step_w: float) -> None:
+        super().__init__(name_count, min_step_w, None)
+        self.past = Past.empty(name_count)
+
+    def follow(self, switchings: np.ndarray, count: int) -> np.ndarray:
+        if not count and not any(stop_s <= self.decided_s for _, stop_s in self.stretches):
+            return super().follow(switchings, count)
+        first_second, self.book = self.book.first_second, self.past.written_out(self.book)
+        events = super().follow(switchings, count)
+        self.past, self.book = self.past.take_back(self.book, first_second)
+        return events
+
+    def stop(self) -> None:
+        """No more cycles will come. Its runs stay open, to tell what was running."""
+        if self.finder is not None:
+            self.end()
+            self.stretches[-1][1] = np.inf
+
+    def keep_only(self, recent_s: int) -> None:
+        """Move older seconds to the past."""
+        self.book.take_ended()
+        if self.decided_s > -np.inf:
+            self.past, self.book = self.past.take_in(
+                self.book, int(self.decided_s // recent_s - 1) * recent_s
+            )
+
+    def pack(self, packer: Packer, precision: Precision) -> None:
+        packer.numbers(self.decided_s, self.found_s, self.recorded_to_s, self.finder is not None)
+        packer.array(np.reshape(self.stretches, (-1, 2)).astype("<f8"))
+        packer.records(self.held, precision.step_bits)
+        if self.finder is not None:
+            pack_cycles(packer, self.finder, precision)
+        _pack_book(packer, self.book, precision)
+        _pack_past(packer, self.past)
+
+    def unpack(self, unpacker: Unpacker, bounds: Bounds) -> None:
+        earliest_s, latest_s = bounds.recent_s
+        self.decided_s, self.found_s, self.recorded_to_s = (
+            unpacker.number(-np.inf, latest_s) for _ in range(3)
+        )
+        has_finder, stretches = unpacker.number(0, 1), unpacker.array("<f8", [range(_MOST_STEPS), 2])
+        self.stretches, self.held = stretches.tolist(), unpacker.records(STEP, _MOST_STEPS)
+        bounds.check(self.held)
+        if has_finder:
+            self.finder = unpack_cycles(unpacker, self._min_step_w, (earliest_s, self.recorded_to_s))
+        self.book = _unpacked_book(unpacker, self.book, bounds)
+        self.past = _unpacked_past(unpacker, self.past, bounds, self.book.first_second)
+
+        state, times_s = self.book.state[0], stretches.ravel().tolist()
+        is_begun, goes_on = times_s[:1] == [-np.inf], times_s[-1:] == [np.inf]
+        inner_s = times_s[is_begun : len(times_s) - goes_on]
+        require(goes_on == bool(has_finder) and (is_begun or not state["open"]), "its runs have no recording")
+        require(_are_in_order(earliest_s, *inner_s, latest_s), "its recordings are out of order")
+        require(_are_in_order(earliest_s, *self.held["offset_s"], latest_s), "its steps are out of order")
+        require(self.decided_s >= earliest_s or not times_s, "it has stood still")
+        require(state["watched"] >= earliest_s or not is_begun, "it has stood still")
+        held_s = self.book.seconds.shape[1]
+        require(
+            not held_s or earliest_s <= state["first_second"] <= self.recorded_to_s + 1 - held_s,
+            "its seconds are out of place",
+        )
+
+
+def pack_framer(packer: Packer, framer: Framer, precision: Precision) -> None:
+    samples = np.concatenate(framer.chunks, axis=1)
+    packer.array(np.zeros(0) if framer.supply is None else np.array(astuple(framer.supply)[1:5], "<f8"))
+    packer.floats(samples, precision.sample_bits)
+    packer.numbers(framer.framed - framer.first)
+    packer.words([framer.problem] if framer.problem else [])
+
+
+def unpack_framer(unpacker: Unpacker, framer: Framer, sample_rate: float, count: int) -> None:
+    """`count` samples have been fed since the last gap."""
+    if supply := unpacker.array("<f8", [range(0, 5, 4)]).tolist():
+        nominal_hz, period, first_crossing, v_rms = supply
+        is_mains = nominal_hz in (50, 60) and abs(period * nominal_hz / sample_rate - 1) < 0.1
+        require(is_mains and abs(first_crossing) <= period and 0 < v_rms < np.inf, "its supply is no mains")
+        framer.supply = Supply(sample_rate, nominal_hz, period, first_crossing, v_rms, "mains")
+    samples = unpacker.array("<f4", [2, range(min(math.ceil(SURVEYED_S * sample_rate), count) + 1)])
+    framer.chunks, framer.first, framer.count = [samples], count - samples.shape[1], count
+    framer.framed = framer.first + int(unpacker.number(0, samples.shape[1]))
+    require(framer.supply is None or samples.shape[1] > 2 * framer.supply.period, "samples are missing")
+    framer.problem = next(iter(unpacker.words()), None)
+
+
+def _pack_book(packer: Packer, book: Book, precision: Precision) -> None:
+    """Where `Book.state` has a field of an array's name, that counts the rows in use."""
+    for name, array in book._asdict().items():
+        if name == "seconds":
+            packer.floats(array[:, : np.flatnonzero(array[RECORDED]).max(initial=-1) + 1], 23)
+        elif not array.dtype.names:
+            packer.floats(array, 23)
+        else:
+            rows = array[: book.state[name][0]] if name in book.state.dtype.names else array
+            if "reason" in array.dtype.names:  # only whether there is one matters from here on
+                rows["reason"] = rows["reason"] != 0
+            packer.records(rows, precision.run_bits)
+
+
+def _unpacked_book(unpacker: Unpacker, empty: Book, bounds: Bounds) -> Book:
+    """A new model may have brought more names, so an array may be shorter than the empty book's."""
+    arrays, longest_run_s = {}, empty.state["longest_run_s"][0]
+    for name, blank in empty._asdict().items():
+        if name == "seconds":
+            arrays[name] = unpacker.floats([len(blank), range(_MOST_ROWS)])
+        elif not blank.dtype.names:
+            arrays[name] = unpacker.floats([range(len(blank) + 1), *blank.shape[1:]])
+        else:
+            arrays[name] = unpacker.records(blank.dtype, len(blank) or _MOST_ROWS)
+    counts = {name: len(rows) for name, rows in arrays.items()}
+    require(counts["state"] == 1 and counts["open"] <= MOST_OPEN_RUNS, "a count is wrong")
+    require(arrays["state"]["longest_run_s"][0] == longest_run_s, "longest_run_s is out of range")
+    require(np.all(np.abs(arrays["seconds"][RECORDED] - 0.5) < 0.501), "a second is too long")
+    for name, blank in empty._asdict().items():
+        if blank.dtype.names:
+            bounds.check(arrays[name], counts)
+        if name != "seconds" and counts[name] < len(blank):
+            blank[: counts[name]], arrays[name] = arrays[name], blank
+    return Book(**arrays)
+
+
+def _pack_past(packer: Packer, past: Past) -> None:
+    spans = past.spans
+    packer.numbers(len(spans))
+    if len(spans):
+        packer.numbers(origin_s := math.floor(spans[0, START]))
+        packer.changes(spans[:, : STOP + 1].ravel() - origin_s, _SPAN_GRAIN_S, 0)
+        packer.floats(spans[:, SPAN_RECORDED:DRAWN].T, 23)
+        packer.floats(spans[:, DRAWN:].T, _DRAWN_BITS)
+        for day in past.days:
+            packer.floats(past.lows_w.get(day, np.zeros(0)), _DRAWN_BITS)
+
+
+def _unpacked_past(unpacker: Unpacker, empty: Past, bounds: Bounds, first_second: int) -> Past:
+    if not (count := int(unpacker.number(0, MOST_SPANS))):
+        return empty
+    spans = np.zeros((count, empty.spans.shape[1]))
+    times_s = unpacker.number(*bounds.recent_s) + unpacker.changes([2 * count], (), 0)
+    spans[:, : STOP + 1], spans[:, SPAN_RECORDED:DRAWN] = (
+        times_s.reshape(-1, 2),
+        unpacker.floats([2, count]).T,
+    )
+    drawn = unpacker.floats([range(bounds.name_count + 1), count])
+    spans[:, DRAWN : DRAWN + len(drawn)], length_s = drawn.T, spans[:, STOP] - spans[:, START]
+    require(_are_in_order(bounds.recent_s[0], *times_s.tolist(), first_second), "its past is out of order")
+    is_recorded = (spans[:, SPAN_RECORDED] > 0) & (spans[:, SPAN_RECORDED] < length_s + 1)
+    require(np.all(is_recorded & (length_s > 0) & (length_s <= DAY_S)), "its past is out of order")
+    past = Past(spans, {})
+    return past._replace(lows_w={day: unpacker.floats([range(MOST_LOWS + 1)]) for day in past.days})
+
+
+def _are_in_order(*times_s: float) -> bool:
+    return bool(np.all(np.diff(times_s) >= 0))

@@ -1,0 +1,225 @@
+"""A book's older seconds, as a bounded number of spans with their energy by appliance.
+
+Spans begin as minutes, which is how a book shares out its energy. Neighbours are merged where the runs leave
+about the same power unexplained, since sharing them out together then comes to the same.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from nilm_etl.core.jit import exact_kernel
+from nilm_etl.parsing.dates import DAY_S
+from nilm_models.disaggregation.engine.booking import (
+    BELOW_FLOOR,
+    BOOKED,
+    JOULES,
+    LEAST_RECORDED_S,
+    RECORDED,
+    Book,
+    always_on_w,
+    fit_to,
+    without_dips,
+)
+
+MINUTE_S = 60
+MOST_SPANS = 96
+MOST_LOWS = math.ceil(BELOW_FLOOR * DAY_S) + 1  # a day's lowest seconds, of which the floor is one
+
+# The columns of a span. From `DRAWN` on, they are the joules of each name.
+START, STOP, SPAN_RECORDED, MEASURED, DRAWN = range(5)
+
+_FLOOR_SAMPLES = 1000  # seconds of a day; the lowest are known apart from these
+
+
+class Past(NamedTuple):
+    """All of one channel that lies before its book's first second, and is not yet settled."""
+
+    spans: np.ndarray  # in order of time. Each lies within one day
+    lows_w: dict[int, np.ndarray]  # for each day, in rising order
+
+    @classmethod
+    def empty(cls, name_count: int) -> "Past":
+        return cls(np.zeros((0, DRAWN + name_count)), {})
+
+    @property
+    def days(self) -> list[int]:
+        return sorted({int(day) for day in self.spans[:, START] // DAY_S})
+
+    def take_in(self, book: Book, second: int) -> tuple["Past", Book]:
+        """Move here what the book holds of the time before this second."""
+        seconds, past = book.seconds[:, : max(second - book.first_second, 0)], self
+        if seconds[RECORDED].any():
+            spans = np.vstack([self.spans, _minutes(seconds, book.first_second, self.spans.shape[1])])
+            past = Past(spans, _with_lows(self.lows_w, book, seconds.shape[1]))
+        past, book = past.take_back(book, max(second, book.first_second))
+        if len(past.spans) > MOST_SPANS:
+            is_fixed = _must_stay_apart(past.spans, book.state["recorded_from_s"][0])
+            spans = _merged(past.spans.copy(), _unexplained(past.spans, book), is_fixed, MOST_SPANS)
+            past = past._replace(spans=spans)
+        return past, book
+
+    def take_back(self, book: Book, second: int) -> tuple["Past", Book]:
+        """The spans reach to this second. Move to them what has been booked before it."""
+        pieces, spans = book.pieces[: book.state["pieces"][0]], self.spans
+        if len(early := np.flatnonzero(pieces["start_s"] < second)):
+            spans = spans.copy()
+            joules = _joules_in(
+                spans, *(pieces[name][early] for name in ("start_s", "stop_s", "start_w", "stop_w"))
+            )
+            np.add.at(spans.T, DRAWN + np.maximum(pieces["appliance"][early], 0), joules)
+            _start_at(pieces, early, second)
+        return Past(spans, self.lows_w), book.since(second) if len(
+            early
+        ) or second > book.first_second else book
+
+    def written_out(self, book: Book) -> Book:
+        """The book with every second that a run could reach, for its kernels to look back on."""
+        reach_s = max(book.state["recorded_from_s"][0], book.first_second - 1.5 * DAY_S)
+        spans = self.spans[self.spans[:, STOP] > reach_s]
+        if not len(spans):
+            return book
+        first = int(spans[0, START])
+        bounds = np.arange(first, max(book.first_second, math.ceil(spans[-1, STOP])) + 1.0)
+        seconds = np.zeros((len(book.seconds), len(bounds) - 1 + book.seconds.shape[1]))
+        older, seconds[:, len(bounds) - 1 :] = seconds[:, : len(bounds) - 1], book.seconds
+        amounts = spans[:, SPAN_RECORDED], spans[:, DRAWN:].sum(axis=1), _unexplained(spans, book)
+        for row, amount in zip((RECORDED, BOOKED, JOULES), amounts, strict=True):
+            totals = np.repeat(np.append(0, np.cumsum(amount)), 2)[1:-1]
+            older[row] = np.diff(np.interp(bounds, spans[:, : STOP + 1].ravel(), totals))
+        older[JOULES] += older[BOOKED]
+        for run in book.open[: book.state["open"][0]]:
+            since = max(round(run["level_s"]) - first, 0)
+            older[JOULES, since:] += run["power_w"] * older[RECORDED, since:]
+        book.state["first_second"] = first
+        return book._replace(seconds=seconds)
+
+    def share_out(self, book: Book, day: int, names: list[str]) -> tuple[dict[str, float], float]:
+        """A day's watt-hours by name, here and in the book, and its floor. Its runs must have ended."""
+        spans, energy_wh = self.spans[self.spans[:, START] // DAY_S == day], dict[str, float]()
+        floor_w = None
+        if len(spans):
+            recorded_s, measured, drawn = (
+                spans[:, SPAN_RECORDED],
+                spans[:, MEASURED],
+                spans[:, DRAWN:].T.copy(),
+            )
+            generates = book.generates(day, recorded_s, measured)
+            floor_w = self._floor_w(spans, book, day, generates)
+            rest = fit_to(measured, drawn, floor_w * recorded_s, generates)
+            for name, joules in [*zip(names, drawn.sum(axis=1), strict=False), *rest.items()]:
+                energy_wh[name] = energy_wh.get(name, 0.0) + float(joules.sum()) / 3600
+        if shares := book.share_out(day, MINUTE_S, names, floor_w):
+            floor_w = shares.always_on_w
+            for name, values in shares.energy_wh.items():
+                energy_wh[name] = energy_wh.get(name, 0.0) + float(values.sum())
+        return energy_wh, floor_w or 0.0
+
+    def since(self, day: int) -> "Past":
+        lows_w = {later: lows for later, lows in self.lows_w.items() if later >= day}
+        return Past(self.spans[self.spans[:, START] >= day * DAY_S], lows_w)
+
+    def _floor_w(self, spans: np.ndarray, book: Book, day: int, generates: bool) -> float:
+        """The book's own rule, on seconds drawn evenly from the spans and from those that it holds."""
+        low, high = (max(at * DAY_S - book.first_second, 0) for at in (day, day + 1))
+        older = np.empty((len(book.seconds), len(spans)))
+        older[RECORDED], older[JOULES] = spans[:, SPAN_RECORDED], spans[:, MEASURED]
+        older[BOOKED] = spans[:, DRAWN:].sum(axis=1)
+        parts = np.hstack([older, book.seconds[:, low:high]])
+        reached_s = np.cumsum(parts[RECORDED])
+        total_s = float(reached_s[-1])
+        count = min(math.ceil(total_s), _FLOOR_SAMPLES)
+        drawn = parts[:, reached_s.searchsorted((np.arange(count) + 0.5) * (total_s / count))]
+        floor_w = always_on_w(drawn / drawn[RECORDED], generates)
+        lows_w = _with_lows(self.lows_w, book, book.seconds.shape[1]).get(day, ())
+        if generates or not len(lows_w):
+            return floor_w
+        return min(
+            floor_w, max(float(np.interp(BELOW_FLOOR * (total_s - 1), np.arange(len(lows_w)), lows_w)), 0.0)
+        )
+
+
+def _minutes(seconds: np.ndarray, first_second: int, width: int) -> np.ndarray:
+    """A span for each unbroken part of a minute. Where its ends are partly recorded, it is that much shorter."""
+    known = np.flatnonzero(seconds[RECORDED] > 0)
+    is_first = (np.diff(known, prepend=-2) > 1) | ((first_second + known) % MINUTE_S == 0)
+    firsts, lasts = known[is_first], known[np.append(is_first[1:], True)]
+    spans = np.zeros((len(firsts), width))
+    spans[:, START] = (
+        first_second + firsts + np.where(firsts < lasts, 1 - seconds[RECORDED, firsts], 0).clip(0, 0.999)
+    )
+    spans[:, STOP] = first_second + lasts + seconds[RECORDED, lasts].clip(0.001, 1)
+    spans[:, SPAN_RECORDED], spans[:, MEASURED] = np.add.reduceat(seconds[[RECORDED, JOULES]], firsts, axis=1)
+    return spans
+
+
+def _with_lows(lows_w: dict[int, np.ndarray], book: Book, count: int) -> dict[int, np.ndarray]:
+    """With the lowest of the book's first seconds."""
+    known = without_dips(book.seconds, np.flatnonzero(book.seconds[RECORDED, :count] > LEAST_RECORDED_S))
+    power_w, days = (
+        book.seconds[JOULES, known] / book.seconds[RECORDED, known],
+        (book.first_second + known) // DAY_S,
+    )
+    return lows_w | {
+        day: np.sort(np.append(lows_w.get(day, ()), power_w[days == day]))[:MOST_LOWS] for day in book.days
+    }
+
+
+def _joules_in(
+    spans: np.ndarray, start_s: np.ndarray, stop_s: np.ndarray, start_w: np.ndarray, stop_w: np.ndarray
+) -> np.ndarray:
+    """For each stretch of power that runs straight from one time to another, its energy in each span."""
+    low_s, high_s = np.maximum(start_s[:, None], spans[:, START]), np.minimum(stop_s[:, None], spans[:, STOP])
+    slope = (stop_w - start_w) / np.maximum(stop_s - start_s, 1e-9)
+    power_w = start_w[:, None] + slope[:, None] * ((low_s + high_s) / 2 - start_s[:, None])
+    return (
+        np.maximum(high_s - low_s, 0)
+        * power_w
+        * (spans[:, SPAN_RECORDED] / (spans[:, STOP] - spans[:, START]))
+    )
+
+
+def _start_at(pieces: np.ndarray, rows: np.ndarray, second: int) -> None:
+    cut = pieces[rows]
+    share = (second - cut["start_s"]) / np.maximum(cut["stop_s"] - cut["start_s"], 1e-9)
+    pieces["start_w"][rows] += share * (cut["stop_w"] - cut["start_w"])
+    pieces["start_s"][rows] = second
+
+
+def _unexplained(spans: np.ndarray, book: Book) -> np.ndarray:
+    """Each span's joules beyond those that are booked and those of the open runs."""
+    runs = book.open[: book.state["open"][0]]
+    to_come = _joules_in(spans, runs["level_s"], np.full(len(runs), np.inf), runs["power_w"], runs["power_w"])
+    return spans[:, MEASURED] - spans[:, DRAWN:].sum(axis=1) - to_come.sum(axis=0)
+
+
+def _must_stay_apart(spans: np.ndarray, recorded_from_s: float) -> np.ndarray:
+    """Whether midnight or the last gap follows each span. No run that is still to be booked crosses a gap."""
+    side = 2 * (spans[:, START] // DAY_S) + (spans[:, STOP] > recorded_from_s)
+    return np.diff(side, append=np.inf) != 0
+
+
+@exact_kernel
+def _merged(spans: np.ndarray, unexplained: np.ndarray, is_fixed: np.ndarray, most: int) -> np.ndarray:
+    """Merge the neighbours whose evening out moves the least energy, again and again."""
+    rows, count = np.arange(len(spans)), len(spans)
+    while count > most:
+        least, place = np.inf, -1
+        for index in range(count - 1):
+            one, other = rows[index], rows[index + 1]
+            one_s, other_s = spans[one, SPAN_RECORDED], spans[other, SPAN_RECORDED]
+            moved = abs(unexplained[one] * other_s - unexplained[other] * one_s) / (one_s + other_s)
+            if moved < least and not is_fixed[one]:
+                least, place = moved, index
+        if place < 0:
+            break
+        one, other = rows[place], rows[place + 1]
+        spans[one, STOP], is_fixed[one] = spans[other, STOP], is_fixed[other]
+        unexplained[one] += unexplained[other]
+        for column in range(SPAN_RECORDED, spans.shape[1]):
+            spans[one, column] += spans[other, column]
+        count -= 1
+        for index in range(place + 1, count):
+            rows[index] = rows[index + 1]
+    return spans[rows[:count]]

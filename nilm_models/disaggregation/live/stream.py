@@ -1,0 +1,232 @@
+"""The stream of a live feed, which any process can take up from its state."""
+
+import hashlib
+import zlib
+from collections.abc import Sequence
+from datetime import datetime
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from nilm_etl.core.errors import InputError
+from nilm_etl.mains.steps import STEP
+from nilm_etl.parsing.dates import DAY_S
+from nilm_etl.signal.supply import check_settings
+from nilm_models.answers import SiteAnswers
+from nilm_models.disaggregation.engine.booking import LONGEST_RUN_S, Book
+from nilm_models.disaggregation.live.channels import LiveChannel, pack_framer, unpack_framer
+from nilm_models.disaggregation.live.checks import Bounds
+from nilm_models.disaggregation.live.decimation import Decimator
+from nilm_models.disaggregation.live.packing import MOST_CHARACTERS, Packer, Unpacker, require
+from nilm_models.disaggregation.live.precision import PRECISIONS, Precision
+from nilm_models.disaggregation.live.standing import Standing, standing_of
+from nilm_models.disaggregation.results import UNKNOWN, Event
+from nilm_models.disaggregation.stream import Disaggregator, RecordingStart, unix_s
+
+if TYPE_CHECKING:
+    from nilm_models.model import Model
+
+MOST_CHANNELS = 3
+
+# Raise the number when a state is written otherwise. A change of the engine's records shows by itself.
+_LAYOUT = [STEP.descr, *((array.dtype.descr, array.shape) for array in Book.empty(1))]
+VERSION = f"1-{zlib.crc32(repr(_LAYOUT).encode()):08x}"
+
+_JITTER_S = 0.05  # a chunk that is stamped this near to the last one's end follows straight on
+_LATEST_S = 2.0**33  # in the year 2242
+_AFRESH = "Start afresh with a state of null."
+
+
+class LiveStream(Disaggregator):
+    """One call's view of a feed: made from the last state, given one chunk, and written down again.
+
+    `Disaggregator` describes the parameters. `start_time` is that of the first chunk, and is not read once
+    there is a state.
+    """
+
+    def __init__(
+        self,
+        model: "Model | None",
+        sample_rate: float,
+        channels: Sequence[str],
+        *,
+        state: str | None = None,
+        start_time: datetime | None = None,
+        site: str | None = None,
+        mains_frequency: float | None = None,
+        answers: SiteAnswers | None = None,
+    ) -> None:
+        check_settings(sample_rate, mains_frequency, "mains")
+        if not 1 <= len(set(channels)) == len(channels) <= MOST_CHANNELS:
+            raise InputError(f"A feed has 1 to {MOST_CHANNELS} channels, each with a name of its own.")
+        self._sent_rate, self._decimator = float(sample_rate), Decimator(sample_rate, len(channels))
+        rate = sample_rate / self._decimator.factor
+        super().__init__(model, rate, mains_frequency=mains_frequency, site=site, answers=answers)
+        self._unbroken_from_s = self._stamped_to_s = 0.0 if start_time is None else _checked_s(start_time)
+        self._recordings = [RecordingStart(None, self._unbroken_from_s, start_time is not None)]
+        self._namer.reasons.append("it was not recognised when it came on")
+        self.repeated_s = 0.0  # of the last chunk
+        self._live: dict[str, LiveChannel] = {}
+        if state is None:
+            self._open(channels)
+        else:
+            with np.errstate(all="ignore"):
+                self._unpack(Unpacker(state, VERSION), channels)
+
+    @property
+    def start(self) -> RecordingStart:
+        return self._recordings[0]
+
+    @property
+    def duration_s(self) -> float:
+        """From the first sample to the last, gaps included."""
+        return self._unbroken_from_s - self.start.start_s + self._decimator.count / self._sent_rate
+
+    @property
+    def problems(self) -> list[str]:
+        found = zip(self._live, self._framers, strict=False)
+        return [
+            f"Channel {name} is passed over: {framer.problem}." for name, framer in found if framer.problem
+        ]
+
+    def take(self, volts: np.ndarray, amps: np.ndarray, start_time: datetime | None) -> list[Event]:
+        """A chunk, of shape (channels, samples). Without its time, it follows straight on."""
+        first = 0 if start_time is None else self._place(_checked_s(start_time), volts.shape[1])
+        self.repeated_s = first / self._sent_rate
+        self._stamped_to_s += (volts.shape[1] - first) / self._sent_rate
+        volts, amps = self._decimator.feed(volts[:, first:], amps[:, first:])
+        return self.feed(volts, amps)
+
+    def write(self) -> tuple[list[Event], str]:
+        """Any events that had to be decided early to make it fit, and the state."""
+        for is_last_resort in (False, True):
+            if is_last_resort:  # as at a gap: a run that goes on is dated back when it ends
+                self._flush(end_runs=True)
+                self._restart(self.start.start_s + self.duration_s)
+            for precision in PRECISIONS[len(self._live) - 1 :]:
+                self._let_go(precision.recent_s)
+                if len(state := self._pack(precision)) <= MOST_CHARACTERS:
+                    return self._decided(), state
+        raise InputError("The names of the appliances are too many and too long for a state.")
+
+    def stop(self) -> list[Event]:
+        """No chunk will follow. Return the last events."""
+        self._flush(end_runs=False)
+        for channel in self._live.values():
+            channel.stop()
+        self._decide(is_all=True)
+        self._check_for_mains()
+        return self._decided()
+
+    def standing(self) -> Standing:
+        return standing_of(self._live, self._namer.names, self._settled_wh, self._min_step_w)
+
+    def _open(self, channels: Sequence[str]) -> None:
+        self._live = {name: LiveChannel(len(self._namer.names), self._min_step_w) for name in channels}
+        self._channels = dict(self._live)
+
+    def _start_framing(self) -> None:
+        super()._start_framing()
+        for framer in self._framers:
+            framer.least_new = 0
+
+    def _place(self, stamp_s: float, count: int) -> int:
+        """Allow for a gap before a chunk, and return how many of its samples came before."""
+        if not self.start.timed:
+            raise InputError(f"The first chunk had no start_time, so no later one can have one. {_AFRESH}")
+        early_s, jitter_s = self._stamped_to_s - stamp_s, min(_JITTER_S, count / self._sent_rate / 2)
+        if early_s > DAY_S + count / self._sent_rate:
+            raise InputError(
+                f"The start_time is over a day before the feed's end. Check the clock. {_AFRESH}"
+            )
+        repeated = min(round(early_s * self._sent_rate), count) if early_s > jitter_s else 0
+        if repeated < count:
+            self._stamped_to_s = stamp_s + repeated / self._sent_rate
+            has_drifted = abs(self._stamped_to_s - self.start.start_s - self.duration_s) > _JITTER_S
+            if -early_s > jitter_s or has_drifted:
+                self._flush(end_runs=False)
+                self._restart(self._stamped_to_s)
+        return repeated
+
+    def _restart(self, start_s: float) -> None:
+        self._decimator = Decimator(self._sent_rate, len(self._live))
+        self._jump_to(start_s, self._rate)
+        self._let_go(PRECISIONS[0].recent_s)
+
+    def _settle(self) -> None:
+        """Nothing is let go of until the state is written, so a feed of one chunk is worked out exactly."""
+
+    def _let_go(self, recent_s: int) -> None:
+        for channel in self._live.values():
+            channel.keep_only(recent_s)
+            for day in channel.past.days:
+                if (day + 1) * DAY_S + LONGEST_RUN_S + 1 < channel.decided_s:
+                    for name, wh in channel.past.share_out(channel.book, day, self._namer.names)[0].items():
+                        self._settled_wh[name] = self._settled_wh.get(name, 0.0) + wh
+                    channel.past = channel.past.since(day + 1)
+
+    def _pack(self, precision: Precision) -> str:
+        packer, names = Packer(), self._namer.names
+        packer.words([_digest(self._site), _digest(list(self._live))])
+        packer.numbers(self._sent_rate, len(self._live), self.start.timed, self.start.start_s)
+        packer.numbers(self._unbroken_from_s, self._decimator.count, self._stamped_to_s)
+        packer.array(self._decimator.sums)
+        packer.words(names)
+        packer.words(list(self._settled_wh))
+        packer.numbers(*self._settled_wh.values())
+        for channel in self._live.values():
+            channel.pack(packer, precision)
+        for framer in self._framers:
+            pack_framer(packer, framer, precision)
+        return packer.text(VERSION)
+
+    def _unpack(self, unpacker: Unpacker, channels: Sequence[str]) -> None:
+        self._check_identity(unpacker, channels)
+        timed, start_s = bool(unpacker.number(0, 1)), unpacker.number(0, _LATEST_S)
+        self._recordings = [RecordingStart(None, start_s, timed)]
+        self._unbroken_from_s = unpacker.number(start_s - 1, _LATEST_S)
+        self._decimator.count = int(unpacker.number(0, min(_LATEST_S * self._sent_rate, 2.0**53)))
+        self._samples, now_s = self._decimator.given, start_s + self.duration_s
+        self._stamped_to_s = unpacker.number(now_s - DAY_S, now_s + DAY_S)
+        self._decimator.sums = unpacker.array("<f8", self._decimator.sums.shape)
+
+        # The books count in the names that they had, whatever the order of today's model.
+        names = unpacker.words()
+        require(names[:1] == [UNKNOWN], "its names are wrong")
+        self._namer.names = names + [name for name in self._namer.names if name not in names]
+        self._settled_wh = {name: unpacker.number(-1e30, 1e30) for name in unpacker.words()}
+        self._open(channels)
+        for channel in self._live.values():
+            channel.unpack(unpacker, Bounds(self._now_s, len(self._namer.names), len(channels)))
+        if self._samples:
+            self._start_framing()
+        for framer in self._framers:
+            unpack_framer(unpacker, framer, self._rate, self._samples)
+            self._no_mains = framer.problem or self._no_mains
+        unpacker.finish()
+
+    def _check_identity(self, unpacker: Unpacker, channels: Sequence[str]) -> None:
+        digests, rate, count = unpacker.words(), unpacker.number(0, np.inf), unpacker.number(1, MOST_CHANNELS)
+        if digests[:1] != [_digest(self._site)]:
+            raise InputError(f"The state is of another site. Give every chunk the same site. {_AFRESH}")
+        if rate != self._sent_rate:
+            raise InputError(
+                f"The state is of a sample rate of {rate:.10g} Hz, not {self._sent_rate:.10g}. {_AFRESH}"
+            )
+        if count != len(channels):
+            raise InputError(
+                f"The state has {count:g} channel(s), but this chunk has {len(channels)}. {_AFRESH}"
+            )
+        if digests[1:] != [_digest(list(channels))]:
+            raise InputError(f"The state's channels have other names, or another order. {_AFRESH}")
+
+
+def _digest(names: Any) -> str:
+    """Of one length, however long the names are."""
+    return hashlib.sha256(ascii(names).encode()).hexdigest()[:16]
+
+
+def _checked_s(time: datetime) -> float:
+    if not 0 <= (time_s := unix_s(time)) < _LATEST_S - DAY_S:
+        raise InputError(f"The start_time must lie between 1970 and 2240, not in {time.year}.")
+    return time_s
