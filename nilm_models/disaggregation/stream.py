@@ -14,7 +14,6 @@ from nilm_etl.core.progress import log
 from nilm_etl.mains.steps import MIN_STEP_W
 from nilm_etl.parsing.dates import DAY_S
 from nilm_etl.signal import SURVEY_SECONDS
-from nilm_models.answers import SiteAnswers
 from nilm_models.disaggregation.engine.booking import LONGEST_RUN_S, Book
 from nilm_models.disaggregation.engine.channel import NO_SWITCHINGS, Channel, decidable_s
 from nilm_models.disaggregation.engine.columns import (
@@ -25,12 +24,15 @@ from nilm_models.disaggregation.engine.columns import (
     run_columns,
     totals_wh,
 )
-from nilm_models.disaggregation.engine.framer import Framer
+from nilm_models.disaggregation.engine.framer import Framer, voltage_signs
+from nilm_models.disaggregation.engine.legs import name_legs, whole_events, whole_runs
 from nilm_models.disaggregation.engine.naming import ModelNamer, Namer
+from nilm_models.disaggregation.engine.spanning import ONE_LOAD_S, Wiring
 from nilm_models.disaggregation.engine.switchings import switchings_of
 from nilm_models.disaggregation.results import Energy, Event, Run
 
 if TYPE_CHECKING:
+    from nilm_models.answers import SiteAnswers
     from nilm_models.model import Model
 
 DELAY_S = 10.0  # the most samples, in seconds, that can follow a switching before its event is given
@@ -64,6 +66,8 @@ class Disaggregator:
         Names for the events.
     channels : sequence of str, optional
         Names of the phases. Default: "1", "2" and so on.
+    supply : {"single", "split", "three"}, optional
+        How the channels are wired. By default their voltages tell.
     kind : str
         "mains", or "appliance" for a load that cannot export, whose probe may be reversed.
     interval_s : int
@@ -91,16 +95,19 @@ class Disaggregator:
         site: str | None = None,
         recording: str | None = None,
         channels: Sequence[str] | None = None,
+        supply: str | None = None,
         kind: str = "mains",
         interval_s: int = 60,
         min_step_w: float = MIN_STEP_W,
-        answers: SiteAnswers | None = None,
+        answers: "SiteAnswers | None" = None,
         observe_power: Callable[[str, np.ndarray, np.ndarray], None] | None = None,
     ) -> None:
         if interval_s < 1 or interval_s != int(interval_s) or 3600 % interval_s:
             raise InputError(f"The interval must be whole seconds that divide an hour, not {interval_s:g} s.")
         if not 0 < min_step_w < np.inf:
             raise InputError(f"The least step must be above 0 W, not {min_step_w:g}.")
+        if supply not in (None, "single", "split", "three"):
+            raise InputError(f"The supply must be single, split or three, not {supply!r}.")
         self._namer = Namer() if model is None else ModelNamer(model, answers)
         self._site, self._names, self._observe = site, channels, observe_power
         self._mains_frequency, self._kind = mains_frequency, kind
@@ -111,6 +118,8 @@ class Disaggregator:
         self._unbroken_from_s = 0.0 if start_time is None else unix_s(start_time)
         self._recordings = [RecordingStart(recording, self._unbroken_from_s, start_time is not None)]
         self._events: list[Event] = []
+        self._part_runs: dict[str, np.ndarray] = {}
+        self._supply, self._signs = supply, np.zeros(0)  # of one voltage, for each of several currents
         self._energy: list[Energy] = []
         self._settled_wh = dict[str, float]()
         self._no_mains: str | None = None
@@ -122,7 +131,7 @@ class Disaggregator:
         Parameters
         ----------
         voltage, current : array_like
-            Volts and amps, both flat or both of shape (channels, samples).
+            Volts and amps, each flat or of shape (channels, samples). One voltage may serve all channels.
 
         Returns
         -------
@@ -137,6 +146,8 @@ class Disaggregator:
         volts, amps = self._checked(voltage, current)
         if not self._framers and volts.size:
             self._start_framing()
+        if len(volts) < len(amps):
+            volts = self._voltage_of_each(volts[0], amps)
         was_early = self._samples < SURVEY_SECONDS * self._rate
         for first in range(0, volts.shape[1], _PIECE_SAMPLES):
             piece = slice(first, first + _PIECE_SAMPLES)
@@ -218,10 +229,23 @@ class Disaggregator:
 
     def take_runs(self) -> list[Run]:
         """Runs that have ended and have not yet been taken."""
-        ended = (
-            run_columns(one.book.take_ended(), self._namer, name) for name, one in self._channels.items()
-        )
-        return [run for columns in ended for run in as_results(Run, columns, self._site)]
+        books = {name: channel.book for name, channel in self._channels.items()}
+        # A run across channels is given once all its parts have ended.
+        open_legs = [
+            legs for book in books.values() for legs in book.open["legs"][: book.state["open"][0]] if legs
+        ]
+        taken = []
+        for name, book in books.items():
+            ended = book.take_ended()
+            ended = np.concatenate([self._part_runs.get(name, ended[:0]), ended], dtype=ended.dtype)
+            is_held = np.isin(ended["legs"], open_legs)
+            self._part_runs[name] = ended[is_held]
+            taken.append(ended[~is_held])
+        return [
+            run
+            for name, runs in zip(books, whole_runs(taken), strict=True)
+            for run in as_results(Run, run_columns(runs, self._namer, name, list(books)), self._site)
+        ]
 
     def energy_wh(self) -> dict[str, float]:
         """Each appliance's watt-hours so far. Until `finish`, those of the last two days are an estimate."""
@@ -243,23 +267,32 @@ class Disaggregator:
                 volts, amps = (np.atleast_2d(np.asarray(signal, np.float32)) for signal in (voltage, current))
         except (TypeError, ValueError, OverflowError) as error:
             raise InputError(f"Voltage and current must be arrays of numbers: {error}") from error
-        if volts.ndim != 2 or volts.shape != amps.shape or len(volts) > _MOST_CHANNELS:
+        if (
+            amps.ndim != 2
+            or volts.shape not in (amps.shape, (1, amps.shape[1]))
+            or len(amps) > _MOST_CHANNELS
+        ):
             raise InputError(
                 "Voltage and current must both be flat, or both (channels, samples), "
                 f"but have shapes {volts.shape} and {amps.shape}."
             )
-        for name in () if self._channels else self._names or default_names(len(volts)):
+        for name in () if self._channels else self._names or default_names(len(amps)):
             observe = partial(self._observe, name) if self._observe else None
             self._channels[name] = Channel(len(self._namer.names), self._min_step_w, observe)
-        if len(volts) != len(self._channels):
+        if len(amps) != len(self._channels):
             raise InputError(
-                f"The stream has {len(self._channels)} channel(s), but this chunk has {len(volts)}."
+                f"The stream has {len(self._channels)} channel(s), but this chunk has {len(amps)}."
             )
         return volts, amps
 
     def _check_for_mains(self) -> None:
         if self._no_mains and all(channel.recorded_to_s == -np.inf for channel in self._channels.values()):
             raise InputError(self._no_mains)
+
+    def _voltage_of_each(self, voltage: np.ndarray, amps: np.ndarray) -> np.ndarray:
+        if not len(self._signs) and self._supply != "single" and voltage.size:
+            self._signs = voltage_signs(self._framers, voltage, amps)
+        return np.outer(self._signs if len(self._signs) else np.ones(len(amps)), voltage).astype(np.float32)
 
     def _start_framing(self) -> None:
         arguments = self._rate, self._mains_frequency, self._kind, self._unbroken_from_s
@@ -293,15 +326,14 @@ class Disaggregator:
         channels = list(self._channels.values())
         if not channels:
             return
-        apart_s = 0.5 * (len(channels) > 1)
-        time_s = decidable_s(channels, apart_s, self._now_s - DELAY_S)
+        time_s = decidable_s(channels, ONE_LOAD_S * (len(channels) > 1), self._now_s - DELAY_S)
         steps = [one.take_steps(np.inf if is_all else one.decidable_s(time_s)) for one in channels]
         found = [switchings_of(own, self._min_step_w) if len(own) else (NO_SWITCHINGS, 0) for own in steps]
-        events = []
-        for (name, channel), (switchings, count) in zip(self._channels.items(), found, strict=True):
-            if count:
-                self._namer.name(switchings)
-            if len(own := channel.follow(switchings, count)):
+        across, events = NO_SWITCHINGS, []
+        if any(count for _, count in found):
+            across = name_legs([switchings for switchings, _ in found], self._namer, Wiring(self._supply))
+        for leg, (name, channel) in enumerate(self._channels.items()):
+            if len(own := whole_events(channel.follow(*found[leg]), leg, across)):
                 events += self._as_events(name, own)
         self._events += sorted(events, key=lambda event: event.unix_s)
         self._settle()
@@ -312,7 +344,8 @@ class Disaggregator:
 
     def _as_events(self, channel: str, events: np.ndarray) -> list[Event]:
         places = np.searchsorted([one.start_s for one in self._recordings[1:]], events["time_s"], "right")
-        columns = event_columns(events, self._namer, channel, [self._recordings[at] for at in places])
+        recordings = [self._recordings[at] for at in places]
+        columns = event_columns(events, self._namer, channel, recordings, list(self._channels))
         return as_results(Event, columns, self._site)
 
     def _settle(self) -> None:

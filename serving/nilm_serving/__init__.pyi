@@ -1,3 +1,4 @@
+from .client import LiveFeed as LiveFeed
 from .keys import SiteKey as SiteKey
 from .keys import add_keys as add_keys
 from .keys import list_keys as list_keys

@@ -1,14 +1,17 @@
 """One channel's samples in chunks of any size in, and the cycles of the whole out. It holds only a few."""
 
 import math
+from collections.abc import Sequence
+from contextlib import suppress
 
 import numpy as np
 
 from nilm_etl.core.errors import InputError
 from nilm_etl.mains.seconds import SoundCycles, sound_cycles
 from nilm_etl.signal import Supply, frame_cycles, survey
+from nilm_etl.signal.legs import leg_signs
 
-SURVEYED_S = 0.09  # over four periods of any supply, and so more than is held once mains has been found
+_SURVEYED_S = 0.09  # over four periods of any supply, and so more than is held once mains has been found
 
 # A crossing needs half a period on either side, and is looked for in strides of a quarter. A cycle that
 # could yet prove the last must wait, as that one is stretched to the end. Longer cycles are dropouts.
@@ -27,7 +30,7 @@ class Framer:
         self.supply: Supply | None = None
         self.chunks = [np.empty((2, 0), np.float32)]
         self.first = self.framed = self.count = self._energy = 0
-        self.least_new = _LEAST_NEW_S * sample_rate
+        self.least_new, self.surveyed = _LEAST_NEW_S * sample_rate, math.ceil(_SURVEYED_S * sample_rate)
         self._rate, self._frequency, self._kind, self._start_s = sample_rate, mains_frequency, kind, start_s
 
     @property
@@ -48,16 +51,16 @@ class Framer:
         supply = self.supply or self._look_for_mains(final)
         return None if supply is None else self._frame(supply, final)
 
+    def survey(self, volts: np.ndarray, amps: np.ndarray) -> Supply:
+        return survey(volts, amps, self._rate, mains_frequency=self._frequency, kind=self._kind)
+
     def _look_for_mains(self, final: bool) -> Supply | None:
         """Pass over what holds none."""
-        length = math.ceil(SURVEYED_S * self._rate)
+        length = self.surveyed
         while self.supply is None and self.count - self.first >= (1 if final else length):
             volts, amps = self.chunks[0][:, :length]
             try:
-                self.supply = survey(
-                    volts, amps, self._rate, mains_frequency=self._frequency, kind=self._kind
-                )
-                self.problem = None
+                self.supply, self.problem = self.survey(volts, amps), None
             except InputError as error:
                 if self.problem is None or volts.size == length:  # a scrap at the end says little
                     self.problem = str(error)
@@ -79,3 +82,27 @@ class Framer:
         first = max(keep[1] - math.ceil(_PERIODS_BEFORE * supply.period), self.first)
         self.chunks, self.first, self.framed = [samples[:, first - self.first :].copy()], first, keep[1]
         return sound_cycles(frame, keep, supply.period, is_last=final, origin_s=self._start_s)
+
+
+def voltage_signs(framers: Sequence[Framer], voltage: np.ndarray, amps: np.ndarray) -> np.ndarray:
+    """Which way one voltage lies for each channel, from its first mains; empty if that is yet to come.
+
+    These samples are the framers' next. The voltage that they already hold is given its signs.
+    """
+    held = [np.concatenate(framer.chunks, axis=1) for framer in framers]
+    if any(framer.supply for framer in framers):  # from chunks that had a voltage for each
+        raise InputError("Give every chunk one voltage, or every chunk a voltage for each channel.")
+    voltage, length = np.append(held[0][0], voltage), framers[0].surveyed
+    amps = np.hstack([[samples[1] for samples in held], amps])
+    for first in range(0, len(voltage) - length + 1, length):
+        piece, has_mains = slice(first, first + length), False
+        for framer, current in zip(framers, amps, strict=True):
+            with suppress(InputError):
+                has_mains |= bool(framer.survey(voltage[piece], current[piece]))
+        if has_mains:
+            signs = leg_signs(voltage[piece], amps[:, piece])
+            for framer, samples, sign in zip(framers, held, signs, strict=True):
+                samples[0] *= sign
+                framer.chunks = [samples]
+            return signs
+    return np.zeros(0)

@@ -10,7 +10,7 @@ from nilm_etl.parsing.dates import DAY_S
 from nilm_etl.signal import Supply
 from nilm_models.disaggregation.engine.booking import MOST_OPEN_RUNS, RECORDED, Book
 from nilm_models.disaggregation.engine.channel import Channel
-from nilm_models.disaggregation.engine.framer import SURVEYED_S, Framer
+from nilm_models.disaggregation.engine.framer import Framer
 from nilm_models.disaggregation.live.checks import Bounds
 from nilm_models.disaggregation.live.cycles import pack_cycles, unpack_cycles
 from nilm_models.disaggregation.live.packing import Packer, Unpacker, require
@@ -110,7 +110,7 @@ def unpack_framer(unpacker: Unpacker, framer: Framer, sample_rate: float, count:
         is_mains = nominal_hz in (50, 60) and abs(period * nominal_hz / sample_rate - 1) < 0.1
         require(is_mains and abs(first_crossing) <= period and 0 < v_rms < np.inf, "its supply is no mains")
         framer.supply = Supply(sample_rate, nominal_hz, period, first_crossing, v_rms, "mains")
-    samples = unpacker.array("<f4", [2, range(min(math.ceil(SURVEYED_S * sample_rate), count) + 1)])
+    samples = unpacker.array("<f4", [2, range(min(framer.surveyed, count) + 1)])
     framer.chunks, framer.first, framer.count = [samples], count - samples.shape[1], count
     framer.framed = framer.first + int(unpacker.number(0, samples.shape[1]))
     require(framer.supply is None or samples.shape[1] > 2 * framer.supply.period, "samples are missing")

@@ -30,7 +30,7 @@ class Decimator:
         self.count += volts.shape[1]
         if self.factor == 1:
             return volts, amps
-        samples, reach = [*volts, *amps], len(self._taps)
+        samples, reach = [*np.broadcast_to(volts, amps.shape), *amps], len(self._taps)
         whole = self.count // self.factor - done
         sums, padded = np.zeros((len(samples), whole + reach)), np.zeros((whole + 1) * self.factor)
         sums[:, :reach] = self.sums
@@ -43,4 +43,4 @@ class Decimator:
                 sums[:, whole:].copy(),
                 sums[:, whole - self.given + given : whole].astype(np.float32),
             )
-        return slow[: len(volts)], slow[len(volts) :]
+        return slow[: len(volts)], slow[len(amps) :]

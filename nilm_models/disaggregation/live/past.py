@@ -141,7 +141,7 @@ class Past(NamedTuple):
 
 
 def _minutes(seconds: np.ndarray, first_second: int, width: int) -> np.ndarray:
-    """A span for each unbroken part of a minute. Where its ends are partly recorded, it is that much shorter."""
+    """A span for each unbroken part of a minute. It leaves out what its end seconds lack."""
     known = np.flatnonzero(seconds[RECORDED] > 0)
     is_first = (np.diff(known, prepend=-2) > 1) | ((first_second + known) % MINUTE_S == 0)
     firsts, lasts = known[is_first], known[np.append(is_first[1:], True)]

@@ -8,6 +8,7 @@ import numpy as np
 
 from nilm_etl.parsing.dates import DAY_S
 from nilm_models.disaggregation.engine.booking import BOOKED, JOULES, LEAST_RECORDED_S, RECORDED, Book
+from nilm_models.disaggregation.engine.columns import channel_names
 from nilm_models.disaggregation.live.channels import LiveChannel
 from nilm_models.disaggregation.live.past import DRAWN, MEASURED, SPAN_RECORDED, STOP, Past
 from nilm_models.disaggregation.results import ALWAYS_ON, UNKNOWN
@@ -27,6 +28,7 @@ class RunningLoad:
     power_w: float
     start_s: float
     start_seen: bool
+    legs: int = 0  # as in a switching
 
 
 @dataclass(frozen=True)
@@ -59,15 +61,27 @@ def standing_of(
             )
             powers_w += [float(joules / recorded_s)] if recorded_s else []
     shown = {name: wh for name, wh in sorted(energy_wh.items()) if wh or name in (ALWAYS_ON, UNKNOWN)}
-    running.sort(key=lambda load: load.start_s)
-    return Standing(shown, running, sum(powers_w) if powers_w else None, always_on_w)
+    return Standing(
+        shown, _whole_loads(running, list(channels)), sum(powers_w) if powers_w else None, always_on_w
+    )
+
+
+def _whole_loads(parts: list[RunningLoad], channels: list[str]) -> list[RunningLoad]:
+    """In order of their starts, with the parts of a load across channels as one."""
+    loads: dict[object, RunningLoad] = {}
+    for place, part in enumerate(sorted(parts, key=lambda load: load.start_s)):
+        key = (part.legs, part.start_s) if part.legs else place
+        [channel] = channel_names(np.array([part.legs]), part.channel, channels)
+        power_w = part.power_w + (loads[key].power_w if key in loads else 0.0)
+        loads[key] = replace(loads.get(key, part), channel=channel, power_w=power_w)
+    return list(loads.values())
 
 
 def _open_runs(name: str, channel: LiveChannel, ended_book: Book, names: list[str]) -> list[RunningLoad]:
     """Those that would last to the end. The power of any other has left the mains."""
     ended = ended_book.ended[: ended_book.state["ended"][0]]
     lasting = set(ended["start_s"][ended["stop_s"] >= channel.recorded_to_s].tolist())
-    fields = ["predicted", "reason", "confidence", "power_w", "start_s", "start_seen"]
+    fields = ["predicted", "reason", "confidence", "power_w", "start_s", "start_seen", "legs"]
     return [
         RunningLoad(name, UNKNOWN if reason else names[predicted], names[predicted], *rest)
         for predicted, reason, *rest in channel.book.open[: channel.book.state["open"][0]][fields].tolist()

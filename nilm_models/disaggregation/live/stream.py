@@ -26,8 +26,6 @@ from nilm_models.disaggregation.stream import Disaggregator, RecordingStart, uni
 if TYPE_CHECKING:
     from nilm_models.model import Model
 
-MOST_CHANNELS = 3
-
 # Raise the number when a state is written otherwise. A change of the engine's records shows by itself.
 _LAYOUT = [STEP.descr, *((array.dtype.descr, array.shape) for array in Book.empty(1))]
 VERSION = f"1-{zlib.crc32(repr(_LAYOUT).encode()):08x}"
@@ -41,7 +39,7 @@ class LiveStream(Disaggregator):
     """One call's view of a feed: made from the last state, given one chunk, and written down again.
 
     `Disaggregator` describes the parameters. `start_time` is that of the first chunk, and is not read once
-    there is a state.
+    there is a state. A state has room for three channels.
     """
 
     def __init__(
@@ -54,14 +52,17 @@ class LiveStream(Disaggregator):
         start_time: datetime | None = None,
         site: str | None = None,
         mains_frequency: float | None = None,
+        supply: str | None = None,
         answers: SiteAnswers | None = None,
     ) -> None:
         check_settings(sample_rate, mains_frequency, "mains")
-        if not 1 <= len(set(channels)) == len(channels) <= MOST_CHANNELS:
-            raise InputError(f"A feed has 1 to {MOST_CHANNELS} channels, each with a name of its own.")
+        if len(set(channels) - {""}) < len(channels):
+            raise InputError("Each channel needs a name of its own.")
         self._sent_rate, self._decimator = float(sample_rate), Decimator(sample_rate, len(channels))
         rate = sample_rate / self._decimator.factor
-        super().__init__(model, rate, mains_frequency=mains_frequency, site=site, answers=answers)
+        super().__init__(
+            model, rate, mains_frequency=mains_frequency, site=site, supply=supply, answers=answers
+        )
         self._unbroken_from_s = self._stamped_to_s = 0.0 if start_time is None else _checked_s(start_time)
         self._recordings = [RecordingStart(None, self._unbroken_from_s, start_time is not None)]
         self._namer.reasons.append("it was not recognised when it came on")
@@ -90,12 +91,11 @@ class LiveStream(Disaggregator):
         ]
 
     def take(self, volts: np.ndarray, amps: np.ndarray, start_time: datetime | None) -> list[Event]:
-        """A chunk, of shape (channels, samples). Without its time, it follows straight on."""
+        """A chunk, as for `feed` but never flat. Without its time, it follows straight on."""
         first = 0 if start_time is None else self._place(_checked_s(start_time), volts.shape[1])
         self.repeated_s = first / self._sent_rate
         self._stamped_to_s += (volts.shape[1] - first) / self._sent_rate
-        volts, amps = self._decimator.feed(volts[:, first:], amps[:, first:])
-        return self.feed(volts, amps)
+        return self.feed(*self._decimator.feed(volts[:, first:], amps[:, first:]))
 
     def write(self) -> tuple[list[Event], str]:
         """Any events that had to be decided early to make it fit, and the state."""
@@ -116,6 +116,8 @@ class LiveStream(Disaggregator):
             channel.stop()
         self._decide(is_all=True)
         self._check_for_mains()
+        if not self.duration_s:
+            raise InputError("There are no samples.")
         return self._decided()
 
     def standing(self) -> Standing:
@@ -171,6 +173,7 @@ class LiveStream(Disaggregator):
         packer.numbers(self._sent_rate, len(self._live), self.start.timed, self.start.start_s)
         packer.numbers(self._unbroken_from_s, self._decimator.count, self._stamped_to_s)
         packer.array(self._decimator.sums)
+        packer.array(self._signs < 0)
         packer.words(names)
         packer.words(list(self._settled_wh))
         packer.numbers(*self._settled_wh.values())
@@ -189,6 +192,7 @@ class LiveStream(Disaggregator):
         self._samples, now_s = self._decimator.given, start_s + self.duration_s
         self._stamped_to_s = unpacker.number(now_s - DAY_S, now_s + DAY_S)
         self._decimator.sums = unpacker.array("<f8", self._decimator.sums.shape)
+        self._signs = np.where(unpacker.array(np.uint8, [range(0, len(channels) + 1, len(channels))]), -1, 1)
 
         # The books count in the names that they had, whatever the order of today's model.
         names = unpacker.words()
@@ -206,7 +210,7 @@ class LiveStream(Disaggregator):
         unpacker.finish()
 
     def _check_identity(self, unpacker: Unpacker, channels: Sequence[str]) -> None:
-        digests, rate, count = unpacker.words(), unpacker.number(0, np.inf), unpacker.number(1, MOST_CHANNELS)
+        digests, rate, count = unpacker.words(), unpacker.number(0, np.inf), unpacker.number(1, np.inf)
         if digests[:1] != [_digest(self._site)]:
             raise InputError(f"The state is of another site. Give every chunk the same site. {_AFRESH}")
         if rate != self._sent_rate:

@@ -46,6 +46,7 @@ def create_app(model: Location, lake: Location | None = None) -> FastAPI:
     app = declare_app()
     app.state.lake = None if lake is None else ServedLake(lake)
     app.state.long_jobs = JobQueue(threads=1, most_waiting=limits.MAX_LONG_JOBS)
+    app.state.chunks = JobQueue(threads=1, most_waiting=limits.MAX_REQUESTS_IN_FLIGHT)
     app.state.reads = JobQueue(threads=limits.READING_THREADS, most_waiting=limits.MAX_READS)
     worker = take_up(app, model)
     identify.warm_up(worker)

@@ -2,13 +2,16 @@
 
 from typing import Annotated
 
+import numpy as np
 from fastapi import APIRouter, Query, Request, Response
 
-from nilm_serving import schemas
+from nilm_models.disaggregation.engine.columns import as_time
+from nilm_models.disaggregation.live.past import MOST_SPANS
+from nilm_serving import limits, schemas
 from nilm_serving.api import media, openapi
 from nilm_serving.api.access import site_answers
 from nilm_serving.api.worker import ServiceWorker, worker_of
-from nilm_serving.decoding.captures import BINARY, JSON, read_capture
+from nilm_serving.decoding.captures import BINARY, JSON, DecodedMains, read_mains
 from nilm_serving.mains import events_and_energy
 from nilm_serving.simulated_bodies import MAINS_SAMPLE_RATE
 
@@ -17,28 +20,36 @@ router = APIRouter(responses=openapi.BODY_ERRORS)
 
 @router.post(
     "/disaggregate",
-    summary="Find events and energy in a stretch of mains",
+    summary="Find events and energy in a stretch of mains, or in a live feed",
     response_model=schemas.MainsAnswer,
-    openapi_extra=openapi.takes_capture("mains", MAINS_SAMPLE_RATE),
+    openapi_extra=openapi.takes_capture("mains", MAINS_SAMPLE_RATE, schemas.MainsBody),
 )
-async def disaggregate(request: Request, query: Annotated[schemas.CaptureQuery, Query()]) -> Response:
-    """One channel of a building's mains. Nothing is remembered between calls."""
+async def disaggregate(request: Request, query: Annotated[schemas.MainsQuery, Query()]) -> Response:
+    """Up to three channels of a building's mains. The service keeps nothing between calls.
+
+    For a live feed, give every chunk but the last `more`, and the `state` of the last answer. In the binary
+    form the state goes before the samples, and each sample has its voltages and then its currents.
+    """
     worker, (body, media_type) = worker_of(request), await media.capture_body(request)
 
     def answer() -> Response:
-        mains = read_capture(body, media_type, query)
-        site_answers(request, mains.site)
-        return media.respond_json(events_and_energy(worker.model, mains))
+        mains = read_mains(body, media_type, query)
+        answers = site_answers(request, mains.options.site)
+        return media.respond_json(events_and_energy(worker.model, mains, answers))
 
-    return await worker.in_turn(request, answer)
+    in_turn = request.app.state.chunks.run if len(body) <= limits.MAX_CHUNK_BYTES else worker.in_turn
+    return await in_turn(request, answer)
 
 
 def warm_up(worker: ServiceWorker) -> None:
-    """Compile the kernels and load every library, by answering each kind of body."""
-    _answer(worker, worker.bodies["mains"].content, JSON, schemas.CaptureQuery())
-    binary_query = schemas.CaptureQuery(sample_rate=MAINS_SAMPLE_RATE)
-    _answer(worker, worker.bodies["mains.f32"].content, BINARY, binary_query)
-
-
-def _answer(worker: ServiceWorker, body: bytes, media_type: str, query: schemas.CaptureQuery) -> Response:
-    return media.respond_json(events_and_energy(worker.model, read_capture(body, media_type, query)))
+    """Compile the kernels and load every library, by answering each kind of body and then a long feed."""
+    events_and_energy(worker.model, read_mains(worker.bodies["mains"].content, JSON, schemas.MainsQuery()))
+    query = schemas.MainsQuery(sample_rate=MAINS_SAMPLE_RATE, more=True)
+    voltage, current, options = read_mains(worker.bodies["mains.f32"].content, BINARY, query)
+    legs = np.vstack([current, -current])
+    # Each gap begins a span, and the last chunk's steps then look back over merged ones.
+    brief = slice(MAINS_SAMPLE_RATE // 5)
+    for minute, part in enumerate([slice(None), *[brief] * MOST_SPANS, slice(None)]):
+        options.start_time = as_time(60.0 * minute)
+        chunk = DecodedMains(voltage[:, part], legs[:, part], options)
+        options.state = events_and_energy(worker.model, chunk)["state"]

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import orjson
+from pydantic import BaseModel
 
 from nilm_serving import limits, schemas
 from nilm_serving.decoding.captures import BINARY, JSON
@@ -15,7 +16,10 @@ Json = dict[str, Any]
 Responses = dict[int | str, Json]
 
 _BYTES = {"schema": {"type": "string", "format": "binary"}}
-_CAPTURE = {"schema": {"$ref": f"#/components/schemas/{schemas.CaptureBody.__name__}"}}
+_JSON_BODIES: dict[str, type[BaseModel]] = {
+    "/identify": schemas.CaptureBody,
+    "/disaggregate": schemas.MainsBody,
+}
 
 
 def _errors(meanings: Mapping[int | str, str]) -> Responses:
@@ -78,10 +82,10 @@ def gives_page(model: type) -> Json:
     return {"response_model": model, "responses": {200: page}, "openapi_extra": NEEDS_KEY}
 
 
-def takes_capture(name: str, sample_rate: int) -> Json:
+def takes_capture(name: str, sample_rate: int, body: type[BaseModel] = schemas.CaptureBody) -> Json:
     """A route's `openapi_extra`. `name` is that of a simulated body."""
     content = {
-        JSON: _CAPTURE | _linked(name),
+        JSON: {"schema": {"$ref": f"#/components/schemas/{body.__name__}"}} | _linked(name),
         BINARY: _BYTES | _linked(f"{name}.f32", summary=f"Send with ?sample_rate={sample_rate}"),
     }
     binary = (
@@ -103,6 +107,9 @@ def takes_table(name: str) -> Json:
 def add_outer_layers(description: Json) -> None:
     """The gate's keys, and the paths that BentoML answers."""
     description["security"] = [{}, *NEEDS_KEY["security"]]
+    description["components"]["schemas"] |= {
+        body.__name__: body.model_json_schema() for body in _JSON_BODIES.values()
+    }
     description["components"]["securitySchemes"] = {
         "bearer": {"type": "http", "scheme": "bearer"},
         "header": {"type": "apiKey", "in": "header", "name": "X-API-Key"},
@@ -134,7 +141,7 @@ def client_routes(description: Json) -> list[Json]:
             "route": path,
             "doc": operation["summary"],
             "batchable": False,
-            "input": schemas.CaptureBody.model_json_schema(),
+            "input": _JSON_BODIES[path].model_json_schema(),
             "output": {"type": "object"},
         }
         for path, operation in _taking_json(description).items()
