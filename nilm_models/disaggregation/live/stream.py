@@ -117,7 +117,7 @@ class LiveStream(Disaggregator):
         self._decide(is_all=True)
         self._check_for_mains()
         if not self.duration_s:
-            raise InputError("There are no samples.")
+            raise InputError("The samples are shorter than one mains period.")
         return self._decided()
 
     def standing(self) -> Standing:
