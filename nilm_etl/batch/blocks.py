@@ -168,7 +168,10 @@ class _Walk:
 
     def measure(self, hour: Span, min_step_w: float) -> Iterator[Block | Measured]:
         count, rate = self._waveform.sample_count, self._waveform.sample_rate
-        meters = [ChannelMeter(self._row(channel, hour), min_step_w) for channel in self._waveform.channels]
+        meters = [
+            ChannelMeter(self._row(channel, hour), min_step_w, shares_voltage=self._waveform.shares_voltage)
+            for channel in self._waveform.channels
+        ]
         first, stop = (
             max(hour[0] - int(_WARM_UP_S * rate), 0),
             min(hour[1] + int(_LOOK_AHEAD_S * rate), count),

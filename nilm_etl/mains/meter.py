@@ -8,12 +8,14 @@ from nilm_etl.mains.edges import head_of, tail_of
 from nilm_etl.mains.rows import HARMONIC_ORDERS, Measurement
 from nilm_etl.mains.seconds import LONGEST_BRIDGED_GAP_S, RECORDED, SUM_COUNT, SoundCycles
 from nilm_etl.mains.steps import NO_STEPS, StepFinder, joined, rounded
-from nilm_etl.signal import FEATURE_NAMES
+from nilm_etl.signal import FEATURE_NAMES, Frame
 from nilm_etl.signal.features import features_from
+from nilm_etl.signal.legs import FUNDAMENTAL
 
 _HEAD_KNOWN_CYCLES = 500  # the head is decided by then, and the finder still holds it
 _REACTIVE = FEATURE_NAMES.index("reactive_power_var")
 _HARMONIC_RMS = np.array([FEATURE_NAMES.index(f"i_h{order}_rms") for order in HARMONIC_ORDERS])
+_STEADY_SHARE, _NOISE_A = 0.05, 0.02  # within these, one cycle stands for its second
 # Each is far below a sensor's error, and halves the bytes stored.
 _SECONDS_GRAIN, _WATTS_GRAIN, _VAR_GRAIN, _VOLTS_GRAIN, _AMPS_GRAIN = (
     2.0**-bits for bits in (16, 6, 2, 3, 10)
@@ -21,14 +23,19 @@ _SECONDS_GRAIN, _WATTS_GRAIN, _VAR_GRAIN, _VOLTS_GRAIN, _AMPS_GRAIN = (
 
 
 class ChannelMeter:
-    """Fills in `row`, whose place and times are given. The cycles may reach beyond it on both sides."""
+    """Fills in `row`, whose place and times are given. The cycles may reach beyond it on both sides.
 
-    def __init__(self, row: Measurement, min_step_w: float) -> None:
+    A clamp that `shares_voltage` may be on another phase. Its energy then comes from its reactive power too.
+    """
+
+    def __init__(self, row: Measurement, min_step_w: float, *, shares_voltage: bool = False) -> None:
+        self._shares_voltage = shares_voltage
         self._row, self._min_step_w = row, min_step_w
         self._span_s = row.offset_s, row.offset_s + row.duration_s
         self._first_s = row.offset_s - (row.offset_s if row.start_s is None else row.start_s) % 1
         count = max(math.ceil(self._span_s[1] - self._first_s - 1e-6), 1)
         self._sums, self._reactive_var = np.zeros((SUM_COUNT, count)), np.zeros(count)
+        self._weights = np.zeros(count)  # the cycles that a second's reactive power stands for
         self._raw_rms = np.full((2, count), np.nan)
         self._harmonics = np.zeros((count, len(HARMONIC_ORDERS)), complex)
         self._sampled = np.zeros(count, bool)
@@ -93,7 +100,15 @@ class ChannelMeter:
         frame, rows, seconds = cycles.frame, cycles.rows[first + firsts], seconds[firsts]
         frequency_hz = frame.sample_rate / (frame.stops[rows] - frame.starts[rows])
         features = features_from(frame.waves(rows), frame.levels[rows], frequency_hz)
-        self._reactive_var[seconds], self._sampled[seconds] = features[:, _REACTIVE], True
+        reactive_var, self._sampled[seconds] = features[:, _REACTIVE].astype(float), True
+        if self._shares_voltage:
+            counts = np.diff(firsts, append=stop - first)
+            _average_where_unsteady(reactive_var, frame, cycles.rows[first:stop], counts)
+            self._weights[seconds] += counts
+            reactive_var += (self._reactive_var[seconds] - reactive_var) * (
+                1 - counts / self._weights[seconds]
+            )
+        self._reactive_var[seconds] = reactive_var
         self._harmonics[seconds] = features[:, _HARMONIC_RMS] * np.exp(1j * features[:, _HARMONIC_RMS + 1])
         if self._row.crossing_s is None:
             self._row.crossing_s = float(frame.stops[rows[0]] / frame.sample_rate)
@@ -115,6 +130,19 @@ class ChannelMeter:
         row.harmonics = (
             np.add.reduceat(self._harmonics, minutes) * (1 / np.where(counts, counts, np.nan))[:, None]
         )
+
+
+def _average_where_unsteady(
+    reactive_var: np.ndarray, frame: Frame, rows: np.ndarray, counts: np.ndarray
+) -> None:
+    """`rows` are the cycles of some seconds, which have `counts` of them each."""
+    firsts, amps = np.cumsum(counts) - counts, frame.i_rms[rows]
+    highest_a = np.maximum.reduceat(amps, firsts)
+    moves = highest_a - np.minimum.reduceat(amps, firsts) > _STEADY_SHARE * highest_a + _NOISE_A
+    if moves.any():
+        volts, amps = np.einsum("csp,p->sc", frame.waves(rows[np.repeat(moves, counts)]), FUNDAMENTAL)
+        kept = counts[moves]
+        reactive_var[moves] = np.add.reduceat((volts * amps.conj()).imag, np.cumsum(kept) - kept) / kept
 
 
 def _stored(values: np.ndarray, grain: float) -> np.ndarray:

@@ -71,8 +71,9 @@ class Measurement:
     recorded_s, clipped_s : numpy.ndarray
         For each second from `first_second`, how much of it has sound cycles, and how much clipped ones.
     power_w, reactive_var, v_rms, i_rms : numpy.ndarray
-        For each second. The reactive power is that of one cycle's fundamental. Where there is no sound cycle
-        the powers are 0, and the RMS values are those of the raw samples, or NaN.
+        For each second. The reactive power is that of one cycle's fundamental or, for a clamp that shares its
+        voltage with others, the mean. Where there is no sound cycle the powers are 0, and the RMS values
+        are those of the raw samples, or NaN.
     harmonics : numpy.ndarray
         For each minute from `first_second`, the complex RMS amps of orders 1, 3 and 5; NaN without cycles.
     steps : numpy.ndarray

@@ -7,6 +7,8 @@ from nilm_etl.signal.columns import POINTS
 
 OPPOSITE, THIRDS = 1 / 2, (1 / 3, 2 / 3)
 HIGHEST_LEG_V = 150.0  # homes with less, to neutral, nearly always have two legs
+# A wave times this, summed, is the complex RMS value of its fundamental.
+FUNDAMENTAL = np.sqrt(2) / POINTS * np.exp(-2j * np.pi * np.arange(POINTS) / POINTS)
 
 _SAME_LAG = 0.025  # 9 degrees: an unbalanced grid and two sensors' errors stay within it
 _CLEAR_W = 10.0  # an offset or a phase error cannot give this much

@@ -77,7 +77,7 @@ def capture(
         Samples a second, from 2,000 to 500,000.
     mains_frequency, mains_voltage : float, optional
         Nominal, in Hz and in volts to neutral. By default 50 and 230, or with two legs 60 and 120.
-    supply : {"single", "split", "two-phase", "three"}
+    supply : {"single", "split", "two", "three"}
         One phase, two opposite legs, two legs of a three-phase supply, or three phases.
         A load on two legs is recorded across them, and one on three phases at their line voltage.
     seed : int
@@ -122,7 +122,7 @@ def captures(
         Samples a second, from 2,000 to 500,000.
     mains_frequency, mains_voltage : float, optional
         Nominal, in Hz and in volts to neutral. By default 50 and 230, or with two legs 60 and 120.
-    supply : {"single", "split", "two-phase", "three"}
+    supply : {"single", "split", "two", "three"}
         One phase, two opposite legs, two legs of a three-phase supply, or three phases.
         A load on two legs is recorded across them, and one on three phases at their line voltage.
     seed : int
@@ -178,7 +178,7 @@ def simulate(
         Samples a second, from 2,000 to 500,000.
     mains_frequency, mains_voltage : float, optional
         Nominal, in Hz and in volts to neutral. By default 50 and 230, or with two legs 60 and 120.
-    supply : {"single", "split", "two-phase", "three"}
+    supply : {"single", "split", "two", "three"}
         One phase, two opposite legs, two legs of a three-phase supply, or three phases.
         A load on two legs is recorded across them, and one on three phases at their line voltage.
     file_format : {"flac", "csv"}

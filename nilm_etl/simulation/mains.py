@@ -98,7 +98,7 @@ def mains_capture(
         Samples a second, from 2,000 to 500,000.
     mains_frequency, mains_voltage : float, optional
         Nominal, in Hz and in volts to neutral. By default 50 and 230, or with two legs 60 and 120.
-    supply : {"single", "split", "two-phase", "three"}
+    supply : {"single", "split", "two", "three"}
         One phase, two opposite legs, two legs of a three-phase supply, or three phases.
     one_voltage : bool
         Record only the first leg's voltage, beside every leg's current.
@@ -172,7 +172,7 @@ def simulate_mains(
         Samples a second, from 2,000 to 500,000.
     mains_frequency, mains_voltage : float, optional
         Nominal, in Hz and in volts to neutral. By default 50 and 230, or with two legs 60 and 120.
-    supply : {"single", "split", "two-phase", "three"}
+    supply : {"single", "split", "two", "three"}
         One phase, two opposite legs, two legs of a three-phase supply, or three phases.
     one_voltage : bool
         Record only the first leg's voltage, beside every leg's current.

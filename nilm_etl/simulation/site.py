@@ -20,8 +20,8 @@ _PHASE_WANDER, _VOLTAGE_WANDER = 0.25, 0.004  # standard deviations: in periods,
 _PASSBAND = 0.45  # of the sample rate, as in an audio converter
 _INRUSH_LENGTH = 12  # time constants, after which nothing is left of it
 _NEUTRAL_SHARE = 0.4  # of the wiring's resistance
-# By how many periods each leg lags the first. "two-phase" is two legs of three, as in 120/208 V service.
-_LAGS = {"single": (0.0,), "split": (0.0, 1 / 2), "two-phase": (0.0, 1 / 3), "three": (0.0, 1 / 3, 2 / 3)}
+# By how many periods each leg lags the first. "two" is two legs of three, as in 120/208 V service.
+_LAGS = {"single": (0.0,), "split": (0.0, 1 / 2), "two": (0.0, 1 / 3), "three": (0.0, 1 / 3, 2 / 3)}
 
 NOISE_VOLTS = 0.12
 

@@ -11,7 +11,7 @@ from nilm_etl.parsing.text import check_encoding
 from nilm_etl.sources.path_pattern import path_pattern
 
 KINDS = ("appliance", "mains")
-SUPPLIES = ("single", "split", "three")
+SUPPLIES = ("single", "split", "two", "three")
 NUMERIC_OPTIONS = ("sample_rate", "voltage_scale", "current_scale", "mains_frequency")
 
 
@@ -42,8 +42,9 @@ class SourceOptions:
     channel : str, optional
         The name of a file's only channel. For a file of several, their names in order, joined by
         commas; or one name, which goes before each of the file's own, as in "garage/A".
-    supply : {"single", "split", "three"}, optional
-        How many phases feed the site. "split" is the two opposite legs of a North American home.
+    supply : {"single", "split", "two", "three"}, optional
+        How many phases feed the site. "split" is the two opposite legs of a North American home, and "two"
+        is two phases of three, as in 120/208 V service.
     encoding : str, optional
         That of text files and manifests, such as "cp1252" or "utf-16". By default UTF-8.
     path_pattern : str, optional
@@ -127,9 +128,9 @@ def _tidy_channel(text: str) -> str:
 
 def _tidy_supply(text: str) -> str:
     word = re.sub(r"[\W_]*(phase|ph)$", "", text.strip().lower())
-    word = {"1": "single", "3": "three"}.get(word, word)
+    word = {"1": "single", "2": "two", "3": "three"}.get(word, word)
     if word not in SUPPLIES:
-        raise InputError(f"supply is {text!r}; it must be 'single', 'split' or 'three'")
+        raise InputError(f"supply is {text!r}; it must be 'single', 'split', 'two' or 'three'")
     return word
 
 

@@ -6,7 +6,7 @@ out afresh, so a run that was killed at any moment is mended by the next.
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -122,8 +122,8 @@ def _update(lake: Lake, model: "Model | None", todo: list[range], update: SiteUp
 
 def _work_out(lake: Lake, namer: Namer, days: range, update: SiteUpdate) -> None:
     first, stop = (as_time(day * DAY_S) for day in (days.start - REACH_DAYS, days.stop + REACH_DAYS))
-    rows = checked_measurements(lake, update.site, first, stop, columns=hours.COLUMNS)
-    current = without_corrected(hours.hours_of(rows), lambda hour: _arrivals(lake)[hour.row.recording_key])
+    read = hours.read_hours(partial(checked_measurements, lake, update.site, first, stop))
+    current = without_corrected(read, lambda hour: _arrivals(lake)[hour.row.recording_key])
     found = list(days_of(current, namer, interval_s=_INTERVAL_S, min_step_w=MIN_STEP_W, only=days))
     for name, types in LAKE_COLUMNS.items():
         table = pa.schema(types).empty_table()

@@ -1,5 +1,6 @@
 """Judges one day of a site: the faults of each channel, and what may be booked."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import date
@@ -18,6 +19,7 @@ from nilm_models.health.records import ChannelDay, SiteDay, Verdict
 from nilm_models.health.sensor.clamp import Clamp, judge_clamp
 from nilm_models.health.sensor.current import fallen_off
 from nilm_models.health.sensor.memory import SensorMemory
+from nilm_models.health.sensor.supply import Leg, legs_of
 from nilm_models.health.sensor.tracks import UNDATED, Track, tracks_of
 
 WHOLE_DAY_S = 20 * 3600  # a meter that delivers so much records all the time
@@ -30,12 +32,17 @@ _LEAST_DEAD_S = 2.0  # a recloser's interruption is shorter
 class _Judged:
     """A track, with a value for each of its seconds."""
 
-    track: Track
+    leg: Leg
     gain: np.ndarray  # NaN where nothing may be booked
     is_suspect: np.ndarray
     is_kept: np.ndarray  # not withdrawn
     problems: dict[str, str]
     memory: SensorMemory
+    was_turned: bool  # round, either way
+
+    @property
+    def track(self) -> Track:
+        return self.leg.track
 
 
 def judge_day(
@@ -57,21 +64,34 @@ def judge_day(
     def tomorrow() -> dict[str, list[Track]]:
         return {it[0].channel: it for it in tracks_of([it.hour for it in next_hours()], day + ONE_DAY)}
 
-    channels, verdicts, looks_ahead = {}, list[Verdict](), False
+    known, stated = {}, {}
     for tracks in by_channel:
-        channel, judged = tracks[0].channel, []
-        known = [*memory.get(channel, []), *[SensorMemory()] * len(tracks)]
-        for number, track in enumerate(tracks):
-            stated = _Stated(track, corrections, later_shifts_s)
-            track.scale = stated.scale
-            clamp = judge_clamp(track, known[number])
+        earlier_ones = [*memory.get(tracks[0].channel, []), *[SensorMemory()] * len(tracks)]
+        for track, one in zip(tracks, earlier_ones, strict=False):
+            known[track], stated[track] = one, _Stated(track, corrections, later_shifts_s)
+            track.scale = stated[track].scale
+    numbers = {track: number for tracks in by_channel for number, track in enumerate(tracks)}
+    is_alone = len(names) == 1 and (len(known) == 1 or day == UNDATED)
+    found, looks_ahead = dict[Track, _Judged](), False
+    for group in _side_by_side(list(known)):
+        for track, leg in zip(group, legs_of(group, [known[it] for it in group]), strict=True):
+            if leg.may_be_opposite and track is not group[0]:
+                leg.track.first_leg_flow = _flow_beside(found[group[0]], track)
+            clamp = judge_clamp(leg.track, leg.memory)
             if clamp.ends_open and day != UNDATED:
                 looks_ahead = True
-                for following in tomorrow().get(channel, [])[number : number + 1]:
-                    clamp = judge_clamp(track, known[number], judge_clamp(following, clamp.memory).hindsight)
-            is_alone = len(names) == 1 and (len(tracks) == 1 or day == UNDATED)
-            judged.append(_judge_track(track, clamp, stated, is_alone))
-            verdicts += _verdicts(judged[-1])
+                for following in tomorrow().get(track.channel, [])[numbers[track] :][:1]:
+                    alike = replace(
+                        following, thirds=leg.track.thirds, borrows_voltage=leg.track.borrows_voltage
+                    )
+                    clamp = judge_clamp(leg.track, leg.memory, judge_clamp(alike, clamp.memory).hindsight)
+            found[track] = _judge_track(leg, clamp, stated[track], is_alone)
+        _accept_opposite_legs([found[track] for track in group])
+
+    channels, verdicts = {}, list[Verdict]()
+    for tracks in by_channel:
+        channel, judged = tracks[0].channel, [found[track] for track in tracks]
+        verdicts += [verdict for one in judged for verdict in _verdicts(one)]
         channels[channel] = _summary(judged)
         memory[channel] = [it.memory for it in judged]
         memory[channel][0] = _with_delivery(memory[channel][0], tracks, channels[channel])
@@ -80,6 +100,30 @@ def judge_day(
     }
     bounds = [at for zone in zones for at in day_span_s(day, zone)] if day != UNDATED else [0]
     return SiteDay(day, (min(bounds), max(bounds)), channels, verdicts, memory, looks_ahead)
+
+
+def _side_by_side(tracks: list[Track]) -> list[list[Track]]:
+    """With no start times, only one recording's channels are known to be simultaneous."""
+    groups = defaultdict(list)
+    for track in tracks:
+        groups[track.parts[0].hour.key if track.day == UNDATED else None].append(track)
+    return list(groups.values())
+
+
+def _flow_beside(first: _Judged, track: Track) -> np.ndarray:
+    """The judged flow of another track, in each of this one's seconds."""
+    order = np.argsort(first.track.second, kind="stable")
+    flow = first.track.flow * np.sign(np.nan_to_num(first.gain))
+    return np.interp(track.second, first.track.second[order], flow[order], left=0, right=0)
+
+
+def _accept_opposite_legs(judged: list[_Judged]) -> None:
+    """On the leg opposite to its voltage, a right clamp reads export. But one leg is the voltage's own."""
+    opposite = [
+        it for it in judged if it.leg.may_be_opposite and "reversed" in it.problems and not it.was_turned
+    ]
+    for one in opposite[len(opposite) == len(judged) :]:
+        del one.problems["reversed"]
 
 
 class _Stated:
@@ -108,25 +152,28 @@ class _Stated:
             self.is_trusted |= inside & (correction.action == "trust")
 
 
-def _judge_track(track: Track, clamp: Clamp, stated: _Stated, is_alone: bool) -> _Judged:
+def _judge_track(leg: Leg, clamp: Clamp, stated: _Stated, is_alone: bool) -> _Judged:
+    track = leg.track
     is_off, memory = fallen_off(track, clamp.memory, is_alone=is_alone)
     is_kept = ~stated.is_withdrawn
     is_doubted = is_kept & ~stated.is_trusted
     is_off &= is_doubted
     is_measured = (track.recorded_s > 0) & ~is_off
-    is_wrong = clamp.is_on_wrong_phase & is_doubted & is_measured
-    is_unstated = is_doubted & (stated.sign == 0)
+    is_unplaced = is_doubted & is_measured & leg.is_phase_open
+    is_wrong = clamp.is_on_wrong_phase & is_doubted & is_measured & ~is_unplaced
+    is_unstated = is_doubted & (stated.sign == 0) & ~is_unplaced
     is_reversed, is_open = clamp.is_reversed & is_unstated, clamp.is_open & is_unstated & is_measured
     is_clipped = _in_runs_of(track.series("clipped_s"), _LEAST_CLIPPED_S) & is_doubted
     # Where the samples themselves are missing, the voltage is NaN.
     is_dead = _in_runs_of(track.delivered_s * ((track.recorded_s == 0) & (track.v_rms >= 0)), _LEAST_DEAD_S)
 
     gain = stated.scale * np.where(stated.sign != 0, stated.sign, np.where(is_reversed, -1, 1))
-    gain[is_off | is_wrong | is_open | ~is_kept | (clamp.is_blurred & is_unstated)] = np.nan
+    gain[is_off | is_unplaced | is_wrong | is_open | ~is_kept | (clamp.is_blurred & is_unstated)] = np.nan
     found = {
         "no_voltage": is_dead & is_doubted,
         "no_current": is_off,
         "wrong_phase": is_wrong,
+        "unknown_phase": is_unplaced & track.has_current,
         "reversed": is_reversed & is_measured,
         "unknown_polarity": is_open,
         "clipped": is_clipped,
@@ -137,7 +184,10 @@ def _judge_track(track: Track, clamp: Clamp, stated: _Stated, is_alone: bool) ->
         for fault, when in found.items()
         if when.any()
     }
-    return _Judged(track, gain, is_clipped, is_kept, problems, memory)
+    if leg.is_contradicted and is_doubted.any():
+        problems["wrong_supply"] = sentences.wrong_supply(track, leg.supply)
+    was_turned = bool(turned_at) or (leg.may_be_opposite and bool(np.any(is_reversed[:-1] & (gain[1:] > 0))))
+    return _Judged(leg, gain, is_clipped, is_kept, problems, memory, was_turned)
 
 
 def _in_runs_of(amounts_s: np.ndarray, least_s: float) -> np.ndarray:
@@ -152,10 +202,12 @@ def _verdicts(judged: _Judged) -> Iterator[Verdict]:
     track, gain, is_suspect = judged.track, np.nan_to_num(judged.gain), judged.is_suspect
     cuts = np.union1d(np.flatnonzero((np.diff(gain) != 0) | np.diff(is_suspect)) + 1, track.bounds)
     for first, stop in pairwise(cuts):
-        if gain[first] != 1 or is_suspect[first]:
+        if gain[first] != 1 or is_suspect[first] or track.thirds:
             key = track.parts[np.searchsorted(track.bounds, first, "right") - 1].hour.key
             span_s = float(track.second[first]), float(track.second[stop - 1] + 1)
-            yield Verdict(key, track.channel, *span_s, float(gain[first]) or None, bool(is_suspect[first]))
+            yield Verdict(
+                key, track.channel, *span_s, float(gain[first]) or None, bool(is_suspect[first]), track.thirds
+            )
 
 
 def _summary(judged: list[_Judged]) -> ChannelDay:
@@ -181,6 +233,7 @@ def _summary(judged: list[_Judged]) -> ChannelDay:
             lambda it: it.track.recorded_s * (it.is_kept & (np.isnan(it.gain) | it.is_suspect))
         ),
         problems=problems,
+        supply=judged[0].leg.supply,
     )
 
 

@@ -29,7 +29,7 @@ PLACE_COLUMNS = (
 JUDGED_COLUMNS = (
     *PLACE_COLUMNS,
     *("version", "current_scale", "recorded_s", "clipped_s", "power_w", "reactive_var"),
-    *("v_rms", "i_rms", "harmonics", "steps"),
+    *("v_rms", "i_rms", "harmonics", "steps", "supply", "crossing_s", "frequency_hz"),
 )
 # No start time can lie outside these, whatever it is moved by.
 ALL_TIME_S = (-4e9, 1e10)

@@ -16,6 +16,7 @@ class Verdict(NamedTuple):
     stop_s: float
     gain: float | None  # multiplies the current; None if nothing may be booked
     suspect: bool
+    thirds: int = 0  # of a period, by which the clamp's own voltage lags the recorded one
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,7 @@ class ChannelDay:
     clipped_s: float
     untrusted_s: float
     problems: dict[str, str]  # a sentence for each kind of fault
+    supply: str | None = None
 
 
 @dataclass(frozen=True)

@@ -14,12 +14,22 @@ _TEXTS = {
     "no_voltage": "There is no mains voltage {when}, {cause}. {unbooked}.",
     "no_current": "There is no current {when}: the clamp may have fallen off. {unbooked}.",
     "wrong_phase": "The clamp is on the wrong phase for its voltage {when}. {unbooked}.",
+    "unknown_phase": (
+        "It is open which phase the clamp is on {when}, since one voltage serves several clamps. {unbooked}. "
+        "State the `supply`, list the clamps in the order of their phases, and read the files again."
+    ),
     "reversed": "The clamp {turned}is reversed {when}. Its energy is corrected.",
     "unknown_polarity": (
         "It is open whether the clamp is reversed or the site exports {when}. "
         "{unbooked} until `nilm correct --polarity` says which."
     ),
     "clipped": "The signal is clipped at the sensor's range {when}. That energy is too low, and is marked.",
+}
+_SUPPLIES: dict[str | None, str] = {
+    "single": "every clamp on one phase",
+    "split": "the opposite legs of a split-phase supply",
+    "two": "two phases, a third of a period apart",
+    "three": "three phases",
 }
 
 
@@ -33,6 +43,14 @@ def of_track(fault: str, track: Track, when: np.ndarray, turned_at: list[int]) -
         unbooked="No energy is booked for that time",
         turned=f"was turned round at {_moment(track, turned_at[0], 0)} and " if turned_at else "",
         cause="though current flows: check the voltage lead" if has_current else "as in a power cut",
+    )
+
+
+def wrong_supply(track: Track, shown: str | None) -> str:
+    stated = track.parts[-1].hour.measured.supply
+    return (
+        f"The supply is stated as {stated or 'another'!r}, but the waveforms show {_SUPPLIES[shown]}. "
+        f"Energy is booked as they show: state `supply` as {shown!r}, or check the leads and clamps."
     )
 
 

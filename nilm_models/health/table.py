@@ -26,6 +26,7 @@ SCHEMA = pa.schema(
         "fault": pa.string(),
         "problem": pa.string(),
         "timezone": pa.string(),
+        "supply": pa.string(),
     }
 )
 

@@ -48,7 +48,7 @@ def simulate(
         float | None, typer.Option(help="To neutral: 230, or 120 with two legs.")
     ] = None,
     supply: Annotated[
-        Literal["single", "split", "two-phase", "three"],
+        Literal["single", "split", "two", "three"],
         typer.Option(help="Any but single adds the large loads, such as a car charger."),
     ] = "single",
     one_voltage: Annotated[

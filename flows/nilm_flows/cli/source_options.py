@@ -22,7 +22,7 @@ _OPTIONS: dict[str, tuple[Any, str]] = {
     "mains_frequency": (float, "In Hz. Default: measured from the voltage."),
     "timezone": (str, "The zone of times without an offset, such as Europe/Berlin. Default: UTC."),
     "channel": (str, "The name of a file's only channel, or of each of its channels, joined by commas."),
-    "supply": (str, "How many phases feed the site: 'single', 'split' or 'three'."),
+    "supply": (str, "How many phases feed the site: 'single', 'split', 'two' or 'three'."),
     "encoding": (str, "The encoding of text files, such as cp1252 or utf-16. Default: UTF-8."),
     "path_pattern": (str, "Site, channel and start from the path: {site}/{time:%Y/%m/%d/%H%M%S}.flac."),
 }

@@ -13,6 +13,7 @@ from nilm_etl.lake.store.writing import LakeWriter
 
 _MOST_AT_ONCE = 128  # circuits of one site; beyond that, a start time is only a placeholder
 _SHORTER_S = 1e-3
+_STATED = ("timezone", "supply")
 
 
 class Arrival(Enum):
@@ -119,6 +120,7 @@ class Corrections:
     def _give_way(self, old: Entry, new: Entry) -> None:
         if not _is_same(old, new):
             self._writer.hold(old, f"corrected by {new.origin}", new.content)
+        if not _has_same_cycles(old, new):
             for copy in self._find(("content", old.content), lambda it: it.status == "copy"):
                 # With no start, nothing says that the correction is of the copy too.
                 self._put(copy._replace(status="replaced") if copy.start_time else copy.to_read_again())
@@ -205,6 +207,19 @@ def _samples(entry: Entry) -> tuple[object, ...]:
 
 
 def _is_same(old: Entry, new: Entry) -> bool:
+    return _has_same_cycles(old, new) and not _is_restated(old, new)
+
+
+def _is_restated(old: Entry, new: Entry) -> bool:
+    """A mains' measurements hold what is stated of it. A copy that only leaves that out corrects nothing."""
+    is_edited = is_same_file(old, new)
+    return new.kind == "mains" and any(
+        circuits.option(new, name) != circuits.option(old, name) and (is_edited or circuits.option(new, name))
+        for name in (*_STATED, *["start_time"] * is_edited)  # whose offset stands in for a zone
+    )
+
+
+def _has_same_cycles(old: Entry, new: Entry) -> bool:
     """A steady mains has the same few rows however long it runs, so its length is compared too."""
     same_length = old.seconds is None or abs(old.seconds - (new.seconds or 0)) < _SHORTER_S
     return old.content == new.content and old.channels in (None, new.channels) and same_length

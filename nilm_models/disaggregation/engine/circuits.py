@@ -62,8 +62,11 @@ def wiring_of(circuits: list[Circuit]) -> Wiring:
     errors_s = np.zeros((len(circuits),) * 2)
     for (row, one), (column, other) in combinations(enumerate(circuits), 2):
         errors_s[row, column] = errors_s[column, row] = _clock_error_s(one, other)
-    stated = (hour.row.supply for circuit in circuits for hour in reversed(circuit))
-    return Wiring(next(filter(None, stated), None), errors_s)
+    hours = [hour for circuit in circuits for hour in reversed(circuit)]
+    stated = next(filter(None, (hour.row.supply for hour in hours)), None)
+    # Two clamps that share a step with opposite signs are on two legs, whatever was stated.
+    is_doubted = stated == "single" and any(one.gain < 0 for hour in hours for one in hour.verdicts)
+    return Wiring(None if is_doubted else stated, errors_s)
 
 
 def _clock_error_s(circuit: Circuit, other: Circuit) -> float:

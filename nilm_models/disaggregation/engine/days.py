@@ -71,7 +71,9 @@ def days_touched(start_s: float, stop_s: float) -> range:
 def _day(day: int, circuits: list[Circuit], namer: Namer, interval_s: int, min_step_w: float) -> Day:
     steps = [steps_of(circuit, min_step_w) for circuit in circuits]
     found = [switchings_of(own, min_step_w) for own in steps]
-    across = name_legs([switchings for switchings, _ in found], namer, wiring_of(circuits))
+    across = name_legs(
+        [switchings for switchings, _ in found], namer, wiring_of(circuits) if len(circuits) > 1 else None
+    )
     channels = [circuit[0].row.channel for circuit in circuits]
     events, ended, shares = [], [], []
     for leg, (circuit, (switchings, count)) in enumerate(zip(circuits, found, strict=True)):

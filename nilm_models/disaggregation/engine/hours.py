@@ -1,6 +1,7 @@
 """Measurements as health would have them: with the right clock, sign and scale, less what is unsound."""
 
 import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
@@ -9,9 +10,10 @@ import numpy as np
 import pyarrow as pa
 
 from nilm_etl.mains import Measurement, decode
+from nilm_etl.mains.phases import own_power_va
 from nilm_etl.mains.steps import with_gain
 
-COLUMNS = (
+_COLUMNS = (
     *("version", "site", "recording", "recording_key", "channel", "start", "stop", "offset_s", "duration_s"),
     *(
         "supply",
@@ -40,6 +42,7 @@ class GainSpan(NamedTuple):
     stop_s: float
     gain: float
     suspect: bool
+    thirds: int  # of a period, by which the clamp's own voltage lags the recorded one
 
 
 @dataclass(eq=False)
@@ -73,11 +76,19 @@ class Hour:
     def seconds(self) -> tuple[np.ndarray, np.ndarray]:
         """For each second from `first_second`, how much of it may be booked, and its joules."""
         recorded_s, gain = self.row.recorded_s.astype(float), self.verdicts[0].gain
-        if len(self.verdicts) == 1 and not math.isnan(gain):
+        if len(self.verdicts) == 1 and not math.isnan(gain) and not self.is_turned:
             return recorded_s, recorded_s * self.row.power_w * gain
         middles_s = self.first_second + 0.5 + np.arange(len(recorded_s))
-        gains = self.gains(middles_s - self.origin_s)
-        return recorded_s * ~np.isnan(gains), recorded_s * self.row.power_w * np.nan_to_num(gains)
+        gains, power_w = self.gains(middles_s - self.origin_s), self.row.power_w
+        if self.is_turned:
+            thirds = self._at(middles_s - self.origin_s, [one.thirds for one in self.verdicts])
+            power_w = own_power_va(power_w + 1j * self.row.reactive_var, thirds).real
+        return recorded_s * ~np.isnan(gains), recorded_s * power_w * np.nan_to_num(gains)
+
+    @property
+    def is_turned(self) -> bool:
+        """Whether it was recorded with the voltage of another phase than its own."""
+        return any(one.thirds for one in self.verdicts)
 
     @cached_property
     def unbroken(self) -> list[Span]:
@@ -127,8 +138,19 @@ class Hour:
 
     def gains(self, offsets_s: np.ndarray) -> np.ndarray:
         """At these times of the recording."""
-        bounds_s, gains = [one.stop_s for one in self.verdicts[:-1]], [one.gain for one in self.verdicts]
-        return np.array(gains)[np.searchsorted(bounds_s, offsets_s, "right")]
+        return self._at(offsets_s, [one.gain for one in self.verdicts])
+
+    def _at(self, offsets_s: np.ndarray, values: Sequence[float]) -> np.ndarray:
+        """`values` has one for each verdict."""
+        return np.array(values)[
+            np.searchsorted([one.stop_s for one in self.verdicts[:-1]], offsets_s, "right")
+        ]
+
+
+def read_hours(read: Callable[[Sequence[str]], pa.Table]) -> list[Hour]:
+    """`read` gives these columns of checked measurements. Few sites need their reactive power."""
+    hours = hours_of(read(_COLUMNS))
+    return hours_of(read((*_COLUMNS, "reactive_var"))) if any(hour.is_turned for hour in hours) else hours
 
 
 def hours_of(rows: pa.Table) -> list[Hour]:

@@ -8,6 +8,7 @@ from itertools import pairwise
 import numpy as np
 
 from nilm_etl.mains.edges import Edge
+from nilm_etl.mains.phases import on_own_phase
 from nilm_etl.mains.seconds import LONGEST_BRIDGED_GAP_S
 from nilm_etl.mains.steps import NO_STEPS, PowerSeries, joined, steps_in
 from nilm_models.disaggregation.engine.circuits import Circuit
@@ -43,7 +44,17 @@ def steps_of(circuit: Circuit, min_step_w: float) -> np.ndarray:
     steps = joined(parts)
     free_s = np.maximum(steps["steady_s"], steps["offset_s"] + _LEAST_APART_S)
     repeated = np.flatnonzero(steps["offset_s"][1:] < free_s[:-1]) + 1
-    return np.delete(steps, repeated) if len(repeated) else steps
+    return _on_own_phases(np.delete(steps, repeated) if len(repeated) else steps, circuit)
+
+
+def _on_own_phases(steps: np.ndarray, circuit: Circuit) -> np.ndarray:
+    thirds = np.zeros(len(steps), int)
+    for hour, verdict in ((it, one) for it in circuit for one in it.verdicts if one.thirds):
+        span_s = hour.origin_s + verdict.start_s, hour.origin_s + verdict.stop_s
+        thirds[slice(*steps["offset_s"].searchsorted(span_s))] = verdict.thirds
+    for turn in set(thirds.tolist()) - {0}:
+        steps[thirds == turn] = on_own_phase(steps[thirds == turn], turn)
+    return steps
 
 
 def _seams(circuit: Circuit) -> Iterator[tuple[Hour, ...]]:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nilm_etl.signal.legs import HIGHEST_LEG_V, OPPOSITE, THIRDS, delayed, nominal_lag
+from nilm_etl.signal.legs import FUNDAMENTAL, HIGHEST_LEG_V, OPPOSITE, THIRDS, delayed, nominal_lag
 
 ONE_LOAD_S = 0.5  # on one clock, the parts of a load never lie further apart
 
@@ -36,13 +36,13 @@ class Wiring(NamedTuple):
     clock_errors_s: np.ndarray | None = None
 
 
-class _Part(NamedTuple):
+class _LegStep(NamedTuple):
     leg: int
     step: np.void  # a view of its switching
 
 
 class SpanningLoad(NamedTuple):
-    parts: tuple[_Part, ...]  # in the order of their legs
+    parts: tuple[_LegStep, ...]  # in the order of their legs
     wave: np.ndarray
     error: float
 
@@ -53,7 +53,7 @@ def spanning_loads(found: Sequence[np.ndarray], wiring: Wiring) -> Iterator[Span
     depths = [_depths(own) for own in found]
     for depth in range(max(own.max(initial=0) for own in depths) + 1):
         parts = [
-            _Part(leg, own[row])
+            _LegStep(leg, own[row])
             for leg, own in enumerate(found)
             for row in np.flatnonzero(depths[leg] == depth)
         ]
@@ -88,7 +88,7 @@ def _depths(switchings: np.ndarray) -> np.ndarray:
     return depths
 
 
-def _coincide(one: _Part, other: _Part, errors_s: np.ndarray) -> bool:
+def _coincide(one: _LegStep, other: _LegStep, errors_s: np.ndarray) -> bool:
     if one.leg == other.leg or one.step["on"] != other.step["on"]:
         return False
     rise_s = min(
@@ -103,7 +103,7 @@ def _coincide(one: _Part, other: _Part, errors_s: np.ndarray) -> bool:
     )
 
 
-def _as_load(parts: list[_Part], supply: str | None, errors_s: np.ndarray) -> SpanningLoad | None:
+def _as_load(parts: list[_LegStep], supply: str | None, errors_s: np.ndarray) -> SpanningLoad | None:
     parts = sorted(parts, key=lambda part: part.leg)
     if len(parts) == 3:
         pairs = list(combinations(parts, 2))
@@ -115,9 +115,12 @@ def _as_load(parts: list[_Part], supply: str | None, errors_s: np.ndarray) -> Sp
     return min(filter(None, loads), key=lambda load: load.error, default=None)
 
 
-def _lags(one: _Part, other: _Part, supply: str | None, errors_s: np.ndarray) -> list[float]:
+def _lags(one: _LegStep, other: _LegStep, supply: str | None, errors_s: np.ndarray) -> list[float]:
     """By how much the other's voltage may lag. A switching is dated at a rising zero of its voltage."""
-    measured = nominal_lag((other.step["time_s"] - one.step["time_s"]) * one.step["frequency_hz"])
+    periods = (other.step["time_s"] - one.step["time_s"]) * one.step["frequency_hz"]
+    measured = nominal_lag(periods)
+    if measured is None:  # a voltage's leads may be swapped, for which its current has been inverted
+        measured = nominal_lag(periods + OPPOSITE)
     has_legs = supply == "split" or (supply is None and _rms(one.step["wave"][0]) < HIGHEST_LEG_V)
     lags = [] if measured is None or (measured == 0 and not has_legs) else [measured]
     if errors_s[one.leg, other.leg] and supply != "single":
@@ -125,7 +128,7 @@ def _lags(one: _Part, other: _Part, supply: str | None, errors_s: np.ndarray) ->
     return lags
 
 
-def _between(one: _Part, other: _Part, lag: float) -> SpanningLoad | None:
+def _between(one: _LegStep, other: _LegStep, lag: float) -> SpanningLoad | None:
     """With no lag, the two clamps share one voltage, and the second has been given the sign of its own."""
     ours, theirs = one.step["wave"], delayed(other.step["wave"], lag) if lag else -other.step["wave"]
     volts, out, back = ours[0] - theirs[0], ours[1], -theirs[1]
@@ -157,7 +160,7 @@ def _is_element_and_motor(
     )
 
 
-def _on_three_phases(parts: list[_Part]) -> SpanningLoad | None:
+def _on_three_phases(parts: list[_LegStep]) -> SpanningLoad | None:
     """Its wave has the line voltage, and the current that gives its whole power."""
     waves = np.array([part.step["wave"] for part in parts])
     sizes, amps = [_size_va(wave) for wave in waves], _fundamental(waves[:, 1])
@@ -181,7 +184,7 @@ def _size_va(wave: np.ndarray) -> float:
 
 def _fundamental(waves: np.ndarray) -> np.ndarray:
     """Its complex RMS value."""
-    return np.fft.rfft(waves)[..., 1] * np.sqrt(2) / waves.shape[-1]
+    return waves @ FUNDAMENTAL
 
 
 def _distortion(amps: np.ndarray) -> float:

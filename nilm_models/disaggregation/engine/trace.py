@@ -22,7 +22,9 @@ class Trace(NamedTuple):
 
 
 def trace_of(circuit: Circuit) -> Trace:
-    by_cycle = all(hour.row.duration_s <= _BRIEF_S and hour.row.head for hour in circuit)
+    by_cycle = all(
+        hour.row.duration_s <= _BRIEF_S and hour.row.head and not hour.is_turned for hour in circuit
+    )
     time_s, power_w = np.hstack([(_cycles if by_cycle else _seconds)(hour) for hour in circuit])
     bin_s = _FINEST_S if by_cycle else 1.0
     bins = (time_s // bin_s).astype(np.int64)

@@ -26,6 +26,7 @@ _USES_RETURN = 2.0
 _DRIFTS_LIKE_SUN = 2.0
 _TURNED_BUT_NOT_REVERSED = -5.0
 _NEARLY_RESISTIVE = 1.5
+_FLOWS_LIKE_FIRST_LEG = 3.0  # solar feeds both legs, so only a large load on one sets them apart
 
 _MOST_SAG_WEIGHT = 1.75  # one step alone, however plain, does not outweigh an import
 _MOST_WIRING_OHMS = 1.5  # beyond this, it was the voltage that moved the power
@@ -63,6 +64,12 @@ class ClampEvidence:
         if not self.import_s + self.export_s:
             return 0.0
         from_steps = self._sags() + self._inrushes()
+        if self._track.first_leg_flow is not None:  # either sign is usual
+            alike = (self._flow * self._track.first_leg_flow[self._span]).sum() / (
+                self.import_s + self.export_s
+            )
+            weaker = self._rectifiers() + self._uses_return() + _FLOWS_LIKE_FIRST_LEG * float(alike)
+            return from_steps + self._night() + weaker
         if self._only_imports:  # the weaker signs alone must not turn an ordinary home into a generator
             weaker = self._rectifiers() + self._uses_return() if from_steps <= -DECISIVE else 0.0
             usual = _ONLY_IMPORTS_BESIDE_SOLAR if generates else _ONLY_IMPORTS
@@ -74,7 +81,7 @@ class ClampEvidence:
         return _BOTH_WAYS * (not self._only_exports) + from_steps + self._night() + weaker
 
     def phase(self) -> float:
-        steps = self._steps
+        steps = self._steps[self._steps["partners"] != 1]  # a load between two phases lies 30 degrees off
         size = np.abs(steps["change_va"])
         lag = (np.degrees(np.angle(steps["change_va"])) + 90) % 180 - 90
         is_large = (size >= _LEAST_LARGE_STEP_VA) & (steps["distortion"] < _MOST_DISTORTION)
@@ -82,14 +89,25 @@ class ClampEvidence:
             is_large & (lag > low) & (lag < high) for low, high in (_IN_PHASE, _LEADING, _LAGGING)
         )
         # No large load leads. A motor may lie anywhere else, on the right phase or not, but has an inrush.
-        starts = np.unique(steps["change_va"][is_large & (steps["overshoot"] > OVERSHOOT)].round(-1))
-        apart = np.abs(steps["change_va"][:, None] ** 2 / starts**2 - 1)  # squared, so that off is like on
-        is_motor = np.any(apart < 2 * _SAME_LOAD_SHARE, axis=1)
+        is_motor = _is_motor(steps, is_large)
         in_phase, lagging = in_phase & ~is_motor, lagging & ~is_motor
         heaters = lagging & (size >= _LEAST_HEATER_VA) & (steps["distortion"] < _HEATER_DISTORTION)
         heaters &= lagging.sum() > 1 or not self._only_imports
         votes = in_phase.astype(int) - leading - heaters
-        return _tally(votes[votes != 0]) + self._standing_angle()
+        return tally(votes[votes != 0]) + self._standing_angle()
+
+    def heaters(self) -> np.ndarray:
+        """The large, clean steps with no inrush, whose current is in phase with its own voltage."""
+        steps = self._steps
+        is_large = np.abs(steps["change_va"]) >= _LEAST_HEATER_VA
+        is_clean = steps["distortion"] < _HEATER_DISTORTION
+        return steps[is_large & is_clean & ~_is_motor(steps, is_large)]
+
+    def rectified_va(self) -> np.ndarray:
+        """At the angle of the power, with its true sign, in each minute whose third harmonic tells that."""
+        first, alignment = self._third_alignment()
+        # Harmonics are counted from a sine, and a current that lags has a negative phase.
+        return (first.conj() * np.sign(alignment))[np.abs(alignment) > _PEAKED[0]]
 
     def is_skewed(self) -> bool:
         """Whether the current lies so far from the voltage that to invert it may well be no cure."""
@@ -98,14 +116,16 @@ class ClampEvidence:
     def _sags(self) -> float:
         """The wiring's resistance lowers the voltage when more is drawn, whatever the load or the sun."""
         large = self._steps[np.abs(self._steps["change_w"]) >= _LEAST_LARGE_STEP_VA]
+        if self._track.borrows_voltage:  # a load on one leg raises the voltage of the others
+            large = large[large["partners"] > 0]
         sag_v, amps = np.abs(large["change_v"]), np.abs(large["change_w"]) / self._track.v_rms[large["place"]]
         weights = np.minimum(sag_v / PLAIN_SAG_V, _MOST_SAG_WEIGHT)
         votes = -np.sign(large["change_w"] * large["change_v"]) * weights
-        return _tally(votes[(sag_v >= LEAST_SAG_V) & (sag_v < _MOST_WIRING_OHMS * amps)])
+        return tally(votes[(sag_v >= LEAST_SAG_V) & (sag_v < _MOST_WIRING_OHMS * amps)])
 
     def _inrushes(self) -> float:
         steps = self._steps[np.abs(self._steps["change_w"]) >= _LEAST_STEP_W]
-        return _tally(np.sign(steps["change_w"][steps["overshoot"] > OVERSHOOT]))
+        return tally(np.sign(steps["change_w"][steps["overshoot"] > OVERSHOOT]))
 
     def _night(self) -> float:
         hours = self._track.local_hour[self._span]
@@ -120,14 +140,18 @@ class ClampEvidence:
 
     def _rectifiers(self) -> float:
         """Power supplies draw at the voltage's peaks, which gives the third harmonic a known phase."""
-        first, third, _ = self._harmonics().T
-        third = third[np.abs(third) > np.maximum(_LEAST_THIRD_SHARE * np.abs(first), _LEAST_THIRD_A)]
-        if not len(third):
+        _, alignment = self._third_alignment()
+        if not len(alignment):
             return 0.0
-        alignment = np.cos(np.angle(third))
         return _RECTIFIERS * float(
             np.mean(np.sign(alignment) * np.interp(np.abs(alignment), _PEAKED, (0, 1)))
         )
+
+    def _third_alignment(self) -> tuple[np.ndarray, np.ndarray]:
+        """For each minute with a clear third harmonic, the fundamental, and the third's cosine."""
+        first, third, _ = self._harmonics().T
+        is_clear = np.abs(third) > np.maximum(_LEAST_THIRD_SHARE * np.abs(first), _LEAST_THIRD_A)
+        return first[is_clear], np.cos(np.angle(third[is_clear]))
 
     def _uses_return(self) -> float:
         """A use begins with a step up, and ends where it began."""
@@ -181,7 +205,14 @@ class ClampEvidence:
         return harmonics[(firsts >= self._span.start) & (stops <= self._span.stop)]
 
 
-def _tally(votes: np.ndarray) -> float:
+def _is_motor(steps: np.ndarray, is_large: np.ndarray) -> np.ndarray:
+    """Whether each step is like a large one that had an inrush."""
+    starts = np.unique(steps["change_va"][is_large & (steps["overshoot"] > OVERSHOOT)].round(-1))
+    apart = np.abs(steps["change_va"][:, None] ** 2 / starts**2 - 1)  # squared, so that off is like on
+    return np.any(apart < 2 * _SAME_LOAD_SHARE, axis=1)
+
+
+def tally(votes: np.ndarray) -> float:
     """Votes that agree count for more the more there are. Many that disagree count for nothing."""
     if not len(votes):
         return 0.0

@@ -3,7 +3,7 @@
 import numpy as np
 
 from nilm_etl.mains import side_waves
-from nilm_etl.signal import POINTS
+from nilm_etl.signal.legs import FUNDAMENTAL
 
 TRAITS = np.dtype(
     [
@@ -14,10 +14,10 @@ TRAITS = np.dtype(
         ("distortion", float),  # the change's other harmonics, over its fundamental
         ("overshoot", float),  # its highest current, over the settled one
         ("residue_likeness", float),  # 1 if the current that does no work stays, and -1 if it is inverted
+        ("partners", np.int64),  # the other channels that have a step of its size at that moment
     ]
 )
 
-_FUNDAMENTAL = np.sqrt(2) / POINTS * np.exp(-2j * np.pi * np.arange(POINTS) / POINTS)
 _TINY = 1e-12
 
 
@@ -26,7 +26,7 @@ def step_traits(steps: np.ndarray, places: np.ndarray) -> np.ndarray:
     before, after = side_waves(steps)
     change = after[:, 1] - before[:, 1]
     # A product this small costs BLAS more in waking its threads than in work.
-    volts, amps = (np.einsum("sp,p", it, _FUNDAMENTAL) for it in (after[:, 0], change))
+    volts, amps = (np.einsum("sp,p", it, FUNDAMENTAL) for it in (after[:, 0], change))
     traits["place"] = places
     traits["change_w"] = (steps["after_va"] - steps["before_va"]).real
     traits["change_va"] = volts * amps.conjugate()

@@ -11,6 +11,9 @@ from typing import NamedTuple
 import numpy as np
 
 from nilm_etl.mains import Measurement
+from nilm_etl.mains.phases import on_own_phase, own_power_va
+from nilm_etl.mains.rows import HARMONIC_ORDERS
+from nilm_etl.mains.steps import joined
 from nilm_etl.parsing.dates import DAY_S
 from nilm_models.health.moments import clock, day_span_s, named_zone
 from nilm_models.health.sensor.steps import step_traits
@@ -53,6 +56,9 @@ class Track:
     channel: str
     day: date
     parts: list[_HourInDay]
+    thirds: int = 0  # of a period, by which the clamp's own voltage lags the recorded one
+    borrows_voltage: bool = False  # the recorded one may be another leg's
+    first_leg_flow: np.ndarray | None = None  # for a leg that may be opposite to it, as `flow` but judged
 
     def __len__(self) -> int:
         return int(self.bounds[-1])
@@ -98,7 +104,7 @@ class Track:
         """Active power, plus j times the fundamental's reactive power."""
         power = np.empty(len(self), np.complex64)
         power.real, power.imag = (self.series(name) * self.scale for name in ("power_w", "reactive_var"))
-        return power
+        return own_power_va(power, self.thirds) if self.thirds else power
 
     @cached_property
     def apparent_va(self) -> np.ndarray:
@@ -154,7 +160,8 @@ class Track:
             inside = (place >= seconds.start) & (place < seconds.stop) & is_whole
             steps.append(row.steps[inside])
             places.append(place[inside] - seconds.start + first)
-        traits = step_traits(np.concatenate(steps), np.concatenate(places))
+        records = on_own_phase(joined(steps), self.thirds) if self.thirds else joined(steps)
+        traits = step_traits(records, np.concatenate(places))
         for name in ("change_w", "change_va"):
             traits[name] *= self.scale[traits["place"]]
         return traits
@@ -168,7 +175,10 @@ class Track:
             firsts.append(np.maximum(60 * numbers, seconds.start) - seconds.start + first)
             stops.append(np.minimum(60 * numbers + 60, seconds.stop) - seconds.start + first)
             harmonics.append(hour.measured.harmonics[numbers])
-        return np.concatenate(firsts), np.concatenate(stops), np.concatenate(harmonics)
+        own = np.concatenate(harmonics)
+        if self.thirds:
+            own = own * np.exp(2j * np.pi * np.multiply(HARMONIC_ORDERS, self.thirds / 3))
+        return np.concatenate(firsts), np.concatenate(stops), own
 
     def series(self, name: str) -> np.ndarray:
         return np.concatenate([getattr(hour.measured, name)[seconds] for hour, seconds in self.parts])

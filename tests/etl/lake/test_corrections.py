@@ -43,6 +43,32 @@ def test_an_edited_row_of_an_unchanged_file_is_a_correction(archive, lake):
     ]
 
 
+@pytest.mark.parametrize(
+    ("edit", "column", "value"),
+    [
+        ({"timezone": "Asia/Tokyo"}, "timezone", "Asia/Tokyo"),
+        ({"start_time": "2024-03-01T21:00:00+09:00"}, "timezone", "+09:00"),
+        ({"supply": "three"}, "supply", "three"),
+        ({"supply": ""}, "supply", None),
+    ],
+)
+def test_what_is_restated_of_an_unchanged_mains_reaches_its_measurements(archive, lake, edit, column, value):
+    ingest(archive.add("a.wav", 1, **NOON, kind="mains", supply="split").folder, lake)
+    archive.rows["a.wav"] |= edit
+    assert ingest(archive.add("b.wav", 2).folder, lake).changed == 1
+    assert open_lake(lake).measurements("home")[column].to_pylist() == [value]
+    assert (ingest(archive.folder, lake).changed, verify(lake).problems) == (0, [])
+
+
+def test_a_mains_sent_again_is_corrected_by_what_it_states_but_not_by_what_it_omits(archive, lake):
+    ingest(archive.add("monday/a.wav", 1, **NOON, kind="mains", supply="split").folder, lake)
+    assert ingest(archive.add("tuesday/a.wav", 1, **NOON, kind="mains").folder, lake).changed == 0
+    assert (
+        ingest(archive.add("friday/a.wav", 1, **NOON, kind="mains", supply="two").folder, lake).changed == 1
+    )
+    assert open_lake(lake).measurements("home")["supply"].to_pylist() == ["two"]
+
+
 def captures(path, **amps_by_id):
     signals = [samples(level, 0.3) for level, _ in amps_by_id.values()]
     columns = {"recording": list(amps_by_id), "site": [site for _, site in amps_by_id.values()]}

@@ -201,9 +201,7 @@ def test_the_manual_s_examples_run(nilm, tmp_path):
     assert len(variables["mains"].events) == 4
 
 
-@pytest.mark.parametrize(
-    ("supply", "legs", "volts"), [("split", 2, 240), ("two-phase", 2, 208), ("three", 3, 400)]
-)
+@pytest.mark.parametrize(("supply", "legs", "volts"), [("split", 2, 240), ("two", 2, 208), ("three", 3, 400)])
 def test_a_large_load_draws_its_power_across_legs(supply, legs, volts):
     mains = mains_capture(8, uses=[("Water heater", 2, 6)], supply=supply, base_w=0, sample_rate=2400)
     by_leg = np.mean(mains.voltage[:, 7200:12_000] * mains.current[:, 7200:12_000], axis=1)

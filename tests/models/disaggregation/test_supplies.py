@@ -7,8 +7,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from nilm_etl import ingest
 from nilm_etl.simulation import Use, mains_capture
-from nilm_models import disaggregate
+from nilm_models import disaggregate, disaggregate_lake
 
 RATE = 2400
 START = datetime(2024, 3, 4, 7, tzinfo=UTC)
@@ -56,7 +57,7 @@ def assert_as_true(found, mains, share=0.03):
     assert sum(summary.energy_wh.values()) == pytest.approx(sum(mains.energy_wh.values()), rel=share)
 
 
-@pytest.mark.parametrize("supply", ["split", "two-phase", "three"])
+@pytest.mark.parametrize("supply", ["split", "two", "three"])
 def test_a_load_between_two_legs_is_one_event_and_one_run(run, supply):
     mains = home(supply)
     _, events, runs = found = run((mains.voltage, mains.current, {}))
@@ -66,7 +67,7 @@ def test_a_load_between_two_legs_is_one_event_and_one_run(run, supply):
     assert abs(events.delta_reactive_var[0]) < 0.03 * events.delta_power_w[0]
 
 
-@pytest.mark.parametrize("supply", ["split", "two-phase", "three"])
+@pytest.mark.parametrize("supply", ["split", "two", "three"])
 @pytest.mark.parametrize(
     ("named", "late_s"), [(False, 0), (True, 0), (True, 0.7043)], ids=["unnamed", "named", "two clocks"]
 )
@@ -86,7 +87,7 @@ def test_legs_may_come_in_files_of_their_own(run, supply, named, late_s):
     assert_as_true(run(*files), mains, share=0.002)
 
 
-@pytest.mark.parametrize("supply", ["split", "two-phase", "three"])
+@pytest.mark.parametrize("supply", ["split", "two", "three"])
 @pytest.mark.parametrize("label", ["Car charger", "Heat pump", "Dryer", "Fridge"])
 def test_loads_that_start_slowly_or_unevenly_are_one_too(run, supply, label):
     legs = (0, 1, 2) if supply == "three" else (0, 1)
@@ -115,3 +116,42 @@ def test_a_load_across_legs_does_not_get_the_number_of_one_with_its_current(run)
     again = np.hstack([mains.current, mains.current * [[1], [0]] + home("split", (), 6).current * [[0], [1]]])
     runs = run((np.tile(mains.voltage, 2), again, {}))[2]
     assert (runs.channel.tolist(), runs.appliance.nunique()) == (["1+2", "1"], 2)
+
+
+@pytest.mark.parametrize(
+    ("supply", "voltage", "order", "signs"),
+    [
+        ("split", 0, [0, 1], [1, 1]),
+        ("split", 0, [0, 1], [1, -1]),
+        ("split", 1, [0, 1], [1, 1]),
+        ("two", 0, [0, 1], [1, 1]),
+        ("two", 0, [1, 0], [1, 1]),
+        ("three", 0, [0, 1, 2], [1, 1, 1]),
+        ("three", 2, [0, 2, 1], [1, 1, 1]),
+    ],
+)
+def test_one_voltage_serves_every_clamp(run, supply, voltage, order, signs):
+    mains = home(supply)
+    assert_as_true(run((mains.voltage[voltage], mains.current[order] * np.c_[signs], {})), mains, share=0.02)
+
+
+@pytest.mark.parametrize("supply", ["split", "three"])
+def test_one_voltage_in_the_lake_and_across_files(run, tmp_path, supply):
+    mains, cut = home(supply), round(3.1 * RATE)
+    files = [
+        (mains.voltage[0, :cut], mains.current[:, :cut], {}),
+        (mains.voltage[0, cut:], mains.current[:, cut:], {"start_time": START + timedelta(0, cut / RATE)}),
+    ]
+    assert_as_true(found := run(*files), mains, share=0.02)
+    ingest(write(tmp_path / "in", files), tmp_path / "lake")
+    disaggregate_lake(tmp_path / "lake")
+    events, runs, health = (
+        pd.concat(map(pd.read_parquet, (tmp_path / "lake" / name).rglob("*.parquet")))
+        for name in ("events", "runs", "health")
+    )
+    assert events.delta_power_w.tolist() == pytest.approx(found[1].delta_power_w.tolist())
+    assert (runs.channel.tolist(), set(health.supply), health.fault.any()) == (
+        ["1+2", "2", "1"],
+        {supply},
+        False,
+    )

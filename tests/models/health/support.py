@@ -50,10 +50,10 @@ def measure_recordings(recordings):
 
 def measure(voltage, current, start=NOON, *, rate=RATE, site="h", **options):
     """The measurements of one file. Several phases are the rows of both arrays."""
-    content, phases = io.BytesIO(), len(np.atleast_2d(voltage))
-    np.save(content, np.vstack([voltage, current]).T.astype(np.float32))
+    content, samples = io.BytesIO(), np.vstack([voltage, current])
+    np.save(content, samples.T.astype(np.float32))
     file = MemoryFile(f"{next(_numbers):04d}.npy", content.tell(), "1", content.getvalue())
-    columns = [",".join(map(str, range(first, first + phases))) for first in (0, phases)]
+    columns = map(",".join, np.split(np.arange(len(samples)).astype(str), [len(np.atleast_2d(voltage))]))
     options = SourceOptions(rate, None, *columns, site=site, kind="mains", start_time=start, **options)
     return measure_recordings([Recording(file.path, file, options)])
 
