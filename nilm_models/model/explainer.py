@@ -19,6 +19,7 @@ class Freedom(NamedTuple):
     """
 
     size: tuple[float, float]  # a share of its current
+    wander: float  # times the spread of its size in training
     delay: tuple[float, float]  # radians of the fundamental
     shape: tuple[float, float]  # a share of its current, in each part
     harmonic: float  # a share of each of its own harmonics
@@ -26,17 +27,17 @@ class Freedom(NamedTuple):
 
 
 _SAME_APPLIANCE = Freedom(
-    size=(0.003, 0.09), delay=(0.001, 0.03), shape=(0.0005, 0.02), harmonic=0.08, decay=0.0
+    size=(0.003, 0.06), wander=1.5, delay=(0.001, 0.03), shape=(0.0005, 0.02), harmonic=0.08, decay=0.0
 )
 # Now and then it is colder or warmer than ever in training, or works harder.
-_DRIFTED_APPLIANCE = _SAME_APPLIANCE._replace(size=(0.03, 0.25), delay=(0.005, 0.05))
-_NEW_APPLIANCE = Freedom(size=(0.2, 0.1), delay=(0.01, 0.06), shape=(0.003, 0.08), harmonic=0.15, decay=1.0)
+_DRIFTED_APPLIANCE = _SAME_APPLIANCE._replace(size=(0.03, 0.08), wander=7, delay=(0.005, 0.05))
+_NEW_APPLIANCE = Freedom(size=(0.2, 0.1), wander=1.5, delay=(0.01, 0.06), shape=(0.003, 0.08), harmonic=0.15, decay=1.0)
 # Another range or probe: its gain and delay, and an 8-bit converter's uneven steps.
-_SENSOR = Sensor(gain=0.007, delay=0.004, noise=0.001, floor_a=0.001)
+_SENSOR = Sensor(gain=0.004, coarseness=3.0, delay=0.004, noise=0.001, floor_a=0.001)
 
 # Priors. The odds that an appliance runs, at a site that the model knows and at a new one.
 _KNOWN_ODDS, _NEW_ODDS = 0.5, 0.01
-_DRIFTED_ODDS, _MAINS_NEW_ODDS = 0.03, 0.05
+_DRIFTED_ODDS, _MAINS_NEW_ODDS = 0.05, 0.05
 # The odds of loads never met, in an appliance's recording and on a mains.
 _UNNAMED_ODDS, _MAINS_UNNAMED_ODDS = 0.01, 10.0
 _UNNAMED_AMPS = 0.05 * 3.0 ** np.arange(7)
@@ -99,8 +100,8 @@ def _distortion(parts: np.ndarray) -> np.ndarray:
 
 def _covariance(parts: np.ndarray, freedom: Freedom, size_spread: np.ndarray) -> np.ndarray:
     distortion, phasors = _distortion(parts), parts.view(np.complex128)
-    size, delay, shape = (least + more * distortion for least, more in freedom[:3])
-    grown = parts * np.hypot(size, size_spread)[:, None]
+    size, delay, shape = (least + more * distortion for least, more in (freedom.size, freedom.delay, freedom.shape))
+    grown = parts * np.hypot(size, freedom.wander * size_spread)[:, None]
     delayed = (1j * _ODD_ORDERS * phasors).view(np.float64) * delay[:, None]
     own = np.abs(phasors).repeat(2, axis=1)
     own[:, :2] = np.abs(parts[:, 1:2])

@@ -18,7 +18,7 @@ _KINDS = ("appliance", "mains", "switching")
 _UNMEASURABLE = REASONS[:2]  # off, or on another supply
 # A type is listed when its chance of running is above this. Loads never met make a mains less certain than
 # the search can know, so more is asked there.
-_SURE, _SURE_ON_MAINS = 0.9, 0.97
+_SURE, _SURE_ON_MAINS = 0.8, 0.97
 # From this chance of a mixture, one name is trusted only if the mixture surely holds it too.
 _SUSPECTED = 0.5
 

@@ -29,6 +29,7 @@ class Sensor(NamedTuple):
     """A sensor's errors, as standard deviations."""
 
     gain: float  # a share of the current
+    coarseness: float  # the fundamental's error, as a multiple of the noise that was measured
     delay: float  # radians of the fundamental
     noise: float  # a share of the current, in each part
     floor_a: float
@@ -101,6 +102,7 @@ def _sensor_covariance(sensor: Sensor, current: np.ndarray, noise_a: float, cova
             covariance[part, other] = sensor.gain**2 * current[part] * current[other]
             covariance[part, other] += sensor.delay**2 * _delayed(current, part) * _delayed(current, other)
         covariance[part, part] += apart
+    covariance[0, 0] += (sensor.coarseness * noise_a) ** 2
 
 
 @inline_kernel
