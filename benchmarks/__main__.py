@@ -31,6 +31,7 @@ def main() -> None:
             ("ledger",),
             ("train",),
             ("score", *model),
+            ("mixtures",),
             ("disaggregate",),
             ("history", *model),
             ("patterns",),

@@ -31,23 +31,31 @@ _SAME_APPLIANCE = Freedom(
 )
 # Now and then it is colder or warmer than ever in training, or works harder.
 _DRIFTED_APPLIANCE = _SAME_APPLIANCE._replace(size=(0.03, 0.08), wander=7, delay=(0.005, 0.05))
-_NEW_APPLIANCE = Freedom(size=(0.2, 0.1), wander=1.5, delay=(0.01, 0.06), shape=(0.003, 0.08), harmonic=0.15, decay=1.0)
+_NEW_APPLIANCE = Freedom(
+    size=(0.2, 0.1), wander=1.5, delay=(0.01, 0.06), shape=(0.003, 0.08), harmonic=0.15, decay=1.0
+)
 # Another range or probe: its gain and delay, and an 8-bit converter's uneven steps.
 _SENSOR = Sensor(gain=0.004, coarseness=3.0, delay=0.004, noise=0.001, floor_a=0.001)
 
-# Priors. The odds that an appliance runs, at a site that the model knows and at a new one.
-_KNOWN_ODDS, _NEW_ODDS = 0.5, 0.01
-_DRIFTED_ODDS, _MAINS_NEW_ODDS = 0.05, 0.05
-# The odds of loads never met, in an appliance's recording and on a mains.
+# The odds that an appliance of a known site is running as usual, and running adrift.
+_KNOWN_ODDS, _DRIFTED_ODDS = 0.5, 0.05
+# The same for a new appliance of a known type, for each site in training: the more sites, the more often one
+# of them explains a new site's sum by chance.
+_NEW_ODDS, _MAINS_NEW_ODDS, _MOST_NEW_ODDS = 0.01, 0.05, 0.08
+# The odds of loads never met, in an appliance's recording and on a mains. They come in all sizes: smooth or
+# distorted at any angle, or as a resistor, so that an unmet heating load is not taken for the one known.
 _UNNAMED_ODDS, _MAINS_UNNAMED_ODDS = 0.01, 10.0
 _UNNAMED_AMPS = 0.05 * 3.0 ** np.arange(7)
 _UNNAMED_SHAPES = np.array([np.r_[0.5, 0.5, share / _ODD_ORDERS[1:].repeat(2)] for share in (0.15, 0.6)])
 _RESISTOR_AMPS = 0.1 * 1.6 ** np.arange(13)
 _RESISTOR_SHAPE = np.array([np.r_[0.25, 0.01, [0.003] * (PARTS - 2)]])
+# A new appliance may be of another type than the one that it resembles, and a small load beside it may be no
+# more than its quirk. With this trust in its name, a new site's sets alone cannot make that name sure.
+_LOW_TRUST = 0.75
 # A beam's width times the number of states, which bounds the time of one answer. Most recordings are of one
 # appliance, so only those with some chance of a mixture get the thorough search.
-_QUICK_SEARCH, _THOROUGH_SEARCH = 300, 5000
-_WORTH_A_SECOND_LOOK = 0.05
+_QUICK_SEARCH, _THOROUGH_SEARCH = 300, 3000
+_WORTH_A_SECOND_LOOK = 0.1
 _NARROWEST_BEAM = 2
 _ALIKE = 0.12  # states of a type that differ by less than this share are one, as new appliances
 
@@ -73,12 +81,15 @@ class _StateTable(NamedTuple):
 
 
 class Explainer:
-    """Explains currents by a model's states, for recordings of appliances or for mains."""
+    """Explains currents by a model's states, for recordings of appliances or for mains.
 
-    def __init__(self, states: Sequence[SteadyState], type_count: int, mains: bool) -> None:
+    `trust` is the chance that a large load at a new site is of the type that it resembles.
+    """
+
+    def __init__(self, states: Sequence[SteadyState], type_count: int, mains: bool, trust: float) -> None:
         self._type_count, self._mains = type_count, mains
-        self._quick = _search_space(states, mains, _QUICK_SEARCH)
-        self._thorough = _search_space(states, mains, _THOROUGH_SEARCH)
+        self._quick = _search_space(states, mains, trust, _QUICK_SEARCH)
+        self._thorough = _search_space(states, mains, trust, _THOROUGH_SEARCH)
 
     def __call__(self, harmonics: Harmonics) -> Explanation:
         found = self._search(self._thorough if self._mains else self._quick, harmonics)
@@ -100,7 +111,9 @@ def _distortion(parts: np.ndarray) -> np.ndarray:
 
 def _covariance(parts: np.ndarray, freedom: Freedom, size_spread: np.ndarray) -> np.ndarray:
     distortion, phasors = _distortion(parts), parts.view(np.complex128)
-    size, delay, shape = (least + more * distortion for least, more in (freedom.size, freedom.delay, freedom.shape))
+    size, delay, shape = (
+        least + more * distortion for least, more in (freedom.size, freedom.delay, freedom.shape)
+    )
     grown = parts * np.hypot(size, freedom.wander * size_spread)[:, None]
     delayed = (1j * _ODD_ORDERS * phasors).view(np.float64) * delay[:, None]
     own = np.abs(phasors).repeat(2, axis=1)
@@ -154,13 +167,14 @@ def _unnamed(amps: np.ndarray, shapes: np.ndarray, odds: float) -> _StateTable:
     )
 
 
-def _search_space(states: Sequence[SteadyState], mains: bool, steps: int) -> SearchSpace:
+def _search_space(states: Sequence[SteadyState], mains: bool, trust: float, steps: int) -> SearchSpace:
     new_odds, unnamed_odds = (_MAINS_NEW_ODDS, _MAINS_UNNAMED_ODDS) if mains else (_NEW_ODDS, _UNNAMED_ODDS)
     by_site: dict[int, dict[int, list[SteadyState]]] = defaultdict(lambda: defaultdict(list))
     by_type = defaultdict(list)
     for state in states:
         by_site[state.site][state.type].append(state)
         by_type[state.type].append(state)
+    new_odds = min(new_odds * len(by_site), _MOST_NEW_ODDS)
     anything = _unnamed(_UNNAMED_AMPS, _UNNAMED_SHAPES, unnamed_odds)
     resistor = _unnamed(_RESISTOR_AMPS, _RESISTOR_SHAPE, new_odds)
     width = np.clip(steps // len(states), _NARROWEST_BEAM, WIDEST_BEAM)
@@ -183,6 +197,7 @@ def _search_space(states: Sequence[SteadyState], mains: bool, steps: int) -> Sea
     columns = _joined(appliances)
     later_mean, later_variance = np.concatenate([_later(site) for site in sites], axis=1)
     return SearchSpace(
+        trust=(max(trust, _LOW_TRUST), _LOW_TRUST),
         site_starts=np.cumsum([0, *map(len, sites)]),
         site_log_prior=np.log(shares / totals),
         beam_widths=np.full(len(sites), width),

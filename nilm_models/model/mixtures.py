@@ -1,15 +1,14 @@
 """From the members' one name, and the sets of states that fit, to the list of what is running."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from nilm_etl.core.errors import InputError
+from nilm_models.model.card import Description
 from nilm_models.model.decision import REASONS, SEVERAL, Identification
 from nilm_models.model.inputs import Harmonics
-from nilm_models.model.states import SteadyState
 
 if TYPE_CHECKING:
     from nilm_models.model.explainer import Explainer, Explanation
@@ -18,16 +17,19 @@ _KINDS = ("appliance", "mains", "switching")
 _UNMEASURABLE = REASONS[:2]  # off, or on another supply
 # A type is listed when its chance of running is above this. Loads never met make a mains less certain than
 # the search can know, so more is asked there.
-_SURE, _SURE_ON_MAINS = 0.8, 0.97
-# From this chance of a mixture, one name is trusted only if the mixture surely holds it too.
+_SURE, _SURE_ON_MAINS = 0.8, 0.95
+# From this chance of a mixture, one name is trusted only if the mixture probably holds it too.
 _SUSPECTED = 0.5
 
 
 class Mixtures:
     """Lists what is running, by a model's types and states. With no states, only a trusted name is listed."""
 
-    def __init__(self, types: Sequence[str], states: Sequence[SteadyState]) -> None:
-        self._types, self._states = np.array(types, dtype=object), states
+    def __init__(self, description: Description) -> None:
+        self._types, self._states = np.array(description.decider.types, dtype=object), description.states
+        # Names carry over to a new site as well as they did to held-out ones, and less well within a sum.
+        tested = description.evaluation
+        self._trust = tested["accuracy"] ** 2 if tested.get("protocol") == "site" else 0.0
         self._explainers: dict[bool, Explainer] = {}
 
     def list_appliances(self, found: Identification, harmonics: Harmonics, kind: str) -> Identification:
@@ -66,11 +68,11 @@ class Mixtures:
         if mains not in self._explainers:
             from nilm_models.model.explainer import Explainer  # Numba is slow to import
 
-            self._explainers[mains] = Explainer(self._states, len(self._types), mains)
+            self._explainers[mains] = Explainer(self._states, len(self._types), mains, self._trust)
         return self._explainers[mains](harmonics)
 
 
 def _is_mixture(explained: "Explanation", found: Identification) -> np.ndarray:
     chance = explained.in_company.max(axis=1)
-    holds_guess = explained.running[np.arange(len(chance)), found.probabilities.argmax(axis=1)] > _SURE
+    holds_guess = explained.running[np.arange(len(chance)), found.probabilities.argmax(axis=1)] > _SUSPECTED
     return (chance > _SURE) | ((chance > _SUSPECTED) & ~holds_guess)

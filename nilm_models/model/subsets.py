@@ -18,7 +18,7 @@ _MOST_ON = 12  # states in one set
 _TAILS = 8  # Student's degrees of freedom: sensors and loads stray further than a Gaussian allows
 _BEAM_DEPTH = 14.0  # in log odds: a set this far behind the best is not followed
 _MOST_DEVIATIONS = 6  # by which a set may draw more than was measured
-_QUIRK_TRUST = 0.75  # too little for a name to be sure by a new site's sets alone
+_SMALL_SHARE = 0.5  # of a set's largest current: new appliances of one type differ by as much
 _VOLTAGE_REACH = 0.2  # of a state's own voltage: beyond it, its current cannot be foretold
 # How many sets are judged: of the sites' own appliances, of one new appliance, and of several new ones.
 _KNOWN, _NEW_ALONE, _NEW_TOGETHER = 24, 6, 24
@@ -38,6 +38,7 @@ class Sensor(NamedTuple):
 class SearchSpace(NamedTuple):
     """Sites hold appliances, which hold states. The last site stands for any that was never met."""
 
+    trust: tuple[float, float]  # in the name of a new site's large loads, and of its small ones
     site_starts: np.ndarray  # the first appliance of each site, and then the end
     site_log_prior: np.ndarray
     beam_widths: np.ndarray
@@ -285,11 +286,11 @@ def _count(
     found: np.ndarray,
 ) -> None:
     """Add one set. `pull` is its solved misfit, which each state takes up as far as it is free to vary."""
-    named, largest, most, unmet_amps = 0, UNNAMED, -np.inf, 0.0
+    named, largest, most, largest_new_a = 0, UNNAMED, -np.inf, 0.0
     for state in states:
         named += space.types[state] != UNNAMED
         if state >= space.appliance_starts[space.site_starts[-2]]:
-            unmet_amps = max(unmet_amps, space.amps[state])
+            largest_new_a = max(largest_new_a, space.amps[state])
     for state in states:
         kind, amps = space.types[state], sizes[state] * space.mean[state, 0]
         for part in range(PARTS):
@@ -297,8 +298,8 @@ def _count(
         if amps > most:
             largest, most = kind, amps
         if kind != UNNAMED:
-            # At a new site, beside a larger load, a small one may be no more than that load's quirk.
-            share = weight if space.amps[state] >= unmet_amps else weight * _QUIRK_TRUST
+            is_small = space.amps[state] < _SMALL_SHARE * largest_new_a
+            share = weight * (space.trust[int(is_small)] if largest_new_a else 1.0)
             found[0, kind] += share
             found[1, kind] += weight * (named > 1)
             found[3, kind] += share * amps

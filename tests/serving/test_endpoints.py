@@ -58,6 +58,7 @@ def as_score_row(answer):
         name: answer[name]
         for name in ("predicted", "confidence", "unknown", "unknown_reason", "model_version")
     }
+    row |= {name: answer[name] for name in ("appliances", "appliance_powers_w")}
     row |= {f"probability_{name}": value for name, value in answer["probabilities"].items()}
     for member in answer["members"]:
         row |= {f"{member['name']}_{part}": member[part] for part in ("vote", "entropy", "weight")}
@@ -65,7 +66,9 @@ def as_score_row(answer):
 
 
 def assert_same(row, expected):
-    shared = row.keys() - {"error", "channel", "flags"}
+    shared = row.keys() - {"error", "channel", "flags", "appliances", "appliance_powers_w"}
+    assert row["appliances"] == expected["appliances"]
+    assert row["appliance_powers_w"] == pytest.approx(expected["appliance_powers_w"])
     if "flags" in row.keys() & expected.keys():
         assert row["flags"] == expected["flags"]
     assert {"predicted", "confidence", "unknown"} < shared

@@ -91,6 +91,8 @@ function show(answer, source) {
   say("predicted", answer.predicted);
   say("confidence", `${percent(answer.confidence)} confidence`);
   say("unknown", answer.unknown ? `Unknown, so this is only the best guess: ${answer.unknown_reason}` : "");
+  const running = answer.appliances.map((name, row) => `${name} (${rounded(answer.appliance_powers_w[row])} W)`);
+  say("appliances", answer.unknown && running.length ? `Running: ${running.join(", ")}` : "");
   say("flags", answer.flags.length ? `Signal quality: ${answer.flags.join(", ").replaceAll("_", " ")}` : "");
   byId("measurements").replaceChildren(
     ...[
