@@ -26,8 +26,8 @@ _RIPPLE = 3  # single cycles scatter this many times as far as the mean waves do
 # Likelihoods have heavy tails, since a step may be of another unit, or be spoilt by another switching.
 _TAIL = 10.0  # a squared distance
 _START_UP_STEEPNESS = 4
-_LEAST_START_UP_FIT = 0.1  # the switch closes at any point of the cycle, so one start proves little
-_UNSTARTED_WEIGHT = 0.1  # a start-up counts if the step that it was seen with is at least this likely
+_LEAST_START_UP_FIT = 0.005  # another load may spoil a start-up, so the wave can still outweigh it
+_UNSTARTED_WEIGHT = 0.005  # a start-up counts if the step that it was seen with is at least this likely
 # Added to the members' probabilities, so that they veto nothing. Of an unfamiliar load they know little.
 _LEAST_VOTE, _LEAST_VOTE_IF_UNFAMILIAR = 0.02, 0.3
 
