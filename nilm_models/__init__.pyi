@@ -13,10 +13,14 @@ from .health import correct as correct
 from .health import list_corrections as list_corrections
 from .health import undo_correction as undo_correction
 from .model import load_model as load_model
+from .model import load_readings_model as load_readings_model
 from .patterns import Lamda as Lamda
 from .patterns import PublishedLamda as PublishedLamda
 from .patterns import XMeans as XMeans
 from .patterns import track_patterns as track_patterns
+from .readings import disaggregate_readings as disaggregate_readings
+from .readings import evaluate_readings as evaluate_readings
+from .readings import train_readings as train_readings
 from .registry import models_trained_on as models_trained_on
 from .registry import promote as promote
 from .registry import rollback as rollback

@@ -10,7 +10,7 @@ from nilm_etl.core.lock import exclusive
 from nilm_etl.core.outputs import check_folder
 from nilm_etl.core.paths import Location
 from nilm_etl.core.storage import Storage
-from nilm_models.model.folder import holds_model, load_model, read_description, write_model
+from nilm_models.model.folder import AnyModel, holds_model, load_any_model, read_description, write_model
 from nilm_models.model.promotions import (
     INDEX_FILE,
     VERSIONS,
@@ -19,10 +19,9 @@ from nilm_models.model.promotions import (
     read_registry,
     version_folder,
 )
-from nilm_models.model.runtime import Model
 
 
-def promote(model: Location | Model, registry: Location) -> Registry:
+def promote(model: Location | AnyModel, registry: Location) -> Registry:
     """Make a model the registry's current one, copying it there if it is new.
 
     Parameters
@@ -40,13 +39,14 @@ def promote(model: Location | Model, registry: Location) -> Registry:
     Raises
     ------
     InputError
-        If the model cannot be loaded, or the folder holds files that are no registry's.
+        If the model cannot be loaded, or the folder holds another kind or files that are no registry's.
     """
     folder = check_registry(registry)
     if isinstance(model, str) and model in folder.children(VERSIONS) and not Storage.at(model).exists(""):
         model = version_folder(folder, model).url
-    loaded = load_model(model)
+    loaded = load_any_model(model)
     with _editing(folder) as index:
+        _check_kind(loaded, folder, index.current)
         copy = version_folder(folder, loaded.version)
         if not _is_whole(copy, loaded.version):
             write_model(loaded, copy)
@@ -80,7 +80,7 @@ def rollback(registry: Location) -> Registry:
     with _editing(folder) as index:
         if len(index.promotions) < 2:
             raise InputError(f"{folder} has no earlier model to roll back to")
-        load_model(version_folder(folder, index.promotions[-2].version).url)
+        load_any_model(version_folder(folder, index.promotions[-2].version).url)
         index.rolled_back.append(index.promotions.pop().version)
     return index
 
@@ -95,9 +95,22 @@ def check_registry(registry: Location) -> Storage:
     return folder
 
 
+def _check_kind(model: AnyModel, registry: Storage, current: str | None) -> None:
+    """Whatever reads a registry expects one kind of model."""
+    try:
+        held = read_description(version_folder(registry, current)) if current else model.description
+    except InputError:  # a promotion is how a damaged version is replaced
+        return
+    if type(held) is not type(model.description):
+        raise InputError(
+            f"{registry} holds another kind of model than {model.version}: "
+            "models for waveforms and for power readings need a registry each"
+        )
+
+
 def _is_whole(copy: Storage, version: str) -> bool:
     try:
-        return load_model(copy.url).version == version
+        return load_any_model(copy.url).version == version
     except InputError:
         return False
 

@@ -43,17 +43,15 @@ class KnownAnswer(BaseModel, frozen=True):
     member_probabilities: list[list[float]]
 
 
-class Description(BaseModel, frozen=True):
+class BaseDescription(BaseModel, frozen=True):
+    """What models of waveforms and of readings have in common."""
+
     format_version: int = FORMAT_VERSION
     version: str = ""
-    members: list[MemberCard]
+    members: list[Any]  # each has a name
     checksums: dict[str, str]  # SHA-256 of each member's graph
     training: dict[str, Any]
     evaluation: dict[str, Any]
-    decider: Decider
-    states: list[SteadyState] = Field(default=[], exclude_if=lambda states: not states)  # from format 2
-    steps: KnownSteps | None = Field(default=None, exclude_if=lambda steps: steps is None)  # from format 2
-    known_answers: list[KnownAnswer] = []
 
     @property
     def member_names(self) -> tuple[str, ...]:
@@ -68,6 +66,14 @@ class Description(BaseModel, frozen=True):
         """The model's version: it changes with any graph, setting or figure."""
         # Python writes a float the same way in every release, which pydantic does not promise.
         return checksum(json.dumps(self.model_dump(mode="json", exclude={"version"})).encode())[:12]
+
+
+class Description(BaseDescription, frozen=True):
+    members: list[MemberCard]
+    decider: Decider
+    states: list[SteadyState] = Field(default=[], exclude_if=lambda states: not states)  # from format 2
+    steps: KnownSteps | None = Field(default=None, exclude_if=lambda steps: steps is None)  # from format 2
+    known_answers: list[KnownAnswer] = []
 
 
 def checksum(content: bytes) -> str:

@@ -13,10 +13,13 @@ from nilm_etl.core.paths import Location
 from nilm_etl.core.storage import DRAFT_SUFFIX, Storage
 from nilm_models.model.card import FORMAT_VERSION, READABLE_FORMATS, Description, checksum
 from nilm_models.model.promotions import INDEX_FILE, VERSIONS, read_registry, version_folder
+from nilm_models.model.readings import ReadingsDescription, ReadingsModel
 from nilm_models.model.runtime import Model
 
 DESCRIPTION_FILE = "model.json"
 _INCOMING = ".incoming"
+
+AnyModel = Model | ReadingsModel
 
 
 def load_model(model: Location | Model, *, threads: int = 1) -> Model:
@@ -36,9 +39,45 @@ def load_model(model: Location | Model, *, threads: int = 1) -> Model:
     Raises
     ------
     InputError
-        If no model is there, or it is damaged or of another format.
+        If no model is there, or it is damaged, of another format or for power readings.
     """
-    if isinstance(model, Model):
+    if isinstance(loaded := load_any_model(model, threads), Model):
+        return loaded
+    raise InputError(
+        f"model {loaded.version} is for power readings, and this needs one for waveforms: "
+        "give it to `nilm readings disaggregate`, or make the other kind with `nilm train`"
+    )
+
+
+def load_readings_model(model: Location | ReadingsModel, *, threads: int = 1) -> ReadingsModel:
+    """Load a model for power readings, with the checks of `load_model`.
+
+    Parameters
+    ----------
+    model : path, URL or ReadingsModel
+        A model folder, or a registry, which stands for its current version.
+    threads : int
+        The threads that each member may use for one call.
+
+    Returns
+    -------
+    ReadingsModel
+
+    Raises
+    ------
+    InputError
+        If no model is there, or it is damaged, of another format or for waveforms.
+    """
+    if isinstance(loaded := load_any_model(model, threads), ReadingsModel):
+        return loaded
+    raise InputError(
+        f"model {loaded.version} is for waveforms, and this needs one for power readings: "
+        "make one with `nilm readings train`"
+    )
+
+
+def load_any_model(model: Location | AnyModel, threads: int = 1) -> AnyModel:
+    if isinstance(model, AnyModel):
         return model
     folder = Storage.at(model)
     if (current := read_registry(model).current) is not None:
@@ -48,13 +87,15 @@ def load_model(model: Location | Model, *, threads: int = 1) -> Model:
         try:
             description = _parse(text, folder)
             graphs = {name: _read_graph(source, name, description) for name in description.member_names}
+            if isinstance(description, ReadingsDescription):
+                return ReadingsModel(description, graphs, threads).started()
             return Model(description, graphs, threads).started()
         except InputError:
             if _newest(folder) == (source, text):  # otherwise it was replaced while we read
                 raise
 
 
-def read_description(folder: Storage) -> Description:
+def read_description(folder: Storage) -> Description | ReadingsDescription:
     return _parse(_newest(folder)[1], folder)
 
 
@@ -76,15 +117,18 @@ def _read(folder: Storage, name: str) -> bytes | None:
         return None
 
 
-def _parse(text: bytes | None, folder: Storage) -> Description:
+def _parse(text: bytes | None, folder: Storage) -> Description | ReadingsDescription:
     if text is None:
         is_folder = folder.type_of("") == "directory"
         cause = f"it has no {DESCRIPTION_FILE}" if is_folder else "there is no such folder"
-        raise InputError(f"{folder} is not a model: {cause}. `nilm train` makes one")
+        raise InputError(
+            f"{folder} is not a model: {cause}. `nilm train` makes one, as does `nilm readings train`"
+        )
     try:
         content = json.loads(text)
         written_as = content["format_version"]
-        description = Description.model_validate(content) if written_as in READABLE_FORMATS else None
+        kind = ReadingsDescription if "resolutions" in content else Description
+        description = kind.model_validate(content) if written_as in READABLE_FORMATS else None
     except (ValueError, KeyError, TypeError) as error:
         raise _damaged(folder, f"{DESCRIPTION_FILE} cannot be read") from error
     if description is None:
@@ -96,7 +140,7 @@ def _parse(text: bytes | None, folder: Storage) -> Description:
     return description
 
 
-def _read_graph(folder: Storage, member: str, description: Description) -> bytes:
+def _read_graph(folder: Storage, member: str, description: Description | ReadingsDescription) -> bytes:
     name = _graph_file(member)
     if (content := _read(folder, name)) is None:
         raise _damaged(folder, f"{name} is missing")
@@ -113,13 +157,13 @@ def _graph_file(member: str) -> str:
     return f"{member}.onnx"
 
 
-def save_model(model: Model, folder: Location) -> None:
+def save_model(model: AnyModel, folder: Location) -> None:
     """Write a model folder. Readers, and a kill, see the earlier model or this one, never a mix.
 
     Parameters
     ----------
-    model : Model
-        From `load_model`.
+    model : Model or ReadingsModel
+        From `load_model` or `load_readings_model`.
     folder : path or URL
         A new or empty folder, or one that holds a model and nothing else.
 
@@ -148,7 +192,7 @@ def check_destination(location: Location) -> Storage:
     return folder
 
 
-def write_model(model: Model, folder: Storage) -> None:
+def write_model(model: AnyModel, folder: Storage) -> None:
     """As `save_model`, whatever the folder holds. One writer at a time."""
     _move_in(folder)
     incoming = folder.folder(_INCOMING)
@@ -177,7 +221,7 @@ def _own_files(folder: Storage) -> list[str]:
     """The files that the folder's description names, and then itself."""
     try:
         content = json.loads(_read(folder, DESCRIPTION_FILE) or "")
-        members = content["checksums"] if "decider" in content else None
+        members = content["checksums"] if "decider" in content or "resolutions" in content else None
         return [*map(_graph_file, members), DESCRIPTION_FILE] if members else []
     except (ValueError, KeyError, TypeError):
         return []

@@ -23,15 +23,19 @@ _KNOWN_ANSWER_TOLERANCE = 0.05
 _LARGEST_SAMPLE = 1e9
 
 
+def start_session(graph: bytes, threads: int) -> onnxruntime.InferenceSession:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
+    options.log_severity_level = 4  # failures arrive as exceptions
+    return onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
+
+
 class Graph:
     """One member, ready to run."""
 
     def __init__(self, card: MemberCard, content: bytes, threads: int = 1) -> None:
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = threads
-        options.log_severity_level = 4  # failures arrive as exceptions
         self._card = card
-        self._session = onnxruntime.InferenceSession(content, options, providers=["CPUExecutionProvider"])
+        self._session = start_session(content, threads)
 
     def probabilities(self, harmonics: Harmonics) -> np.ndarray:
         step = (

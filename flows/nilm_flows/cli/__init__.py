@@ -17,6 +17,7 @@ from nilm_flows.cli import (
     models,
     patterns,
     pipeline,
+    readings,
     registry,
     scoring,
     serving,
@@ -44,6 +45,7 @@ for group in (
     disaggregation,
     fleet,
     health,
+    readings,
     patterns,
     serving,
 ):

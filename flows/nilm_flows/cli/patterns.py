@@ -1,13 +1,17 @@
 """Consumption patterns."""
 
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 import nilm_etl
 import nilm_models
 from nilm_flows.cli.options import Scheduler, Workers, finish, parse_columns
+from nilm_flows.cli.source_options import with_meter_options
 from nilm_flows.steps import run_step
+
+if TYPE_CHECKING:
+    from nilm_etl.meters import MeterOptions
 
 commands = typer.Typer()
 
@@ -17,7 +21,9 @@ def _text(metavar: str, help: str) -> Any:
 
 
 @commands.command()
+@with_meter_options
 def patterns(
+    options: "MeterOptions",
     out: Annotated[str, _text("DIR", "The folder or URL for the tables and report.html.")],
     files: Annotated[
         list[str] | None,
@@ -34,19 +40,10 @@ def patterns(
     columns: Annotated[
         str | None, _text("A,B", "The loads to use. Default: every column that is one.")
     ] = None,
-    timezone: Annotated[str | None, _text("ZONE", "The meters' zone, such as Europe/Madrid.")] = None,
     state: Annotated[
         str | None, _text("DIR", "Keep what was learnt here, and add later files to it.")
     ] = None,
     compare: Annotated[bool, typer.Option("--compare", help="Score every method side by side.")] = False,
-    date_order: Annotated[str | None, _text("dmy|mdy|ymd", "For dates such as 01/02/2024.")] = None,
-    decimal: Annotated[str | None, _text("point|comma", "For numbers such as 1,234.")] = None,
-    time_column: Annotated[str | None, _text("NAME", "The column of times.")] = None,
-    meter_column: Annotated[str | None, _text("NAME", "The column that names each row's meter.")] = None,
-    meter_per: Annotated[str | None, _text("file|folder|column", "Each of these is a meter.")] = None,
-    meter: Annotated[str | None, _text("NAME", "The meter of all files that name none.")] = None,
-    unit: Annotated[str | None, _text("W|kW|MW|Wh|kWh|MWh", "The unit of columns that name none.")] = None,
-    encoding: Annotated[str | None, _text("NAME", "For text that is not UTF-8, such as cp1252.")] = None,
     reports: Annotated[
         int, typer.Option(min=0, help="Of many meters, how many get a page of their own.")
     ] = 5,
@@ -64,18 +61,10 @@ def patterns(
         period=period,
         by=by,
         columns=parse_columns(columns),
-        timezone=timezone,
         state=state,
         compare=compare,
-        date_order=date_order,
-        decimal=decimal,
-        time_column=time_column,
-        meter_column=meter_column,
-        meter_per=meter_per,
-        meter=meter,
-        unit=unit,
-        encoding=encoding,
         reports=reports,
+        **vars(options),
         compute=nilm_etl.Compute(workers, scheduler),
     )
     finish(summary, summary.set_aside)

@@ -1,0 +1,133 @@
+"""Meters that give only watts."""
+
+from collections.abc import Collection
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+import nilm_etl
+from nilm_flows.cli.models import Seed
+from nilm_flows.cli.options import Model, Scheduler, Workers, finish
+from nilm_flows.cli.source_options import with_meter_options
+from nilm_flows.steps import run_step
+
+if TYPE_CHECKING:
+    from nilm_etl.homes import Homes
+    from nilm_etl.meters import MeterOptions
+
+commands = typer.Typer()
+readings = typer.Typer(help="Energy by appliance from meters that give only watts.", no_args_is_help=True)
+commands.add_typer(readings, name="readings")
+
+_STEPS = 2000  # the functions' default, which would be slow to import
+
+Files = Annotated[
+    list[str],
+    typer.Argument(help="Meter exports, folders of REDD, UK-DALE or REFIT, NILMTK's HDF5 files, or URLs."),
+]
+Intervals = Annotated[
+    list[str] | None,
+    typer.Option(
+        help="Train for this interval. Repeatable. Default: 6s, 1min, 5min and 15min, as the files allow."
+    ),
+]
+Steps = Annotated[int, typer.Option(min=1, help="The training steps of each network.")]
+
+
+@readings.command()
+@with_meter_options
+def train(
+    files: Files,
+    model: Annotated[str, typer.Option(help="The folder or URL to write. A model there is replaced.")],
+    options: "MeterOptions",
+    interval: Intervals = None,
+    steps: Steps = _STEPS,
+    seed: Seed = 0,
+    workers: Workers = None,
+    scheduler: Scheduler = None,
+) -> None:
+    """Train a model on homes that have a mains and sub-meters."""
+    from nilm_models.readings import train_readings
+
+    compute = nilm_etl.Compute(workers, scheduler)
+    homes = _read(files, options, compute)
+    typer.echo(
+        run_step(
+            train_readings, homes, model, intervals=interval or (), steps=steps, seed=seed, compute=compute
+        )
+    )
+
+
+@readings.command()
+@with_meter_options
+def evaluate(
+    files: Files,
+    out: Annotated[str, typer.Option(help="The folder or URL for metrics.json and report.html.")],
+    options: "MeterOptions",
+    test_site: Annotated[
+        list[str] | None, typer.Option(help="Hold out this site alone, in place of folds. Repeatable.")
+    ] = None,
+    folds: Annotated[int, typer.Option(min=2, help="Groups of sites. Each costs a training.")] = 3,
+    interval: Intervals = None,
+    steps: Steps = _STEPS,
+    seed: Seed = 0,
+    workers: Workers = None,
+    scheduler: Scheduler = None,
+) -> None:
+    """Train without some homes and score on them, beside always answering zero."""
+    from nilm_models.readings import evaluate_readings
+
+    compute = nilm_etl.Compute(workers, scheduler)
+    summary = run_step(
+        evaluate_readings,
+        _read(files, options, compute),
+        out,
+        test_sites=test_site or (),
+        folds=folds,
+        intervals=interval or (),
+        steps=steps,
+        seed=seed,
+        compute=compute,
+    )
+    typer.echo(summary)
+
+
+@readings.command()
+@with_meter_options
+def disaggregate(
+    files: Files,
+    model: Model,
+    out: Annotated[str, typer.Option(help="The folder or URL for energy.parquet and report.html.")],
+    options: "MeterOptions",
+    interval: Annotated[
+        str | None,
+        typer.Option(
+            help="Of energy.parquet, such as 10s, 15min or 1d. Default: 1min, or a meter's own if longer."
+        ),
+    ] = None,
+) -> None:
+    """Split each home's mains into the energy of its appliances."""
+    from nilm_models.model import load_readings_model
+    from nilm_models.readings import disaggregate_readings
+
+    loaded = load_readings_model(model)  # before a fleet's files are read
+    homes = _read(files, options, None, [f"{out}/energy.parquet"])
+    summary = run_step(disaggregate_readings, homes, loaded, out, interval=interval)
+    finish(summary, summary.set_aside)
+
+
+def _read(
+    files: list[str],
+    options: "MeterOptions",
+    compute: "nilm_etl.Compute | None",
+    results: Collection[str] = (),
+) -> "Homes":
+    from nilm_etl.homes import read_homes
+
+    homes = read_homes(files, options, results=results, compute=compute)
+    for line in (
+        *homes.notes,
+        *(f"Rows left out, {reason}: {count:,}" for reason, count in homes.unused.items()),
+    ):
+        typer.echo(line)
+    return homes

@@ -1,0 +1,125 @@
+"""A model for meters that give only power: what its `model.json` holds, and running its graphs."""
+
+from collections.abc import Mapping
+from typing import Any, Literal, Self
+
+import numpy as np
+from pydantic import BaseModel, Field
+
+from nilm_etl.core.errors import InputError
+from nilm_models.model.card import BaseDescription
+from nilm_models.model.runtime import start_session
+
+# Readings this much coarser than a network's own still serve it: a plug's 8 s pass for 6 s.
+COARSER_BY = 1.5
+
+_DAY_S = 86_400
+_KNOWN_ANSWER_TOLERANCE = 0.01  # of a probability, for another processor's rounding
+
+
+class NetworkCard(BaseModel, frozen=True):
+    name: str = Field(pattern=r"^[\w-]+$")  # its graph is NAME.onnx
+    interval_s: int
+    known_answer: list[float] = []  # each appliance's mean chance of being on, in `_trial_mains`
+
+
+class Resolution(BaseModel, frozen=True):
+    """What the members for one interval have in common."""
+
+    interval_s: int
+    stride: int  # they take a multiple of this many readings
+    reach: int  # an answer depends on at most this many readings to each side
+    on_w: dict[str, float]  # the appliances, in the order of the outputs, and the power at which each is on
+    unseen: list[str] = []  # those that cannot be told from other loads at this interval
+
+    @property
+    def appliances(self) -> list[str]:
+        return [name for name in self.on_w if name not in self.unseen]
+
+
+class ReadingsDescription(BaseDescription, frozen=True):
+    members: list[NetworkCard]
+    kind: Literal["readings"] = "readings"
+    resolutions: list[Resolution]  # the finest first
+
+
+class ReadingsModel:
+    """A model, as `load_readings_model` returns it. Threads may share it, and it pickles whole, for workers.
+
+    Parameters
+    ----------
+    description : ReadingsDescription
+        The JSON of its folder.
+    graphs : mapping of str to bytes
+        Its members' ONNX graphs, by name.
+    threads : int
+        How many each graph may use.
+
+    Attributes
+    ----------
+    version : str
+        A hash of its content.
+    """
+
+    def __init__(
+        self, description: ReadingsDescription, graphs: Mapping[str, bytes], threads: int = 1
+    ) -> None:
+        self.description, self.graphs, self._threads = description, graphs, threads
+        self.version = description.version
+        self._sessions: dict[str, Any] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return ReadingsModel, (self.description, self.graphs, self._threads)
+
+    @property
+    def appliances(self) -> dict[int, list[str]]:
+        """The appliances that it reports, for each interval that it knows, in seconds."""
+        return {it.interval_s: it.appliances for it in self.description.resolutions}
+
+    @property
+    def card(self) -> dict[str, Any]:
+        """What the model knows and how it was trained, as JSON values."""
+        return self.description.model_dump(mode="json", exclude={"checksums", "members"})
+
+    def resolution_for(self, interval_s: float) -> Resolution | None:
+        """The finest that readings at this interval can serve. None if they are too coarse for all."""
+        usable = (it for it in self.description.resolutions if interval_s <= COARSER_BY * it.interval_s)
+        return next(usable, None)
+
+    def context_s(self, interval_s: float) -> float:
+        """For readings at this interval, the seconds before and after a UTC day that bear on its result."""
+        resolution = self.resolution_for(interval_s)
+        # A gap is filled from its nearer end, which may lie as far again.
+        return max(_DAY_S, 2 * resolution.reach * resolution.interval_s if resolution else 0)
+
+    def ask(self, interval_s: int, mains_w: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each appliance's chance of being on, and its watts if it is, as (members, appliances, readings)."""
+        names = [member.name for member in self.description.members if member.interval_s == interval_s]
+        answers = [self._run(name, mains_w) for name in names]
+        return np.stack([on for on, _ in answers]), np.stack([watts for _, watts in answers])
+
+    def known_answer(self, member: str) -> list[float]:
+        return self._run(member, _trial_mains())[0].mean(axis=1, dtype=float).round(5).tolist()
+
+    def started(self) -> Self:
+        """Start the members, and check that they give the answers that they were saved with."""
+        for member in self.description.members:
+            if not np.allclose(
+                self.known_answer(member.name), member.known_answer, atol=_KNOWN_ANSWER_TOLERANCE
+            ):
+                raise InputError(
+                    f"model {self.version} no longer gives the answers it was saved with: train it again"
+                )
+        return self
+
+    def _run(self, member: str, mains_w: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        if member not in self._sessions:
+            self._sessions[member] = start_session(self.graphs[member], self._threads)
+        on, watts = self._sessions[member].run(["on", "watts"], {"mains": mains_w[None]})
+        return on[0], watts[0]
+
+
+def _trial_mains() -> np.ndarray:
+    """Three made-up loads on a floor, so that the folder holds no reading of any home."""
+    at = np.arange(512)
+    return (100 + 120 * (at % 90 < 35) + 2000 * (at % 61 < 14) + 1200 * (at % 47 < 3)).astype(np.float32)

@@ -1,0 +1,5 @@
+"""Energy by appliance from meters that give only watts."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

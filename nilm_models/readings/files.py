@@ -1,0 +1,155 @@
+"""`nilm readings disaggregate`: from homes' mains to a folder of results."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from nilm_etl.batch.problems import Problem, list_problems
+from nilm_etl.core.errors import InputError
+from nilm_etl.core.outputs import check_folder, page_titled, parquet_with
+from nilm_etl.core.paths import Location
+from nilm_etl.core.wording import counted, first_few
+from nilm_etl.homes import Home, Homes
+from nilm_etl.parsing.dates import DAY_S
+from nilm_models.disaggregation.sources import interval_seconds
+from nilm_models.model import ReadingsModel, load_readings_model
+from nilm_models.readings.pages import ENERGY_TITLE, SiteView, local_days, site_view, write_energy_page
+from nilm_models.readings.splitting import ENERGY_COLUMNS, energy_table, split_power
+
+OUTPUTS = {"energy.parquet": parquet_with(*ENERGY_COLUMNS), "report.html": page_titled(ENERGY_TITLE)}
+
+_FORMAT_VERSION = 1
+_SITES_CHARTED = 12
+_LOCAL_DAY_STEP_S = 900  # every zone's midnight falls on a quarter of an hour
+_DEFAULT_INTERVALS_S = (60, 120, 300, 600, 900, 1800, 3600)
+_NOTES_SHOWN = 20
+
+
+@dataclass
+class ReadingsSummary:
+    """What `disaggregate_readings` did. As a string, it is what the command prints.
+
+    Attributes
+    ----------
+    out : str
+        The folder of results.
+    sites : int
+        How many have results.
+    seconds : float
+        Of mains, over all sites.
+    energy_wh : dict
+        Each appliance's watt-hours, over all sites.
+    sites_by_note : dict
+        For each sentence on what was assumed or could not be seen, the sites of which it is said.
+    set_aside : list of Problem
+        Sites that could not be read, and why.
+    """
+
+    out: str
+    sites: int = 0
+    seconds: float = 0.0
+    energy_wh: dict[str, float] = field(default_factory=dict)
+    sites_by_note: dict[str, list[str]] = field(default_factory=dict)
+    set_aside: list[Problem] = field(default_factory=list)
+
+    @property
+    def notes(self) -> list[str]:
+        return [f"{first_few(sites, 3)}: {note}" for note, sites in self.sites_by_note.items()]
+
+    def __str__(self) -> str:
+        lines = [
+            f"{self.seconds / DAY_S:,.1f} days of mains from {counted(self.sites, 'site')}.",
+            *(f"  {energy_wh / 1000:14,.2f} kWh  {name}" for name, energy_wh in self.energy_wh.items()),
+            *self.notes[:_NOTES_SHOWN],
+            f"Report{' and more notes' * (len(self.sites_by_note) > _NOTES_SHOWN)}: {self.out}/report.html",
+        ]
+        if self.set_aside:
+            lines += [f"{len(self.set_aside):,} set aside:", list_problems(self.set_aside)]
+        return "\n".join(lines)
+
+
+def disaggregate_readings(
+    homes: Iterable[Home], model: Location | ReadingsModel, out: Location, *, interval: str | None = None
+) -> ReadingsSummary:
+    """Split each home's mains by appliance, and write `energy.parquet` and `report.html`.
+
+    Parameters
+    ----------
+    homes : iterable of Home
+        As from `nilm_etl.homes.read_homes`. One is in memory at a time.
+    model : path, URL or ReadingsModel
+        A folder from `train_readings`, or a registry.
+    out : path or URL
+        The folder for the results.
+    interval : str, optional
+        Of the rows: a part of an hour, such as "10s" or "15min", or "1d" for the days of each home's clock.
+        By default a minute, or a home's own interval if that is longer.
+
+    Returns
+    -------
+    ReadingsSummary
+
+    Raises
+    ------
+    InputError
+        If the model is not one for readings, no home can be read, or `out` holds another's files.
+    """
+    interval_s = None if interval is None else interval_seconds(interval)
+    folder, loaded = check_folder(out, OUTPUTS), load_readings_model(model)
+    summary, totals_wh, views = ReadingsSummary(str(folder)), Counter[str](), list[SiteView]()
+    schema = pa.schema(
+        ENERGY_COLUMNS, {"format_version": str(_FORMAT_VERSION), "model_version": loaded.version}
+    )
+    with (
+        folder.writing("energy.parquet") as file,
+        pq.ParquetWriter(file, schema, compression="zstd") as writer,
+    ):
+        for home in _readable(homes, summary.set_aside):
+            split = split_power(loaded, home, _step_s(home, interval_s))
+            writer.write_table(energy_table(_by_day(split) if interval_s == DAY_S else split))
+            views.append(site_view(split, home.interval_s, charted=len(views) < _SITES_CHARTED))
+            totals_wh.update(views[-1].energy_wh)
+            summary.sites += 1
+            summary.seconds += views[-1].seconds
+            for note in split.notes:
+                summary.sites_by_note.setdefault(note, []).append(home.site)
+        if not summary.sites:
+            raise InputError(f"no home can be used:\n{list_problems(summary.set_aside)}".removesuffix(":\n"))
+    summary.energy_wh = dict(totals_wh.most_common())
+    write_energy_page(folder.folder("report.html").url, summary, views, loaded.version)
+    return summary
+
+
+def _readable(homes: Iterable[Home], set_aside: list[Problem]) -> Iterator[Home]:
+    """One home that cannot be read does not hold up a fleet."""
+    if not isinstance(homes, Homes):
+        yield from homes
+        return
+    for site, read in homes.readers.items():
+        try:
+            yield read()
+        except InputError as error:
+            set_aside.append(Problem(site, str(error)))
+
+
+def _step_s(home: Home, interval_s: int | None) -> int:
+    if interval_s is None:  # a logger's minute may last 61 s
+        return next((it for it in _DEFAULT_INTERVALS_S if home.interval_s <= 1.1 * it), DAY_S)
+    return _LOCAL_DAY_STEP_S if interval_s == DAY_S else interval_s
+
+
+def _by_day(split: Home) -> Home:
+    _, starts, day = local_days(split)
+    duration_s = np.bincount(day, split.duration_s)
+
+    def means(watts: np.ndarray) -> np.ndarray:
+        return np.bincount(day, np.nan_to_num(watts) * split.duration_s) / np.where(
+            duration_s, duration_s, np.nan
+        )
+
+    parts = {name: means(watts) for name, watts in split.appliances_w.items()}
+    return Home(split.site, starts, DAY_S, means(split.mains_w), parts, duration_s)

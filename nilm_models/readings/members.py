@@ -1,0 +1,178 @@
+"""Which members a model has, training them on workers, and finding what they can see."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import groupby
+
+from nilm_etl.core.compute import Compute
+from nilm_etl.core.errors import InputError
+from nilm_etl.core.progress import log
+from nilm_etl.core.wording import counted, first_few, in_words
+from nilm_etl.homes import Home
+from nilm_models.disaggregation.sources import interval_seconds
+from nilm_models.model.card import checksum
+from nilm_models.model.readings import COARSER_BY, NetworkCard, ReadingsDescription, ReadingsModel, Resolution
+from nilm_models.readings.estimation import estimate
+from nilm_models.readings.layout import Layout
+from nilm_models.readings.samples import HomeSample, sample_homes
+from nilm_models.readings.scores import Tally, on_w
+from nilm_models.readings.windows import Windows, averaged, learnable
+
+STEPS = 2000
+
+_INTERVALS_S = [6, 60, 300, 900]
+_LEAST_SHARE = 0.1  # of the labelled time must be read often enough, or members for a coarser one do better
+_MEMBERS = 2  # for each interval: one for each core of a small machine
+_COARSE_STEP_SHARE = 1 / 3  # beyond a minute there is less to learn
+_LEAST_F1 = 0.3  # on the training homes. Below it, most of what is reported in other homes is wrong
+_CHECKED_READINGS = 2**16  # of each home, for that F1
+
+Samples = dict[int, list[HomeSample]]
+
+
+@dataclass(frozen=True)
+class _MemberFit:
+    model: int
+    without: frozenset[str]  # sites
+    interval_s: int
+    appliances: list[str]
+    number: int
+
+
+def training_samples(homes: Iterable[Home], intervals: Sequence[str], seed: int) -> tuple[Samples, list[str]]:
+    """The homes to learn from at each interval, and notes on those that are not used."""
+    asked_s = sorted(set(map(interval_seconds, intervals)))
+    intervals_s, sites_by_note = asked_s or _INTERVALS_S, defaultdict[str, list[str]](list)
+    unlabelled, coarse = list[str](), list[str]()
+
+    def noted() -> Iterator[Home]:
+        for home in homes:
+            if not home.appliances_w:
+                unlabelled.append(home.site)
+            elif home.interval_s > COARSER_BY * intervals_s[-1]:
+                coarse.append(home.site)
+            for note in home.notes:
+                sites_by_note[note].append(home.site)
+            yield home
+
+    samples = sample_homes(noted(), intervals_s, seed)
+    notes = [f"{first_few(sites, 3)}: {note}" for note, sites in sites_by_note.items()]
+    if unlabelled:
+        notes.append(f"Left out, with no column for an appliance: {first_few(unlabelled, 5)}.")
+    if coarse:
+        notes.append(
+            f"Left out, as read less often than every {in_words(intervals_s[-1])}: {first_few(coarse, 5)}."
+        )
+    if not samples[intervals_s[-1]]:
+        raise InputError(" ".join(["training needs a home with a mains and a sub-meter.", *notes]))
+    seconds = {interval_s: sum(it.seconds for it in samples[interval_s]) for interval_s in intervals_s}
+    if asked_s and not seconds[asked_s[0]]:
+        raise InputError(f"no home is read as often as every {in_words(asked_s[0])}: give a longer interval")
+    least_s = 0 if asked_s else _LEAST_SHARE * max(seconds.values())
+    return {interval_s: it for interval_s, it in samples.items() if seconds[interval_s] >= least_s}, notes
+
+
+def fit_models(
+    samples: Samples, left_out: Sequence[frozenset[str]], steps: int, seed: int, compute: Compute | None
+) -> Iterator[ReadingsModel]:
+    """A model for each set of sites to leave out."""
+    if steps < 1:
+        raise InputError(f"steps must be at least 1, not {steps}")
+    fits = []
+    for model, without in enumerate(left_out):
+        names = {interval_s: learnable(_others(homes, without)) for interval_s, homes in samples.items()}
+        if not any(names.values()):
+            where = f" outside {first_few(sorted(without), 5)}" if without else ""
+            raise InputError(f"no sub-metered appliance{where} ever runs, so there is nothing to learn from")
+        fits += [
+            _MemberFit(model, without, interval_s, appliances, number)
+            for interval_s, appliances in names.items()
+            for number in range(_MEMBERS * bool(appliances))
+        ]
+    log.info("Training %s", counted(len(fits), "network"))
+    with (compute or Compute()).session(len(fits)) as session:
+        # Apart, since torch crashes on macOS in a process that has used LightGBM.
+        graphs = session.map(partial(_fit, samples, steps, seed), fits, "Networks", apart=True)
+        for _, done in groupby(zip(fits, graphs, strict=True), lambda pair: pair[0].model):
+            yield _assembled(list(done), samples, {"steps": steps, "seed": seed})
+
+
+def _others(homes: list[HomeSample], without: frozenset[str]) -> list[HomeSample]:
+    return [home for home in homes if home.site not in without]
+
+
+def _fit(samples: Samples, steps: int, seed: int, fit: _MemberFit) -> bytes:
+    from nilm_models.readings.fitting import fit_network
+
+    layout, own_seed = Layout(fit.interval_s), seed * _MEMBERS + fit.number
+    windows = Windows(_others(samples[fit.interval_s], fit.without), fit.appliances, layout, own_seed)
+    return fit_network(
+        windows, steps if fit.interval_s <= 60 else 1 + int(steps * _COARSE_STEP_SHARE), own_seed
+    )
+
+
+def _assembled(
+    done: list[tuple[_MemberFit, bytes]], samples: Samples, settings: dict[str, int]
+) -> ReadingsModel:
+    graphs = {f"network-{fit.interval_s}s-{fit.number + 1}": graph for fit, graph in done}
+    members = [
+        NetworkCard(name=name, interval_s=fit.interval_s) for name, (fit, _) in zip(graphs, done, strict=True)
+    ]
+    checksums = {name: checksum(graph) for name, graph in graphs.items()}
+    draft = ReadingsModel(
+        ReadingsDescription(members=members, checksums=checksums, training={}, evaluation={}, resolutions=[]),
+        graphs,
+    )
+    homes = {fit.interval_s: _others(samples[fit.interval_s], fit.without) for fit, _ in done}
+    resolutions, scores = [], {}
+    for fit in (fit for fit, _ in done if fit.number == 0):
+        layout, thresholds_w = (
+            Layout(fit.interval_s),
+            {name: on_w(name, fit.interval_s) for name in fit.appliances},
+        )
+        resolution = Resolution(
+            interval_s=fit.interval_s, stride=layout.stride, reach=layout.reach, on_w=thresholds_w
+        )
+        f1 = scores[str(fit.interval_s)] = _training_f1(draft, resolution, homes[fit.interval_s])
+        resolutions.append(resolution.model_copy(update={"unseen": [it for it in f1 if f1[it] < _LEAST_F1]}))
+    used = [home for each in homes.values() for home in each]
+    description = ReadingsDescription(
+        members=[it.model_copy(update={"known_answer": draft.known_answer(it.name)}) for it in members],
+        checksums=checksums,
+        training={
+            "sites": sorted({home.site for home in used}),
+            **settings,
+            "notes": _notes(used, resolutions),
+        },
+        evaluation={"protocol": "training homes", "f1": scores},
+        resolutions=resolutions,
+    )
+    return ReadingsModel(description.model_copy(update={"version": description.fingerprint()}), graphs)
+
+
+def _training_f1(model: ReadingsModel, resolution: Resolution, homes: list[HomeSample]) -> dict[str, float]:
+    """On the training homes' own mains. It flatters, but what fails even there cannot be seen."""
+    tallies: dict[str, Tally] = defaultdict(Tally)
+    for home in homes:
+        mains_w, *metered_w = averaged(
+            home.thinned(int(_CHECKED_READINGS * resolution.interval_s / home.interval_s)),
+            resolution.interval_s,
+        )
+        estimates = estimate(model, resolution, mains_w)
+        for name, true_w in zip(home.appliances, metered_w, strict=True):
+            if name in estimates:
+                tallies[name] += Tally.of(true_w, estimates[name], resolution.on_w[name])
+    return {name: round(tallies[name].f1, 3) for name in resolution.on_w}
+
+
+def _notes(homes: list[HomeSample], resolutions: list[Resolution]) -> list[str]:
+    learned = {name for resolution in resolutions for name in resolution.on_w}
+    unlearned = sorted({name for home in homes for name in home.appliances} - learned)
+    notes = [f"Not learned, as they run too little: {first_few(unlearned, 10)}."] * bool(unlearned)
+    return notes + [
+        f"Cannot be seen in a reading every {in_words(it.interval_s)}: {', '.join(it.unseen)}."
+        for it in resolutions
+        if it.unseen
+    ]

@@ -1,0 +1,122 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from nilm_etl.homes import Home
+from nilm_models.model import ReadingsModel
+from nilm_models.readings import energy_table, estimation, split_power
+from nilm_models.readings.scores import Tally, on_w
+from tests.models.readings.made_up import made_up_home, rows_of, with_mains
+
+
+def kwh(home, watts):
+    return np.nansum(watts * home.duration_s) / 3.6e6
+
+
+@pytest.mark.parametrize("interval_s", [10, 30, 60])
+def test_a_new_homes_appliances_are_found_though_most_training_homes_did_not_meter_one(
+    readings_model, interval_s
+):
+    home = made_up_home(10, interval_s=interval_s)
+    truth, split = home.on_grid(60), split_power(readings_model, home)
+    assert list(split.appliances_w) == ["Fridge", "Kettle", "always_on", "unknown"]
+    for name, true_w in truth.appliances_w.items():
+        figures = Tally.of(true_w, split.appliances_w[name], on_w(name, 60)).figures()
+        assert figures["f1"] > 0.85
+        assert figures["mae_w"] < 0.35 * figures["zero_mae_w"]
+    assert split.appliances_w["always_on"].mean() == pytest.approx(150, abs=6)
+
+
+def test_an_appliance_that_the_home_lacks_gets_next_to_nothing(readings_model):
+    for lacking, owned in (("Kettle", "Fridge"), ("Fridge", "Kettle")):
+        split = split_power(readings_model, made_up_home(11, owns=[owned]))
+        assert split.appliances_w[lacking].mean() < 2 < split.appliances_w[owned].mean()
+
+
+def test_coarse_readings_go_to_the_members_for_their_interval(readings_model):
+    home = made_up_home(12, interval_s=600)
+    assert readings_model.resolution_for(600).interval_s == 900
+    assert kwh(home, split_power(readings_model, home, 600).appliances_w["always_on"]) == pytest.approx(
+        10.8, rel=0.05
+    )
+
+
+@pytest.mark.parametrize("interval_s", [1800, 3600, 86_400])
+def test_readings_too_coarse_for_the_model_name_no_appliance(readings_model, interval_s):
+    split = split_power(readings_model, made_up_home(12, interval_s=interval_s), interval_s)
+    assert list(split.appliances_w) == ["always_on", "unknown"]
+    assert "cannot see" in split.notes[0]
+    assert "Fridge, Kettle" in split.notes[0]
+
+
+def test_what_training_could_not_see_is_not_reported(readings_model):
+    blind = [it.model_copy(update={"unseen": ["Kettle"]}) for it in readings_model.description.resolutions]
+    model = ReadingsModel(
+        readings_model.description.model_copy(update={"resolutions": blind}), readings_model.graphs
+    )
+    split = split_power(model, made_up_home(10))
+    assert list(split.appliances_w) == ["Fridge", "always_on", "unknown"]
+    assert split.appliances_w["unknown"].max() > 2000
+    assert split.notes[0].endswith("1 minute: Kettle.")
+
+
+def test_solar_export_is_generation_and_hides_no_kettle(readings_model):
+    home = made_up_home(13)
+    sun_w = 3000 * np.sin((np.arange(len(home.time)) % 1440 - 360) / 720 * np.pi).clip(0)
+    plain = split_power(readings_model, home).appliances_w
+    parts = split_power(readings_model, with_mains(home, home.mains_w - sun_w)).appliances_w
+    assert kwh(home, parts["generation"]) == pytest.approx(-kwh(home, sun_w), rel=0.1)
+    assert kwh(home, parts["Kettle"]) == pytest.approx(kwh(home, plain["Kettle"]), rel=0.2)
+    assert parts["always_on"].mean() == pytest.approx(150, abs=10)
+    assert "generation" not in plain
+
+
+@settings(max_examples=40, derandomize=True, deadline=None)
+@given(
+    seed=st.integers(0, 99),
+    count=st.sampled_from([1, 2, 17, 3000]),
+    own_s=st.sampled_from([1, 7, 60, 300, 900, 1800]),
+    out_s=st.sampled_from([10, 60, 600, 3600]),
+    offset_w=st.sampled_from([0, -300, -1e4]),
+    missing=st.sampled_from([0, 0.3, 1]),
+)
+def test_parts_are_never_negative_and_add_up_to_the_mains_with_its_gaps(
+    readings_model, seed, count, own_s, out_s, offset_w, missing
+):
+    random = np.random.default_rng(seed)
+    mains_w = (offset_w + random.choice([0, 120, 2500], count)[np.arange(count) // 3]).astype(np.float32)
+    mains_w[(random.random(count) < missing)[np.arange(count) // 11]] = np.nan
+    time = np.datetime64("2024-05-01T23:00:13", "ns") + (own_s * np.arange(count)).astype("m8[s]")
+    home = Home("any", time, own_s, mains_w)
+    split = split_power(readings_model, home, out_s)
+    np.testing.assert_allclose(
+        sum(split.appliances_w.values()), home.on_grid(out_s).mains_w, rtol=1e-5, atol=0.01
+    )
+    for name, watts in split.appliances_w.items():
+        assert not ((watts > 0) if name == "generation" else (watts < 0)).any()
+    rows = energy_table(split).to_pandas()
+    assert rows.energy_wh.sum(skipna=False) == pytest.approx(1000 * kwh(home, mains_w), rel=1e-5, abs=1e-3)
+    assert rows.time.nunique() == (split.duration_s > 0).sum()
+
+
+@pytest.mark.parametrize(("interval_s", "days"), [(60, 5), (900, 13)])
+def test_a_day_with_its_context_is_split_as_in_the_whole(readings_model, monkeypatch, interval_s, days):
+    home, day = made_up_home(14, days, interval_s), 86_400 // interval_s
+    first, context = days // 2 * day, int(readings_model.context_s(interval_s) // interval_s) + 3
+    home = with_mains(home, np.where(abs(np.arange(len(home.time)) - first + 30) < 25, np.nan, home.mains_w))
+    whole = split_power(readings_model, home, interval_s)
+    monkeypatch.setattr(estimation, "_BLOCK", 128)
+    part = split_power(
+        readings_model, rows_of(home, slice(first - context, first + day + context)), interval_s
+    )
+    for name, watts in whole.appliances_w.items():
+        np.testing.assert_allclose(part.appliances_w[name][context:][:day], watts[first:][:day], atol=0.05)
+
+
+def test_sub_meters_have_no_bearing(readings_model):
+    home = made_up_home(10)
+    with_meters, without = (split_power(readings_model, it) for it in (home, replace(home, appliances_w={})))
+    np.testing.assert_equal(with_meters.appliances_w, without.appliances_w)
