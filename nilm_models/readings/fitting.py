@@ -32,7 +32,8 @@ def fit_network(windows: Windows, steps: int, seed: int) -> bytes:
     for step in range(steps):
         mains_w, true_w = map(torch.from_numpy, windows.batch())
         network.zero_grad()
-        loss(*network(mains_w, narrow), true_w).backward()
+        odds, watts = network(mains_w, narrow)
+        loss(odds, watts, true_w).backward()
         optimiser.step(min((step + 1) / (_WARM_UP_SHARE * steps), 1, (1 - step / steps) / _COOL_DOWN_SHARE))
     shift = _PRIOR_CORRECTION * torch.log(torch.from_numpy(windows.on_shares) / loss.on_shares)
     return _exported(_Answers(network, shift.float()).eval(), mains_w[:1])

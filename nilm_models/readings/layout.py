@@ -21,7 +21,7 @@ _LEVELS = {
 
 
 @dataclass(frozen=True)
-class Layout:
+class NetworkLayout:
     """Lengths are in readings."""
 
     interval_s: int

@@ -15,7 +15,7 @@ from nilm_models.disaggregation.sources import interval_seconds
 from nilm_models.model.card import checksum
 from nilm_models.model.readings import COARSER_BY, NetworkCard, ReadingsDescription, ReadingsModel, Resolution
 from nilm_models.readings.estimation import estimate
-from nilm_models.readings.layout import Layout
+from nilm_models.readings.layout import NetworkLayout
 from nilm_models.readings.samples import HomeSample, sample_homes
 from nilm_models.readings.scores import Tally, on_w
 from nilm_models.readings.windows import Windows, averaged, learnable
@@ -106,7 +106,7 @@ def _others(homes: list[HomeSample], without: frozenset[str]) -> list[HomeSample
 def _fit(samples: Samples, steps: int, seed: int, fit: _MemberFit) -> bytes:
     from nilm_models.readings.fitting import fit_network
 
-    layout, own_seed = Layout(fit.interval_s), seed * _MEMBERS + fit.number
+    layout, own_seed = NetworkLayout(fit.interval_s), seed * _MEMBERS + fit.number
     windows = Windows(_others(samples[fit.interval_s], fit.without), fit.appliances, layout, own_seed)
     return fit_network(
         windows, steps if fit.interval_s <= 60 else 1 + int(steps * _COARSE_STEP_SHARE), own_seed
@@ -129,7 +129,7 @@ def _assembled(
     resolutions, scores = [], {}
     for fit in (fit for fit, _ in done if fit.number == 0):
         layout, thresholds_w = (
-            Layout(fit.interval_s),
+            NetworkLayout(fit.interval_s),
             {name: on_w(name, fit.interval_s) for name in fit.appliances},
         )
         resolution = Resolution(

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from nilm_models.readings.layout import FACTOR, Layout
+from nilm_models.readings.layout import FACTOR, NetworkLayout
 
 _STEP_BINS = torch.linspace(1.5, 6.3, 9)[:, None]  # of log(1 + step / 10 W): from 35 W to 5.4 kW
 _STEP_BIN_WIDTH = 0.6
@@ -22,7 +22,7 @@ class PowerNetwork(nn.Module):
     rather than the one that its kind had in the training homes.
     """
 
-    def __init__(self, layout: Layout, appliances: int) -> None:
+    def __init__(self, layout: NetworkLayout, appliances: int) -> None:
         super().__init__()
         self.widths, self.appliances = layout.pulse_widths, appliances
         channels = [count for count, _ in layout.levels]

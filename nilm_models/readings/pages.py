@@ -100,5 +100,5 @@ def example_chart(truth: Home, name: str, estimate_w: np.ndarray, on_w: float) -
 
 
 def write_evaluation_page(path: Location, metrics: dict[str, Any], examples: list[Chart]) -> None:
-    context = {"metrics": metrics, "examples": examples, "in_words": in_words}
+    context: dict[str, Any] = {"metrics": metrics, "examples": examples, "in_words": in_words}
     write_page(path, "readings/evaluation.html", title=EVALUATION_TITLE, **context)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nilm_etl.core.jit import exact_kernel
-from nilm_models.readings.layout import Layout
+from nilm_models.readings.layout import NetworkLayout
 from nilm_models.readings.samples import HomeSample
 from nilm_models.readings.scores import on_w
 
@@ -66,7 +66,9 @@ def averaged(home: HomeSample, interval_s: float) -> np.ndarray:
 class Windows:
     """An endless supply. NaN marks where an appliance is not metered, which is not the same as off."""
 
-    def __init__(self, homes: list[HomeSample], appliances: list[str], layout: Layout, seed: int) -> None:
+    def __init__(
+        self, homes: list[HomeSample], appliances: list[str], layout: NetworkLayout, seed: int
+    ) -> None:
         self.layout, self._homes, self._appliances = layout, homes, appliances
         self._random = np.random.default_rng(seed)
         self._home_weights = np.array([home.seconds**_HOME_WEIGHT for home in homes])
@@ -115,7 +117,7 @@ class Windows:
 
     def _real(self) -> tuple[np.ndarray, np.ndarray]:
         home = self._homes[self._pick(self._home_weights)]
-        edges = self._edges(home, self._random.integers(len(home)), _HOME_PACE, _HOME_PACE / 2)
+        edges = self._edges(home, int(self._random.integers(len(home))), _HOME_PACE, _HOME_PACE / 2)
         mains_w, *metered_w = _means_between(home.watts, edges) * self._factor(_HOME_GAIN)
         true_w = np.full((len(self._appliances), len(mains_w)), np.nan, np.float32)
         for name, watts in zip(home.appliances, metered_w, strict=True):
