@@ -1,6 +1,6 @@
 """Real switchings: train on two folders of `bench-switch-ons`, assemble mains from the third, and turn about.
 
-python -m benchmarks.switch_ons [--keep FOLDER] [--retrain] [--tuning] [--seeds N] [--recipe NAME]
+python -m benchmarks.switch_ons [--keep FOLDER] [--retrain] [--tuning] [--steady] [--seeds N]
 """
 
 import argparse
@@ -22,6 +22,7 @@ from nilm_etl.mains.steps import MIN_STEP_W
 from nilm_etl.signal import POINTS
 from nilm_etl.sources import list_recordings
 from nilm_models.disaggregation import disaggregate
+from nilm_models.model import Model, load_model
 from nilm_models.training import train
 
 ARCHIVE = SHARED_DATA / "waveforms" / "bench-switch-ons"
@@ -116,6 +117,11 @@ def trained(work: Path, folders: tuple[str, ...], recipe: str = "default", *, ag
     return model
 
 
+def without_steps(model: Model) -> Model:
+    """The baseline, which knows steady states alone."""
+    return Model(model.description.model_copy(update={"steps": None}), model.graphs)
+
+
 def errors(truth: Truth, out: Path, held_out: str) -> dict[str, float]:
     """The mean appliance is of those that draw more than the least step once they have started."""
     found = pd.read_parquet(out / "energy.parquet")
@@ -130,7 +136,7 @@ def errors(truth: Truth, out: Path, held_out: str) -> dict[str, float]:
     }
 
 
-def measure(models: dict[str, Path], seeds: range) -> pd.DataFrame:
+def measure(models: dict[str, Model], seeds: range) -> pd.DataFrame:
     """The errors of each mains. `models` has the model for each folder to assemble from."""
     rows = {}
     with scratch() as work:
@@ -152,19 +158,21 @@ def main() -> None:
     parser.add_argument("--keep", type=Path, help="A folder in which models are kept from run to run.")
     parser.add_argument("--retrain", action="store_true", help="Replace the kept models.")
     parser.add_argument("--tuning", action="store_true", help="Use the first two folders, and other seeds.")
+    parser.add_argument("--steady", action="store_true", help="Also without the known steps.")
     parser.add_argument("--seeds", type=int, default=5)
     parser.add_argument("--recipe", default="default")
     arguments = parser.parse_args()
     turns, first_seed = (TUNING_TURNS, _FIRST_TUNING_SEED) if arguments.tuning else (TURNS, 0)
     with scratch() as work:
+        keep, seeds = arguments.keep or work, range(first_seed, first_seed + arguments.seeds)
         models = {
-            held_out: trained(arguments.keep or work, folders, arguments.recipe, again=arguments.retrain)
+            held_out: load_model(trained(keep, folders, arguments.recipe, again=arguments.retrain))
             for held_out, folders in turns.items()
         }
-        show(
-            "Mains assembled from real switch-ons",
-            measure(models, range(first_seed, first_seed + arguments.seeds)),
-        )
+    show("Mains assembled from real switch-ons", measure(models, seeds))
+    if arguments.steady:
+        steady = {held_out: without_steps(model) for held_out, model in models.items()}
+        show("The same, named by steady states alone", measure(steady, seeds))
 
 
 if __name__ == "__main__":
