@@ -4,7 +4,7 @@ python -m benchmarks.mixtures [oscilloscope] [lab] [plaid]
 """
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import product
 from pathlib import Path
 
@@ -150,7 +150,7 @@ def plaid(folder: Path) -> list[dict[str, str]]:
 
 
 def _costs(model: Model, waves: np.ndarray) -> list[dict[str, str]]:
-    def microseconds(calls: Sequence[np.ndarray], kind: str) -> str:
+    def microseconds(calls: Iterable[np.ndarray], kind: str) -> str:
         timing = time_call(lambda: [model.identify(some, 60, kind) for some in calls], repeats=3)
         return f"{timing.seconds / len(waves) * 1e6:.0f}"
 

@@ -39,9 +39,9 @@ _SENSOR = Sensor(gain=0.004, coarseness=3.0, delay=0.004, noise=0.001, floor_a=0
 
 # The odds that an appliance of a known site is running as usual, and running adrift.
 _KNOWN_ODDS, _DRIFTED_ODDS = 0.5, 0.05
-# The same for a new appliance of a known type, for each site in training: the more sites, the more often one
-# of them explains a new site's sum by chance.
-_NEW_ODDS, _MAINS_NEW_ODDS, _MOST_NEW_ODDS = 0.01, 0.05, 0.08
+# The same for a new appliance of a known type. They are raised where there are many sites, one of which may
+# explain a new site's sum by chance. More than this, and single appliances are taken for sums.
+_NEW_ODDS, _MAINS_NEW_ODDS, _MANY_SITES_FACTOR = 0.01, 0.05, 2
 # The odds of loads never met, in an appliance's recording and on a mains. They come in all sizes: smooth or
 # distorted at any angle, or as a resistor, so that an unmet heating load is not taken for the one known.
 _UNNAMED_ODDS, _MAINS_UNNAMED_ODDS = 0.01, 10.0
@@ -174,7 +174,7 @@ def _search_space(states: Sequence[SteadyState], mains: bool, trust: float, step
     for state in states:
         by_site[state.site][state.type].append(state)
         by_type[state.type].append(state)
-    new_odds = min(new_odds * len(by_site), _MOST_NEW_ODDS)
+    new_odds *= 1 if mains or len(by_site) == 1 else _MANY_SITES_FACTOR
     anything = _unnamed(_UNNAMED_AMPS, _UNNAMED_SHAPES, unnamed_odds)
     resistor = _unnamed(_RESISTOR_AMPS, _RESISTOR_SHAPE, new_odds)
     width = np.clip(steps // len(states), _NARROWEST_BEAM, WIDEST_BEAM)
@@ -188,9 +188,11 @@ def _search_space(states: Sequence[SteadyState], mains: bool, trust: float, step
             sites.append(_largest_first(usual))
     new = [_thinned(_appliance(some, _NEW_APPLIANCE, new_odds)) for some in by_type.values()]
     sites.append([anything, *_largest_first([resistor, *new])])
-    # A model of many sites is meant for new ones.
+    # A model of many sites is meant for new ones. Held-out sums ask for the square, unless a mains' higher
+    # limit guards against the sets that fit by chance.
     known = len(by_site)
-    shares = np.r_[np.full(known, 1 / known), known] / (1 + known)
+    new_site_odds = known if mains else known**2
+    shares = np.r_[np.full(known, 1 / known), new_site_odds] / (1 + new_site_odds)
     # Odds become probabilities, given that something runs.
     totals = np.array([np.prod([1 + np.exp(each.log_odds).sum() for each in site]) - 1 for site in sites])
     appliances = [appliance for site in sites for appliance in site]

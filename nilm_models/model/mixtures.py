@@ -18,6 +18,7 @@ _UNMEASURABLE = REASONS[:2]  # off, or on another supply
 # A type is listed when its chance of running is above this. Loads never met make a mains less certain than
 # the search can know, so more is asked there.
 _SURE, _SURE_ON_MAINS = 0.8, 0.95
+_SECONDED = 0.7  # enough for the name that the members trust too
 # From this chance of a mixture, one name is trusted only if the mixture probably holds it too.
 _SUSPECTED = 0.5
 
@@ -47,7 +48,10 @@ class Mixtures:
         for row in np.flatnonzero(several):
             names[row], powers[row] = [], []
             if explained is not None:
-                sure = np.flatnonzero(explained.running[row] > (_SURE_ON_MAINS if mains else _SURE))
+                least = np.full(len(self._types), _SURE_ON_MAINS if mains else _SURE)
+                if not found.unknown[row]:
+                    least[probabilities[row].argmax()] = _SECONDED
+                sure = np.flatnonzero((explained.running[row] > least) & (explained.power_w[row] > 0))
                 sure = sure[np.argsort(-explained.power_w[row, sure])]
                 names[row], powers[row] = self._types[sure].tolist(), explained.power_w[row, sure].tolist()
                 # The members' vote stands only for the chance that the largest load is none that was met.
