@@ -1,7 +1,13 @@
+from .answers import list_answers as list_answers
+from .answers import withdraw_answers as withdraw_answers
 from .disaggregation import Disaggregator as Disaggregator
+from .disaggregation import change_answer as change_answer
 from .disaggregation import disaggregate as disaggregate
 from .disaggregation import disaggregate_lake as disaggregate_lake
 from .disaggregation import learn_from_events as learn_from_events
+from .disaggregation import set_owned as set_owned
+from .disaggregation import store_answers as store_answers
+from .disaggregation import write_questions as write_questions
 from .ensemble import EntropyEnsembleClassifier as EntropyEnsembleClassifier
 from .erasure import erase as erase
 from .evaluation import assess as assess

@@ -60,8 +60,8 @@ def weekly(settings: Settings) -> State | None:
             return nilm_models.retrain(
                 lake, settings.registry, recipe=job.recipe, held_out_share=job.held_out_share, compute=compute
             )
-        except NoLabelsError:  # a fleet may run on mains alone
-            return "Nothing was trained, as the lake holds no labelled recording."
+        except NoLabelsError:  # a fleet may run on mains alone, with a few answers or none
+            return "Nothing was trained, as the lake holds too few labelled recordings and answers."
 
     steps: Steps = {"compact": partial(nilm_etl.compact, lake, compute=compute), "retrain": retrain}
     return _run_job("weekly", settings, job, steps)

@@ -72,9 +72,9 @@ class Lake:
         """A Dask array of aligned waves in volts and amps, of shape (rows, 2, 128)."""
         return self._array("cycles")
 
-    def recordings(self) -> "pd.DataFrame":
-        """A row for each recording: where it came from, when, and with what options."""
-        return self._entries().to_pandas()
+    def recordings(self, columns: Sequence[str] | None = None) -> "pd.DataFrame":
+        """A row for each recording: where it came from, when, and with what options. Default: all columns."""
+        return self._entries(columns).to_pandas()
 
     def rejected(self) -> "pd.DataFrame":
         """The recordings that were set aside, with their reasons."""

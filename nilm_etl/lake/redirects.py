@@ -44,6 +44,10 @@ class Redirects:
         """The name under which a site's deliveries are stored."""
         return self._targets.get(site_key(site)) or site if self._targets and site is not None else site
 
+    def is_former_key(self, key: str) -> bool:
+        """Whether the site of this `site_key` was renamed or erased."""
+        return key in self._targets
+
     def former_keys(self, site: str) -> set[str]:
         return {key for key, target in self._targets.items() if target == site}
 

@@ -34,6 +34,11 @@ def site_folder(site: str | None) -> str:
     return f"{SITES}/{site_key(site)}"
 
 
+def is_users_file(name: str) -> bool:
+    """Whether this file of a lake holds what users said of a site."""
+    return name.startswith(f"{SITES}/") and name.endswith(".parquet") and "/state" not in name
+
+
 def forget_state(storage: Storage, site: str | None) -> None:
     """Have the next run work the site out again from its measurements."""
     for name in storage.files(site_folder(site)):
@@ -145,6 +150,26 @@ def read_kept(storage: Storage, name: str) -> pa.Table | None:
     if damage:
         raise damage
     return None
+
+
+def mend_kept(storage: Storage, folder: str = SITES, *, only_look: bool = False) -> list[str]:
+    """Write each lost or damaged one of a pair again from the other. Returns their names."""
+    spares, mended = (name for name in storage.files(folder) if name.endswith(SPARE_SUFFIX)), list[str]()
+    for spare in sorted(spares):
+        pair = spare.removesuffix(SPARE_SUFFIX) + ".parquet", spare
+        if len(sound := [name for name in pair if _is_sound(storage, name)]) == 1:
+            mended += set(pair).difference(sound)
+            if not only_look:
+                storage.write(mended[-1], storage.read(sound[0]))
+    return mended
+
+
+def _is_sound(storage: Storage, name: str) -> bool:
+    try:
+        read_table(storage, name)
+    except (FileNotFoundError, InputError):
+        return False
+    return True
 
 
 def _covers(name: str, start: datetime | None, stop: datetime | None) -> bool:

@@ -9,6 +9,7 @@ from nilm_models.answers.likeness import SAME_APPLIANCE, Prints, distances
 _MOST_COMPARED = 2000  # waves, each with each: 32 MB
 _LEAST_DOUBT = 0.01  # a sure guess is wrong now and then, and may stand for most of the energy
 _DOUBT_IF_UNKNOWN = 0.5
+_USE_WH = 50.0  # a laptop for an hour, or a kettle for a cup
 _STEEPNESS = 4  # how fast the chance that two waves share an answer falls, as a power of their distance
 
 
@@ -39,6 +40,11 @@ def choose(
     apart = distances(Prints.of(waves), Prints.of(waves[rows[chosen]]))
     owner = np.where(apart.min(axis=1) < SAME_APPLIANCE, apart.argmin(axis=1), -1)
     return [Choice(int(row), np.flatnonzero(owner == turn)) for turn, row in enumerate(rows[chosen])]
+
+
+def recording_weight_wh(energy_wh: np.ndarray) -> np.ndarray:
+    """A short recording stands for a use whose length is not known, so all such count about the same."""
+    return energy_wh + _USE_WH
 
 
 def _sample(weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

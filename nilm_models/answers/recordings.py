@@ -101,7 +101,7 @@ def _followed(lake: Lake, logs: Logs) -> Logs:
 
 def _corrections(lake: Lake) -> dict[str, str]:
     """For each recording that a file at another path has replaced, the key of that one."""
-    entries = lake.recordings()
+    entries = lake.recordings(["recording_key", "status", "content", "replaced_by"])
     stored = entries[entries["status"] == "stored"]
     keys = dict(zip(stored["content"], stored["recording_key"], strict=True))
     replaced = entries[entries["replaced_by"].isin(keys)]

@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Iterable, Sequence
 from dataclasses import fields, replace
 from functools import cached_property
+from itertools import compress
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -78,6 +79,10 @@ class SiteAnswers:
         names[rows] = [types[column] for column in (nearest[row].argmin() for row in rows)]
         return names
 
+    def unanswered(self, waves: ArrayLike) -> np.ndarray:
+        """Which of the waves are of no appliance that has an answer."""
+        return _contenders(self._nearest(waves, self.new_types())) == 0
+
     def apply(self, found: Identification, waves: ArrayLike, classes: Sequence[str]) -> Identification:
         """Correct a model's names for this site. Each row's result depends on that row alone.
 
@@ -99,34 +104,33 @@ class SiteAnswers:
         if not self or not len(found.predicted):
             return found
         types = [*classes, *self.new_types(classes)]
-        nearest, rows = self._nearest(waves, types), np.arange(len(found.predicted))
-        contenders, learned = _contenders(nearest), np.arange(len(types)) < len(classes)
-        support = np.where(found.unknown, _NEW_TYPE_IF_UNKNOWN, _NEW_TYPE)[:, None].repeat(len(types), axis=1)
-        support[:, learned] = found.probabilities
-        odds = support * (learned + (_OTHER_STATE / nearest) ** 2) + (SAME_APPLIANCE / nearest) ** _STEEPNESS
-        odds = (odds + _NOT_OWNED**0.5) * np.where(self._owned(types), 1, _NOT_OWNED)
-        # An answer that is near enough to settle the name leaves the model no say.
-        near = nearest < SAME_APPLIANCE
-        odds[contenders > 0] = (near / nearest)[contenders > 0] ** _STEEPNESS
-        probabilities = odds / odds.sum(axis=1, keepdims=True)
-        best = probabilities.argmax(axis=1)
-        predicted, confidence = np.array(types, object)[best], probabilities[rows, best]
+        nearest, support = self._nearest(waves, types), _support(found, len(types))
+        contenders, owned = _contenders(nearest), self._owned(types)
+        probabilities = _probabilities(support, nearest, owned, len(classes))
+        best, confidence = probabilities.argmax(axis=1), probabilities.max(axis=1)
+        predicted = np.array(types, object)[best]
 
-        reason, changed = found.unknown_reason.copy(), predicted != found.predicted
+        reason = found.unknown_reason.copy()
         reason[(reason == _NO_TYPE_FITS) & (confidence >= _LEAST_CONFIDENCE)] = None
-        weak = (support[rows, best] < _LEAST_SUPPORT) | (confidence < _LEAST_CONFIDENCE)
-        reason[np.equal(reason, None) & ((changed & weak) | ~self._owned(types)[best])] = _UNSUPPORTED
+        is_weak = (support[np.arange(len(best)), best] < _LEAST_SUPPORT) | (confidence < _LEAST_CONFIDENCE)
+        reason[~reason.astype(bool) & (((predicted != found.predicted) & is_weak) | ~owned[best])] = (
+            _UNSUPPORTED
+        )
         reason[contenders == 1], reason[contenders > 1] = None, DISPUTED
-        lists = listed_alone(predicted, np.not_equal(reason, None), Harmonics.of(np.asarray(waves)))
+
+        lists = listed_alone(predicted, reason.astype(bool), Harmonics.of(np.asarray(waves)))
+        for row in np.flatnonzero(reason == SEVERAL):
+            for name, values in lists.items():
+                values[row] = list(compress(getattr(found, name)[row], self._owned(found.appliances[row])))
         return replace(
             found,
             predicted=predicted,
-            confidence=np.where(contenders > 1, np.minimum(confidence, 1 / contenders.clip(1)), confidence),
-            unknown=np.not_equal(reason, None),
+            confidence=np.minimum(confidence, 1 / contenders.clip(1)),
+            unknown=reason.astype(bool),
             unknown_reason=reason,
             novelty=np.where(contenders == 1, np.minimum(found.novelty, 1), found.novelty),
-            probabilities=probabilities[:, learned],
-            **{name: np.where(reason == SEVERAL, getattr(found, name), lists[name]) for name in lists},
+            probabilities=probabilities[:, : len(classes)],
+            **lists,
         )
 
     def disputes(self) -> list[tuple[Answer, Answer]]:
@@ -182,11 +186,32 @@ def apply_by_row(
     columns = {field.name: getattr(found, field.name).copy() for field in fields(found)}
     for site in sites:
         rows = np.flatnonzero([it is site for it in answers])
-        own = Identification(**{name: values[rows] for name, values in columns.items()})
-        own = site.apply(own, np.asarray(waves)[rows], classes)
+        own = site.apply(rows_of(found, rows), np.asarray(waves)[rows], classes)
         for name, values in columns.items():
             values[rows] = getattr(own, name)
     return Identification(**columns)
+
+
+def rows_of(found: Identification, rows: np.ndarray) -> Identification:
+    return Identification(**{field.name: getattr(found, field.name)[rows] for field in fields(found)})
+
+
+def _support(found: Identification, type_count: int) -> np.ndarray:
+    """The model's probabilities, and what stands in for those of new types."""
+    support = np.where(found.unknown, _NEW_TYPE_IF_UNKNOWN, _NEW_TYPE)[:, None].repeat(type_count, axis=1)
+    support[:, : found.probabilities.shape[1]] = found.probabilities
+    return support
+
+
+def _probabilities(support: np.ndarray, nearest: np.ndarray, owned: np.ndarray, learned: int) -> np.ndarray:
+    """The first `learned` types are the model's. The others count only near their answers."""
+    pull = (np.arange(len(owned)) < learned) + (_OTHER_STATE / nearest) ** 2
+    own_appliance = (SAME_APPLIANCE / nearest) ** _STEEPNESS
+    odds = (support * pull + own_appliance + np.sqrt(_NOT_OWNED)) * np.where(owned, 1, _NOT_OWNED)
+    # An answer that is near enough to settle the name leaves the model no say.
+    is_near = nearest < SAME_APPLIANCE
+    odds = np.where(is_near.any(axis=1, keepdims=True), is_near * own_appliance, odds)
+    return odds / odds.sum(axis=1, keepdims=True)
 
 
 def _contenders(nearest: np.ndarray) -> np.ndarray:

@@ -1,7 +1,7 @@
 """`sites/KEY/answers.parquet`: all that was ever answered for a site, with what was withdrawn."""
 
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from datetime import UTC, datetime
 from typing import Literal
 from uuid import uuid4
@@ -24,6 +24,10 @@ _SCHEMA = pa.schema(
         "wave": pa.list_(pa.float32()),
     }
 )
+
+
+def _new_id() -> str:
+    return f"a{uuid4().hex[:9]}"
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,9 +71,13 @@ class Answer:
     time: datetime | None = None
     wave: np.ndarray | None = field(default=None, repr=False)
     frequency_hz: float | None = None
-    id: str = field(default_factory=lambda: f"a{uuid4().hex[:9]}")
+    id: str = field(default_factory=_new_id)
     made: datetime = field(default_factory=lambda: datetime.now(UTC))
     withdrawn: datetime | None = None
+
+    def named(self, label: str) -> "Answer":
+        """A new answer about the same thing."""
+        return replace(self, label=label, id=_new_id(), made=datetime.now(UTC))
 
     @property
     def subject(self) -> str:

@@ -1,5 +1,11 @@
 from .lakes import LakeEnergySummary as LakeEnergySummary
 from .lakes import disaggregate_lake as disaggregate_lake
+from .learning.answering import LabelSummary as LabelSummary
+from .learning.answering import change_answer as change_answer
+from .learning.answering import set_owned as set_owned
+from .learning.answering import store_answers as store_answers
+from .learning.questions import QuestionsSummary as QuestionsSummary
+from .learning.questions import write_questions as write_questions
 from .learning.training import LearningSummary as LearningSummary
 from .learning.training import learn_from_events as learn_from_events
 from .results import Energy as Energy

@@ -4,39 +4,32 @@ The site's state is removed before its tables are touched, and written after. A 
 out afresh, so a run that was killed at any moment is mended by the next.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from functools import lru_cache, partial
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from nilm_etl.core.errors import InputError
-from nilm_etl.core.spans import union
 from nilm_etl.core.storage import Storage
 from nilm_etl.lake import Lake
 from nilm_etl.lake.pending import Span
 from nilm_etl.lake.site_tables import month_files, read_table, replace_span, site_folder, write_table
-from nilm_etl.mains.steps import MIN_STEP_W
 from nilm_etl.parsing.dates import DAY_S
 from nilm_models.answers import read_answers
-from nilm_models.disaggregation.engine import hours
-from nilm_models.disaggregation.engine.circuits import without_corrected
+from nilm_models.disaggregation.answered import followed_answers
 from nilm_models.disaggregation.engine.columns import as_time, merged
-from nilm_models.disaggregation.engine.days import REACH_DAYS, days_of, days_touched
+from nilm_models.disaggregation.engine.days import REACH_DAYS, days_touched
 from nilm_models.disaggregation.engine.naming import LOAD, LoadNumberer, ModelNamer, Namer
+from nilm_models.disaggregation.lake_days import by_month, joined, month_start, recorded_days, site_days
 from nilm_models.disaggregation.tables import LAKE_COLUMNS, as_table
-from nilm_models.health import checked_measurements
 
 if TYPE_CHECKING:
     from nilm_models.model import Model
 
 # Raise this whenever the same measurements would give other tables: every site is then worked out afresh.
 METHOD_VERSION = 1
-
-_INTERVAL_S = 60
 
 
 @dataclass
@@ -85,7 +78,7 @@ def days_to_redo(spans: Iterable[Span]) -> list[range]:
     touched = (
         days_touched(it.start.timestamp(), it.stop.timestamp()) for it in spans if it.start and it.stop
     )
-    return _union(range(days.start - REACH_DAYS, days.stop + REACH_DAYS) for days in touched)
+    return joined(range(days.start - REACH_DAYS, days.stop + REACH_DAYS) for days in touched)
 
 
 def _is_current(state: _State | None, versions: tuple[str | None, str | None], files: list[str]) -> bool:
@@ -93,7 +86,7 @@ def _is_current(state: _State | None, versions: tuple[str | None, str | None], f
 
 
 def _update(lake: Lake, model: "Model | None", todo: list[range], update: SiteUpdate) -> None:
-    storage, site, answers = lake.storage, update.site, read_answers(lake.storage, update.site)
+    storage, site, answers = lake.storage, update.site, followed_answers(lake, update.site, todo)
     versions = None if model is None else model.version, answers.version
     state, files = _read_state(storage, site), _files(storage, site)
     update.lost_names_of = state.model_version if state and model is None else None
@@ -102,7 +95,7 @@ def _update(lake: Lake, model: "Model | None", todo: list[range], update: SiteUp
         return
     storage.remove(_state_file(site))
     if state is None:
-        todo = _whole_months(_recorded_days(lake, site))
+        todo = _whole_months(recorded_days(lake, site))
         for name in set(files).difference(*(_files(storage, site, days) for days in todo)):
             storage.remove(name)
 
@@ -111,20 +104,17 @@ def _update(lake: Lake, model: "Model | None", todo: list[range], update: SiteUp
     while todo:
         days = todo.pop(0)
         namer.loads = loads[loads["first_s"] < days.start * DAY_S]
-        for month in _by_month(days):
+        for month in by_month(days):
             _work_out(lake, namer, month, update)
         if namer.loads.tobytes() != loads[loads["first_s"] < days.stop * DAY_S].tobytes():
             # Later switchings may be of a load that is new or gone, so they are numbered again.
-            todo, loads = _union([*todo, *_recorded_days(lake, site, days.stop)]), namer.loads
+            todo, loads = joined([*todo, *recorded_days(lake, site, days.stop)]), namer.loads
     if files := _files(storage, site):
         _write_state(storage, site, _State(METHOD_VERSION, *versions, files, loads))
 
 
 def _work_out(lake: Lake, namer: Namer, days: range, update: SiteUpdate) -> None:
-    first, stop = (as_time(day * DAY_S) for day in (days.start - REACH_DAYS, days.stop + REACH_DAYS))
-    read = hours.read_hours(partial(checked_measurements, lake, update.site, first, stop))
-    current = without_corrected(read, lambda hour: _arrivals(lake)[hour.row.recording_key])
-    found = list(days_of(current, namer, interval_s=_INTERVAL_S, min_step_w=MIN_STEP_W, only=days))
+    found = site_days(lake, update.site, namer, days)
     for name, types in LAKE_COLUMNS.items():
         table = pa.schema(types).empty_table()
         if found:
@@ -138,44 +128,8 @@ def _work_out(lake: Lake, namer: Namer, days: range, update: SiteUpdate) -> None
     update.overlapping.update(*(day.beside for day in found))
 
 
-@lru_cache(maxsize=1)
-def _arrivals(lake: Lake) -> dict[str | None, float]:
-    """When each recording was ingested. It is read only if some circuit was delivered twice."""
-    recordings = lake.recordings()
-    return dict(
-        zip(recordings["recording_key"], (at.timestamp() for at in recordings["ingested_at"]), strict=True)
-    )
-
-
-def _recorded_days(lake: Lake, site: str | None, first: int | None = None) -> list[range]:
-    """The days, from `first` on, in which the site has mains."""
-    start = None if first is None else as_time(first * DAY_S)
-    rows = checked_measurements(lake, site, start, None, columns=["start", "stop"])
-    rows = rows.filter(pc.is_valid(rows["start"]))
-    starts_s, stops_s = (rows[name].cast(pa.int64()).to_numpy() / 1e6 for name in ("start", "stop"))
-    touched = set(map(days_touched, starts_s.tolist(), stops_s.tolist()))
-    return _union(days if first is None else range(max(days.start, first), days.stop) for days in touched)
-
-
-def _union(spans: Iterable[range]) -> list[range]:
-    return [range(*span) for span in union((days.start, days.stop) for days in spans if days)]
-
-
-def _month_start(day: int, later: int = 0) -> int:
-    month = np.datetime64(day, "D").astype("datetime64[M]") + later
-    return int(month.astype("datetime64[D]").astype(int))
-
-
 def _whole_months(spans: Sequence[range]) -> list[range]:
-    return _union(range(_month_start(days.start), _month_start(days[-1], later=1)) for days in spans)
-
-
-def _by_month(days: range) -> Iterator[range]:
-    """A month's measurements fit in memory, and each table has a file for it."""
-    while days:
-        count = _month_start(days.start, later=1) - days.start
-        yield days[:count]
-        days = days[count:]
+    return joined(range(month_start(days.start), month_start(days[-1], later=1)) for days in spans)
 
 
 def _files(storage: Storage, site: str | None, days: range | None = None) -> list[str]:

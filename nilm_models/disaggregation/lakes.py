@@ -12,6 +12,7 @@ from nilm_etl.core.storage import Storage
 from nilm_etl.core.wording import counted
 from nilm_etl.lake import Lake, pending
 from nilm_etl.lake.store.writing import write_lake
+from nilm_models.answers.recordings import store_corrected
 from nilm_models.disaggregation.history import SiteUpdate, days_to_redo, is_current, update_site
 from nilm_models.disaggregation.results import OVERLAP_NOTE
 from nilm_models.health import HealthSummary, update_health
@@ -71,7 +72,8 @@ def disaggregate_lake(
 ) -> LakeEnergySummary:
     """Bring a lake's `health`, `energy`, `events` and `runs` up to date. No recording is read.
 
-    Only the days round new, late or corrected mains are worked out. With another model, all are.
+    Only the days round new, late or corrected mains are worked out. With another model all are, and so
+    are all the days of a site whose answers have changed.
 
     Parameters
     ----------
@@ -96,6 +98,7 @@ def disaggregate_lake(
     storage, loaded = Storage.at(lake), None if model is None else load_model(model)
     with write_lake(storage, compute) as writer:
         opened = Lake(storage)
+        store_corrected(opened)
         health = update_health(opened, as_of=as_of, compute=compute)
         summary = LakeEnergySummary(str(storage), health, None if loaded is None else loaded.version)
         changes = pending.read(storage)

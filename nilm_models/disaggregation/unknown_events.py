@@ -5,7 +5,7 @@ import csv
 import hashlib
 import zlib
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
@@ -19,6 +19,7 @@ from nilm_models.disaggregation.results import Event
 
 TABLE_NAME = "unknown-events.csv"
 SEAL_NAME = ".unknown-events.sha256"
+ENCODING = "utf-8-sig"  # the mark tells Excel that it is UTF-8
 
 _COLUMNS = (
     *("label", "group", "site", "time", "switch", "delta_power_w", "best_guess"),
@@ -32,7 +33,7 @@ _UNITS = np.array([[100], [1]], np.float32)
 @contextmanager
 def naming_table(path: Path) -> Iterator[Callable[[list[Event]], None]]:
     """Yield a function that appends one site's unknown events, with look-alikes together."""
-    with path.open("w", newline="", encoding="utf-8-sig") as file:  # the mark tells Excel that it is UTF-8
+    with path.open("w", newline="", encoding=ENCODING) as file:
         table, groups = csv.writer(file), 0
         table.writerow(_COLUMNS)
 
@@ -77,19 +78,25 @@ def _checksum(packed: bytes) -> bytes:
     return zlib.crc32(packed).to_bytes(4, "little")
 
 
+def look_alikes(events: Sequence[Event]) -> np.ndarray:
+    """A number from 0 for each event, shared by those with about the same current."""
+    amps = np.array([event.wave[1] for event in events], np.float32).reshape(-1, POINTS)
+    groups = group_alike(amps, np.arange(len(amps)), amps[:0])[0]
+    return np.unique(np.where(groups < 0, -1 - np.arange(len(amps)), groups), return_inverse=True)[1]
+
+
 def _grouped(events: list[Event]) -> list[list[Event]]:
     """Events with about the same current, the commonest first."""
-    amps = np.array([event.wave[1] for event in events], np.float32).reshape(-1, POINTS)
     groups = defaultdict(list)
-    for row, group in enumerate(group_alike(amps, np.arange(len(amps)), amps[:0])[0].tolist()):
-        groups[group if group >= 0 else -1 - row].append(events[row])
+    for event, group in zip(events, look_alikes(events).tolist(), strict=True):
+        groups[group].append(event)
     return sorted(groups.values(), key=len, reverse=True)
 
 
 def _row(event: Event, group: int) -> list[object]:
     time = event.time.isoformat(timespec="milliseconds") if event.time else ""
     site, guess, recording, channel = map(
-        _as_text, (event.site, event.predicted, event.recording, event.channel)
+        as_text, (event.site, event.predicted, event.recording, event.channel)
     )
     power_w, offset_s = round(event.delta_power_w), f"{event.offset_s:.2f}"
     return [
@@ -107,7 +114,7 @@ def _row(event: Event, group: int) -> list[object]:
     ]
 
 
-def _as_text(text: str | None) -> str:
+def as_text(text: str | None) -> str:
     """A spreadsheet runs a cell that starts like a formula, and may split cells at semicolons or tabs."""
     text = " ".join((text or "").replace(";", " ").split())
     return "'" + text if text.startswith(("=", "+", "-", "@")) else text

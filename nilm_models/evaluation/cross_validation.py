@@ -16,6 +16,7 @@ from nilm_etl.core.storage import Storage
 from nilm_etl.lake import made_from
 from nilm_models.ensemble.folds import Split, grouped_folds
 from nilm_models.ensemble.fusion import Weighting
+from nilm_models.evaluation.answers import Interviews, answer_curves
 from nilm_models.evaluation.metrics import gather_metrics
 from nilm_models.evaluation.outcomes import Outcomes
 from nilm_models.training.ensembles import TrainingSet, fit_ensembles
@@ -122,8 +123,12 @@ def evaluate(
         outcomes = Outcomes.of(examples, ensembles[: len(splits)])
         without = dict(zip(left_out, ensembles[len(splits) :], strict=True))
         metrics = gather_metrics(examples, outcomes, without, protocol, chosen, seed)
+        interviews = Interviews.of(outcomes) if protocol == "site" else None
+        metrics["answers"] = interviews and answer_curves(outcomes, interviews, seed)
         write_report(f"{folder.url}/report.html", metrics, outcomes)
-        folder.write("predictions.parquet", outcomes.parquet())
+        folder.write(
+            "predictions.parquet", outcomes.parquet(interviews.columns(outcomes.types) if interviews else {})
+        )
         folder.write("metrics.json", json.dumps(metrics, indent=2, allow_nan=False).encode())
     return EvaluationSummary(
         f"{folder}/report.html", protocol, metrics["accuracy"], metrics["macro_f1"], metrics

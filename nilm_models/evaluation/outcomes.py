@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -17,6 +18,7 @@ class Outcomes:
     """Arrays with a row for each held-out recording. Classes are indices into `types`."""
 
     ensembles: Sequence[Ensemble]
+    identified: Sequence[Identification]  # by each of them
     types: np.ndarray
     tested: Examples
     fold: np.ndarray
@@ -37,7 +39,7 @@ class Outcomes:
         )
         fold = np.repeat(np.arange(len(test_rows)), [len(rows) for rows in test_rows])
         truth, named = np.searchsorted(types, tested.labels), np.searchsorted(types, predicted)
-        return cls(ensembles, types, tested, fold, truth, named, confidence, unknown, reason)
+        return cls(ensembles, answers, types, tested, fold, truth, named, confidence, unknown, reason)
 
     def predicted_with(self, probabilities: Callable[[Ensemble], np.ndarray]) -> np.ndarray:
         """The classes that would have been named, had each fold answered with these probabilities."""
@@ -46,7 +48,7 @@ class Outcomes:
         ]
         return np.searchsorted(self.types, np.concatenate(names).astype(object))
 
-    def parquet(self) -> bytes:
+    def parquet(self, more_columns: dict[str, Any]) -> bytes:
         columns = {
             "recording": self.tested.recordings,
             "site": self.tested.sites,
@@ -58,7 +60,7 @@ class Outcomes:
             "unknown_reason": pa.array(self.unknown_reason, pa.string()),
         }
         content = pa.BufferOutputStream()
-        pq.write_table(pa.table(columns), content)
+        pq.write_table(pa.table(columns | more_columns), content)
         return content.getvalue().to_pybytes()
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from nilm_etl.core.paths import Location
 from nilm_etl.core.wording import counted
 from nilm_models.evaluation.outcomes import Outcomes
-from nilm_models.reports.charts import GREY, Chart
+from nilm_models.reports.charts import GREY, INK, Chart
 from nilm_models.reports.page import write_page
 
 _TYPES_SHOWN = 60  # in the gallery and the confusion matrix, which nobody could read beyond that
@@ -22,6 +22,7 @@ def write_report(path: Location, metrics: dict[str, Any], outcomes: Outcomes) ->
         features=list({name: None for row in metrics["members"].values() for name in row["features"]}),
         types_shown=_TYPES_SHOWN,
         calibration=_calibration(metrics["calibration"]),
+        answers=metrics["answers"] and _answers(metrics["answers"]),
         typical=[_picture(outcomes, row) for row in _typical_rows(outcomes)],
         mistakes=[_picture(outcomes, row) for row in _worst_rows(outcomes)],
     )
@@ -37,6 +38,13 @@ def _calibration(bins: list[dict[str, Any]]) -> Chart:
     chart.points(
         confidence.round(3), 100 * accuracy, size=6 + 16 * np.sqrt(counts / counts.max()), texts=texts
     )
+    return chart
+
+
+def _answers(curves: dict[str, Any]) -> Chart:
+    chart = Chart("Macro-F1 of the rest", "Answers a site", height=320)
+    for name, title, colour in (("chosen", "Chosen questions", INK), ("random", "Questions at random", GREY)):
+        chart.line(range(len(curves[name])), [point["macro_f1"] for point in curves[name]], title, colour)
     return chart
 
 

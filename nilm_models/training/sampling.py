@@ -22,7 +22,7 @@ _MOST_STRETCHES_OF_A_RECORDING = 50  # or one long recording of a restless load 
 
 
 class NoLabelsError(InputError):
-    """The lakes hold no labelled recording of a single appliance, as when a fleet delivers only mains."""
+    """The lakes hold too few labelled recordings and answers, as when a fleet delivers only mains."""
 
 
 def read_examples(

@@ -9,6 +9,7 @@ import typer
 from nilm_etl.core.errors import InputError
 from nilm_etl.core.progress import log
 from nilm_flows.cli import (
+    answers,
     archives,
     disaggregation,
     fleet,
@@ -43,6 +44,7 @@ for group in (
     registry,
     scoring,
     disaggregation,
+    answers,
     fleet,
     health,
     readings,

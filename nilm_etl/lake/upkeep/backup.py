@@ -9,6 +9,7 @@ from nilm_etl.core.lock import exclusive
 from nilm_etl.core.paths import Location
 from nilm_etl.core.storage import DRAFT_SUFFIX, Storage
 from nilm_etl.lake import made_from, pending, rejections, site_tables
+from nilm_etl.lake.redirects import Redirects
 from nilm_etl.lake.store import ledger, parts, publishing
 from nilm_etl.lake.store.ledger import Ledger
 from nilm_etl.lake.store.parts import FEATURES, DamagedPartError, Part
@@ -151,14 +152,26 @@ class _Copy:
             raise InputError(
                 f"{site_tables.SITES}/ is missing from {self._source}, so the backup is as it was"
             )
-        for name, stamp in stamps.items():
-            if name not in present or self._stamps.get(name) != stamp:
-                self._target.write(name, self._source.read(name))
-                self.count += name.endswith(".parquet")
+        changed = [name for name in stamps if name not in present or self._stamps.get(name) != stamps[name]]
+        self._check_what_users_said(changed, present - stamps.keys())
+        for name in changed:
+            self._target.write(name, self._source.read(name))
+            self.count += name.endswith(".parquet")
         for name in present - stamps.keys():
             self._target.remove(name)
         self._stamps = stamps
         self._write_marker(state)
+
+    def _check_what_users_said(self, changed: list[str], gone: set[str]) -> None:
+        """It cannot be worked out again, so its last sound copy must not follow the lake into damage."""
+        for name in filter(site_tables.is_users_file, changed):
+            site_tables.read_table(self._source, name)
+        for name in filter(site_tables.is_users_file, sorted(gone)):
+            if not Redirects(self._source).is_former_key(name.split("/")[1]):
+                raise InputError(
+                    f"{name} is missing from {self._source}, so the backup is as it was: "
+                    f"copy it back from {self._target}"
+                )
 
     def _write_marker(self, state: Ledger) -> None:
         marker = {"lake_id": state.settings and state.settings.lake_id, "stamps": self._stamps}

@@ -29,6 +29,7 @@ class HeldRecording(NamedTuple):
     site: str | None
     until: datetime
     reason: str
+    label: str | None = None
 
     def __str__(self) -> str:
         return f"{self.recording}  (key {self.recording_key}, until {self.until:%Y-%m-%d}): {self.reason}"
@@ -67,7 +68,7 @@ def list_holding(lake: Location) -> Holding:
     life = timedelta(days=HOLDING_DAYS)
     held = [
         HeldRecording(
-            it.recording, it.recording_key, it.site, cast(datetime, it.held_at) + life, str(it.note)
+            it.recording, it.recording_key, it.site, cast(datetime, it.held_at) + life, str(it.note), it.label
         )
         for it in entries.read_entries(storage, ledger.read_ledger(storage).of(RECORDINGS, held=True))
     ]

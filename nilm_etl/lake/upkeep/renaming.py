@@ -96,6 +96,7 @@ def _rename_other_files(writer: LakeWriter, site: str, to: str) -> None:
     pending.clear(storage, waiting.names)
     for name in (site, to):
         site_tables.forget_state(storage, name)
+        site_tables.mend_kept(storage, site_folder(name))
     names = list(dict.fromkeys([*former_names(storage, site), site]))
     write_table(
         storage,

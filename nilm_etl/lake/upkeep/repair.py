@@ -22,6 +22,7 @@ from nilm_etl.lake.upkeep.inspection import inspect_all
 from nilm_etl.lake.upkeep.salvage import salvage
 from nilm_etl.signal.steadiness import WINDOW
 
+_FROM_BACKUP = "It held what users said of a site: copy it back from a backup, or say that again."
 SITES_FILE = "sites.json"  # beside a damaged file: digests of the sites in it, for `erase`
 
 
@@ -295,7 +296,7 @@ def unreadable_site_files(storage: Storage) -> Iterator[str]:
 
 def _set_aside_site_tables(storage: Storage, state: Ledger) -> list[str]:
     """Their sites are then worked out again from the measurements."""
-    done = []
+    done = [f"{name} was written again from its twin." for name in site_tables.mend_kept(storage)]
     for name in list(unreadable_site_files(storage)):
         everyone = name.startswith(pending.FOLDER)
         spans = [
@@ -308,5 +309,6 @@ def _set_aside_site_tables(storage: Storage, state: Ledger) -> list[str]:
         for site in {site for site, *_ in spans}:
             site_tables.forget_state(storage, site)
         storage.move(name, f"{DAMAGED}/{name}")
-        done.append(f"{name} is damaged, and was moved to {DAMAGED}/. Run `nilm disaggregate --lake`.")
+        advice = _FROM_BACKUP if site_tables.is_users_file(name) else "Run `nilm disaggregate --lake`."
+        done.append(f"{name} is damaged, and was moved to {DAMAGED}/. {advice}")
     return done

@@ -9,6 +9,7 @@ from nilm_etl.core.errors import InputError
 from nilm_etl.core.lock import exclusive
 from nilm_etl.core.paths import Location
 from nilm_etl.core.storage import Storage
+from nilm_etl.lake.site_tables import mend_kept
 from nilm_etl.lake.store import entries, ledger, migration
 from nilm_etl.lake.store.ledger import Ledger, LostLedgerError
 from nilm_etl.lake.store.parts import FEATURES, RECORDINGS
@@ -134,7 +135,9 @@ def _check(storage: Storage, session: Session) -> Verification:
         and not findings[part.name].problem
         and findings[part.name].rows != claimed[part.name]
     ]
-    problems += _misplaced(storage, state) + [f"{name} is damaged" for name in unreadable_site_files(storage)]
+    damaged = list(unreadable_site_files(storage))
+    problems += _misplaced(storage, state) + [f"{name} is damaged" for name in damaged]
+    problems += [f"{name} is missing" for name in mend_kept(storage, only_look=True) if name not in damaged]
     features = state.of(FEATURES)
     return Verification(
         str(storage), recordings, sum(it.rows for it in features), len(features), problems, incomplete

@@ -1,5 +1,6 @@
 """Give switchings their names: a model's, or with no model a number for each load."""
 
+from collections import defaultdict
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -18,11 +19,12 @@ if TYPE_CHECKING:
 LOAD = np.dtype([("first_s", "f8"), ("number", "i8"), ("amps", "f4", POINTS)], align=True)
 
 _SAME_LOAD = 0.15  # the distance between currents: a supply's swings and warming up stay within it
+_SAME_VOLTAGE = 0.2  # a share: the voltage across legs is 1.7 times that of one, or more
 _MOST_LOADS = 1000  # at a site; this bounds the comparisons
 _SIZE_STEP, _LEAST_VA, _SIZE_COUNT = 1.5, 10.0, 20
 _DISTORTED, _RESISTIVE = 0.4, 0.95  # the THD of electronics, and the power factor of heaters
 _NUMBERS_APART = 100  # between loads of one size and shape
-_TOO_FEW_CYCLES = "too few cycles round the switching"
+TOO_FEW_CYCLES = "too few cycles round the switching"
 
 
 class Namer:
@@ -69,7 +71,7 @@ class ModelNamer(Namer):
         self._known = {key: self._known[key] for key in keys}
         named = np.array([self._known[key] for key in keys], NAME)
         switchings["predicted"], switchings["confidence"] = named["predicted"], named["confidence"]
-        switchings["reason"] = np.where(switchings["nameable"], named["reason"], self._code(_TOO_FEW_CYCLES))
+        switchings["reason"] = np.where(switchings["nameable"], named["reason"], self._code(TOO_FEW_CYCLES))
         switchings["follows_run"] = switchings["reason"] != 0
 
 
@@ -96,7 +98,7 @@ class LoadNumberer(Namer):
             apart[(answered > 0) & (groups < 0)] = _SAME_LOAD
         reasons = np.where(predicted == 0, self._code("it is like no load that was seen to come on"), 0)
         switchings["predicted"][order], switchings["confidence"][order] = predicted, 1 - apart
-        switchings["reason"][order] = np.where(usable, reasons, self._code(_TOO_FEW_CYCLES))
+        switchings["reason"][order] = np.where(usable, reasons, self._code(TOO_FEW_CYCLES))
         switchings["follows_run"] = True
 
     def _answered(self, waves: np.ndarray, groups: np.ndarray) -> np.ndarray:
@@ -107,10 +109,15 @@ class LoadNumberer(Namer):
             for own in (waves, self.answers.waves)
         )
         amps, known = (np.ascontiguousarray(it) for it in (self.answers.waves[:, 1], self.loads["amps"]))
-        loads = group_alike(amps, np.zeros(0, int), known)[0]
-        for load in set(loads.tolist()) - {-1}:
-            if len(names := set(given[loads == load])) == 1:
-                named[(groups == load) & (named == 0)] = names.pop()
+        volts, given_volts = (np.linalg.norm(it[:, 0], axis=1) for it in (waves, self.answers.waves))
+        names = defaultdict[int, set[int]](set)
+        for sign in (1, -1):  # an answer tells only by its voltage whether it is of a load across legs
+            loads = group_alike(sign * amps, np.zeros(0, int), known)[0]
+            for load, name, voltage in zip(loads.tolist(), given.tolist(), given_volts, strict=True):
+                if load >= 0 and np.isclose(volts[groups == load], voltage, rtol=_SAME_VOLTAGE).any():
+                    names[load].add(name)
+        for load, own in names.items():
+            named[(groups == load) & (named == 0)] = own.pop() if len(own) == 1 else 0
         return named
 
     def _add_loads(self, firsts: np.ndarray) -> None:

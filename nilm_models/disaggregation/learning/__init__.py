@@ -1,1 +1,1 @@
-"""`nilm learn`: from users' labels for events to a model."""
+"""From users' labels to a site's answers (`nilm questions`, `label`) or to a model (`nilm learn`)."""

@@ -1,53 +1,90 @@
-"""Users' labels for events: rows of an exported table, or times to look up in the mains."""
+"""Users' tables of labels: answered questions, exported events, diaries, and lists of what a site owns."""
 
-from bisect import bisect_left, bisect_right
+import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from pathlib import Path, PurePosixPath
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from datetime import datetime
 
 import numpy as np
 
 from nilm_etl.core.errors import InputError
-from nilm_etl.parsing.dates import to_utc
-from nilm_etl.parsing.numbers import number
+from nilm_etl.core.paths import Location
+from nilm_etl.parsing.dates import parse_moment, to_utc
+from nilm_etl.parsing.numbers import MISSING_WORDS, number
 from nilm_etl.parsing.sheets import read_sheet
 from nilm_etl.sources import Recording
 from nilm_etl.sources.tree import single_file
-from nilm_models.disaggregation.results import RESERVED_NAMES, Event
+from nilm_models.disaggregation.results import UNKNOWN, Event, is_named
 from nilm_models.disaggregation.unknown_events import decode_wave
+from nilm_models.health.moments import clock, named_zone
 
-_COLUMNS = ("label", "site", "time", "recording", "channel", "offset_s", "switch", "wave")
+_COLUMNS = (
+    *("label", "owns", "best_guess", "site", "recording", "channel", "question"),
+    *("date", "time", "offset_s", "switch", "wave"),
+)
+_AGREEMENT = ("yes", "y", "ok", "correct", "right", "true")
+_NO_NAME = (*MISSING_WORDS, "no", "n", "wrong", "false", "don't know", "dont know", "not sure", "no idea")
+_EVENT = re.compile(r"(.*)@(\d{4}-\d\d-\d\dT[\d:.]+Z)", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
 class Label:
-    """`place` says where it was written. It holds its event's wave, or says when the event happened."""
+    """`place` says where it was written. It holds its event's wave, or says what or when it is about."""
 
     place: str
-    appliance: str
+    appliance: str  # UNKNOWN takes an answer back
     site: str | None = None
     recording: str | None = None
     channel: str | None = None
     switch: str | None = None
-    unix_s: float | None = None
+    time: datetime | None = None  # with no zone, if the table gives none
     offset_s: float | None = None
     wave: tuple[np.ndarray, float] | None = None
+    question: str | None = None  # the id that `nilm questions` gave the row
+    is_exact: bool = False  # its time is the one that we found for the event
+    is_owned: bool = False  # it only says that the site owns such an appliance
+
+    @property
+    def unix_s(self) -> float | None:
+        return None if self.time is None else to_utc(self.time, None).timestamp()
+
+    def in_zone(self, timezone: str | None) -> "Label":
+        """`timezone` is a name, or an offset such as +01:00."""
+        if self.time is None or self.time.tzinfo:
+            return self
+        if not named_zone(timezone):
+            return replace(self, time=self.time.replace(tzinfo=clock(timezone)))
+        try:
+            return replace(self, time=to_utc(self.time, timezone))
+        except InputError as error:
+            raise InputError(f"{self.place}: {error}") from None
+
+    def fits(self, event: Event) -> bool:
+        channel = event.channel if self.channel in event.channel.split("+") else self.channel
+        stated = (self.site, event.site), (channel, event.channel), (self.switch, event.switch)
+        return all(not given or not found or given.casefold() == found.casefold() for given, found in stated)
 
 
-def read_labels(table: str | Path, timezone: str | None, encoding: str | None = None) -> list[Label]:
-    """The rows that name an appliance."""
-    rows, decimal_mark = read_sheet(single_file(table), _COLUMNS, "label", encoding)
-    if any("wave" in row for _, row in rows):  # an exported table, perhaps with totals or notes added
-        rows = [(line, row) for line, row in rows if "wave" in row or "switch" in row]
+def event_name(recording: str, time: datetime) -> str:
+    """Stands for an event in the column `recording`, in a form that a spreadsheet leaves alone."""
+    return f"{recording}@{to_utc(time, None):%Y-%m-%dT%H:%M:%S.%f}"[:-3] + "Z"
+
+
+def read_labels(table: Location, encoding: str | None = None) -> list[Label]:
+    """The rows that say something of an appliance."""
+    file = single_file(table)
+    rows, decimal_mark = read_sheet(file, _COLUMNS, ("label", "owns"), encoding)
+    if any("wave" in row or "question" in row for _, row in rows):  # ours, perhaps with totals or notes added
+        rows = [(line, row) for line, row in rows if row.keys() & {"wave", "switch", "recording", "owns"}]
     labels = []
     for line, row in rows:
-        if row.get("label", "unknown").lower() not in RESERVED_NAMES:
-            try:
-                labels.append(_label(f"{table}, line {line}", row, decimal_mark, timezone))
-            except InputError as error:
-                raise InputError(f"{table}, line {line}: {error}") from None
-    if not labels:
-        raise InputError(f"{table} names no event: write the appliances in the column `label`, and save it")
+        place = f"{file.origin}, line {line}"
+        labels += owned_labels(place, row.get("site"), re.split("[,;]", row.get("owns", "")))
+        try:
+            labels += [_label(place, name, row, decimal_mark)] if (name := _name(row)) else []
+        except InputError as error:
+            raise InputError(f"{place}: {error}") from None
     return labels
 
 
@@ -59,66 +96,63 @@ def archive_labels(recordings: Sequence[Recording]) -> Iterator[Label]:
             yield Label(place, appliance, recording=recording.id, switch=switch, offset_s=offset_s)
 
 
-def _label(place: str, row: dict[str, str], decimal_mark: str, timezone: str | None) -> Label:
+def owned_labels(place: str, site: str | None, types: Sequence[str]) -> list[Label]:
+    return [Label(place, name, site, is_owned=True) for name in map(type_name, types) if name]
+
+
+def type_name(cell: str) -> str:
+    """Empty for what names no type, such as a numbered load or a question mark."""
+    name = " ".join(cell.strip().removeprefix("'").split())
+    word = name.lower().replace("’", "'")
+    return name if is_named(word) and word not in _NO_NAME and any(map(str.isalnum, word)) else ""
+
+
+def _name(row: dict[str, str]) -> str:
+    word = row.get("label", "").strip().lower()
+    return (
+        word if word == UNKNOWN else type_name(row.get("best_guess" if word in _AGREEMENT else "label", ""))
+    )
+
+
+def _label(place: str, name: str, row: dict[str, str], decimal_mark: str) -> Label:
+    recording = row.get("recording", "").replace("\\", "/") or None
+    label = Label(place, name, row.get("site"), recording, row.get("channel"), question=row.get("question"))
     if "wave" in row:
-        return Label(
-            place, row["label"], row.get("site", "").removeprefix("'"), wave=decode_wave(row["wave"])
+        return _exported(label, row, decimal_mark)
+    if event := _EVENT.fullmatch(recording or ""):
+        return replace(
+            label, recording=event[1], channel=None, time=parse_moment(event[2].upper()), is_exact=True
         )
+    if label.question:
+        return label
     switch = row.get("switch", "").lower() or None
     if switch not in (None, "on", "off"):
         raise InputError(f"switch is {row['switch']!r}; it must be on, off or blank")
-    recording = row.get("recording", "").replace("\\", "/") or None
-    known = place, row["label"], row.get("site"), recording, row.get("channel"), switch
     if "offset_s" in row and (recording or "time" not in row):
-        offset_s = number("offset_s", row["offset_s"], decimal_mark)
-        if not 0 <= offset_s < np.inf:
-            raise InputError(
-                f"offset_s is {row['offset_s']!r}; it must be seconds from the recording's start"
-            )
-        return Label(*known, offset_s=offset_s)
+        return replace(label, switch=switch, offset_s=_offset_s(row, decimal_mark))
     if "time" in row:
-        return Label(*known, unix_s=to_utc(row["time"], timezone).timestamp())
-    raise InputError("a label needs a `time`, or an `offset_s` from the start of its `recording`")
+        return replace(
+            label, switch=switch, time=parse_moment(f"{row.get('date', '')} {row['time']}".strip())
+        )
+    if recording is None:
+        raise InputError("a label needs a `recording` or a `time`. List what a site has in a column `owns`")
+    return label
 
 
-class EventIndex:
-    """Finds the events that labels mean."""
-
-    def __init__(self, events: Sequence[Event]) -> None:
-        self._by_time = sorted((event for event in events if event.time), key=_unix_s)
-        self._by_recording: dict[str | None, list[Event]] = {}
-        for event in sorted(events, key=_offset_s):
-            path = PurePosixPath(event.recording or "")
-            for name in {None, event.recording, path.name, path.stem}:
-                self._by_recording.setdefault(name, []).append(event)
-
-    def nearest(self, label: Label, within_s: float) -> Event | None:
-        if label.unix_s is not None:
-            events, clock, at_s = self._by_time, _unix_s, label.unix_s
-        else:
-            events, clock, at_s = (
-                self._by_recording.get(label.recording, []),
-                _offset_s,
-                label.offset_s or 0.0,
-            )
-        near = events[
-            bisect_left(events, at_s - within_s, key=clock) : bisect_right(events, at_s + within_s, key=clock)
-        ]
-        fitting = [event for event in near if _fits(label, event)]
-        if len({(event.site, label.unix_s or event.recording) for event in fitting}) > 1:
-            raise InputError(f"{label.place} fits events in several places: give its `site` or `recording`")
-        return min(fitting, key=lambda event: abs(clock(event) - at_s), default=None)
+def _exported(label: Label, row: dict[str, str], decimal_mark: str) -> Label:
+    """The wave is all that it needs, so a time or an offset that a spreadsheet has spoilt is left out."""
+    site, recording = (it and it.removeprefix("'") for it in (label.site, label.recording))
+    label = replace(label, site=site, recording=recording, wave=decode_wave(row["wave"]))
+    with suppress(InputError, KeyError):
+        label = replace(label, offset_s=_offset_s(row, decimal_mark))
+    with suppress(InputError, KeyError):
+        time = parse_moment(row["time"])
+        label = replace(label, time=time if time.tzinfo else None)
+    return label
 
 
-def _fits(label: Label, event: Event) -> bool:
-    channel = event.channel if label.channel in event.channel.split("+") else label.channel
-    stated = (label.site, event.site), (channel, event.channel), (label.switch, event.switch)
-    return all(not given or not found or given.casefold() == found.casefold() for given, found in stated)
-
-
-def _unix_s(event: Event) -> float:
-    return event.unix_s
-
-
-def _offset_s(event: Event) -> float:
-    return event.offset_s
+def _offset_s(row: dict[str, str], decimal_mark: str) -> float:
+    offset_s = number("offset_s", row["offset_s"], decimal_mark)
+    if not 0 <= offset_s < np.inf:
+        raise InputError(f"offset_s is {row['offset_s']!r}; it must be seconds from the recording's start")
+    return offset_s

@@ -10,6 +10,7 @@ from nilm_etl.core.errors import InputError
 from nilm_etl.lake import ingest
 from nilm_etl.simulation import mains_capture, simulate, simulate_mains
 from nilm_etl.sources import SourceOptions
+from nilm_models import list_answers, promote, retrain
 from nilm_models.disaggregation import disaggregate, learn_from_events
 from nilm_models.disaggregation.learning.labels import read_labels
 from nilm_models.model import load_model
@@ -51,6 +52,20 @@ def test_naming_unknown_events_teaches_the_model_in_one_command(house, named, ni
     assert not (work / "out" / "named-events-2.csv").exists()
 
 
+def test_retraining_keeps_a_taught_type_or_else_the_model_that_knows_it(house, named, tmp_path):
+    named.to_csv(table := tmp_path / "named.csv", index=False)
+    lake = shutil.copytree(house / "lake", tmp_path / "lake")
+    summary = learn_from_events(table, tmp_path / "model", lakes=[lake], recipe="quick")
+    assert len(list_answers(lake)) == summary.events["Microwave"] and summary.kept_in == str(lake)
+    promote(tmp_path / "model", registry := tmp_path / "models")
+
+    untaught = retrain(shutil.copytree(house / "lake", tmp_path / "untaught"), registry, recipe="quick")
+    assert untaught.candidate.macro_f1 >= untaught.current.macro_f1  # which once was enough
+    assert (untaught.promoted, untaught.forgotten) == (False, ["Microwave"])
+    assert "lacks Microwave" in str(untaught)
+    assert retrain(lake, registry, recipe="quick").promoted and "Microwave" in load_model(registry).classes
+
+
 def test_a_name_typed_into_another_column_is_kept_too(house, tmp_path):
     table = shutil.copytree(house / "out", tmp_path / "out") / "unknown-events.csv"
     table.write_bytes(edited := re.sub(b"Kettle|Fridge", b"Microwave", table.read_bytes()))
@@ -70,7 +85,7 @@ def test_the_table_is_read_as_a_spreadsheet_saves_it(named, tmp_path):
     resaved.rename(columns=str.title).to_csv(
         tmp_path / "resaved.csv", sep=";", decimal=",", encoding="utf-8-sig", lineterminator="\r\n"
     )
-    plain, resaved = (read_labels(tmp_path / name, None) for name in ("plain.csv", "resaved.csv"))
+    plain, resaved = (read_labels(tmp_path / name) for name in ("plain.csv", "resaved.csv"))
     assert len(plain) == (named.label != "").sum() > 1
     assert [(label.appliance, label.wave[0].tolist()) for label in resaved[::-1]] == [
         (label.appliance, label.wave[0].tolist()) for label in plain
@@ -80,9 +95,9 @@ def test_the_table_is_read_as_a_spreadsheet_saves_it(named, tmp_path):
 def test_a_cut_wave_or_an_unnamed_table_is_refused(house, named, tmp_path):
     named.assign(wave=named.wave.str[:255]).to_csv(tmp_path / "cut.csv", index=False)
     with pytest.raises(InputError, match=r"cut\.csv, line \d+: the cell `wave`"):
-        read_labels(tmp_path / "cut.csv", None)
+        read_labels(tmp_path / "cut.csv")
     with pytest.raises(InputError, match="names no event"):
-        read_labels(house / "out" / "unknown-events.csv", None)
+        learn_from_events(house / "out" / "unknown-events.csv", tmp_path / "model")
 
 
 @pytest.mark.parametrize("columns", [["time"], ["recording", "offset_s"]])

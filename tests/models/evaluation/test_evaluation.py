@@ -58,6 +58,10 @@ def test_the_command_holds_out_sites_and_its_figures_follow_from_its_predictions
     assert metrics["accuracy"] == (rows.label == rows.predicted).mean() > 0.9
     assert metrics["weightings"]["entropy"]["macro_f1"] == metrics["macro_f1"]
     assert metrics["unknown"]["left_out"]["Fan"]["auroc"] > 0.9
+    after_two, rest = metrics["answers"]["chosen"][2], rows[~rows.question.isin([1, 2])]
+    assert (after_two["answers"], after_two["recordings"]) == (12, 36) == (48 - len(rest), len(rest))
+    assert after_two["accuracy"] == (rest.label == rest.predicted_after_answers.str[2]).mean()
+    assert 'id="answers"' in (tmp_path / "report.html").read_text()
 
 
 def test_a_fold_answers_as_a_model_trained_without_its_sites_does(four_types_lake, tmp_path):
@@ -164,3 +168,6 @@ def test_unseen_plaid_houses_are_named_well_and_with_honest_confidence(shared_da
     members = [member["macro_f1"] for member in metrics["members"].values()]
     assert min(members) > 0.75 and np.mean(members) + 0.015 < metrics["macro_f1"]
     assert metrics["expected_calibration_error"] < 0.07 and metrics["unknown"]["known_marked_unknown"] < 0.12
+    chosen, random = (metrics["answers"][name][3] for name in ("chosen", "random"))
+    assert chosen["wrong"] <= chosen["wrong_without_answers"] / 2 and chosen["wrong"] < random["wrong"]
+    assert chosen["macro_f1"] > 0.92
