@@ -39,6 +39,7 @@ def main() -> None:
             ("fleet",),
             ("service", *model),
             ("served_history", *model),
+            ("live", *model),
             ("pilot",),
         ):
             subprocess.run([sys.executable, "-m", f"benchmarks.{name}", *arguments], check=True)

@@ -46,10 +46,14 @@ class Server(NamedTuple):
 
 @contextmanager
 def running(
-    *command: object, log: IO[bytes], env: dict[str, str] | None = None, cwd: Path | None = None
+    *command: object,
+    log: IO[bytes],
+    env: dict[str, str] | None = None,
+    cwd: Path | None = None,
+    port: int = 0,
 ) -> Iterator[Server]:
     """Run a command that takes `--port`, from when it is ready until the block ends."""
-    with socket.create_server((LOOPBACK, 0)) as free:
+    with socket.create_server((LOOPBACK, port)) as free:
         port = free.getsockname()[1]
     arguments = [*map(str, command), "--port", str(port)]
     with subprocess.Popen(
@@ -137,7 +141,7 @@ def send(
         for request in queue:
             sent = time.perf_counter()
             writer.write(request)
-            load.statuses[await _read_status(reader)] += 1
+            load.statuses[await read_status(reader)] += 1
             load.latencies_s.append(time.perf_counter() - sent)
             if sent - started > seconds:
                 break
@@ -153,7 +157,7 @@ def send(
     return load
 
 
-async def _read_status(reader: asyncio.StreamReader) -> int:
+async def read_status(reader: asyncio.StreamReader) -> int:
     head = (await reader.readuntil(b"\r\n\r\n")).lower()
     await reader.readexactly(int(head.partition(b"content-length:")[2].split()[0]))
     return int(head.split()[1])

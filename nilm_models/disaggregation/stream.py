@@ -27,7 +27,7 @@ from nilm_models.disaggregation.engine.columns import (
 from nilm_models.disaggregation.engine.framer import Framer, voltage_signs
 from nilm_models.disaggregation.engine.legs import name_legs, whole_events, whole_runs
 from nilm_models.disaggregation.engine.naming import ModelNamer, Namer
-from nilm_models.disaggregation.engine.spanning import ONE_LOAD_S, Wiring
+from nilm_models.disaggregation.engine.spanning import Wiring
 from nilm_models.disaggregation.engine.switchings import switchings_of
 from nilm_models.disaggregation.results import Energy, Event, Run
 
@@ -326,7 +326,7 @@ class Disaggregator:
         channels = list(self._channels.values())
         if not channels:
             return
-        time_s = decidable_s(channels, ONE_LOAD_S * (len(channels) > 1), self._now_s - DELAY_S)
+        time_s = decidable_s(channels, self._now_s - DELAY_S)
         steps = [one.take_steps(np.inf if is_all else one.decidable_s(time_s)) for one in channels]
         found = [switchings_of(own, self._min_step_w) if len(own) else (NO_SWITCHINGS, 0) for own in steps]
         across, events = NO_SWITCHINGS, []

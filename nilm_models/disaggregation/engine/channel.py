@@ -10,9 +10,14 @@ from nilm_etl.mains.seconds import JOULES, LONGEST_BRIDGED_GAP_S, RECORDED, SUM_
 from nilm_etl.mains.steps import NO_STEPS, StepFinder, joined
 from nilm_models.disaggregation.engine.booking import Book
 from nilm_models.disaggregation.engine.pairing import follow
+from nilm_models.disaggregation.engine.spanning import ONE_LOAD_S
 from nilm_models.disaggregation.engine.switchings import SWITCHING, first_undecided
 
 NO_SWITCHINGS = np.zeros(0, SWITCHING)
+
+# Steps that follow each other closely for longer than the first are divided at a lull of the second. Only
+# the legs of a soft start lie further apart.
+_FLURRY_S, _SHARP_LOAD_S = 3.0, 0.1
 
 PowerObserver = Callable[[np.ndarray, np.ndarray], None]
 
@@ -92,18 +97,27 @@ class Channel:
         self.held, self.found_s = joined([self.held, self.finder.add(cycles)]), self.finder.decided_s
 
 
-def decidable_s(channels: Sequence[Channel], apart_s: float, least_s: float) -> float:
-    """The latest time at which all channels' steps can be divided, none being within `apart_s` before it.
+def decidable_s(channels: Sequence[Channel], least_s: float) -> float:
+    """The latest time at which all channels' steps can be divided, with no load across them cut in two.
 
     It is not before `least_s`, so that one channel cannot hold up the others for long.
     """
-    time_s, earlier_s = np.inf, min(channel.found_s for channel in channels)
-    while least_s < earlier_s < time_s:
-        time_s = earlier_s
-        earlier_s = min(channel.decidable_s(time_s) for channel in channels)
+    found_s = min(channel.found_s for channel in channels)
+    time_s = _calm_s(channels, found_s, ONE_LOAD_S * (len(channels) > 1))
+    if time_s < found_s - _FLURRY_S:
+        time_s = _calm_s(channels, found_s, _SHARP_LOAD_S)
+    return max(time_s, least_s)
+
+
+def _calm_s(channels: Sequence[Channel], until_s: float, apart_s: float) -> float:
+    """The latest time that cuts no start in two, and has no step within `apart_s` before it."""
+    while True:
+        time_s = min(channel.decidable_s(until_s) for channel in channels)
         for times_s in (channel.held["offset_s"] for channel in channels if len(channel.held)):
-            earlier_s = times_s[times_s > time_s - apart_s].min(initial=earlier_s)
-    return max(earlier_s, least_s)
+            time_s = times_s[times_s > until_s - apart_s].min(initial=time_s)
+        if time_s >= until_s:
+            return until_s
+        until_s = time_s
 
 
 def _through(
