@@ -252,7 +252,7 @@ class Disaggregator:
         totals = dict(self._settled_wh)
         books = [channel.book_if_ended() for channel in self._channels.values()]
         for day in {day for book in books for day in book.days}:
-            _add_up(self._day(books, day), totals)
+            add_up(totals, totals_wh(self._day(books, day)))
         return totals
 
     @property
@@ -357,7 +357,7 @@ class Disaggregator:
                 break
             energy = self._day([channel.book for channel in channels], day)
             self._energy += as_results(Energy, energy, self._site)
-            _add_up(energy, self._settled_wh)
+            add_up(self._settled_wh, totals_wh(energy))
             for channel in channels:
                 channel.book = channel.book.since((day + 1) * DAY_S)
 
@@ -370,8 +370,8 @@ def default_names(channel_count: int) -> list[str]:
     return [str(index + 1) for index in range(channel_count)]
 
 
-def _add_up(energy: Columns, totals: dict[str, float]) -> None:
-    for name, energy_wh in totals_wh(energy).items():
+def add_up(totals: dict[str, float], more_wh: dict[str, float]) -> None:
+    for name, energy_wh in more_wh.items():
         totals[name] = totals.get(name, 0.0) + energy_wh
 
 

@@ -125,7 +125,7 @@ def _pack_book(packer: Packer, book: Book, precision: Precision) -> None:
         elif not array.dtype.names:
             packer.floats(array, 23)
         else:
-            rows = array[: book.state[name][0]] if name in book.state.dtype.names else array
+            rows = array[: book.state[name][0]] if name in (book.state.dtype.names or ()) else array
             if "reason" in array.dtype.names:  # only whether there is one matters from here on
                 rows["reason"] = rows["reason"] != 0
             packer.records(rows, precision.run_bits)

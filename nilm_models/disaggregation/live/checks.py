@@ -25,7 +25,7 @@ class Bounds(NamedTuple):
     def check(self, records: np.ndarray, counts: Mapping[str, int] | None = None) -> None:
         """An integer may be an index or a loop's end, so each has its range here or its value in `counts`."""
         seconds, names = (0, self.now_s + 2), (0, self.name_count - 1)
-        ranges = {
+        ranges: dict[str, tuple[float, float]] = {
             **dict.fromkeys(("first_second", "watched", "checked"), seconds),
             **dict.fromkeys(("before_cycles", "after_cycles"), (0, 255)),
             **{name: (count, count) for name, count in (counts or {}).items()},
@@ -37,7 +37,7 @@ class Bounds(NamedTuple):
         for name in records.dtype.names or () if len(records) else ():
             values, kind = records[name], records.dtype[name].base.kind
             if kind == "b":
-                values, (least, most) = values.view(np.uint8), (0, 1)
+                values, least, most = values.view(np.uint8), 0.0, 1.0
             elif kind in "iu" and values.ndim == 1:
                 least, most = ranges[name]
             elif kind == "f" and name.endswith("_s") and not name.endswith("_per_s"):

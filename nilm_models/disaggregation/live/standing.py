@@ -1,6 +1,5 @@
 """Where a live feed stands: its energy so far, and what is on now."""
 
-from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
@@ -12,6 +11,7 @@ from nilm_models.disaggregation.engine.columns import channel_names
 from nilm_models.disaggregation.live.channels import LiveChannel
 from nilm_models.disaggregation.live.past import DRAWN, MEASURED, SPAN_RECORDED, STOP, Past
 from nilm_models.disaggregation.results import ALWAYS_ON, UNKNOWN
+from nilm_models.disaggregation.stream import add_up
 
 _LATEST_SECONDS = 3  # all of which must agree that the runs are too much or too little
 _DRIFT_SHARE = 0.1  # of the runs' power: this much more is their own drift, and no other load
@@ -43,13 +43,13 @@ def standing_of(
     channels: Mapping[str, LiveChannel], names: list[str], settled_wh: Mapping[str, float], least_w: float
 ) -> Standing:
     """As it would be if the feed stopped here. Less than `least_w` that no event explains is no load."""
-    energy_wh, running, powers_w, always_on_w = Counter(settled_wh), [], [], 0.0
+    energy_wh, running, powers_w, always_on_w = dict(settled_wh), [], [], 0.0
     for name, channel in channels.items():
         past, book = channel.past.take_back(channel.book_if_ended(), channel.book.first_second)
         floors_w = []
         for day in sorted({*past.days, *book.days}):
             in_day_wh, floor_w = past.share_out(book, day, names)
-            energy_wh.update(in_day_wh)
+            add_up(energy_wh, in_day_wh)
             floors_w += [floor_w] if in_day_wh else []
         floor_w = min(floors_w[-2:], default=0.0)  # a day that has only begun may not have shown its own
         always_on_w += floor_w

@@ -21,7 +21,7 @@ from nilm_models.disaggregation.live.packing import MOST_CHARACTERS, Packer, Unp
 from nilm_models.disaggregation.live.precision import PRECISIONS, Precision
 from nilm_models.disaggregation.live.standing import Standing, standing_of
 from nilm_models.disaggregation.results import UNKNOWN, Event
-from nilm_models.disaggregation.stream import Disaggregator, RecordingStart, unix_s
+from nilm_models.disaggregation.stream import Disaggregator, RecordingStart, add_up, unix_s
 
 if TYPE_CHECKING:
     from nilm_models.model import Model
@@ -163,8 +163,7 @@ class LiveStream(Disaggregator):
             channel.keep_only(recent_s)
             for day in channel.past.days:
                 if (day + 1) * DAY_S + LONGEST_RUN_S + 1 < channel.decided_s:
-                    for name, wh in channel.past.share_out(channel.book, day, self._namer.names)[0].items():
-                        self._settled_wh[name] = self._settled_wh.get(name, 0.0) + wh
+                    add_up(self._settled_wh, channel.past.share_out(channel.book, day, self._namer.names)[0])
                     channel.past = channel.past.since(day + 1)
 
     def _pack(self, precision: Precision) -> str:

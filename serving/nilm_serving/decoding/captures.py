@@ -125,7 +125,7 @@ def _from_json(body: bytes, query: schemas.CaptureQuery, schema: type[Body]) -> 
             f"With JSON, the options go in the body, but the URL has {', '.join(misplaced)}. "
             f"For the binary form, send Content-Type: {BINARY}."
         )
-    if len(body) > limits.MAX_JSON_SAMPLES:
+    if len(body) > 2 * limits.MAX_JSON_SAMPLES:
         values_in_each = (body.count(b",") + body.count(b"[") + body.count(b"{")) // 2
         check_limit(
             values_in_each - _MARKS_BESIDE_SAMPLES,

@@ -182,7 +182,7 @@ def test_three_phases_with_every_load_on_fit_in_the_state_at_any_rate():
     time_s = np.arange(56 * rate) / rate
     angle = 2 * np.pi * (50 * time_s - np.arange(3)[:, None] / 3)
     voltage = (325 * np.sin(angle) + generator.normal(0, 1, angle.shape)).astype(np.float32)
-    count = np.minimum((time_s - np.arange(3)[:, None] / 4) // 0.85, 60)  # of loads that are on
+    count = np.clip((time_s - np.arange(3)[:, None] / 4) // 0.85, 0, 60)  # of loads that are on
     current = (
         count * np.sin(angle) + np.sin(count) * np.sin(7 * angle) / 4 + generator.normal(0, 0.05, angle.shape)
     )
