@@ -25,8 +25,8 @@ from tests.models.fleet.made_up import energy_rows, health_rows, lake_of, store
 _MINUTES_BETWEEN_EVENTS = 3
 
 
-def linked_lake(folder: Path, homes: int, days: int) -> list[str]:
-    """Makes `folder/lake`, and returns its sites."""
+def linked_lake(folder: Path, homes: int, days: int) -> None:
+    """Makes `folder/lake`."""
     times = pd.date_range("2024-01-01", periods=1440 * days, freq="min", tz="UTC")
     first, *others = sites = [f"home-{number:04d}" for number in range(homes)]
     storage, energy = lake_of(folder, dict.fromkeys(sites, times[-1])), energy_rows(first, times, WATTS)
@@ -42,7 +42,6 @@ def linked_lake(folder: Path, homes: int, days: int) -> list[str]:
             (own := Path(storage.path(table), site_tables.site_key(site))).mkdir()
             for name in names:
                 os.link(storage.path(name), own / Path(name).name)
-    return sites
 
 
 def main() -> None:

@@ -10,8 +10,10 @@ import json
 from collections.abc import Sequence
 from contextlib import ExitStack
 from functools import partial
+from itertools import pairwise
 from pathlib import Path
 
+import httpx
 import numpy as np
 import pyarrow as pa
 
@@ -20,6 +22,7 @@ from benchmarks.http_load import (
     BENTOML,
     Load,
     Server,
+    get,
     milliseconds,
     post,
     running,
@@ -27,14 +30,17 @@ from benchmarks.http_load import (
     succeeded,
     trained_model,
 )
+from benchmarks.served_history import linked_lake
 from nilm_etl.core.telemetry import disable_telemetry
 from nilm_etl.signal import analyse
 from nilm_etl.simulation import ApplianceCapture, captures, mains_capture
 from nilm_models.model import load_model
+from nilm_serving import SiteKey, add_keys
 from nilm_serving.decoding.captures import BINARY
 from nilm_serving.decoding.tables import ARROW_STREAM, PARQUET, write_table
 
-RATE = 30_000
+RATE, LIVE_RATE = 30_000, 6400
+SOAK_HOMES = 4
 CONNECTIONS = 16
 ROUNDS = 3  # the servers take turns, so that a disturbance falls on all of them
 
@@ -190,8 +196,46 @@ def mixed_requests() -> list[bytes]:
     return [request for pair in zip(good, bad, strict=True) for request in pair]
 
 
-def soak(service: Server, count: int, parts: int = 10) -> None:
-    requests, total, rows = mixed_requests(), Load(), []
+def site_requests(service: Server, own: SiteKey, other: SiteKey) -> list[bytes]:
+    """History and a live feed, with a site's key. A chunk may be repeated, so each state is fetched once."""
+    [site], key, mains = own.sites, str(own.key), mains_capture(10, sample_rate=LIVE_RATE)
+    path, headers, chunks, state = f"/sites/{site}", {"X-API-Key": key}, [], None
+    for volts, amps in zip(np.split(mains.voltage, 2), np.split(mains.current, 2), strict=True):
+        chunk = {"voltage": volts.tolist(), "current": amps.tolist(), "sample_rate": LIVE_RATE}
+        chunks.append(chunk := chunk | {"site": site, "more": True, "state": state})
+        answer = httpx.post(f"{service.url}/disaggregate", json=chunk, headers=headers, trust_env=False)
+        state = answer.raise_for_status().json()["state"]
+
+    def fed(chunk: dict[str, object], **changes: object) -> bytes:
+        return post("/disaggregate", json.dumps(chunk | changes).encode(), key=key)
+
+    day = "start=2024-01-05&end=2024-01-06"
+    good = [
+        *map(fed, chunks),
+        get("/sites", key),
+        get(f"{path}/energy?timezone=Asia/Kathmandu", key),
+        get(f"{path}/energy?{day}&interval=15min", key, ARROW_STREAM),
+        get(f"{path}/events?{day}&limit=100", key),
+        get(f"{path}/health", key),
+    ]
+    bad = [
+        fed(chunks[1], state=str(state)[:-40]),
+        fed(chunks[1], site=other.sites[0]),
+        get("/sites"),
+        get(f"{path}/energy", str(other.key)),
+        get(f"{path}/energy?interval=7min", key),
+        get(f"{path}/events?cursor=x", key),
+        get("/sites/..%2F..%2Fledger/health", key),
+    ]
+    return good + bad
+
+
+def soak(service: Server, keys: Sequence[SiteKey], count: int, parts: int = 10) -> None:
+    requests, total, rows = list[bytes](), Load(), []
+    for own, other in pairwise(keys):
+        requests += mixed_requests() + site_requests(service, own, other)
+    if (statuses := send(service, requests, count=len(requests)).statuses)[200] != len(requests) // 2:
+        raise RuntimeError(f"Half of the requests should succeed, and they were answered with {statuses}")
     for _ in range(parts):
         load = send(service, requests, count=count // parts, connections=CONNECTIONS, seconds=120)
         total.add(load)
@@ -219,10 +263,12 @@ def main() -> None:
         model = arguments.model or trained_model(folder)
         log = stack.enter_context((folder / "servers.log").open("wb"))
         start = partial(running, log=log, env={"BENTOML_HOME": str(folder / "bentoml")})
-        service = stack.enter_context(start(NILM, "serve", "--model", model))
         if arguments.soak:
-            soak(service, arguments.soak)
+            linked_lake(folder, SOAK_HOMES, days=14)
+            service = stack.enter_context(start(NILM, "serve", "--model", model, "--lake", folder / "lake"))
+            soak(service, add_keys(folder / "lake", each=True), arguments.soak)
             return
+        service = stack.enter_context(start(NILM, "serve", "--model", model))
         baseline = stack.enter_context(start(BENTOML, "serve", "benchmarks.parse_only:ParseOnly"))
         one_s = single_captures(service, baseline, cycles=10)
         single_captures(service, baseline, cycles=100)

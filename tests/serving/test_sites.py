@@ -2,6 +2,8 @@
 
 import io
 import shutil
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from datetime import UTC, datetime
 from unittest.mock import Mock
@@ -20,7 +22,7 @@ from nilm_etl.lake import backup, pending, rename, site_tables, verify
 from nilm_etl.lake.upkeep.erasure import erase_site
 from nilm_models.answers.store import Answer, write_log
 from nilm_models.disaggregation.tables import LAKE_COLUMNS
-from nilm_serving import add_keys, list_keys, metrics, revoke_keys
+from nilm_serving import add_keys, limits, list_keys, metrics, revoke_keys
 from nilm_serving.api.app import create_app
 from nilm_serving.gate import Gate
 from nilm_serving.sites import ServedLake
@@ -428,9 +430,7 @@ def test_a_call_that_names_a_site_in_any_form_needs_a_key_that_opens_it(client, 
 
 def test_a_sites_answers_name_its_appliances_and_no_others(client, lake, monkeypatch):
     def named(site):
-        return [
-            "Samovar" in posted(client, options, OWN_KEY).text for options in ways_to_name(client, site)[:-1]
-        ]
+        return ["Samovar" in posted(client, options, OWN_KEY).text for options in ways_to_name(client, site)]
 
     assert not any(named("london"))
     cycle = client.post("/identify?show_cycle=true", json=client.get("/examples/kettle").json()).json()[
@@ -444,3 +444,35 @@ def test_a_sites_answers_name_its_appliances_and_no_others(client, lake, monkeyp
     assert counted.labels.called and "Samovar" not in str(counted.mock_calls)
     rename(lake.url, "london", "leeds")
     assert all(named("leeds")) and all(named("london"))
+
+
+def test_reads_that_hang_stall_no_other_call(client, monkeypatch):
+    reading, resume = threading.Semaphore(0), threading.Event()
+
+    def hanging(*_):
+        reading.release()
+        assert resume.wait(60)
+        return []
+
+    monkeypatch.setattr(site_tables, "read_months", hanging)
+    with ThreadPoolExecutor() as pool:
+        reads = [pool.submit(client.get, "/sites/london/energy") for _ in range(limits.READING_THREADS)]
+        assert all(reading.acquire(timeout=60) for _ in reads)
+        statuses = {
+            posted(client, options, OWN_KEY).status_code for options in ways_to_name(client, "london")
+        }
+        assert (statuses, any(read.done() for read in reads)) == ({200}, False)
+        resume.set()
+
+
+def test_a_feeds_state_opens_nothing_of_its_site(client, lake):
+    chunk = client.get("/examples/mains").json() | {"more": True}
+    chunk["state"] = client.post("/disaggregate", json=chunk | {"site": "london"}).json()["state"]
+    for key, named, status in (
+        ({"X-API-Key": ""}, {}, 400),
+        (key_for(lake, ".."), {"site": ".."}, 400),
+        (key_for(lake, ".."), {"site": "london"}, 404),
+    ):
+        answer = client.post("/disaggregate", json=chunk | named, headers=key)
+        assert (answer.status_code, "london" in answer.text) == (status, False)
+    assert client.post("/disaggregate", json=chunk | {"site": "london"}).is_success
