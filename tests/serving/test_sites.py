@@ -21,6 +21,7 @@ from nilm_etl.core.storage import Storage
 from nilm_etl.lake import backup, pending, rename, site_tables, verify
 from nilm_etl.lake.upkeep.erasure import erase_site
 from nilm_models.answers.store import Answer, write_log
+from nilm_models.disaggregation import Disaggregator
 from nilm_models.disaggregation.tables import LAKE_COLUMNS
 from nilm_serving import add_keys, limits, list_keys, metrics, revoke_keys
 from nilm_serving.api.app import create_app
@@ -428,7 +429,7 @@ def test_a_call_that_names_a_site_in_any_form_needs_a_key_that_opens_it(client, 
         assert {(answer.status_code, answer.text) for answer in refusals} == {(404, refusals[0].text)}
 
 
-def test_a_sites_answers_name_its_appliances_and_no_others(client, lake, monkeypatch):
+def test_a_sites_answers_name_its_appliances_and_no_others(client, lake, trained, monkeypatch):
     def named(site):
         return ["Samovar" in posted(client, options, OWN_KEY).text for options in ways_to_name(client, site)]
 
@@ -436,8 +437,11 @@ def test_a_sites_answers_name_its_appliances_and_no_others(client, lake, monkeyp
     cycle = client.post("/identify?show_cycle=true", json=client.get("/examples/kettle").json()).json()[
         "cycle"
     ]
-    wave = np.array([cycle["voltage"], cycle["current"]], np.float32)
-    write_log(lake, "london", [Answer("london", "recording", "Samovar", wave=wave)])
+    mains = client.get("/examples/mains").json()  # whose kettle is another
+    stream = Disaggregator(trained.model, mains["sample_rate"])
+    event, *_ = stream.feed(np.array(mains["voltage"]), np.array(mains["current"])) + stream.finish()
+    waves = (np.array([cycle["voltage"], cycle["current"]], np.float32), event.wave)
+    write_log(lake, "london", [Answer("london", "recording", "Samovar", wave=wave) for wave in waves])
     counted = Mock()
     monkeypatch.setattr(metrics, "ANSWERS", counted)
     assert all(named("london")) and not any(named(".."))
