@@ -170,13 +170,13 @@ def _kept_current(model: Location, copy: Path) -> Iterator[str]:
         save_model(loaded, copy)
         return loaded.version
 
-    def current() -> str | None:
-        return read_registry(model).current
+    def current() -> str:
+        return read_registry(model).current or ""
 
-    def take_up(version: str | None) -> None:
-        log.info("Now serving model %s", copied(version_folder(Storage.at(model), str(version)).url))
+    def take_up(version: str) -> None:
+        log.info("Now serving model %s", copied(version_folder(Storage.at(model), version).url))
 
-    version, is_registry, stopped = copied(model), current() is not None, threading.Event()
+    version, is_registry, stopped = copied(model), bool(current()), threading.Event()
     follower = follow(current, take_up, version, lambda: is_registry and not stopped.is_set())
     try:
         yield version
