@@ -103,8 +103,8 @@ class ClampEvidence:
         is_clean = steps["distortion"] < _HEATER_DISTORTION
         return steps[is_large & is_clean & ~_is_motor(steps, is_large)]
 
-    def rectified_va(self) -> np.ndarray:
-        """At the angle of the power, with its true sign, in each minute whose third harmonic tells that."""
+    def rectified_a(self) -> np.ndarray:
+        """The current at the angle of its power, in each minute whose third harmonic tells its true sign."""
         first, alignment = self._third_alignment()
         # Harmonics are counted from a sine, and a current that lags has a negative phase.
         return (first.conj() * np.sign(alignment))[np.abs(alignment) > _PEAKED[0]]
@@ -189,8 +189,10 @@ class ClampEvidence:
             return 0.0
         night = self._is_night & (self._flow != 0) & (self._track.knows_its_night or self._only_exports)
         exports_at_night = 2 * np.sum(self._is_turned() & night & (self._flow < 0)) > night.sum()
+        # Where a home mostly imports in phase, a few steps that look reversed are the neighbours' doing.
+        is_odd = self._share_turned() > 1 / 2 or not self._only_imports
         return _TURNED_BUT_NOT_REVERSED * bool(
-            exports_at_night or self._sags() + self._inrushes() <= -DECISIVE
+            exports_at_night or (is_odd and self._sags() + self._inrushes() <= -DECISIVE)
         )
 
     def _is_turned(self, var_share: float = _TURNED_VAR_SHARE) -> np.ndarray:

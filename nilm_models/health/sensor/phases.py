@@ -16,11 +16,17 @@ from nilm_models.health.sensor.tracks import Track
 _RECTIFIERS = 2.5  # a current whose sign they tell lies where a home's does
 _RIGHT_WAY_ROUND = 1.5  # it does so with the sensor's own sign
 _NEARLY_RESISTIVE = 1.5
+_INVERTER = 3.0  # it exports 30 degrees off
+_SLIGHT = 0.5
 _REMEMBERED = MOST / 2  # so that one day outweighs all before it, if the clamp was moved
 
 # Degrees of lag that count for nothing, in full, in full, and for nothing.
 _USUAL_LAG, _RESISTIVE_LAG = (-55, -35, 50, 65), (-28, -20, 20, 28)
 _HEATER_LAG = 12  # a heater between two phases lies 30 degrees from each
+_LEAST_INVERTER_VA = 200.0
+_FLOOR_SHARE, _FLOOR_SPAN = 0.1, 2.0  # the floor is up to twice what the quietest tenth of the time draws
+_EXPORTING_SHARE = 0.5  # of the time, on the first clamp
+_WANDER_POWER = 8  # angles that are spread over 90 degrees then count for less than half
 _MOST_SAMPLES = 2000  # of a day's seconds
 
 # For each stated supply: that all clamps are on the voltage's phase, or its opposite; and each on its own.
@@ -43,65 +49,96 @@ def find_phases(
 ) -> list[Phase]:
     """`has_legs` says that the opposite of the voltage may be a leg, on which a right clamp reads export."""
     evidence = [ClampEvidence(track, 0, len(track)) for track in tracks]
-    odds = np.array([_odds(*pair, has_legs) for pair in zip(tracks, evidence, strict=True)]) + known
-    heaters = np.concatenate([it.heaters() for it in evidence])
-    shared = heaters[heaters["partners"] == 1]
-    spread = tally(np.where(_lie_between_phases(shared), 1, -1)) if len(tracks) <= 3 else 0.0
+    exports = bool(np.mean(tracks[0].flow < 0) > _EXPORTING_SHARE)
+    floors_va = [_floor_va(track, exports) for track in tracks]
+    odds = np.array([_odds(*it, has_legs) for it in zip(tracks, evidence, floors_va, strict=True)]) + known
     odds -= odds.max(axis=1, keepdims=True)
-    remembered = [(a, b, c) for a, b, c in (np.maximum(odds, -_REMEMBERED).round(1) + 0.0).tolist()]
-    # More than three clamps are on circuits, of which any may be on any phase.
-    groups = [odds] if len(odds) <= 3 else odds[:, None]
-    found = [choice for group in groups for choice in _choose(group, supply, spread)]
-    return [Phase(*choice, own) for choice, own in zip(found, remembered, strict=True)]
+    found = (
+        _choose(odds, supply, _spread(tracks[0], evidence))
+        if len(tracks) <= 3
+        else _choose_each(odds, supply)
+    )
+    remembered = (np.maximum(odds, -_REMEMBERED).round(1) + 0.0).tolist()
+    return [Phase(*choice, (a, b, c)) for choice, (a, b, c) in zip(found, remembered, strict=True)]
 
 
 def _choose(odds: np.ndarray, supply: str | None, spread: float) -> list[tuple[int, bool]]:
-    """The likeliest fitting stands if it is the usual one. Otherwise each phase must be beyond doubt.
+    """Each clamp's phase in the likeliest fitting, and whether that is settled.
 
-    `spread` is the odds that the clamps are not all on one phase or its opposite.
+    The usual fitting is, unless the samples favour another. Any other must be beyond doubt.
     """
     count = len(odds)
     fittings = np.array(list(product(range(3), repeat=count)))
-    together, apart = _THREE_CLAMPS if (supply, count) == (None, 3) else _FITTINGS[supply]
     is_together, is_listed = ~fittings.any(axis=1), (fittings == np.arange(count)).all(axis=1)
-    is_apart = [len({*it}) == count and (0 in it or count == 1) for it in fittings.tolist()]
-    scores = odds[np.arange(count), fittings].sum(axis=1) + spread * ~is_together
-    scores += np.select(
-        [is_together & (count > 1 or together > 0), is_apart], [together, apart], _ODD_FITTING
-    )
-    is_usual = is_listed & (count > 1) if supply == "three" else is_together & (together > 0)
-    scores += _AS_LISTED * is_usual * (supply == "three")
-    scores += _FIRST_ON_VOLTAGE * (fittings[:, 0] == 0) * (count > 1)
+    is_apart = np.array([len({*it}) == count and 0 in it for it in fittings.tolist()])
+    together, apart = _THREE_CLAMPS if (supply, count) == (None, 3) else _FITTINGS[supply]
+    shown = odds[np.arange(count), fittings].sum(axis=1) + spread * ~is_together
+    scores = shown + np.select([is_together, is_apart], [together, apart], _ODD_FITTING)
+    scores += _FIRST_ON_VOLTAGE * (fittings[:, 0] == 0) + _AS_LISTED * is_listed * (supply == "three")
     best = int(scores.argmax())
-    margins = [scores[best] - scores[column != column[best]].max() for column in fittings.T]
+    if is_listed[best] if supply == "three" else is_together[best] and together > 0:
+        if supply or shown[best] > shown[is_apart].max() - _SLIGHT:
+            return [(int(thirds), True) for thirds in fittings[best]]
+        scores = shown
     return [
-        (int(thirds), bool(is_usual[best] or margin >= DECISIVE))
-        for thirds, margin in zip(fittings[best], margins, strict=True)
+        (int(column[best]), bool(scores[best] - scores[column != column[best]].max() >= DECISIVE))
+        for column in fittings.T
     ]
 
 
-def _odds(track: Track, evidence: ClampEvidence, has_legs: bool) -> list[float]:
-    standing = track.power_va[track.has_current & (track.recorded_s > 0.5)]
-    standing = standing[:: len(standing) // _MOST_SAMPLES + 1]
-    rectified, heaters, odds = evidence.rectified_va(), evidence.heaters(), []
-    heaters = heaters["change_va"][~_lie_between_phases(heaters)]
+def _choose_each(odds: np.ndarray, supply: str | None) -> list[tuple[int, bool]]:
+    """More than three clamps are on circuits. They share a phase, unless one is plainly on another."""
+    best, is_clear = odds.argmax(axis=1), np.diff(np.sort(odds))[:, -1] >= DECISIVE
+    if supply in (None, "split") and not np.any(is_clear & (best > 0)):
+        return [(0, True)] * len(odds)
+    return list(zip(best.tolist(), is_clear.tolist(), strict=True))
+
+
+def _odds(track: Track, evidence: ClampEvidence, floor_va: np.ndarray, has_legs: bool) -> list[float]:
+    if not len(floor_va):
+        return [0.0] * 3
+    heaters = evidence.heaters()
+    heaters_va = heaters["change_va"][~_lie_between_phases(heaters["change_va"])]
+    rectified, floor_a = evidence.rectified_a(), np.abs(floor_va).mean() / np.nanmax(track.v_rms)
+    rectified = rectified[np.abs(rectified) <= _FLOOR_SPAN * floor_a]
+    # Where solar nearly cancels the load, what is left may lie at any angle, and wanders.
+    steadiness = abs(np.exp(1j * np.angle(floor_va)).mean()) ** _WANDER_POWER
+    odds = []
     for thirds in range(3):
-        own = own_power_va(standing, thirds)
-        is_either_way = has_legs and not thirds
-        usual = _share(own, _USUAL_LAG) + is_either_way * _share(-own, _USUAL_LAG)
-        resistive = _share(own, _RESISTIVE_LAG) + _share(-own, _RESISTIVE_LAG)
-        in_phase = np.abs(np.angle(own_power_va(heaters, thirds) ** 2, deg=True)) < 2 * _HEATER_LAG
-        odds.append(
-            _RIGHT_WAY_ROUND * usual
-            + _NEARLY_RESISTIVE * resistive
+        own, is_either_way = own_power_va(floor_va, thirds), has_legs and not thirds
+        standing = (
+            _RIGHT_WAY_ROUND * (_share(own, _USUAL_LAG) + is_either_way * _share(-own, _USUAL_LAG))
+            + _NEARLY_RESISTIVE * (_share(own, _RESISTIVE_LAG) + _share(-own, _RESISTIVE_LAG))
             + _RECTIFIERS * _share(own_power_va(rectified, thirds), _USUAL_LAG)
-            + tally(np.ones(in_phase.sum())) * in_phase.sum() / max(len(heaters), 1)
         )
+        count = np.sum(np.abs(np.angle(own_power_va(heaters_va, thirds) ** 2, deg=True)) < 2 * _HEATER_LAG)
+        odds.append(steadiness * standing + tally(np.ones(count)) * count / max(len(heaters_va), 1))
     return odds
 
 
-def _lie_between_phases(heaters: np.ndarray) -> np.ndarray:
-    return np.abs(np.angle(heaters["change_va"], deg=True) % 60 - 30) < _HEATER_LAG
+def _floor_va(track: Track, exports: bool) -> np.ndarray:
+    """The power in the quietest seconds, when no load between phases is on. Beside solar they tell least."""
+    is_whole = track.has_current & (track.recorded_s > 1 / 2)
+    at_night = is_whole & track.is_night & track.knows_its_night
+    power_va = track.power_va[at_night if at_night.any() else is_whole]
+    power_va = power_va[:: len(power_va) // _MOST_SAMPLES + 1]
+    if not len(power_va) or (exports and not at_night.any()):
+        return power_va
+    return power_va[np.abs(power_va) <= _FLOOR_SPAN * np.quantile(np.abs(power_va), _FLOOR_SHARE)]
+
+
+def _spread(first: Track, evidence: Sequence[ClampEvidence]) -> float:
+    """The odds that the clamps are not all on one phase or its opposite, from loads that two share."""
+    heaters = np.concatenate([it.heaters() for it in evidence])
+    votes = np.where(_lie_between_phases(heaters["change_va"][heaters["partners"] == 1]), 1, -1)
+    # An inverter between two phases lies as far off. A load that does may be a motor.
+    large = first.power_va[np.abs(first.power_va) > _LEAST_INVERTER_VA]
+    is_inverter = (large.real < 0) & _lie_between_phases(large) & (np.abs(large.imag) < -large.real)
+    return tally(votes) + _INVERTER * is_inverter.sum() / max(len(large), 1) * (len(evidence) == 2)
+
+
+def _lie_between_phases(power_va: np.ndarray) -> np.ndarray:
+    return np.abs(np.angle(power_va, deg=True) % 60 - 30) < _HEATER_LAG
 
 
 def _share(power_va: np.ndarray, lags: Sequence[float]) -> float:

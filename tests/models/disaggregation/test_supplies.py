@@ -125,7 +125,7 @@ def test_a_load_across_legs_does_not_get_the_number_of_one_with_its_current(run)
         ("split", 0, [0, 1], [1, -1]),
         ("split", 1, [0, 1], [1, 1]),
         ("two", 0, [0, 1], [1, 1]),
-        ("two", 0, [1, 0], [1, 1]),
+        ("two", 1, [1, 0], [1, 1]),
         ("three", 0, [0, 1, 2], [1, 1, 1]),
         ("three", 2, [0, 2, 1], [1, 1, 1]),
     ],

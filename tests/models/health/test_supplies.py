@@ -103,6 +103,12 @@ def test_circuits_on_one_phase_are_not_taken_for_three():
     assert (found.problems, thirds(found), supplies(found)) == ([], [0, 0, 0], {None})
 
 
+def test_circuits_on_three_phases_are_each_placed():
+    volts, amps = home("three")
+    found = check(measure(volts[0], np.vstack([amps, home("three", idle=True)[1][::-1]])))
+    assert (found.problems, thirds(found)) == ([], [0, 1, 2, 2, 1, 0])
+
+
 def test_what_the_currents_leave_open_is_not_booked_until_it_is_stated_or_shown():
     turns = np.exp(2j * np.pi * np.arange(3) / 3)
     volts = sines(1)[0]
