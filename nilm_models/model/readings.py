@@ -13,6 +13,8 @@ from nilm_models.model.runtime import start_session
 # Readings this much coarser than a network's own still serve it: a plug's 8 s pass for 6 s.
 COARSER_BY = 1.5
 
+HISTORY_DAYS = 28  # a run is compared with those of so many days before
+
 _DAY_S = 86_400
 _KNOWN_ANSWER_TOLERANCE = 0.01  # of a probability, for another processor's rounding
 
@@ -86,11 +88,12 @@ class ReadingsModel:
         usable = (it for it in self.description.resolutions if interval_s <= COARSER_BY * it.interval_s)
         return next(usable, None)
 
-    def context_s(self, interval_s: float) -> float:
+    def context_s(self, interval_s: float) -> tuple[float, float]:
         """For readings at this interval, the seconds before and after a UTC day that bear on its result."""
         resolution = self.resolution_for(interval_s)
         # A gap is filled from its nearer end, which may lie as far again.
-        return max(_DAY_S, 2 * resolution.reach * resolution.interval_s if resolution else 0)
+        around_s = max(_DAY_S, 2 * resolution.reach * resolution.interval_s if resolution else 0)
+        return HISTORY_DAYS * _DAY_S + around_s, around_s
 
     def ask(self, interval_s: int, mains_w: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each appliance's chance of being on, and its watts if it is, as (members, appliances, readings)."""

@@ -1,15 +1,19 @@
 """From a regular series of mains readings to each appliance's watts."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
+from nilm_etl.parsing.dates import DAY_S
 from nilm_models.ensemble.fusion import Vote
 from nilm_models.model.readings import ReadingsModel, Resolution
+from nilm_models.readings.habits import POSSIBLE, with_habits
 
-_BLOCK = 2**14  # readings at a time, so that a network's layers stay in the cache
+_BLOCK = 2**13  # readings at a time, so that a network's layers stay in the cache
 
 # An appliance counts as on from the first chance, and gets its whole power from the second. F1 is best
 # when doubtful cases count as on, and the absolute error is least when they get little power.
-_ON_FROM, _WHOLE_FROM = 0.35, 0.75
+_ON_FROM, _WHOLE_FROM = 0.33, 0.7
 _JUST_ON = 1.05  # times the threshold
 
 
@@ -21,23 +25,35 @@ def estimate(
     `first` is the number of the first reading since 1970. A network treats readings by their place in its
     stride, so this makes the result the same wherever a file begins.
     """
+    estimates = {name: 0 * mains_w.astype(np.float32) for name in resolution.on_w}
+    if not (blocks := list(_possible(model, resolution, mains_w, first))):
+        return estimates
+    appliances, rows, chances, powers_w = map(np.concatenate, zip(*blocks, strict=True))
+    days = (first + rows) * resolution.interval_s // DAY_S
+    for index, (name, on_w) in enumerate(resolution.on_w.items()):
+        own = np.flatnonzero(appliances == index)
+        chance = with_habits(rows[own], days[own], chances[own], powers_w[own])
+        share = ((chance - _ON_FROM) / (_WHOLE_FROM - _ON_FROM)).clip(0, 1)
+        estimates[name][rows[own]] = np.maximum(share * powers_w[own], _JUST_ON * on_w) * (chance > _ON_FROM)
+    return estimates
+
+
+def _possible(
+    model: ReadingsModel, resolution: Resolution, mains_w: np.ndarray, first: int
+) -> Iterator[tuple[np.ndarray, ...]]:
+    """For each block, the appliance, row, chance and power of whatever some member thinks may be on."""
     gaps, stride = np.isnan(mains_w), resolution.stride
-    watts = np.zeros((len(resolution.on_w), len(mains_w)), np.float32)
-    if not gaps.all():
-        margin = resolution.reach + -resolution.reach % stride
-        lead = first % stride
-        padded = np.pad(
-            _filled(mains_w, gaps), (margin + lead, margin + -(lead + len(gaps)) % stride), "edge"
-        )
-        for start in range(-lead, len(gaps), _BLOCK):
-            rows = slice(max(start, 0), min(start + _BLOCK, len(gaps)))
-            if not gaps[rows].all():
-                block = padded[start + lead :][: _BLOCK + 2 * margin]
-                kept = slice(margin + rows.start - start, margin + rows.stop - start)
-                on, power_w = model.ask(resolution.interval_s, block)
-                watts[:, rows] = _fused(on[..., kept], power_w[..., kept], resolution)
-    watts[:, gaps] = np.nan
-    return dict(zip(resolution.on_w, watts, strict=True))
+    if gaps.all():
+        return
+    margin, lead = resolution.reach + -resolution.reach % stride, first % stride
+    padded = np.pad(_filled(mains_w, gaps), (margin + lead, margin + -(lead + len(gaps)) % stride), "edge")
+    for start in range(-lead, len(gaps), _BLOCK):
+        low, high = max(start, 0), min(start + _BLOCK, len(gaps))
+        if not gaps[low:high].all():
+            answers = model.ask(resolution.interval_s, padded[start + lead :][: _BLOCK + 2 * margin])
+            on, power_w = (it[..., margin + low - start : margin + high - start] for it in answers)
+            appliance, row = np.nonzero((on.max(axis=0) > POSSIBLE) & ~gaps[low:high])
+            yield appliance, low + row, *_fused(on[:, appliance, row].T, power_w[:, appliance, row].T)
 
 
 def _filled(mains_w: np.ndarray, gaps: np.ndarray) -> np.ndarray:
@@ -48,15 +64,8 @@ def _filled(mains_w: np.ndarray, gaps: np.ndarray) -> np.ndarray:
     return filled
 
 
-def _fused(on: np.ndarray, power_w: np.ndarray, resolution: Resolution) -> np.ndarray:
+def _fused(chances: np.ndarray, powers_w: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Members vote on each reading by entropy. The power is the mean of those that take it to be on."""
-    watts = np.zeros(on.shape[1:], np.float32)
-    appliance, reading = np.nonzero(on.max(axis=0) > _ON_FROM)
-    chances, powers_w = on[:, appliance, reading].T, power_w[:, appliance, reading].T
     vote = Vote().fuse(np.stack([1 - chances, chances], axis=-1))
     chance = vote.probabilities[:, 1]
-    if_on_w = (vote.weights * chances * powers_w).sum(axis=1) / chance
-    share = ((chance - _ON_FROM) / (_WHOLE_FROM - _ON_FROM)).clip(0, 1)
-    least_w = _JUST_ON * np.array(list(resolution.on_w.values()))[appliance]
-    watts[appliance, reading] = np.maximum(share * if_on_w, least_w) * (chance > _ON_FROM)
-    return watts
+    return chance, np.maximum((vote.weights * chances * powers_w).sum(axis=1) / chance, 1)

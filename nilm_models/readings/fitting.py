@@ -18,7 +18,7 @@ _MOMENTUM = 0.9
 _NEWTON_SCHULZ = (3.4445, -4.775, 2.0315)  # Muon's polynomial (Jordan et al. 2024)
 # Windows show a rare appliance more often than homes do. Its odds are taken this far back, not all the
 # way, since a network is less sure of another home's appliance than of those that it was shown.
-_PRIOR_CORRECTION = 0.3
+_PRIOR_CORRECTION = 0.4
 _EXPORT_TOLERANCE = 5e-3
 
 

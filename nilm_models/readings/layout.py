@@ -1,52 +1,44 @@
 """The size of a network and of its training windows, which follow from the interval of its readings."""
 
-import math
-from dataclasses import dataclass
+from typing import NamedTuple, Self
 
 import numpy as np
 
 FACTOR = 4  # each level of the network has this many times fewer steps than the one before
 
-_TOP_STEP_S = 1000  # the top level's steps are at most about this long
-_WINDOW_STEPS = 32  # of the top level, in a training window: several hours
-_BATCH_READINGS = 8192
-_WIDEST_PULSE_S = 7680  # whatever stays on for over two hours counts as the floor
+_BATCH_READINGS, _MOST_WINDOWS = 8192, 32
 _BANDS = 7
-# The channels and the dilations of each level, for networks of two, three and four levels.
-_LEVELS = {
-    2: ((32, (1,)), (64, (1, 2, 4))),
-    3: ((32, (1,)), (64, (1, 2)), (96, (1, 2, 4, 8))),
-    4: ((24, ()), (48, (1,)), (64, (1, 2)), (96, (1, 2, 4))),
-}
 
 
-@dataclass(frozen=True)
-class NetworkLayout:
+class NetworkLayout(NamedTuple):
     """Lengths are in readings."""
 
     interval_s: int
+    levels: tuple[tuple[int, tuple[int, ...]], ...]  # the channels and the dilations of each
+    window: int
+    widest_pulse: int  # whatever stays on for longer counts as the floor
 
-    @property
-    def levels(self) -> tuple[tuple[int, tuple[int, ...]], ...]:
-        return _LEVELS[min(max(1 + int(math.log(_TOP_STEP_S / self.interval_s, FACTOR)), 2), 4)]
+    @classmethod
+    def at(cls, interval_s: int) -> Self:
+        """It sees an hour or more to each side, as a dishwasher's heating phases lie that far apart."""
+        if interval_s < 30:
+            return cls(interval_s, ((32, (1,)), (64, (1, 2)), (96, (1, 3, 9, 18))), 1024, 512)
+        if interval_s < 240:
+            return cls(interval_s, ((32, (1,)), (64, (1, 2)), (96, (1, 2, 4, 8))), 512, 128)
+        return cls(interval_s, ((32, (1,)), (64, (1, 2, 4))), 128, 32)
 
     @property
     def stride(self) -> int:
         return FACTOR ** (len(self.levels) - 1)
 
     @property
-    def window(self) -> int:
-        return _WINDOW_STEPS * self.stride
-
-    @property
     def batch(self) -> int:
-        return min(_BATCH_READINGS // self.window, 32)
+        return min(_BATCH_READINGS // self.window, _MOST_WINDOWS)
 
     @property
     def pulse_widths(self) -> list[int]:
         """The mains is split into the pulses that are shorter than each of these."""
-        widest = min(max(_WIDEST_PULSE_S // self.interval_s, 16), self.window // 2)
-        return np.unique(np.geomspace(2, widest, _BANDS).round().astype(int)).tolist()
+        return np.unique(np.geomspace(2, self.widest_pulse, _BANDS).round().astype(int)).tolist()
 
     @property
     def reach(self) -> int:
@@ -54,4 +46,4 @@ class NetworkLayout:
         convolved = sum(
             FACTOR**level * (sum(dilations) + 2) for level, (_, dilations) in enumerate(self.levels)
         )
-        return convolved + self.pulse_widths[-1]
+        return convolved + self.widest_pulse

@@ -20,7 +20,7 @@ from nilm_models.readings.samples import HomeSample, sample_homes
 from nilm_models.readings.scores import Tally, on_w
 from nilm_models.readings.windows import Windows, averaged, learnable
 
-STEPS = 2000
+STEPS = 1200  # three times as many did no better on homes held out
 
 _INTERVALS_S = [6, 60, 300, 900]
 _LEAST_SHARE = 0.1  # of the labelled time must be read often enough, or members for a coarser one do better
@@ -106,7 +106,7 @@ def _others(homes: list[HomeSample], without: frozenset[str]) -> list[HomeSample
 def _fit(samples: Samples, steps: int, seed: int, fit: _MemberFit) -> bytes:
     from nilm_models.readings.fitting import fit_network
 
-    layout, own_seed = NetworkLayout(fit.interval_s), seed * _MEMBERS + fit.number
+    layout, own_seed = NetworkLayout.at(fit.interval_s), seed * _MEMBERS + fit.number
     windows = Windows(_others(samples[fit.interval_s], fit.without), fit.appliances, layout, own_seed)
     return fit_network(
         windows, steps if fit.interval_s <= 60 else 1 + int(steps * _COARSE_STEP_SHARE), own_seed
@@ -129,7 +129,7 @@ def _assembled(
     resolutions, scores = [], {}
     for fit in (fit for fit, _ in done if fit.number == 0):
         layout, thresholds_w = (
-            NetworkLayout(fit.interval_s),
+            NetworkLayout.at(fit.interval_s),
             {name: on_w(name, fit.interval_s) for name in fit.appliances},
         )
         resolution = Resolution(

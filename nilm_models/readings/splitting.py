@@ -26,7 +26,7 @@ def split_power(model: ReadingsModel, home: Home, interval_s: float = 60) -> Hom
     """Estimate the power of each appliance in a home's mains.
 
     Readings are averaged to the finest of the model's intervals that they can serve. If they are too coarse
-    for all, no appliance is named. A day's result needs `model.context_s` seconds of readings on each side.
+    for all, no appliance is named. `model.context_s` gives the readings that bear on a day's result.
 
     Parameters
     ----------

@@ -29,14 +29,14 @@ _UNLABELLED = 0.3  # times those chances, where the change gives no label or los
 
 # Spreads, as standard deviations of the logarithm. Heaters of one kind differ less than motors do.
 _HOME_GAIN, _HOME_PACE = 0.08, 0.1
-_HEATER_GAIN, _MOTOR_GAIN, _PASTED_PACE = 0.15, 0.4, 0.25
+_HEATER_GAIN, _MOTOR_GAIN, _PASTED_PACE = 0.11, 0.35, 0.2
 _METER_GAIN = 0.04  # a sub-meter and the mains disagree
 _MOTOR_W = 250.0  # an appliance's power up to here is scaled as a motor's
-_STEADY_SHARE, _STEADY_GAIN = 0.2, 0.24  # what is on this much, such as a fridge, has a more typical motor
+_STEADY_SHARE, _STEADY_GAIN = 0.2, 0.22  # what is on this much, such as a fridge, has a more typical motor
 _PACE_HOLDS_S = 600
 
 # Made-up loads that are no appliance: single pulses and thermostats.
-_OTHER_LOADS, _OTHER_W, _OTHER_S = 1.0, (40, 5000), (20, 7200)
+_OTHER_LOADS, _OTHER_W, _OTHER_S = 1.5, (40, 5000), (20, 7200)
 
 
 class _Donor(NamedTuple):

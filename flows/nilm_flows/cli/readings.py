@@ -19,7 +19,7 @@ commands = typer.Typer()
 readings = typer.Typer(help="Energy by appliance from meters that give only watts.", no_args_is_help=True)
 commands.add_typer(readings, name="readings")
 
-_STEPS = 2000  # the functions' default, which would be slow to import
+_STEPS = 1200  # the functions' default, which would be slow to import
 
 Files = Annotated[
     list[str],

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from nilm_etl.homes import Home
 from nilm_models.model import ReadingsModel
 from nilm_models.readings import energy_table, estimation, split_power
+from nilm_models.readings.habits import with_habits
 from nilm_models.readings.scores import Tally, on_w
 from tests.models.readings.made_up import made_up_home, rows_of, with_mains
 
@@ -102,18 +103,29 @@ def test_parts_are_never_negative_and_add_up_to_the_mains_with_its_gaps(
     assert rows.time.nunique() == (split.duration_s > 0).sum()
 
 
-@pytest.mark.parametrize(("interval_s", "days"), [(60, 5), (900, 13)])
-def test_a_day_with_its_context_is_split_as_in_the_whole(readings_model, monkeypatch, interval_s, days):
-    home, day = made_up_home(14, days, interval_s), 86_400 // interval_s
-    first, context = days // 2 * day, int(readings_model.context_s(interval_s) // interval_s) + 3
+@pytest.mark.parametrize("interval_s", [60, 900])
+def test_a_day_with_its_context_is_split_as_in_the_whole(readings_model, monkeypatch, interval_s):
+    home, day = made_up_home(14, 40, interval_s), 86_400 // interval_s
+    first, (before, after) = (
+        35 * day,
+        (int(it // interval_s) + 3 for it in readings_model.context_s(interval_s)),
+    )
     home = with_mains(home, np.where(abs(np.arange(len(home.time)) - first + 30) < 25, np.nan, home.mains_w))
     whole = split_power(readings_model, home, interval_s)
-    monkeypatch.setattr(estimation, "_BLOCK", 128)
-    part = split_power(
-        readings_model, rows_of(home, slice(first - context, first + day + context)), interval_s
-    )
+    monkeypatch.setattr(estimation, "_BLOCK", 1024)
+    part = split_power(readings_model, rows_of(home, slice(first - before, first + day + after)), interval_s)
     for name, watts in whole.appliances_w.items():
-        np.testing.assert_allclose(part.appliances_w[name][context:][:day], watts[first:][:day], atol=0.05)
+        np.testing.assert_allclose(part.appliances_w[name][before:][:day], watts[first:][:day], atol=0.05)
+
+
+def test_a_doubtful_run_gains_if_it_is_like_the_homes_sure_ones_and_loses_if_not():
+    """Ten sure runs of three readings, and on a later day two doubtful ones."""
+    rows = (10 * np.arange(12)[:, None] + np.arange(3)).ravel()
+    chance, if_on_w = np.repeat([0.95] * 10 + [0.45] * 2, 3), np.repeat([2700.0] * 11 + [2000.0], 3)
+    revised = with_habits(rows, np.repeat([0] * 10 + [5] * 2, 3), chance, if_on_w)
+    np.testing.assert_allclose(revised[:30], 0.95)
+    assert revised[-1] < 0.2 < 0.5 < revised[-4]
+    np.testing.assert_allclose(with_habits(rows, np.repeat([0] * 10 + [40] * 2, 3), chance, if_on_w), chance)
 
 
 def test_sub_meters_have_no_bearing(readings_model):

@@ -60,7 +60,7 @@ def test_an_unmetered_appliance_is_never_shown_as_off():
     homes = [made_up_home(0), metering(made_up_home(1), "Fridge")]
     # Only the second home has this floor, so it tells whose mains a window has.
     homes[1] = replace(homes[1], mains_w=homes[1].mains_w + 1e5)
-    windows = Windows([HomeSample.of(it, 60) for it in homes], ["Fridge", "Kettle"], NetworkLayout(60), 0)
+    windows = Windows([HomeSample.of(it, 60) for it in homes], ["Fridge", "Kettle"], NetworkLayout.at(60), 0)
     mains_w, true_w = map(np.concatenate, zip(*(windows.batch() for _ in range(5)), strict=True))
     unmetered = np.median(mains_w, axis=1) > 2e4
     assert 10 < unmetered.sum() < 70
