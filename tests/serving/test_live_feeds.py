@@ -12,6 +12,7 @@ from pathlib import Path
 import httpx
 import jsonschema_rs
 import numpy as np
+import pandas as pd
 import pytest
 
 from benchmarks.http_load import BENTOML, LOOPBACK, running
@@ -37,19 +38,14 @@ def body(house, start_s=0, stop_s=20, **fields):
 
 
 def assert_same(answers, whole):
-    def pick(rows, *names):
-        return [{name: row[name] for name in names} for row in rows]
-
     events = [event for answer in answers for event in answer["events"]]
     for found, expected, names in (
         (events, whole["events"], ("switch", "channel", "predicted", "offset_s", "delta_power_w")),
         (answers[-1]["energy"], whole["energy"], ("appliance", "energy_wh")),
         (answers[-1]["running"], whole["running"], ("appliance", "channel", "offset_s", "power_w")),
     ):
-        assert pick(found, *names) == [
-            pytest.approx(row, rel=1e-3, abs=1e-3) for row in pick(expected, *names)
-        ]
-        assert found
+        tables = (pd.DataFrame(rows)[list(names)] for rows in (found, expected))
+        pd.testing.assert_frame_equal(*tables, rtol=1e-3, atol=1e-3)
     assert answers[-1]["state"] is whole["state"] is None
 
 
