@@ -19,6 +19,9 @@ _UNMEASURABLE = REASONS[:2]  # off, or on another supply
 # the search can know, so more is asked there.
 _SURE, _SURE_ON_MAINS = 0.8, 0.95
 _SECONDED = 0.7  # enough for the name that the members trust too
+# A home's standby is electronics of tens of watts, much like a laptop. So on a mains a load under this is
+# listed only if what is left unexplained is under this share of it.
+_STANDBY_W, _CLEAR_OF_STANDBY = 100.0, 0.25
 # From this chance of a mixture, one name is trusted only if the mixture probably holds it too.
 _SUSPECTED = 0.5
 
@@ -51,9 +54,12 @@ class Mixtures:
                 least = np.full(len(self._types), _SURE_ON_MAINS if mains else _SURE)
                 if not found.unknown[row]:
                     least[probabilities[row].argmax()] = _SECONDED
-                sure = np.flatnonzero((explained.running[row] > least) & (explained.power_w[row] > 0))
-                sure = sure[np.argsort(-explained.power_w[row, sure])]
-                names[row], powers[row] = self._types[sure].tolist(), explained.power_w[row, sure].tolist()
+                power_w, mains_w = (
+                    explained.power_w[row],
+                    harmonics.volts[row] * harmonics.current[row, 1].real,
+                )
+                sure = _listed(explained.running[row] > least, power_w, mains_w if mains else 0)
+                names[row], powers[row] = self._types[sure].tolist(), power_w[sure].tolist()
                 # The members' vote stands only for the chance that the largest load is none that was met.
                 largest = explained.largest[row]
                 probabilities[row] = largest + max(0, 1 - largest.sum()) * probabilities[row]
@@ -74,6 +80,13 @@ class Mixtures:
 
             self._explainers[mains] = Explainer(self._states, len(self._types), mains, self._trust)
         return self._explainers[mains](harmonics)
+
+
+def _listed(sure: np.ndarray, power_w: np.ndarray, mains_w: float) -> np.ndarray:
+    """The sure types, largest first, without those that may be the standby of a mains of this power."""
+    least_w = np.clip((mains_w - power_w[sure].sum()) / _CLEAR_OF_STANDBY, 0, _STANDBY_W)
+    types = np.flatnonzero(sure & (power_w > least_w))
+    return types[np.argsort(-power_w[types])]
 
 
 def _is_mixture(explained: "Explanation", found: Identification) -> np.ndarray:

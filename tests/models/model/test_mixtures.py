@@ -10,7 +10,8 @@ from scipy.stats import multivariate_t
 
 from nilm_etl.core.errors import InputError
 from nilm_etl.lake import ingest
-from nilm_etl.signal import POINTS
+from nilm_etl.signal import POINTS, analyse
+from nilm_etl.simulation import mains_capture
 from nilm_models.model import explainer, load_model, subsets
 from nilm_models.model.decision import SEVERAL
 from nilm_models.model.inputs import Harmonics
@@ -78,6 +79,14 @@ def test_on_mains_a_load_is_named_over_a_background_that_was_never_met(model, ex
     assert found.appliances.tolist() == [["Microwave"], [], []]
     assert found.appliance_powers_w[0] == pytest.approx([watts], rel=0.1)
     assert found.unknown.all()
+
+
+@pytest.mark.parametrize("running", [[], ["Kettle"]])
+@pytest.mark.parametrize("site", [0, 50])
+def test_a_homes_standby_gets_no_name(model, site, running):
+    home = mains_capture(1, uses=[(name, -10, 99) for name in running], site=site)
+    wave, hertz = analyse(home.voltage, home.current, home.sample_rate, kind="mains").signature()
+    assert model.identify(wave[None], hertz, "mains").appliances[0] == running
 
 
 def test_a_file_of_mains_lists_what_runs_and_others_keep_their_one_name(model, examples, tmp_path):
