@@ -84,9 +84,9 @@ class ReadingsModel:
         return self.description.model_dump(mode="json", exclude={"checksums", "members"})
 
     def resolution_for(self, interval_s: float) -> Resolution | None:
-        """The finest that readings at this interval can serve. None if they are too coarse for all."""
+        """The nearest that readings at this interval can serve. None if they are too coarse for all."""
         usable = (it for it in self.description.resolutions if interval_s <= COARSER_BY * it.interval_s)
-        return next(usable, None)
+        return min(usable, key=lambda it: abs(np.log(it.interval_s / interval_s)), default=None)
 
     def context_s(self, interval_s: float) -> tuple[float, float]:
         """For readings at this interval, the seconds before and after a UTC day that bear on its result."""

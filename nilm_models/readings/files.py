@@ -109,8 +109,9 @@ def disaggregate_readings(
         pq.ParquetWriter(file, schema, compression="zstd") as writer,
     ):
         for home in _readable(homes, summary.set_aside):
-            split = split_power(loaded, home, _step_s(home, interval_s))
-            writer.write_table(energy_table(_by_day(split) if interval_s == DAY_S else split))
+            row_s = interval_s or _default_interval_s(home)
+            split = split_power(loaded, home, _LOCAL_DAY_STEP_S if row_s == DAY_S else row_s)
+            writer.write_table(energy_table(_by_day(split) if row_s == DAY_S else split))
             views.append(site_view(split, home.interval_s, charted=len(views) < _SITES_CHARTED))
             totals_wh.update(views[-1].energy_wh)
             summary.sites += 1
@@ -136,10 +137,9 @@ def _readable(homes: Iterable[Home], set_aside: list[Problem]) -> Iterator[Home]
             set_aside.append(Problem(site, str(error)))
 
 
-def _step_s(home: Home, interval_s: int | None) -> int:
-    if interval_s is None:  # a logger's minute may last 61 s
-        return next((it for it in _DEFAULT_INTERVALS_S if home.interval_s <= 1.1 * it), DAY_S)
-    return _LOCAL_DAY_STEP_S if interval_s == DAY_S else interval_s
+def _default_interval_s(home: Home) -> int:
+    """With room for a logger whose minute lasts 61 s."""
+    return next((it for it in _DEFAULT_INTERVALS_S if home.interval_s <= 1.1 * it), DAY_S)
 
 
 def _by_day(split: Home) -> Home:

@@ -19,13 +19,15 @@ ENERGY_COLUMNS = {name: COLUMNS["energy"][name] for name in ("site", "time", "ap
 }
 
 _FLOOR_SHARE = 0.02  # of a day's readings may lie below its floor: half an hour of power cut or dropouts
+_WHOLE_DAY_S = 18 * 3600
+_COARSEST_FLOOR_S = 3 * 3600  # no longer reading is of the floor alone
 _EXPORT_W = 20.0  # less than this below zero is a meter's offset
 
 
 def split_power(model: ReadingsModel, home: Home, interval_s: float = 60) -> Home:
     """Estimate the power of each appliance in a home's mains.
 
-    Readings are averaged to the finest of the model's intervals that they can serve. If they are too coarse
+    Readings are averaged to the nearest of the model's intervals that they can serve. If they are too coarse
     for all, no appliance is named. `model.context_s` gives the readings that bear on a day's result.
 
     Parameters
@@ -49,25 +51,29 @@ def split_power(model: ReadingsModel, home: Home, interval_s: float = 60) -> Hom
     # The floor and the exports are judged on the readings that the networks see, whatever `interval_s` is.
     own_s = resolution.interval_s if resolution else home.interval_s
     own = result if own_s == interval_s else home.on_grid(own_s)
-    start_s, parts = own.start_s, {}
+    parts = {}
     if resolution and resolution.appliances:
-        estimates = estimate(model, resolution, own.mains_w, round(start_s[0] / own_s))
+        estimates = estimate(model, resolution, own.mains_w, round(own.start_s[0] / own_s))
         parts = {name: estimates[name] for name in resolution.appliances}
-    floor_w, exporting = _daily_floor(start_s, own.mains_w)
+    floor_w, exporting = _daily_floor(own)
     parts = _balanced(own.mains_w, parts, floor_w, exporting)
     if own is not result:
         parts = _on_grid_of(result, own, parts)
     return replace(result, appliances_w=parts, notes=[*home.notes, *_unseen(model, home)])
 
 
-def _daily_floor(start_s: np.ndarray, mains_w: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _daily_floor(home: Home) -> tuple[np.ndarray, np.ndarray]:
     """For each reading, the floor of its UTC day, and whether the home exports on that day or beside it."""
-    read = np.flatnonzero(~np.isnan(mains_w))
-    floor_w, days = np.zeros(len(mains_w), np.float32), (start_s // DAY_S).astype(int)
+    mains_w, days = home.mains_w, (home.start_s // DAY_S).astype(int)
     exports = np.unique(days[mains_w < -_EXPORT_W])
     exporting = np.isin(days, np.concatenate([exports - 1, exports, exports + 1]))
-    for rows in np.split(read, np.flatnonzero(np.diff(days[read])) + 1) if len(read) else ():
-        watts = mains_w[rows]
+    floor_w, read = np.zeros(len(mains_w), np.float32), np.flatnonzero(~np.isnan(mains_w))
+    read_days = days[read]
+    for day in np.unique(read_days) if home.interval_s <= _COARSEST_FLOOR_S else ():
+        before, first, stop, after = read_days.searchsorted(day + np.arange(-1, 3))
+        # A few hours, such as the evening on which a file begins, may never come down to the floor.
+        is_whole = (stop - first) * home.interval_s > _WHOLE_DAY_S
+        rows, watts = read[first:stop], mains_w[read[first:stop] if is_whole else read[before:after]]
         if exporting[rows[0]]:  # the sun takes the mains through zero, so the floor shows only at night
             floor_w[rows] = _steadiest_level(watts[watts > 0])
         else:

@@ -49,6 +49,7 @@ def test_coarse_readings_go_to_the_members_for_their_interval(readings_model):
 def test_readings_too_coarse_for_the_model_name_no_appliance(readings_model, interval_s):
     split = split_power(readings_model, made_up_home(12, interval_s=interval_s), interval_s)
     assert list(split.appliances_w) == ["always_on", "unknown"]
+    assert split.appliances_w["always_on"].mean() == pytest.approx(170 * (interval_s < 86_400), abs=25)
     assert "cannot see" in split.notes[0]
     assert "Fridge, Kettle" in split.notes[0]
 
@@ -126,6 +127,12 @@ def test_a_doubtful_run_gains_if_it_is_like_the_homes_sure_ones_and_loses_if_not
     np.testing.assert_allclose(revised[:30], 0.95)
     assert revised[-1] < 0.2 < 0.5 < revised[-4]
     np.testing.assert_allclose(with_habits(rows, np.repeat([0] * 10 + [40] * 2, 3), chance, if_on_w), chance)
+
+
+def test_a_file_that_ends_on_a_busy_hour_keeps_its_floor(readings_model):
+    home = rows_of(made_up_home(15), slice(1500))
+    split = split_power(readings_model, with_mains(home, home.mains_w + 900 * (np.arange(1500) > 1400)))
+    assert split.appliances_w["always_on"][-1] == pytest.approx(150, abs=8)
 
 
 def test_sub_meters_have_no_bearing(readings_model):
