@@ -40,6 +40,7 @@ def main() -> None:
             ("service", *model),
             ("served_history", *model),
             ("live", *model),
+            ("live_agreement", *model),
             ("pilot",),
         ):
             subprocess.run([sys.executable, "-m", f"benchmarks.{name}", *arguments], check=True)

@@ -14,6 +14,7 @@ from nilm_etl.core.progress import log
 from nilm_etl.mains.steps import MIN_STEP_W
 from nilm_etl.parsing.dates import DAY_S
 from nilm_etl.signal import SURVEY_SECONDS
+from nilm_etl.sources.options import SUPPLIES
 from nilm_models.disaggregation.engine.booking import LONGEST_RUN_S, Book
 from nilm_models.disaggregation.engine.channel import NO_SWITCHINGS, Channel, decidable_s
 from nilm_models.disaggregation.engine.columns import (
@@ -66,7 +67,7 @@ class Disaggregator:
         Names for the events.
     channels : sequence of str, optional
         Names of the phases. Default: "1", "2" and so on.
-    supply : {"single", "split", "three"}, optional
+    supply : {"single", "split", "two", "three"}, optional
         How the channels are wired. By default their voltages tell.
     kind : str
         "mains", or "appliance" for a load that cannot export, whose probe may be reversed.
@@ -106,8 +107,8 @@ class Disaggregator:
             raise InputError(f"The interval must be whole seconds that divide an hour, not {interval_s:g} s.")
         if not 0 < min_step_w < np.inf:
             raise InputError(f"The least step must be above 0 W, not {min_step_w:g}.")
-        if supply not in (None, "single", "split", "three"):
-            raise InputError(f"The supply must be single, split or three, not {supply!r}.")
+        if supply not in (None, *SUPPLIES):
+            raise InputError(f"The supply must be one of {', '.join(SUPPLIES)}, not {supply!r}.")
         self._namer = Namer() if model is None else ModelNamer(model, answers)
         self._site, self._names, self._observe = site, channels, observe_power
         self._mains_frequency, self._kind = mains_frequency, kind
@@ -146,7 +147,7 @@ class Disaggregator:
         volts, amps = self._checked(voltage, current)
         if not self._framers and volts.size:
             self._start_framing()
-        if len(volts) < len(amps):
+        if len(volts) < len(amps) and amps.size:
             volts = self._voltage_of_each(volts[0], amps)
         was_early = self._samples < SURVEY_SECONDS * self._rate
         for first in range(0, volts.shape[1], _PIECE_SAMPLES):
@@ -290,7 +291,9 @@ class Disaggregator:
             raise InputError(self._no_mains)
 
     def _voltage_of_each(self, voltage: np.ndarray, amps: np.ndarray) -> np.ndarray:
-        if not len(self._signs) and self._supply != "single" and voltage.size:
+        if self._supply in ("two", "three"):
+            raise InputError("One voltage cannot serve several phases in a stream. Give each its own.")
+        if not len(self._signs) and self._supply != "single":
             self._signs = voltage_signs(self._framers, voltage, amps)
         return np.outer(self._signs if len(self._signs) else np.ones(len(amps)), voltage).astype(np.float32)
 

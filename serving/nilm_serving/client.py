@@ -35,7 +35,7 @@ class LiveFeed:
         The service's API key.
     channels : sequence of str, optional
         Names of the phases or legs, without commas. Default: "1", "2" and "3".
-    supply : {"single", "split", "three"}, optional
+    supply : {"single", "split", "two", "three"}, optional
         How the channels are wired. By default their voltages tell.
     state : str, optional
         The attribute `state` of an earlier feed, to go on from there.

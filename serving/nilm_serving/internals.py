@@ -27,6 +27,7 @@ class HeaderTimeout(H11Protocol):
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
+        self.timeout_keep_alive = limits.SECONDS_TO_KEEP_ALIVE  # BentoML takes no option for it
         self._close_if_idle_after(limits.SECONDS_TO_SEND_HEADER)
 
     def on_response_complete(self) -> None:

@@ -21,6 +21,7 @@ MAX_CHUNK_BYTES = 4 * MIB  # a larger body of mains is a long job, and does not 
 READING_THREADS, MAX_READS = 2, 128  # two, so that a year's read does not hold up a day's
 SECONDS_TO_SEND_HEADER = 10.0
 SECONDS_TO_SEND_BODY = 60.0
+SECONDS_TO_KEEP_ALIVE = 12  # at Uvicorn's 5, a live feed's next chunk would meet the closing
 
 # For a file whose headers understate its size.
 MAX_DECODING_BYTES = 1024 * MIB

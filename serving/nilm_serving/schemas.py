@@ -49,7 +49,7 @@ StartTime = Annotated[
     Field(description="Of this chunk's first sample, with its offset. It tells gaps and repeats."),
 ]
 Supply = Annotated[
-    Literal["single", "split", "three"] | None, Field(description="By default the voltages tell.")
+    Literal["single", "split", "two", "three"] | None, Field(description="By default the voltages tell.")
 ]
 More = Annotated[bool, Field(description="True for every chunk of a live feed but the last.")]
 
@@ -225,7 +225,7 @@ class MainsAnswer(BaseModel):
     always_on_w: float
     duration_s: float = Field(description="Since the first chunk, gaps included.")
     repeated_s: float = Field(description="How much of this chunk came before, and was left out.")
-    problems: list[str] = Field(description="A sentence for each channel in which no mains has been found.")
+    problems: list[str] = Field(description="A sentence for each channel with no mains, or a reversed clamp.")
     state: str | None = Field(description="Send it with the next chunk. Null unless `more` was true.")
     model_version: str
 

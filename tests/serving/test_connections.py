@@ -22,9 +22,7 @@ GET = b"GET / HTTP/1.1\r\nHost: localhost\r\n\r\n"
 async def serving(app):
     """Yields a function that connects."""
     with socket.create_server((LOOPBACK, 0)) as listener:
-        config = uvicorn.Config(
-            app, http=HeaderTimeout, lifespan="off", log_config=None, timeout_keep_alive=1
-        )
+        config = uvicorn.Config(app, http=HeaderTimeout, lifespan="off", log_config=None)
         server = uvicorn.Server(config)
         running = asyncio.create_task(server.serve([listener]))
         try:
@@ -39,6 +37,7 @@ async def serving(app):
 def short_limits(monkeypatch):
     monkeypatch.setattr(limits, "SECONDS_TO_SEND_HEADER", 0.3)
     monkeypatch.setattr(limits, "SECONDS_TO_SEND_BODY", 0.3)
+    monkeypatch.setattr(limits, "SECONDS_TO_KEEP_ALIVE", 1)
 
 
 @pytest.mark.parametrize(

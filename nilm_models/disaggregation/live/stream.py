@@ -18,6 +18,7 @@ from nilm_models.disaggregation.live.channels import LiveChannel, pack_framer, u
 from nilm_models.disaggregation.live.checks import Bounds
 from nilm_models.disaggregation.live.decimation import Decimator
 from nilm_models.disaggregation.live.packing import MOST_CHARACTERS, Packer, Unpacker, require
+from nilm_models.disaggregation.live.past import MEASURED, SPAN_RECORDED
 from nilm_models.disaggregation.live.precision import PRECISIONS, Precision
 from nilm_models.disaggregation.live.standing import Standing, standing_of
 from nilm_models.disaggregation.results import UNKNOWN, Event
@@ -31,6 +32,7 @@ _LAYOUT = [STEP.descr, *((array.dtype.descr, array.shape) for array in Book.empt
 VERSION = f"1-{zlib.crc32(repr(_LAYOUT).encode()):08x}"
 
 _JITTER_S = 0.05  # a chunk that is stamped this near to the last one's end follows straight on
+_NIGHT_AND_DAY_S = 20 * 3600
 _LATEST_S = 2.0**33  # in the year 2242
 _AFRESH = "Start afresh with a state of null."
 
@@ -85,10 +87,16 @@ class LiveStream(Disaggregator):
 
     @property
     def problems(self) -> list[str]:
-        found = zip(self._live, self._framers, strict=False)
-        return [
-            f"Channel {name} is passed over: {framer.problem}." for name, framer in found if framer.problem
-        ]
+        problems = []
+        for (name, channel), framer in zip(self._live.items(), self._framers, strict=False):
+            recorded_s, joules = channel.past.spans[:, [SPAN_RECORDED, MEASURED]].T
+            if framer.problem:
+                problems.append(f"Channel {name} is passed over: {framer.problem}.")
+            elif framer.supply and channel.finder is None:
+                problems.append(f"Channel {name} has lost its mains or its samples.")
+            elif recorded_s.sum() > _NIGHT_AND_DAY_S and np.all(joules < 0):
+                problems.append(f"Channel {name} exports by night and by day, so its clamp seems reversed.")
+        return problems
 
     def take(self, volts: np.ndarray, amps: np.ndarray, start_time: datetime | None) -> list[Event]:
         """A chunk, as for `feed` but never flat. Without its time, it follows straight on."""

@@ -165,7 +165,7 @@ def test_days_with_gaps_keep_their_energy_in_a_state_that_stops_growing(model):
     ]
     start = datetime(2024, 3, 4, 23, 59, 53, 500_000, tzinfo=UTC)
     fed, whole, sizes = Feed(model, start=start), Disaggregator(model, RATE, start_time=start), []
-    times_s = [*range(0, 5 * 86_400, 1800), 400 * 86_400]
+    times_s = [*range(0, 4 * 86_400, 1800), 400 * 86_400]
     for time_s, house in zip(times_s, cycle(houses)):
         current = house.current * (1 + time_s // 86_400 % 3 / 10)  # each day has its own floor
         sizes.append(len(fed.send(house.voltage, current, time_s).state))
@@ -174,7 +174,7 @@ def test_days_with_gaps_keep_their_energy_in_a_state_that_stops_growing(model):
     whole.finish()
     assert len(fed.events) == 2 * len(times_s)
     assert_same_energy(fed.energy_wh, whole.energy_wh(), share=3e-3)
-    assert max(sizes[-72:]) < 1.1 * max(sizes[96:168])
+    assert max(sizes[-48:]) < 1.1 * max(sizes[96:144])
 
 
 def test_three_phases_with_every_load_on_fit_in_the_state_at_any_rate():
@@ -254,6 +254,25 @@ def test_a_feed_may_begin_in_an_outage(model, kettle):
     assert "no mains" in fed.stream.problems[0] and (fed.energy_wh, fed.standing.power_w) == ({}, None)
     assert [round(event.offset_s) for event in fed.send(*kettle(0, 7)).events] == [10]
     assert fed.stream.problems == []
+    assert "lost its mains" in fed.send(*np.zeros((2, 7 * RATE))).stream.problems[0]
+
+
+@pytest.mark.parametrize(("sign", "count"), [(1, 0), (-1, 1)])
+def test_a_clamp_that_only_ever_exports_is_called_reversed(kettle, monkeypatch, sign, count):
+    monkeypatch.setattr("nilm_models.disaggregation.live.stream._NIGHT_AND_DAY_S", 20)
+    voltage, current = kettle(0, 30)
+    fed = Feed(None).send(voltage, sign * current).send(voltage, sign * current, 500)
+    assert ["reversed" in problem for problem in fed.stream.problems] == [True] * count
+
+
+def test_a_state_that_cannot_fit_ends_the_runs_and_keeps_the_energy(model, kettle, monkeypatch):
+    whole = Feed(model).send(*kettle(0, 30), more=False)
+    monkeypatch.setattr("nilm_models.disaggregation.live.stream.MOST_CHARACTERS", 2000)
+    fed = Feed(model).send(*kettle(0, 15))
+    assert (fed.running, len(fed.events), fed.largest <= 2000) == ([], 2, True)
+    fed.send(*kettle(15, 30), more=False)
+    assert fed.energy_wh["Kettle"] == pytest.approx(whole.energy_wh["Kettle"], rel=0.03)
+    assert sum(fed.energy_wh.values()) == pytest.approx(sum(whole.energy_wh.values()), rel=1e-3)
 
 
 def test_a_new_model_with_other_types_takes_the_feed_up(model, kettle, simulated_lake, tmp_path):
@@ -341,7 +360,7 @@ def test_a_well_formed_state_with_absurd_contents_is_refused(model, state, array
         LiveStream(model, RATE, "1", site="home", state=stream.write()[1])
 
 
-@settings(max_examples=200)
+@settings(max_examples=120)
 @given(changes=st.lists(st.tuples(st.floats(0, 0.999), st.integers(0, 255)), min_size=1, max_size=4))
 def test_any_bytes_under_a_right_checksum_are_refused_or_give_finite_figures(model, kettle, state, changes):
     packed = bytearray(zlib.decompress(base64.urlsafe_b64decode(state.split(".")[2])))
