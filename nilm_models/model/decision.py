@@ -43,7 +43,7 @@ class Identification:
     unknown_reason : array of str or None
         Why not.
     novelty : array of float
-        Above 1, the load is unfamiliar or no type fits.
+        The distance from the examples of its type. Above 1, the load is unfamiliar.
     probabilities : array of shape (rows, classes)
         The fused probabilities, in the order of `Model.classes`.
     member_probabilities : array of shape (rows, members, classes)
@@ -111,8 +111,7 @@ class Decider(BaseModel, frozen=True):
             unknown_reason=np.where(
                 unknown, np.array(REASONS, dtype=object)[faults.argmax(axis=0)], np.array(None)
             ),
-            # Doubt within its limit is as common for known types that resemble each other as for new ones.
-            novelty=np.maximum(distance, doubt * (doubt > 1)),
+            novelty=distance,  # doubt is as common for known types that resemble each other as for new ones
             probabilities=fused.probabilities,
             member_probabilities=fused.member_probabilities,
             entropies=fused.entropies,

@@ -44,11 +44,12 @@ FEATURE_SETS = {
     "joined": _LOAD_FEATURES,
 }
 
-# What a step of one in each feature counts for in `fine_coordinates`. The five levels weigh about as much as
+# What a step of one in each feature counts for in `fine_coordinates`. The five levels weigh more than
 # the twelve parts of phasors. The high harmonics are left out, as they tell of the sensor's noise too.
 _FINE_WEIGHTS = {
     **dict.fromkeys(("log_va", "log_own_distortion", *_LEVELS), 1.25),
-    **dict.fromkeys(("displacement", *_OWN, *_TURNED), 0.5),
+    **dict.fromkeys(("displacement", *_OWN), 0.5),
+    **dict.fromkeys(_TURNED, 0.25),  # for a load in phase with the voltage, they repeat the own ones
     "root_va": 1 / 6,
 }
 # A colour image's backgrounds are the `_SIZE` features, moved and scaled to lie about between -1 and 1.

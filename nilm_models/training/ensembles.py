@@ -25,7 +25,7 @@ from nilm_models.training.recipes import Recipe
 # In `Harmonics.coordinates`: a load of twice the power, or of a clearly different shape.
 _LEAST_DISTANCE_LIMIT = 1.5
 # In `Harmonics.fine_coordinates`: as far as real appliances of one type lie apart from house to house.
-_LEAST_FINE_LIMIT = 10.0
+_LEAST_FINE_LIMIT = 9.0
 # Shares of held-out known rows that each limit may turn away. They overlap, and come to under a tenth.
 _TOO_FAR, _TOO_DOUBTFUL = 0.05, 0.06
 
