@@ -12,6 +12,7 @@ FUNDAMENTAL = np.sqrt(2) / POINTS * np.exp(-2j * np.pi * np.arange(POINTS) / POI
 
 _SAME_LAG = 0.025  # 9 degrees: an unbalanced grid and two sensors' errors stay within it
 _CLEAR_W = 10.0  # an offset or a phase error cannot give this much
+_MOST_LEAD = 1.5  # reactive over active power: 56 degrees
 _ORDERS = np.arange(POINTS // 2 + 1)
 
 
@@ -27,7 +28,7 @@ def delayed(waves: np.ndarray, lag: float | np.ndarray) -> np.ndarray:
     return np.fft.irfft(np.fft.rfft(waves) * np.exp(-2j * np.pi * _ORDERS * lag), POINTS)
 
 
-def leg_signs(voltage: np.ndarray, currents: np.ndarray) -> np.ndarray:
+def leg_signs(voltage: np.ndarray, currents: np.ndarray, supply: str | None = None) -> np.ndarray:
     """For one voltage and several clamps: 1 where a clamp goes with the voltage, and -1 with its opposite.
 
     It needs a few cycles, and judges no sensor: the first clamp must be right, and the others are taken to
@@ -39,6 +40,8 @@ def leg_signs(voltage: np.ndarray, currents: np.ndarray) -> np.ndarray:
         Volts, flat.
     currents : numpy.ndarray
         Amps, of shape (clamps, samples).
+    supply : {"split"}, optional
+        If that is stated, the clamps are on its legs whatever they seem.
 
     Returns
     -------
@@ -48,14 +51,23 @@ def leg_signs(voltage: np.ndarray, currents: np.ndarray) -> np.ndarray:
     Raises
     ------
     InputError
-        If the clamps seem to be on three phases, for which no sign makes up.
+        If the clamps seem to be on different phases, for which no sign makes up.
     """
     volts = np.nan_to_num(voltage - np.nanmean(voltage))
     power_w = np.mean(volts * np.nan_to_num(currents), axis=1)
     flows = np.sign(power_w) * (np.abs(power_w) > _CLEAR_W)
-    if len(currents) == 3 and flows.min() < 0 < flows.max():
-        raise InputError("the three clamps seem to be on different phases: send each phase's own voltage")
-    if volts.std() > HIGHEST_LEG_V:
+    slope = np.gradient(volts)
+    leading_var = np.mean(slope * np.nan_to_num(currents), axis=1) * volts.std() / slope.std()
+    # Whichever way a clamp faces, no home's current leads so far, unless solar has cancelled its power.
+    leads = leading_var * np.sign(power_w) > _MOST_LEAD * np.abs(power_w) + _CLEAR_W
+    leads &= np.abs(leading_var[0]) < power_w[0]
+    is_spread = len(currents) == 3 and flows.min() < 0 < flows.max()
+    if supply is None and (is_spread or leads.any()):
+        raise InputError(
+            "the clamps seem to be on different phases: send each phase's own voltage, or else state the "
+            "supply as single or split"
+        )
+    if volts.std() > HIGHEST_LEG_V and supply != "split":
         return np.ones(len(currents))
     signs = np.where(flows != 0, flows * (flows[0] or 1), -1.0 if len(currents) == 2 else 1.0)
     return np.append(1.0, signs[1:])

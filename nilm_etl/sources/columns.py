@@ -83,7 +83,7 @@ def select(columns: tuple[Column, ...], options: SourceOptions, voltage_leads: b
         currents = currents or [1 - voltages[0]]
     _check_found(voltages, currents, columns)
     is_stated = options.voltage_column is not None and options.current_column is not None
-    pairs = _pair(voltages, currents, columns, is_stated)
+    pairs = _pair(voltages, currents, columns, is_stated, options.kind == "mains")
     time = _time_column(options.time_column, columns, {*voltages, *currents})
     return Selection(
         channels=_channel_names([columns[current] for _, current in pairs]),
@@ -208,8 +208,9 @@ def _check_found(voltages: list[int], currents: list[int], columns: Sequence[Col
 
 
 def _pair(
-    voltages: list[int], currents: list[int], columns: Sequence[Column], is_stated: bool
+    voltages: list[int], currents: list[int], columns: Sequence[Column], is_stated: bool, is_mains: bool
 ) -> list[tuple[int, int]]:
+    """In a mains one voltage may serve the clamps of all phases, since health finds which each is on."""
     named = {index: _meaning(columns[index]).phase for index in (*voltages, *currents)}
     if not is_stated:
         is_neutral = {it: _NEUTRAL & {named[it], _stated_phase(columns[it])} for it in currents}
@@ -217,7 +218,7 @@ def _pair(
     has_fields = all(columns[index].phase for index in (*voltages, *currents))
     phases = {index: _stated_phase(columns[index]) for index in named} if has_fields else named
     suits_any = not has_fields and (len(currents) == 1 or phases[voltages[0]] not in _PHASES)
-    if len(voltages) == 1 and (is_stated or suits_any):
+    if len(voltages) == 1 and (is_stated or suits_any or (is_mains and len(currents) > 1)):
         return [(voltages[0], current) for current in currents]
     if is_stated and len(voltages) == len(currents):
         return list(zip(voltages, currents, strict=True))

@@ -294,7 +294,7 @@ class Disaggregator:
         if self._supply in ("two", "three"):
             raise InputError("One voltage cannot serve several phases in a stream. Give each its own.")
         if not len(self._signs) and self._supply != "single":
-            self._signs = voltage_signs(self._framers, voltage, amps)
+            self._signs = voltage_signs(self._framers, voltage, amps, self._supply)
         return np.outer(self._signs if len(self._signs) else np.ones(len(amps)), voltage).astype(np.float32)
 
     def _start_framing(self) -> None:

@@ -84,7 +84,9 @@ class Framer:
         return sound_cycles(frame, keep, supply.period, is_last=final, origin_s=self._start_s)
 
 
-def voltage_signs(framers: Sequence[Framer], voltage: np.ndarray, amps: np.ndarray) -> np.ndarray:
+def voltage_signs(
+    framers: Sequence[Framer], voltage: np.ndarray, amps: np.ndarray, supply: str | None
+) -> np.ndarray:
     """Which way one voltage lies for each channel, from its first mains; empty if that is yet to come.
 
     These samples are the framers' next. The voltage that they already hold is given its signs.
@@ -100,7 +102,7 @@ def voltage_signs(framers: Sequence[Framer], voltage: np.ndarray, amps: np.ndarr
             with suppress(InputError):
                 has_mains |= bool(framer.survey(voltage[piece], current[piece]))
         if has_mains:
-            signs = leg_signs(voltage[piece], amps[:, piece])
+            signs = leg_signs(voltage[piece], amps[:, piece], supply)
             for framer, samples, sign in zip(framers, held, signs, strict=True):
                 samples[0] *= sign
                 framer.chunks = [samples]

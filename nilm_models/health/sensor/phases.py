@@ -30,7 +30,13 @@ _WANDER_POWER = 8  # angles that are spread over 90 degrees then count for less 
 _MOST_SAMPLES = 2000  # of a day's seconds
 
 # For each stated supply: that all clamps are on the voltage's phase, or its opposite; and each on its own.
-_FITTINGS = {None: (1.5, 0.0), "split": (3.0, 0.0), "two": (-1.0, 2.0), "three": (-1.0, 2.0)}
+_FITTINGS = {
+    None: (1.5, 0.0),
+    "single": (3.0, 0.0),
+    "split": (3.0, 0.0),
+    "two": (-1.0, 2.0),
+    "three": (-1.0, 2.0),
+}
 _THREE_CLAMPS = (1.0, 1.0)
 _ODD_FITTING, _AS_LISTED = -1.5, 3.0
 _FIRST_ON_VOLTAGE = 1.5
@@ -69,7 +75,7 @@ def _choose(odds: np.ndarray, supply: str | None, spread: float) -> list[tuple[i
     """
     count = len(odds)
     fittings = np.array(list(product(range(3), repeat=count)))
-    is_together, is_listed = ~fittings.any(axis=1), (fittings == np.arange(count)).all(axis=1)
+    is_together, is_listed = fittings.max(axis=1) == 0, np.abs(fittings - np.arange(count)).max(axis=1) == 0
     is_apart = np.array([len({*it}) == count and 0 in it for it in fittings.tolist()])
     together, apart = _THREE_CLAMPS if (supply, count) == (None, 3) else _FITTINGS[supply]
     shown = odds[np.arange(count), fittings].sum(axis=1) + spread * ~is_together

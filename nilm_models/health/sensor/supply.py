@@ -9,6 +9,7 @@ import numpy as np
 
 from nilm_etl.mains import Measurement
 from nilm_etl.signal.legs import HIGHEST_LEG_V, OPPOSITE, THIRDS, nominal_lag
+from nilm_models.health.sensor.evidence import DECISIVE
 from nilm_models.health.sensor.memory import SensorMemory
 from nilm_models.health.sensor.phases import find_phases
 from nilm_models.health.sensor.tracks import Track
@@ -33,32 +34,45 @@ class Leg(NamedTuple):
 def legs_of(tracks: Sequence[Track], memories: Sequence[SensorMemory]) -> list[Leg]:
     stated = next((it for track in tracks if (it := track.parts[-1].hour.measured.supply)), None)
     legs = [Leg(*pair, stated) for pair in zip(tracks, memories, strict=True)]
+    lags = _voltage_lags(tracks) if len(tracks) > 1 else set()
+    if not lags:  # the other clamps' files may be missing
+        legs = [_as_remembered(leg) for leg in legs]
     if len(legs) == 1:
         return legs
-    _count_partners(tracks)
-    lags = _voltage_lags(tracks)
-    legs, shown = _on_one_voltage(legs, stated) if lags == {0.0} else (legs, _supply(lags))
+    has_legs = stated == "split" or all(np.nanmax(it.v_rms, initial=0) < HIGHEST_LEG_V for it in tracks)
+    if lags <= {0.0} and not (has_legs or stated) and len({it.channel for it in tracks}) == 1:
+        return legs  # one circuit, delivered twice
+    _count_partners([leg.track for leg in legs])
+    legs, shown = _on_one_voltage(legs, stated, has_legs) if lags == {0.0} else (legs, _supply(lags))
     if shown is None or stated in _FITTING_STATEMENTS[shown]:
         return legs
     return [leg._replace(supply=shown, is_contradicted=bool(stated) and leg is legs[0]) for leg in legs]
 
 
-def _on_one_voltage(legs: list[Leg], stated: str | None) -> tuple[list[Leg], str | None]:
+def _as_remembered(leg: Leg) -> Leg:
+    odds = leg.memory.phase_odds
+    if odds[0] > -DECISIVE or leg.supply == "single":
+        return leg
+    return leg._replace(track=_turned(leg.track, odds.index(max(odds)), borrows_voltage=True))
+
+
+def _on_one_voltage(legs: list[Leg], stated: str | None, has_legs: bool) -> tuple[list[Leg], str | None]:
     """The legs as their currents place them, and the supply that those show."""
-    tracks = [leg.track for leg in legs]
-    volts = max(np.nanmax(track.v_rms, initial=0) for track in tracks)
-    has_legs, supply = (
-        bool(volts < HIGHEST_LEG_V) or stated == "split",
-        None if stated == "single" else stated,
-    )
-    if not (has_legs or supply or len(legs) > 2):  # such as a home and its solar
-        return legs, None
+    tracks, supply = [leg.track for leg in legs], None if stated == "single" else stated
+    if supply is None and len(legs) == 2 and not has_legs:
+        supply = "single"  # as a home and its solar are
     phases = find_phases(tracks, [leg.memory.phase_odds for leg in legs], supply, has_legs=has_legs)
     is_settled, is_one_phase = all(it.is_settled for it in phases), not any(it.thirds for it in phases)
     shown = _supply({0.0, *(it.thirds / 3 for it in phases if it.is_settled)})
     if is_settled and is_one_phase:
         is_contrary = supply in ("two", "three")
-        shown = "split" if has_legs and _show_legs(*tracks[:2], stated) else "single" if is_contrary else None
+        shown = (
+            "split"
+            if has_legs and _show_legs(tracks[0], tracks[1], stated)
+            else "single"
+            if is_contrary
+            else None
+        )
     if stated == "single" and shown not in ("split", "three"):
         return legs, None
     may_be_opposite = has_legs and is_one_phase
@@ -102,19 +116,16 @@ def _voltage_lags(tracks: Sequence[Track]) -> set[float]:
     for hour, _ in (part for track in tracks for part in track.parts):
         if hour.measured.crossing_s is not None:
             together[round(hour.span_s[0], 3)].append(hour.measured)
-    found: dict[int, list[set[float | None]]] = defaultdict(list)
+    found = defaultdict[int, set[frozenset[float | None]]](set)  # by the count of voltages
     for first, *others in together.values():
         periods = [
             ((it.crossing_s or 0) - (first.crossing_s or 0)) * (first.frequency_hz or 0) for it in others
         ]
         if lags := [nominal_lag(it) for it in periods if abs(it) < _MOST_CYCLES_APART]:
-            found[len(lags)].append({0.0, *lags})
-    usual, *others = found[max(found)] if found else [set()]
-    return (
-        {it for it in usual if it is not None}
-        if None not in usual and all(it == usual for it in others)
-        else set()
-    )
+            found[len(lags)].add(frozenset([0.0, *lags]))
+    fullest = found[max(found, default=0)]
+    agreed = fullest.pop() if len(fullest) == 1 else {None}
+    return set() if None in agreed else {it for it in agreed if it is not None}
 
 
 def _count_partners(tracks: Sequence[Track]) -> None:

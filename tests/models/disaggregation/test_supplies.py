@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from nilm_etl import ingest
+from nilm_etl import InputError, SourceOptions, ingest, simulate
 from nilm_etl.simulation import Use, mains_capture
-from nilm_models import disaggregate, disaggregate_lake
+from nilm_models import disaggregate, disaggregate_lake, train
 
 RATE = 2400
 START = datetime(2024, 3, 4, 7, tzinfo=UTC)
@@ -155,3 +155,55 @@ def test_one_voltage_in_the_lake_and_across_files(run, tmp_path, supply):
         {supply},
         False,
     )
+
+
+@pytest.fixture(scope="module")
+def models(tmp_path_factory):
+    """Of simulated American homes: one has met only 120 V loads, and the other larger ones too."""
+    folder, small = tmp_path_factory.mktemp("american"), ["Kettle", "Vacuum cleaner", "Fridge"]
+    for name, appliances in (("small", small), ("all", [*small, "Water heater", "Dryer"])):
+        simulate(
+            folder / "archive", sites=8, seconds=0.3, supply="split", appliances=appliances, sample_rate=RATE
+        )
+        ingest(folder / "archive", folder / f"lake-{name}")
+        train(folder / f"lake-{name}", folder / name, recipe="quick")
+    return folder / "small", folder / "all"
+
+
+def test_only_a_model_that_has_met_240_volts_names_a_load_across_legs(run, models):
+    mains = home("split")
+    (_, events, runs), (summary, _, named) = (
+        run((mains.voltage, mains.current, {}), model=it) for it in models
+    )
+    assert events.unknown.tolist() == [True, False, False, False, False, True]
+    assert events.unknown_reason[0] == "the supply is unlike that of the training data"
+    assert runs.appliance.tolist() == ["unknown", "Vacuum cleaner", "Kettle"]
+    assert named.appliance.tolist() == ["Water heater", "Vacuum cleaner", "Kettle"]
+    assert summary.energy_wh == pytest.approx(mains.energy_wh | {"unknown": 0}, rel=0.02, abs=0.1)
+
+
+@pytest.mark.parametrize(("supply", "voltages"), [("split", ...), ("split", 0), ("two", ...), ("three", ...)])
+def test_the_stream_joins_them_as_the_batch_does(run, stream, models, supply, voltages):
+    mains = home(supply, (*USES, Use("Dryer", (5, 9, 15, 19, 22.5), (0, 1, 0, 1), legs=(0, 1))), 26)
+    _, events, runs = run((mains.voltage[voltages], mains.current, {}), model=models[1])
+    streamed, fed = stream(models[1], mains.voltage[voltages], mains.current, RATE, [777, 5000])
+    streamed.sort(key=lambda it: it.offset_s)
+    assert [it.channel for it in streamed] == events.channel.tolist()
+    assert [it.delta_power_w for it in streamed] == pytest.approx(events.delta_power_w.tolist(), rel=0.01)
+    assert sorted(it.energy_wh for it in fed.take_runs()) == pytest.approx(sorted(runs.energy_wh), rel=0.02)
+
+
+@pytest.mark.parametrize("supply", ["two", "three"])
+def test_the_stream_refuses_one_voltage_for_different_phases(stream, models, supply):
+    mains = home(supply)
+    with pytest.raises(InputError, match="each phase's own voltage"):
+        stream(models[1], mains.voltage[0], mains.current, RATE)
+
+
+def test_a_header_may_name_one_phase_s_voltage_beside_every_current(tmp_path):
+    mains = home("three")
+    columns = dict(zip(("Va", "Ia", "Ib", "Ic"), [mains.voltage[0], *mains.current], strict=True))
+    pd.DataFrame(columns).to_parquet(tmp_path / "a.parquet")
+    summary = disaggregate(tmp_path / "a.parquet", None, tmp_path / "out", options=SourceOptions(RATE))
+    assert (summary.events, summary.problems) == (6, [])
+    assert sum(summary.energy_wh.values()) == pytest.approx(sum(mains.energy_wh.values()), rel=0.02)

@@ -6,7 +6,9 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
+from benchmarks import switch_ons
 from nilm_etl.simulation import Use
+from nilm_etl.sources import list_recordings
 from nilm_models.health import check
 from tests.models.health import support
 from tests.models.health.support import DAY, NOON, RATE, faults, gains, measure, sines
@@ -121,3 +123,15 @@ def test_what_the_currents_leave_open_is_not_booked_until_it_is_stated_or_shown(
     day_before = measure(home("three")[0][0], home("three")[1], NOON - DAY)
     later = check(pa.concat_tables([day_before, measure(volts, motors)]))
     assert (thirds(later), any("phase" in it for it in later.problems)) == ([0, 1, 2] * 2, False)
+
+
+def test_a_clamp_keeps_its_phase_on_a_day_without_the_others_files():
+    volts, amps = home("three")
+    rows = [measure(volts[0], own, NOON - DAY, channel=f"L{leg}") for leg, own in enumerate(amps)]
+    found = check(pa.concat_tables([*rows, measure(volts[0], amps[2], channel="L2")]), as_of=NOON)
+    assert (found.problems, thirds(found)) == ([], [0, 1, 2, 2])
+
+
+def test_chance_sags_do_not_put_a_real_sound_clamp_on_another_phase(shared_data, tmp_path):
+    switch_ons.assemble("0312_1500", tmp_path, seed=0, mean_gap_s=8)
+    assert check(support.measure_recordings(list_recordings(tmp_path))).problems == []
