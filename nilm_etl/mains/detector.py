@@ -7,6 +7,8 @@ looks a bounded number of cycles back and ahead, so the steps do not depend on h
 import numpy as np
 
 from nilm_etl.core.jit import exact_kernel
+from nilm_etl.mains import pulses
+from nilm_etl.mains.pulses import NONE, WAIT
 
 WINDOW = 12  # cycles: long enough to average ripple, and short enough for switchings a second apart
 _BRIEF = 4  # a window that shows whether an edge is sharp
@@ -19,7 +21,9 @@ BEFORE_START, BEFORE_STOP, ONSET, AFTER_START, AFTER_STOP, SETTLED = range(6)
 
 _SETTLED_SHARE = 0.02  # of the step, from one window to the next
 _ABOVE_NOISE = 8.0  # a wandering base moves this many times its median only rarely
-_WAIT = -1
+_CALM_SHARE = 0.025  # of the smaller step beside it: how far a state between two close switchings may move
+_PULSE_STEPS = 4.0  # least steps; lower pulses are noise
+_VOLTAGE_SHARE = 0.01  # of the base, which the voltage may move while a pulse train runs
 
 
 @exact_kernel
@@ -134,7 +138,7 @@ def _after_window(
     for start in range(onset + 2, onset + LONGEST_TRANSIENT):
         if start + 2 * WINDOW > power.size:
             if not final:
-                return _WAIT, _WAIT, False
+                return WAIT, WAIT, False
             count = min(max((power.size - onset - 2) // 4 * 2, 2), WINDOW)
             start = power.size - count
             return (
@@ -146,7 +150,7 @@ def _after_window(
             if start < onset + WINDOW // 2:
                 return start, start + 2 * WINDOW, True
             if start + 3 * WINDOW > power.size and not final:
-                return _WAIT, _WAIT, False
+                return WAIT, WAIT, False
             # The tail of an inrush can hide in the tolerance, so a window later is better if it is calm too.
             later = start + 3 * WINDOW <= power.size and _is_settled(
                 power, start + WINDOW, WINDOW, level, tolerance
@@ -209,22 +213,142 @@ def _threshold_w(
 
 
 @exact_kernel
-def _locate(
-    power: np.ndarray, cursor: int, least_step: float, drift: float, final: bool, step: np.ndarray
+def _end_before(step: np.ndarray, stop: int) -> None:
+    step[BEFORE_START], step[BEFORE_STOP] = stop - min(WINDOW, stop // 2 * 2), stop
+
+
+@exact_kernel
+def _settle(
+    power: np.ndarray, level: complex, least_step: float, drift: float, final: bool, step: np.ndarray
 ) -> bool:
-    """Fill in the step that begins soon after `cursor`. False if that needs more cycles."""
-    level, last = _mean(power, cursor - WINDOW, cursor), min(cursor + 2 * WINDOW, power.size - 3)
-    onset = _first_departure(
-        power, level, cursor, last, 0.4 * _steepest(power, cursor, cursor + WINDOW, WINDOW)
-    )
+    """Fill in the state after the step. False if that needs more cycles."""
+    onset = step[ONSET]
     start, stop, settled = _after_window(power, onset, level, least_step, drift, final)
-    if start == _WAIT:
+    if start == WAIT:
         return False
-    step[BEFORE_STOP] = max(onset - 1, cursor)
-    step[BEFORE_START] = step[BEFORE_STOP] - min(WINDOW, step[BEFORE_STOP] // 2 * 2)
     step[ONSET] = _first_departure(power, level, onset, start, 0.3 * abs(_mean(power, start, stop) - level))
     step[AFTER_START], step[AFTER_STOP], step[SETTLED] = start, stop, settled
     return True
+
+
+@exact_kernel
+def _brief_state(
+    power: np.ndarray, first: int, step: np.ndarray, level: complex, least: float
+) -> tuple[int, int]:
+    """Calm cycles within a step's transient that end in a sharp edge: a state between two switchings."""
+    last = _mean(power, step[AFTER_START], step[AFTER_STOP])
+    for stop in range(first + _BRIEF, min(step[AFTER_START], power.size - 3)):
+        state = _mean(power, stop - _BRIEF, stop)
+        edge = abs(_mean(power, stop + 1, stop + 3) - state)
+        size = min(abs(state - level), edge, abs(last - state))
+        calm = _CALM_SHARE * size
+        has_left = abs(power[stop] - power[stop - 2]) > 2 * calm
+        if size < least or not has_left or abs(power[stop + 1] - power[stop - 1]) < edge / 4:
+            continue
+        start = stop
+        while start - 2 >= max(first, stop - WINDOW):
+            if abs(_mean(power, start - 2, start) - state) > calm:
+                break
+            start -= 2
+        if stop - start >= (_BRIEF if abs(last - level) >= least else WINDOW):  # a brief pulse is no event
+            return start, stop
+    return NONE, NONE
+
+
+@exact_kernel
+def _divide(power: np.ndarray, cursor: int, least: float, steps: np.ndarray) -> int:
+    """Make the first of `steps` into one for each switching that can be told apart, and count them."""
+    count, first, level = 0, cursor + 1, _mean(power, cursor - WINDOW, cursor)
+    while True:
+        step = steps[count]
+        start, stop = _brief_state(power, first, step, level, least)
+        if start == NONE:
+            return count + 1
+        rest, state = steps[count + 1], _mean(power, start, stop)
+        rest[BEFORE_START], rest[BEFORE_STOP], rest[ONSET] = start, stop, stop
+        for column in (AFTER_START, AFTER_STOP, SETTLED):
+            rest[column] = step[column]
+        step[AFTER_START], step[AFTER_STOP], step[SETTLED] = start, stop, False
+        if count == 0:  # a small switching may have come before the onset of a large one
+            step[ONSET] = _first_departure(power, level, cursor, start, 0.3 * abs(state - level))
+            _end_before(step, min(step[BEFORE_STOP], max(step[ONSET] - 1, cursor)))
+        count, first, level = count + 1, stop + 1, state
+
+
+@exact_kernel
+def _step_in_train(
+    power: np.ndarray, period: int, least_step: float, jitter: float, final: bool, step: np.ndarray
+) -> int:
+    """Fill in the state after a step beside a pulse train. Returns 1 if it is a switching, 0 or WAIT."""
+    span = pulses.span_of(period)
+    start, apart = pulses.steady_from(power, step[ONSET], span, least_step / 4, final)
+    if start <= NONE:
+        return start
+    step[AFTER_START], step[AFTER_STOP], step[SETTLED] = start, start + 2 * span, apart <= least_step
+    before = power[step[BEFORE_START] : step[BEFORE_STOP]].mean()
+    size = abs(power[start : start + 2 * span].mean() - before)
+    return int(size >= least_step + 2 * (jitter + apart) + _VOLTAGE_SHARE * abs(before))
+
+
+@exact_kernel
+def _follow_train(
+    power: np.ndarray, cursor: int, period: int, least_step: float, final: bool, step: np.ndarray
+) -> tuple[int, int]:
+    """Go on to the train's next edge or the next step. Returns the count of steps or WAIT, and the cursor."""
+    for cycle in range(cursor, cursor + period + 2):
+        if cycle + 2 > power.size:
+            return (0, cycle) if final else (WAIT, cursor)
+        if pulses.breaks_train(power, cycle, period, least_step):
+            stop, jitter = pulses.calmest_stop(power, cycle, pulses.span_of(period))
+            step[BEFORE_START], step[BEFORE_STOP], step[ONSET] = stop - pulses.span_of(period), stop, cycle
+            found = _step_in_train(power, period, least_step, jitter, final, step)
+            if found:
+                return found, step[AFTER_STOP]
+        if pulses.follows_edge(power, cycle + 1, _PULSE_STEPS * least_step):
+            break
+    return 0, cycle + 1
+
+
+@exact_kernel
+def _begin_train(power: np.ndarray, least_step: float, final: bool, step: np.ndarray) -> int:
+    """Whether the step's onset is a train's first pulse: 1, 0 or WAIT."""
+    level_w, least = _mean(power, step[BEFORE_START], step[BEFORE_STOP]).real, _PULSE_STEPS * least_step
+    period = pulses.period_after(power, step[ONSET], level_w, least, final)
+    found = _step_in_train(power, period, least_step, 0.0, final, step) if period > NONE else period
+    return found if found < 1 else int(pulses.period_before(power, step[AFTER_STOP], least) > NONE)
+
+
+@exact_kernel
+def _next_steps(
+    power: np.ndarray,
+    volts: np.ndarray,
+    switching: np.ndarray,
+    cursor: int,
+    least_step: float,
+    final: bool,
+    steps: np.ndarray,
+) -> tuple[int, int]:
+    """Fill in the steps that begin soon after `cursor`. Returns their count or WAIT, and the next cursor."""
+    least, drift = _threshold_w(power, switching, cursor, least_step)
+    if _steepest(power, cursor, cursor + WINDOW, WINDOW) < 0.8 * least:
+        return 0, cursor + 1
+    step, level = steps[0], _mean(power, cursor - WINDOW, cursor)
+    least_departure = 0.4 * _steepest(power, cursor, cursor + WINDOW, WINDOW)
+    last = min(cursor + 2 * WINDOW, power.size - 3)
+    step[ONSET] = _first_departure(power, level, cursor, last, least_departure)
+    _end_before(step, max(step[ONSET] - 1, cursor))
+    found = _begin_train(power, least_step, final, step)
+    if found:
+        return found, step[AFTER_STOP]
+    if not _settle(power, level, least_step, drift, final, step):
+        return WAIT, cursor
+    least, following = max(least, _least_credible(power, volts, step, least_step)), step[AFTER_START] + WINDOW
+    count = _divide(power, cursor, least, steps)
+    if count == 1 and not _is_switching(
+        power, step, _steepest(power, cursor, step[AFTER_START], WINDOW), least
+    ):
+        count = 0
+    return count, following
 
 
 @exact_kernel
@@ -233,23 +357,25 @@ def find_steps(
 ) -> tuple[np.ndarray, int]:
     """The steps from `cursor` on, and the cursor to go on from once there are more cycles.
 
-    Cycles in a step's transient are marked in `switching`. `final` says that no more cycles will come.
+    Cycles of a transient or a pulse train are marked in `switching`. `final` says that no more will come.
     """
-    steps, count = np.zeros((power.size // WINDOW + 1, 6), np.int64), 0
+    steps, count = np.zeros(((power.size - cursor) // _BRIEF + WINDOW, 6), np.int64), 0
+    least_pulse = _PULSE_STEPS * least_step
     while cursor + (4 if final else 2 * WINDOW + 2) <= power.size:
-        if not _breaks_trend(power, cursor, least_step / 2):
-            cursor += 1
-            continue
-        least, drift = _threshold_w(power, switching, cursor, least_step)
-        if _steepest(power, cursor, cursor + WINDOW, WINDOW) < 0.8 * least:
-            cursor += 1
-            continue
-        step = steps[count]
-        if not _locate(power, cursor, least_step, drift, final, step):
+        moves = _breaks_trend(power, cursor, least_step / 2)
+        may_pulse = moves or pulses.follows_edge(power, cursor, least_pulse)
+        period = pulses.period_before(power, cursor, least_pulse) if may_pulse else NONE
+        if period:
+            found, following = _follow_train(power, cursor, period, least_step, final, steps[count])
+        elif moves:
+            found, following = _next_steps(power, volts, switching, cursor, least_step, final, steps[count:])
+        else:
+            found, following = 0, cursor + 1
+        if found == WAIT:
             break
-        steepest = _steepest(power, cursor, step[AFTER_START], WINDOW)
-        if _is_switching(power, step, steepest, max(least, _least_credible(power, volts, step, least_step))):
-            switching[step[BEFORE_STOP] : step[AFTER_START]] = True
-            count += 1
-        cursor = step[AFTER_START] + WINDOW
+        if period:
+            switching[cursor:following] = True
+        elif found:
+            switching[steps[count, BEFORE_STOP] : steps[count + found - 1, AFTER_START]] = True
+        count, cursor = count + found, following
     return steps[:count], cursor

@@ -215,7 +215,7 @@ def _ramp_w(series: PowerSeries, cycles: np.ndarray) -> float:
     """What a ramp that runs on through the step, as under a passing cloud, has added to it."""
     before_start, before_stop, _, after_start, after_stop = cycles[:5].tolist()
     first = before_start - 2 * WINDOW
-    if first < 0 or after_stop - after_start < 2 * WINDOW or series.switching[first:before_stop].any():
+    if first < 0 or after_stop - after_start != 2 * WINDOW or series.switching[first:before_stop].any():
         return 0.0
     sides = series.power[first:before_stop], series.power[after_start:after_stop]
     rises = np.concatenate([np.diff(side.real.reshape(-1, WINDOW).mean(axis=1)) for side in sides])

@@ -279,7 +279,7 @@ class Disaggregator:
             )
         for name in () if self._channels else self._names or default_names(len(amps)):
             observe = partial(self._observe, name) if self._observe else None
-            self._channels[name] = Channel(len(self._namer.names), self._min_step_w, observe)
+            self._channels[name] = Channel(self._namer, len(amps) == 1, self._min_step_w, observe)
         if len(amps) != len(self._channels):
             raise InputError(
                 f"The stream has {len(self._channels)} channel(s), but this chunk has {len(amps)}."

@@ -14,13 +14,17 @@ from nilm_models.disaggregation.engine.switchings import NAME
 from nilm_models.disaggregation.results import ALWAYS_ON, GENERATION, UNKNOWN
 
 LONGEST_RUN_S = DAY_S
-MOST_OPEN_RUNS = 64
-REMEMBERED_RUNS = 50  # of each appliance, for their lengths
+MOST_OPEN_PARTS = 64
+MOST_PIECES = 240  # of a part whose power varies: one a minute for four hours
+REMEMBERED_RUNS = 12  # of each appliance, for their lengths
+REMEMBERED_LOADS = 32
+SIGNATURE_ORDERS = (0, 1, 2, 3, 5, 7)  # the harmonics by which a load is remembered
 BELOW_FLOOR = 0.001  # the share of a day's seconds that may draw less than its floor
 
 RECORDED, JOULES, BOOKED = range(3)  # the rows of `Book.seconds`
 
 _EXPORT_W = 20.0  # more than a sensor's error at no load
+_QUIET_SHARE = 0.25  # of a day: the seconds with the least booked, which show the floor best
 _BOOKING_ERROR = 0.05  # booked power is this far out, at worst
 LEAST_RECORDED_S = 0.1  # of a second, for its mean power to count
 _LONGEST_DIP_S, _DIP_DEPTH, _MOST_DIPS = 4, 0.9, 0.35  # what is too brief to be the floor, unless it is usual
@@ -37,30 +41,51 @@ _STATE = _records(
     ("checked", "i8"),  # the first second not yet looked at for export
     *((name, "f8") for name in ("recorded_from_s", "first_export_s", "longest_run_s")),
     ("background_w", "f8"),  # what no run explains
+    ("decided_s", "f8"),  # nothing else switches before this time
+    # The least that the mains has held beside its parts: its power and its current.
+    ("floor_w", "f8"),
+    ("floor_amps", "f4", POINTS),
+    ("has_floor", "?"),
 )
-_OPEN_RUN = _records(
+# A constant current that has come on. A run is one part, or one for each stage of its appliance.
+_PART = _records(
     *NAME.descr,
     ("start_s", "f8"),
-    ("level_s", "f8"),  # it is booked until then, and has drawn `power_w` since
     ("power_w", "f8"),
-    ("joules", "f8"),
     ("background_w", "f8"),  # what no run explained when this one began
     ("carried_s", "f8"),  # until when the mains was seen to carry it
     ("legs", "i8"),  # as in a switching
+    # The run's parts that have ended: their first start, last stop, energy and name.
+    *((name, "f8") for name in ("run_start_s", "run_stop_s", "joules")),
+    ("run_legs", "i8"),
+    ("appliance", "i4"),
+    ("stage_w", "f4"),  # the stage that it was last turned down by, which may come on again
     ("amps", "f4", POINTS),
     ("start_seen", "?"),
+    ("is_stage", "?"),  # it has the name of a run that was turned down by this current
+    ("runs_alone", "?"),  # the site's loads of this current do, so it is a unit and no stage
+    ("has_stages", "?"),
 )
 ENDED_RUN = _records(
     *((name, "f8") for name in ("start_s", "stop_s", "energy_wh")),
     ("legs", "i8"),
+    ("resumes_until_s", "f8"),  # if it comes on again by then, it has only paused
+    ("power_w", "f4"),
     ("appliance", "i4"),
-    ("start_seen", "?"),
-    ("stop_seen", "?"),
+    *((name, "?") for name in ("start_seen", "stop_seen", "has_stages")),
 )
-# Power that runs straight from one time to another. Its appliance is -1 while the run is open.
-_PIECE = _records(
-    *((name, "f8") for name in ("start_s", "stop_s", "start_w", "stop_w", "run_start_s")), ("appliance", "i8")
+# Power that runs straight from one time to another.
+_PIECE = _records(*((name, "f8") for name in ("start_s", "stop_s", "start_w", "stop_w")), ("appliance", "i8"))
+# A current that has had a trusted name at this site, with counts of its steps.
+_LOAD = _records(
+    ("seen_s", "f8"),
+    ("predicted", "i4"),
+    *((name, "f4") for name in ("trusted", "doubted", "alone", "accompanied")),
+    ("signature", "f4", 2 * len(SIGNATURE_ORDERS)),
+    ("varies", "?"),
 )
+
+Record = Any  # a row of one of these arrays, or of the switchings
 
 
 class Shares(NamedTuple):
@@ -81,13 +106,16 @@ class Book(NamedTuple):
     ended: np.ndarray
     pieces: np.ndarray
     lengths_s: np.ndarray  # for each name, its latest runs
+    loads: np.ndarray
 
     @classmethod
     def empty(cls, name_count: int) -> "Book":
         state = np.zeros(1, _STATE)
         state["first_export_s"], state["longest_run_s"] = np.inf, LONGEST_RUN_S
-        runs = np.zeros(MOST_OPEN_RUNS + 1, _OPEN_RUN), np.zeros(0, ENDED_RUN), np.zeros(0, _PIECE)
-        return cls(state, np.zeros((3, 0)), *runs, np.zeros((name_count, REMEMBERED_RUNS)))
+        # The last open part and the last load are the kernels' scratch.
+        runs = np.zeros(MOST_OPEN_PARTS + 2, _PART), np.zeros(0, ENDED_RUN), np.zeros(0, _PIECE)
+        memory = np.zeros((name_count, REMEMBERED_RUNS)), np.zeros(REMEMBERED_LOADS + 1, _LOAD)
+        return cls(state, np.zeros((3, 0)), *runs, *memory)
 
     @property
     def first_second(self) -> int:
@@ -117,10 +145,10 @@ class Book(NamedTuple):
     def with_room(self, switchings: int) -> "Book":
         """With room for all that this many more switchings can end and book."""
         state = self.state[0]
-        runs = state["open"] + switchings
+        parts = state["open"] + switchings
         return self._replace(
-            ended=_at_least(self.ended, state["ended"] + runs),
-            pieces=_at_least(self.pieces, state["pieces"] + 3 * runs),
+            ended=_at_least(self.ended, state["ended"] + 2 * parts),
+            pieces=_at_least(self.pieces, state["pieces"] + (MOST_PIECES + 2) * parts),
         )
 
     def since(self, second: int) -> "Book":
@@ -142,6 +170,7 @@ class Book(NamedTuple):
     def begin(self, time_s: float) -> None:
         """Recording begins, or goes on after a gap."""
         self.state["recorded_from_s"], self.state["watched"] = time_s, int(time_s)
+        self.state["floor_w"] = self.state["floor_amps"] = self.state["has_floor"] = 0
 
     def note_export(self, until_s: float) -> None:
         """The seconds before this time are whole."""
@@ -152,9 +181,11 @@ class Book(NamedTuple):
             state["first_export_s"] = min(state["first_export_s"], first + np.argmax(joules < -_EXPORT_W))
 
     def take_ended(self) -> np.ndarray:
+        """The runs that have ended, up to the first that may only have paused."""
         ended = self.ended[: self.state["ended"][0]].copy()
-        self.state["ended"] = 0
-        return ended
+        count = int(np.argmax(np.append(ended["resumes_until_s"] > self.state["decided_s"][0], True)))
+        self.ended[: len(ended) - count], self.state["ended"] = ended[count:], len(ended) - count
+        return ended[:count]
 
     def generates(self, day: int, recorded_s: np.ndarray, measured: np.ndarray) -> bool:
         """Whether the circuit exports in these intervals of a day, or has done so by the next day's end."""
@@ -182,7 +213,7 @@ class Book(NamedTuple):
 
         pieces = self.pieces[: self.state["pieces"][0]]
         pieces = pieces[(pieces["stop_s"] > first_s) & (pieces["start_s"] < (day + 1) * DAY_S)]
-        appliances, rows = np.unique(np.maximum(pieces["appliance"], 0), return_inverse=True)
+        appliances, rows = np.unique(pieces["appliance"], return_inverse=True)
         drawn = np.zeros((len(appliances), len(starts)))
         _spread_all(self.seconds, self.first_second, pieces, rows, drawn, first_s, interval_s)
         generates = self.generates(day, recorded_s, measured)
@@ -212,18 +243,49 @@ def _fill(seconds: np.ndarray, first: int, recorded_s: np.ndarray, joules: np.nd
 
 
 @scanning_kernel
-def book_piece(book: Book, run: Any, stop_s: float, stop_w: float) -> None:
-    """Book an open run until `stop_s`, with its power moving straight to `stop_w`."""
-    state = book.state[0]
-    if stop_s > run.level_s:
-        piece = book.pieces[state.pieces]
-        piece.start_s, piece.stop_s, piece.start_w, piece.stop_w = run.level_s, stop_s, run.power_w, stop_w
-        piece.run_start_s, piece.appliance = run.start_s, -1
-        state.pieces += 1
-        run.joules += _spread(
-            book.seconds, state.first_second, piece, book.seconds[BOOKED], state.first_second, 1
-        )
-    run.level_s, run.power_w = stop_s, stop_w
+def book_piece(book: Book, part: Record, span_s: tuple[float, float], watts: tuple[float, float]) -> float:
+    """Book a part's power, moving straight from one value to another, and return the joules."""
+    state, (start_s, stop_s), (start_w, stop_w) = book.state[0], span_s, watts
+    if stop_s <= start_s:
+        return 0.0
+    piece = book.pieces[state.pieces]
+    piece.start_s, piece.stop_s, piece.start_w, piece.stop_w = start_s, stop_s, start_w, stop_w
+    piece.appliance = name_of(part)
+    state.pieces += 1
+    for later in book.open[: state.open]:  # their backgrounds were judged with the part's first power
+        if max(start_s, part.start_s + 1e-6) <= later.start_s < stop_s:
+            drawn_w = start_w + (stop_w - start_w) * (later.start_s - start_s) / (stop_s - start_s)
+            later.background_w -= drawn_w - part.power_w
+    return _spread(book.seconds, state.first_second, piece, book.seconds[BOOKED], state.first_second, 1)
+
+
+@scanning_kernel
+def name_of(named: Record) -> int:
+    """That of a part or a switching, or `unknown` unless it is trusted."""
+    return named.predicted if named.reason == 0 else 0
+
+
+@scanning_kernel
+def open_w(book: Book) -> float:
+    total_w = 0.0
+    for part in book.open[: book.state[0].open]:
+        total_w += part.power_w
+    return total_w
+
+
+@scanning_kernel
+def background_w(book: Book, first: int, stop: int) -> float:
+    """The mean power of these seconds that neither bookings nor open parts explain; NaN if unrecorded."""
+    state, seconds, joules, recorded_s = book.state[0], book.seconds, 0.0, 0.0
+    for index in range(max(first - state.first_second, 0), min(stop - state.first_second, seconds.shape[1])):
+        joules += seconds[JOULES, index] - seconds[BOOKED, index]
+        recorded_s += seconds[RECORDED, index]
+    if recorded_s <= LEAST_RECORDED_S:
+        return np.nan
+    watts = joules / recorded_s
+    for part in book.open[: state.open]:
+        watts -= part.power_w * min(max((stop - part.start_s) / (stop - first), 0.0), 1.0)
+    return watts
 
 
 @scanning_kernel
@@ -264,7 +326,7 @@ def _spread_all(
 def _at_least(records: np.ndarray, count: int) -> np.ndarray:
     if count <= len(records):
         return records
-    longer = np.zeros(max(count, 2 * len(records)), records.dtype)
+    longer = np.zeros(count + len(records) // 2, records.dtype)
     longer[: len(records)] = records
     return longer
 
@@ -280,7 +342,8 @@ def always_on_w(seconds: np.ndarray, generates: bool) -> float:
     if generates:
         return max(float(np.quantile(measured_w - booked_w, 0.75)), 0.0)
     # Booked power is a few per cent out, so busy seconds must not pull the floor below what was measured.
-    floor_w = np.quantile(measured_w - (1 - _BOOKING_ERROR) * booked_w, 0.1)
+    is_quiet = booked_w <= np.quantile(booked_w, _QUIET_SHARE)
+    floor_w = np.quantile((measured_w - (1 - _BOOKING_ERROR) * booked_w)[is_quiet], 0.1)
     return max(float(min(floor_w, np.quantile(measured_w, BELOW_FLOOR))), 0.0)
 
 

@@ -6,10 +6,13 @@ from copy import deepcopy
 
 import numpy as np
 
+from nilm_etl.mains.detector import WINDOW
 from nilm_etl.mains.seconds import JOULES, LONGEST_BRIDGED_GAP_S, RECORDED, SUM_COUNT, SoundCycles
 from nilm_etl.mains.steps import NO_STEPS, StepFinder, joined
 from nilm_models.disaggregation.engine.booking import Book
-from nilm_models.disaggregation.engine.pairing import follow
+from nilm_models.disaggregation.engine.naming import Namer
+from nilm_models.disaggregation.engine.openings import already_running
+from nilm_models.disaggregation.engine.pairing import follow, take_opening
 from nilm_models.disaggregation.engine.spanning import ONE_LOAD_S
 from nilm_models.disaggregation.engine.switchings import SWITCHING, first_undecided
 
@@ -25,8 +28,12 @@ PowerObserver = Callable[[np.ndarray, np.ndarray], None]
 class Channel:
     """Every step before `found_s` has been found, and those before `decided_s` are in the book."""
 
-    def __init__(self, name_count: int, min_step_w: float, observe: PowerObserver | None) -> None:
-        self.book = Book.empty(name_count)
+    def __init__(
+        self, namer: Namer, is_alone: bool, min_step_w: float, observe: PowerObserver | None
+    ) -> None:
+        """`is_alone` says that the site has no other channel."""
+        self.book, self._namer, self._is_alone = Book.empty(len(namer.names)), namer, is_alone
+        self._openings: dict[float, np.ndarray] = {}  # by each stretch's start, until `follow` is next called
         self.decided_s = self.found_s = self.recorded_to_s = -np.inf
         self.finder: StepFinder | None = None
         self.held = NO_STEPS
@@ -74,13 +81,15 @@ class Channel:
 
     def follow(self, switchings: np.ndarray, count: int) -> np.ndarray:
         """Book the first `count` of these named switchings, and return those that are events."""
-        self.book, events = _through(self.book, self.stretches, switchings, count, self.decided_s)
+        self.book, events = _through(
+            self.book, self.stretches, self._openings, switchings, count, self.decided_s
+        )
         return events
 
     def book_if_ended(self) -> Book:
         """A copy of the book, as it would be if the recording stopped here with no further switching."""
         stretches = [[start_s, min(stop_s, self.recorded_to_s)] for start_s, stop_s in self.stretches]
-        return _through(deepcopy(self.book), stretches, NO_SWITCHINGS, 0, np.inf)[0]
+        return _through(deepcopy(self.book), stretches, {}, NO_SWITCHINGS, 0, np.inf)[0]
 
     def _add_unbroken(self, cycles: SoundCycles) -> None:
         if self.finder is None:
@@ -94,7 +103,13 @@ class Channel:
         self.book.note_export(self.recorded_to_s)
         if self._observe is not None:
             self._observe(cycles.start_s, cycles.frame.active_power_w[cycles.rows])
+        is_new = self._is_alone and len(self.finder.series.time_s) < WINDOW
         self.held, self.found_s = joined([self.held, self.finder.add(cycles)]), self.finder.decided_s
+        if is_new and len(times_s := self.finder.series.time_s) >= WINDOW:
+            first_cycles = self.finder.waves(0, WINDOW), 1 / float(np.median(np.diff(times_s[:WINDOW])))
+            start_s = self.stretches[-1][0]
+            start_s = start_s if start_s > -np.inf else float(self.book.state["recorded_from_s"][0])
+            self._openings[start_s] = already_running(self._namer, *first_cycles, start_s)
 
 
 def decidable_s(channels: Sequence[Channel], least_s: float) -> float:
@@ -121,7 +136,12 @@ def _calm_s(channels: Sequence[Channel], until_s: float, apart_s: float) -> floa
 
 
 def _through(
-    book: Book, stretches: list[list[float]], switchings: np.ndarray, count: int, until_s: float
+    book: Book,
+    stretches: list[list[float]],
+    openings: dict[float, np.ndarray],
+    switchings: np.ndarray,
+    count: int,
+    until_s: float,
 ) -> tuple[Book, np.ndarray]:
     """Follow the stretches up to this time, and take from the list those that end."""
     events, first = [NO_SWITCHINGS], 0
@@ -129,11 +149,11 @@ def _through(
         start_s, stop_s = stretches[0]
         if start_s > -np.inf:
             book.begin(start_s)
+        if openings:
+            book = take_opening(book, openings.pop(book.state["recorded_from_s"][0], NO_SWITCHINGS))
         stop = int(switchings["time_s"][:count].searchsorted(stop_s))
         book, ends = book.with_room(stop - first), stop_s <= until_s
-        events.append(
-            switchings[follow(book, switchings, range(first, stop), min(stop_s, until_s), ends=ends)]
-        )
+        events.append(follow(book, switchings, range(first, stop), min(stop_s, until_s), ends=ends))
         if not ends:
             stretches[0][0] = -np.inf
             break

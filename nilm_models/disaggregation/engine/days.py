@@ -27,9 +27,10 @@ from nilm_models.disaggregation.engine.columns import (
 from nilm_models.disaggregation.engine.hours import Hour, Span
 from nilm_models.disaggregation.engine.legs import name_legs, whole_events, whole_runs
 from nilm_models.disaggregation.engine.naming import Namer
-from nilm_models.disaggregation.engine.pairing import follow
+from nilm_models.disaggregation.engine.openings import stored_opening
+from nilm_models.disaggregation.engine.pairing import follow, take_opening
 from nilm_models.disaggregation.engine.seams import steps_of
-from nilm_models.disaggregation.engine.switchings import in_dropout, switchings_of
+from nilm_models.disaggregation.engine.switchings import SWITCHING, in_dropout, switchings_of
 
 REACH_DAYS = 1  # on either side of a day
 
@@ -76,9 +77,11 @@ def _day(day: int, circuits: list[Circuit], namer: Namer, interval_s: int, min_s
     )
     channels = [circuit[0].row.channel for circuit in circuits]
     events, ended, shares = [], [], []
+    # One leg of a 240 V load would pass for a kettle. And what runs as the window opens ends before the day.
+    opens_after_s = (day - REACH_DAYS) * DAY_S + 1 if len(circuits) == 1 else np.inf
     for leg, (circuit, (switchings, count)) in enumerate(zip(circuits, found, strict=True)):
-        book, rows = _pair(circuit, switchings, count, len(namer.names))
-        own = whole_events(switchings[rows[switchings["time_s"][rows] // DAY_S == day]], leg, across)
+        book, own = _pair(circuit, switchings, count, namer, opens_after_s)
+        own = whole_events(own[own["time_s"] // DAY_S == day], leg, across)
         events.append(event_columns(own, namer, channels[leg], _recordings(circuit, own["time_s"]), channels))
         ended.append(book.take_ended())
         shares.append(book.share_out(day, interval_s, namer.names))
@@ -99,18 +102,24 @@ def _day(day: int, circuits: list[Circuit], namer: Namer, interval_s: int, min_s
     return Day(merged(events, "unix_s"), merged(runs, "start"), energy, beside)
 
 
-def _pair(circuit: Circuit, switchings: np.ndarray, count: int, name_count: int) -> tuple[Book, np.ndarray]:
-    """The circuit's book with all its runs ended, and which of the switchings are events."""
+def _pair(
+    circuit: Circuit, switchings: np.ndarray, count: int, namer: Namer, opens_after_s: float
+) -> tuple[Book, np.ndarray]:
+    """The circuit's book with all its runs ended, and its events."""
     stop = max(hour.first_second + len(hour.row.recorded_s) for hour in circuit)
-    book = Book.empty(name_count).covering(circuit[0].first_second, stop).with_room(count)
+    book = Book.empty(len(namer.names)).covering(circuit[0].first_second, stop)
     for hour in circuit:
         book.measure(hour.first_second, *hour.seconds)
     book.note_export(stop)
-    rows, times_s = [np.zeros(0, int)], switchings["time_s"][:count]
+    events, times_s = [switchings[:0]], switchings["time_s"][:count]
     for span_s in _stretches(circuit):
         book.begin(span_s[0])
-        rows.append(follow(book, switchings, range(*times_s.searchsorted(span_s)), span_s[1], ends=True))
-    return book, np.concatenate(rows)
+        first, stop = times_s.searchsorted(span_s)
+        if span_s[0] > opens_after_s:
+            book = take_opening(book, stored_opening(circuit, switchings[first:stop], namer, span_s[0]))
+        book = book.with_room(stop - first)
+        events.append(follow(book, switchings, range(first, stop), span_s[1], ends=True))
+    return book, np.concatenate(events, dtype=SWITCHING)
 
 
 def _stretches(circuit: Circuit) -> list[Span]:

@@ -13,13 +13,14 @@ from nilm_models.disaggregation.engine.switchings import NAME, distance
 from nilm_models.disaggregation.results import NUMBERED, UNKNOWN
 
 if TYPE_CHECKING:
-    from nilm_models.model import Model
+    from nilm_models.model import Identification, Model
 
 # A numbered load: when it was first seen to come on, and its current then.
 LOAD = np.dtype([("first_s", "f8"), ("number", "i8"), ("amps", "f4", POINTS)], align=True)
 
 _SAME_LOAD = 0.15  # the distance between currents: a supply's swings and warming up stay within it
 _SAME_VOLTAGE = 0.2  # a share: the voltage across legs is 1.7 times that of one, or more
+_LIKELY = 0.15  # the probability of a second guess that the runs under way may make the first
 _MOST_LOADS = 1000  # at a site; this bounds the comparisons
 _SIZE_STEP, _LEAST_VA, _SIZE_COUNT = 1.5, 10.0, 20
 _DISTORTED, _RESISTIVE = 0.4, 0.95  # the THD of electronics, and the power factor of heaters
@@ -35,11 +36,15 @@ class Namer:
     def __init__(self, answers: SiteAnswers | None = None) -> None:
         self.answers = answers or SiteAnswers()
         self.names: list[str] = [UNKNOWN]
-        self.reasons: list[str | None] = [None]
+        self.reasons: list[str | None] = [None, "it was not recognised when it came on"]  # see UNNAMED
         self.loads = np.zeros(0, LOAD)  # those that it has numbered
 
     def name(self, switchings: np.ndarray) -> None:
         switchings["reason"] = self._code("no model was given")
+
+    def appliances_in(self, wave: np.ndarray, frequency_hz: float) -> list[tuple[int, float]]:
+        """The name and the watts of each appliance that is surely in a wave of the whole mains."""
+        return []
 
     def _code(self, reason: str | None) -> int:
         if reason not in self.reasons:
@@ -57,7 +62,7 @@ class ModelNamer(Namer):
         self._model = load_model(model)
         self.version = self._model.version
         self.names += [*self._model.classes, *self.answers.new_types(self._model.classes)]
-        self._known: dict[tuple[float, float], tuple[float, int, int]] = {}
+        self._known: dict[tuple[float, float], tuple[float, int, int, int]] = {}
 
     def name(self, switchings: np.ndarray) -> None:
         keys = list(zip(switchings["time_s"].tolist(), switchings["power_w"].tolist(), strict=True))
@@ -66,13 +71,30 @@ class ModelNamer(Namer):
             found = self._model.identify_steps(waves, *about)
             found = self.answers.apply(found, waves, self._model.classes)
             names, reasons = map(self.names.index, found.predicted), map(self._code, found.unknown_reason)
-            answers = zip(found.confidence.tolist(), names, reasons, strict=True)
+            answers = zip(found.confidence.tolist(), names, reasons, self._runners_up(found), strict=True)
             self._known.update(zip((keys[row] for row in new), answers, strict=True))
         self._known = {key: self._known[key] for key in keys}
-        named = np.array([self._known[key] for key in keys], NAME)
-        switchings["predicted"], switchings["confidence"] = named["predicted"], named["confidence"]
+        named = np.array([self._known[key] for key in keys], [*NAME.descr, ("runner_up", "i4")])
+        for name in ("predicted", "confidence", "runner_up"):
+            switchings[name] = named[name]
         switchings["reason"] = np.where(switchings["nameable"], named["reason"], self._code(TOO_FEW_CYCLES))
         switchings["follows_run"] = switchings["reason"] != 0
+
+    def appliances_in(self, wave: np.ndarray, frequency_hz: float) -> list[tuple[int, float]]:
+        found = self._model.identify(wave[None], frequency_hz, kind="mains")
+        found = self.answers.apply(found, wave[None], self._model.classes)
+        return list(zip(map(self.names.index, found.appliances[0]), found.appliance_powers_w[0], strict=True))
+
+    def _runners_up(self, found: "Identification") -> list[int]:
+        """Each second guess that is likely too, unless the load is unfamiliar or the site has named it."""
+        from nilm_models.model.decision import REASONS
+
+        seconds = np.argsort(-found.probabilities, axis=1)[:, :2][:, -1]
+        is_open = np.array([reason in (None, REASONS[-1]) for reason in found.unknown_reason])
+        is_open &= (found.probabilities[np.arange(len(seconds)), seconds] >= _LIKELY) & (found.confidence < 1)
+        return (
+            is_open * np.array([self.names.index(name) for name in self._model.classes])[seconds]
+        ).tolist()
 
 
 class LoadNumberer(Namer):

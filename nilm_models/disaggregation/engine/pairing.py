@@ -1,422 +1,356 @@
-"""Pair one circuit's switchings into runs, and book each run when it ends.
+"""Pair one circuit's switchings into runs, and book each when it ends.
 
-A run whose power has left the mains unseen is only doubted: generation can hide a load. Its own off
-step still confirms it. Otherwise it ends, in hindsight, at the last second that the mains could carry it.
+Each on step opens a part. An off step ends the parts with its current, or divides one: an appliance has gone
+to a lower state, or several had switched in one step.
 """
-
-from typing import Any
 
 import numpy as np
 
 from nilm_etl.core.jit import scanning_kernel
 from nilm_etl.signal import POINTS
 from nilm_models.disaggregation.engine.booking import (
-    MOST_OPEN_RUNS,
-    REMEMBERED_RUNS,
+    MOST_OPEN_PARTS,
     Book,
-    book_piece,
-    unbooked_w,
+    Record,
+    name_of,
+    open_w,
 )
-from nilm_models.disaggregation.engine.switchings import distance, likeness
+from nilm_models.disaggregation.engine.loads import note_start, recognise
+from nilm_models.disaggregation.engine.matching import (
+    Chosen,
+    ended_by,
+    is_another,
+    leaves_rest,
+    likeliest_to_hold,
+)
+from nilm_models.disaggregation.engine.runs import ALIKE, close_part, copy_name, heir_of, open_part, resume
+from nilm_models.disaggregation.engine.switchings import SWITCHING, UNNAMED, distance
+from nilm_models.disaggregation.engine.watching import (
+    abandon,
+    check_floor,
+    end_all,
+    is_doubted,
+    is_swing,
+    lower_floor,
+    seems_gone,
+    unseen_start_s,
+    watch,
+)
 
-_COMBINED_RUNS = 12  # the latest, among which two or three may go off together
-_ALIKE, _ALIKE_TOGETHER = 0.25, 0.15  # relative distances between currents
-_NAMESAKE, _EACH_RUN, _DOUBTED = 0.15, 0.15, 0.03  # what these are worth, as such a distance
-_OTHER_LEGS = 0.3  # and that only one of a run and a step lies across legs
-_NOISE_W = 15.0  # which is a large share of a small step
-_DOUBT_S = 3.0  # a switching disturbs up to this many seconds
-_MISSING_SHARE = 0.7  # of a run's power: if the mains lacks as much, it does not carry the run
-_WARM_UP_S, _WARM_UP_SHARE = 90.0, 0.3  # how long and how far heaters and motors drift after a start
-_USUAL_AFTER = 3  # runs of an appliance, from which its longest is judged
-_OVERDUE = 1.5  # times an appliance's longest recent run
-
-
-Record = Any  # a row of one of the book's record arrays, or of the switchings
-Chosen = tuple[
-    int, int, int
-]  # places of open runs, or -1. The latest is first, so that ending it moves no other
+_SAME_STAGE = 0.05  # the relative difference in power when a stage comes on again
+_INHERITED_CONFIDENCE = 0.9  # at most, of what is left of a part: its own off step may know better
+_STAGE_TIMES = 4.0  # a programme's heater draws at least so much more than its motor
+_LEAST_STATE = 0.12  # of a part. Less that is left under its own name is no state of that appliance
+_SURER = 4.0  # times less doubt. Changes of state are far more common than two switchings at once
+_LARGE_SHARE = 0.25  # of a part: a step this large is unlikely to be some load that was always on
+_KNOWN_FLOOR_S = 3600.0  # after so long, few loads are left that were on when the recording began
 
 
 def follow(book: Book, switchings: np.ndarray, rows: range, until_s: float, *, ends: bool) -> np.ndarray:
-    """Take in these rows of the switchings, and return those that are events. The book must have room.
+    """Take in these rows of the switchings, and return the events. The book must have room.
 
-    Off steps may get their runs' names. Nothing else has switched before `until_s`, and `ends` says that
-    the recording stops there.
+    Events may get their runs' names. Nothing else has switched before `until_s`, and `ends` says that the
+    recording stops there.
     """
-    events = np.empty(len(rows), np.int64)
-    return events[: _follow(book, switchings, rows.start, float(until_s), ends, events)]
+    events = np.empty(3 * len(rows), SWITCHING)
+    return events[: _follow(book, switchings, rows.start, rows.stop, float(until_s), ends, events)]
+
+
+def take_opening(book: Book, running: np.ndarray) -> Book:
+    """Open a part for each load that was on when the recording began."""
+    if len(running):
+        book = book.with_room(len(running))
+        follow(book, running, range(len(running)), running["time_s"][0], ends=False)
+    return book
 
 
 @scanning_kernel
 def _follow(
-    book: Book, switchings: np.ndarray, first: int, until_s: float, ends: bool, events: np.ndarray
+    book: Book, switchings: np.ndarray, row: int, stop: int, until_s: float, ends: bool, events: np.ndarray
 ) -> int:
-    row, stop, count = first, first + len(events), 0
+    count = 0
     while row < stop:
-        events[count] = row
+        events[count] = switchings[row]
         row += 1
-        while row < stop and switchings[events[count]].on and switchings[row].whole:
+        while row < stop and events[count].on and switchings[row].whole:
             if _is_running(book, switchings[row]):
                 break
-            events[count] = switchings[row].whole  # that was a start winding, which has dropped out
+            events[count] = switchings[
+                switchings[row].whole
+            ]  # that was a start winding, which has dropped out
             row += 1
-        _take(book, switchings[events[count]])
-        count += 1
-    _watch(book, until_s)
+        count += _take(book, events[count:])
+    watch(book, until_s)
     if ends:
-        _end(book, until_s)
+        end_all(book, until_s)
     return count
 
 
 @scanning_kernel
-def _take(book: Book, step: Record) -> None:
-    _watch(book, step.time_s)
+def _take(book: Book, events: np.ndarray) -> int:
+    """Take in the first of `events`, and count the events that it makes."""
+    step, state, count = events[0], book.state[0], 1
+    watch(book, step.time_s)
+    if not step.is_inferred and is_swing(book, step):
+        return 0
+    load = recognise(book, step)
+    if state.open >= MOST_OPEN_PARTS:
+        stalest = 0
+        for index, part in enumerate(book.open[: state.open]):
+            stalest = index if part.carried_s < book.open[stalest].carried_s else stalest
+        abandon(book, stalest, step.time_s)
     if step.on:
-        _start(book, step)
+        if not step.is_inferred:
+            check_floor(book, step.base, step.mains_after_w - step.power_w, step.time_s)
+        _start(book, step, load)
     else:
-        _stop(book, step)
-    state = book.state[0]
+        count = _stop(book, events)
+        check_floor(book, step.base, step.mains_after_w, step.time_s)
+    state.background_w = step.mains_after_w - open_w(book)
     state.watched = max(state.watched, int(np.ceil(step.steady_s)))
-    for run in book.open[: state.open]:
-        if not _is_doubted(run, step.time_s):
-            run.carried_s = max(run.carried_s, step.steady_s)
-
-
-@scanning_kernel
-def _watch(book: Book, until_s: float) -> None:
-    """Note which runs the mains has carried up to this time, and end those that are too old."""
-    state = book.state[0]
-    while state.open and book.open[0].start_s + state.longest_run_s < until_s:
-        _compare(book, book.open[0].start_s + state.longest_run_s)
-        _abandon(book, 0, min(book.open[0].carried_s, _due_s(book, book.open[0])))
-    _compare(book, until_s)
-
-
-@scanning_kernel
-def _compare(book: Book, until_s: float) -> None:
-    state, open_w = book.state[0], _open_w(book)
-    first, stop = state.watched, max(int(until_s), state.watched)
-    state.watched = stop
-    for run in book.open[: state.open]:
-        second = _last_second_with(
-            book, first, stop, open_w + run.background_w - _MISSING_SHARE * run.power_w
-        )
-        if second >= first:
-            run.carried_s = second + 1
-    second = _last_second_with(book, first, stop, -np.inf)
-    if state.open and second >= first:
-        state.background_w = unbooked_w(book.seconds, second - state.first_second) - open_w
-
-
-@scanning_kernel
-def _last_second_with(book: Book, first: int, stop: int, least_w: float) -> int:
-    seconds, origin, second = book.seconds, book.state[0].first_second, stop - 1
-    while second >= first and not unbooked_w(seconds, second - origin) >= least_w:
-        second -= 1
-    return second
-
-
-@scanning_kernel
-def _end(book: Book, time_s: float) -> None:
-    """Doubted runs end early as far as that accounts for the missing power."""
-    state = book.state[0]
-    while state.first_export_s >= time_s:
-        least, chosen = np.inf, -1
-        for index, run in enumerate(book.open[: state.open]):
-            lacks = (run.background_w - state.background_w) / max(run.power_w, 1.0)
-            if _is_doubted(run, time_s) and _MISSING_SHARE < lacks < least:
-                least, chosen = lacks, index
-        if chosen < 0:
-            break
-        _abandon(book, chosen, book.open[chosen].carried_s)
-    while state.open:
-        run = book.open[0]
-        _close(
-            book,
-            0,
-            _due_s(book, run) if _is_overdue(book, run, time_s) else time_s,
-            run.power_w,
-            False,
-        )
-
-
-@scanning_kernel
-def _open_w(book: Book) -> float:
-    total_w = 0.0
-    for run in book.open[: book.state[0].open]:
-        total_w += run.power_w
-    return total_w
+    for part in book.open[: state.open]:
+        if not is_doubted(part, step.time_s):
+            part.carried_s = max(part.carried_s, step.steady_s)
+    return 0 if step.is_inferred else count
 
 
 @scanning_kernel
 def _is_running(book: Book, step: Record) -> bool:
-    """Whether an off step looks like one of the open runs."""
+    """Whether an off step looks like one of the open parts."""
     nearest = np.inf
-    for run in book.open[: book.state[0].open]:
-        nearest = min(nearest, distance(run.amps, step.wave[1]))
-    return nearest <= _ALIKE
+    for part in book.open[: book.state[0].open]:
+        nearest = min(nearest, distance(part.amps, step.wave[1]))
+    return nearest <= ALIKE
 
 
 @scanning_kernel
-def _is_doubted(run: Record, time_s: float) -> bool:
-    return time_s - run.carried_s > _DOUBT_S
-
-
-@scanning_kernel
-def _is_another(run: Record, step: Record) -> bool:
-    """Both have trusted names, and they differ."""
-    return run.reason == 0 and step.reason == 0 and run.predicted != step.predicted
-
-
-@scanning_kernel
-def _due_s(book: Book, run: Record) -> float:
-    """When it would end if it were as long as the appliance's longest recent run."""
-    lengths_s, longest_s = book.lengths_s[run.predicted], 0.0
-    for length_s in lengths_s:
-        longest_s = max(longest_s, length_s)
-    return run.start_s + (longest_s if lengths_s[_USUAL_AFTER - 1] > 0 else book.state[0].longest_run_s)
-
-
-@scanning_kernel
-def _is_overdue(book: Book, run: Record, time_s: float) -> bool:
-    """Generation hides whether the mains still carries a run, so there its age must tell."""
-    has_exported = book.state[0].first_export_s < time_s
-    return has_exported and time_s - run.start_s > _OVERDUE * (_due_s(book, run) - run.start_s)
-
-
-@scanning_kernel
-def _copy_name(source: Record, target: Record) -> None:
-    target.predicted, target.confidence, target.reason = source.predicted, source.confidence, source.reason
-
-
-@scanning_kernel
-def _start(book: Book, step: Record) -> None:
+def _start(book: Book, step: Record, load: int) -> None:
     state = book.state[0]
-    for index, run in enumerate(book.open[: state.open]):
-        suspect = _is_doubted(run, step.time_s) or _is_overdue(book, run, step.time_s)
-        # If it comes on again, it had gone off.
-        if suspect and not _is_another(run, step) and distance(run.amps, step.wave[1]) <= _ALIKE:
-            _abandon(book, index, min(run.carried_s, _due_s(book, run)))
+    for index, part in enumerate(book.open[: state.open]):
+        is_again = not is_another(part, step) and distance(part.amps, step.wave[1]) <= ALIKE
+        if is_again and seems_gone(book, part, step.time_s):
+            abandon(book, index, step.time_s)  # if it comes on again, it had gone off
             break
-    if state.open == MOST_OPEN_RUNS:
-        stalest = 0
-        for index, run in enumerate(book.open[: state.open]):
-            stalest = index if run.carried_s < book.open[stalest].carried_s else stalest
-        _abandon(book, stalest, book.open[stalest].carried_s)
-    state.background_w = step.mains_after_w - max(step.power_w, 0.0) - _open_w(book)
-    _open_run(book, step, step.time_s, True)
+    is_stage, is_alone = _name_as_stage(book, step), True
+    for part in book.open[: state.open]:
+        is_alone &= name_of(part) != step.predicted
+    state.background_w = step.mains_after_w - max(step.power_w, 0.0) - open_w(book)
+    part = book.open[open_part(book, step, step.time_s)]
+    part.is_stage, part.runs_alone = is_stage, load >= 0 and note_start(book.loads[load], is_alone)
+    resume(book, part)
 
 
 @scanning_kernel
-def _open_run(book: Book, step: Record, start_s: float, start_seen: bool) -> None:
-    state = book.state[0]
-    run = book.open[state.open]
-    state.open += 1
-    _copy_name(step, run)
-    run.legs = step.legs
-    for point in range(POINTS):
-        run.amps[point] = step.wave[1, point]
-    run.start_s, run.level_s, run.power_w, run.joules = start_s, start_s, max(step.power_w, 0.0), 0.0
-    run.background_w, run.carried_s, run.start_seen = state.background_w, step.steady_s, start_seen
+def _name_as_stage(book: Book, step: Record) -> bool:
+    """A dryer's element, alone, looks like any heater's. It is known by the run that it left."""
+    parts = book.open[: book.state[0].open]
+    for host in parts:
+        is_free = name_of(host) != 0
+        for part in parts:
+            is_free &= not (part.is_stage and part.predicted == host.predicted)
+        is_answered = step.confidence >= 1 and is_another(host, step)
+        if is_free and not is_answered and abs(step.power_w - host.stage_w) < _SAME_STAGE * host.stage_w:
+            copy_name(host, step)
+            return True
+    return _name_by_motor(book, step, step.time_s)
 
 
 @scanning_kernel
-def _stop(book: Book, step: Record) -> None:
-    ending = _matching(book, step)
-    if ending[0] >= 0:
-        _switch_off(book, step, ending)
-        return
-    index = _turned_down(book, step)
+def _name_by_motor(book: Book, step: Record, start_s: float) -> bool:
+    """A heater that may be a dishwasher's is one if that dishwasher's pump was running as it came on."""
+    for host in book.open[: book.state[0].open]:
+        is_motor = host.start_s < start_s and _STAGE_TIMES * host.power_w < step.power_w
+        if (
+            is_motor
+            and name_of(host)
+            and step.runner_up
+            and host.predicted in (step.predicted, step.runner_up)
+        ):
+            copy_name(host, step)
+            return True
+    return False
+
+
+@scanning_kernel
+def _stop(book: Book, events: np.ndarray) -> int:
+    step = events[0]
+    ending = ended_by(book, step)
+    if ending[1] >= 0 and _was_swap(book.open[ending[1]], book.open[ending[0]], step, ending):
+        _undo_swap(book, ending[1], ending[0], step)
+        ending = ending[0] - 1, -1, -1
+    if ending[1] >= 0:
+        return _switch_off_together(book, events, ending)
+    if ending[0] >= 0 and not leaves_rest(book, book.open[ending[0]], step):
+        _switch_off(book, step, ending[0])
+        return 1
+    index = ending[0]
     if index < 0:
-        _backdate(book, step)
-        return
-    run = book.open[index]
-    book_piece(book, run, step.time_s, run.power_w)
-    run.power_w -= max(step.power_w, 0.0)
-    for point in range(POINTS):
-        run.amps[point] -= step.wave[1, point]
-    if step.follows_run and run.reason == 0:
-        _copy_name(run, step)
+        start_s, index = unseen_start_s(book, step), likeliest_to_hold(book, step)
+        if index < 0 or not _is_share_of(book, book.open[index], step, start_s):
+            _backdate(book, step, start_s)
+            return 1
+    _divide(book, step, index)
+    return 1
 
 
 @scanning_kernel
-def _switch_off(book: Book, step: Record, ending: Chosen) -> None:
-    is_single = ending[1] < 0
-    total_w, is_one_appliance = 0.0, is_single
+def _agree_on_name(part: Record, step: Record) -> None:
+    """The surer of a part's two steps names it."""
+    if part.legs != step.legs and not part.is_stage:  # one was not seen whole, and has the name of a leg
+        if step.legs:
+            copy_name(step, part)
+            part.legs = step.legs
+        else:
+            copy_name(part, step)
+    elif part.is_stage or (step.follows_run and part.reason == 0):
+        copy_name(part, step)
+    elif step.reason == 0 and (part.reason != 0 or step.confidence > part.confidence):
+        copy_name(step, part)
+
+
+@scanning_kernel
+def _switch_off(book: Book, step: Record, index: int) -> None:
+    part = book.open[index]
+    if not part.is_stage and _name_by_motor(book, step, part.start_s):
+        copy_name(step, part)
+        part.is_stage = True
+    _agree_on_name(part, step)
+    after_w = step.mains_after_w - open_w(book) + part.power_w
+    close_part(book, index, heir_of(book, index), step.time_s, max(step.power_w, 0.0), after_w)
+
+
+@scanning_kernel
+def _switch_off_together(book: Book, events: np.ndarray, ending: Chosen) -> int:
+    """Stages of one appliance end as one run. Several appliances each get an event."""
+    step, total_w, is_one = events[0], 0.0, True
     for index in ending:
         if index >= 0:
             total_w += book.open[index].power_w
-            is_one_appliance |= book.open[index].predicted == step.predicted
+            is_one &= not is_another(book.open[index], step)
+    count = _share_event(book, events, ending, is_one)
+    scale, after_w = (
+        max(_whole_w(events[:count]), 0.0) / max(total_w, 1e-9),
+        step.mains_after_w - open_w(book),
+    )
+    for place in range(3):
+        index, heir = ending[place], -1
+        if index >= 0:
+            part = book.open[index]
+            for other in ending:
+                is_same = 0 <= other < index and name_of(book.open[other]) == name_of(part)
+                heir = other if is_same and name_of(part) else heir
+            heir = heir if heir >= 0 else heir_of(book, index)
+            close_part(book, index, heir, step.time_s, scale * part.power_w, after_w + total_w)
+    return count
+
+
+@scanning_kernel
+def _whole_w(events: np.ndarray) -> float:
+    total_w = 0.0
+    for event in events:
+        total_w += event.power_w
+    return total_w
+
+
+@scanning_kernel
+def _share_event(book: Book, events: np.ndarray, ending: Chosen, is_one: bool) -> int:
+    """Give each other appliance its own event, and leave the rest of the step to the largest part."""
+    step, largest, count, is_named_so = events[0], book.open[ending[0]], 1, False
     for index in ending:
         if index >= 0:
-            run = book.open[index]
-            surer = run.reason != 0 or (is_single and step.confidence > run.confidence)
-            if is_single and run.legs != step.legs:  # one was not seen whole, so its name is that of a part
-                if step.legs:
-                    _copy_name(step, run)
-                    run.legs = step.legs
-                else:
-                    _copy_name(run, step)
-            elif is_one_appliance and surer and not step.follows_run:
-                _copy_name(step, run)
-            elif is_single and step.follows_run and run.reason == 0:
-                _copy_name(run, step)
-            _close(book, index, step.time_s, max(step.power_w, 0.0) * run.power_w / max(total_w, 1e-9), True)
+            largest = book.open[index] if book.open[index].power_w > largest.power_w else largest
+            is_named_so |= book.open[index].predicted == step.predicted
+    for index in ending:
+        if index >= 0 and book.open[index].reason != 0 and is_one and is_named_so and not step.follows_run:
+            copy_name(step, book.open[index])
+    for index in ending:
+        if index >= 0 and name_of(book.open[index]) != name_of(largest) and not step.legs:
+            part, event = book.open[index], events[count]
+            events[count] = step
+            copy_name(part, event)
+            event.power_w, step.power_w, count = part.power_w, step.power_w - part.power_w, count + 1
+            for point in range(POINTS):
+                event.wave[1, point] = part.amps[point]
+                step.wave[1, point] -= part.amps[point]
+    if count > 1 or (step.reason != 0 and largest.reason == 0):
+        copy_name(largest, step)
+    return count
 
 
 @scanning_kernel
-def _matching(book: Book, step: Record) -> Chosen:
-    """The run, or the two or three, that this step ends. Of runs alike, the latest."""
-    runs, best, least, nearest = book.open[: book.state[0].open], (-1, -1, -1), np.inf, np.inf
-    allowed = _ALIKE + _NOISE_W / max(abs(step.power_w), 4 * _NOISE_W)
-    for index in range(len(runs) - 1, -1, -1):
-        apart = distance(runs[index].amps, step.wave[1])
-        bonus = _NAMESAKE * (runs[index].predicted == step.predicted)
-        cost = apart + _cost(runs[index], step) - bonus
-        if apart <= allowed + bonus:
-            nearest = min(nearest, apart)
-            if cost < least:
-                least, best = cost, (index, -1, -1)
-    if nearest > _ALIKE_TOGETHER or _is_another(runs[best[0]], step):
-        together, cost = _together(runs, step, book.open[len(runs)].amps)
-        if cost < least:
-            best = together
-    return (_worked_up(runs, step), -1, -1) if best[0] < 0 and step.reason == 0 else best
+def _was_swap(earlier: Record, later: Record, step: Record, ending: Chosen) -> bool:
+    """One appliance had gone off just as this one came on, so the later part is only their difference."""
+    is_odd = later.reason != 0 or (later.predicted != step.predicted and later.confidence < step.confidence)
+    return ending[2] < 0 and is_another(earlier, step) and is_odd and not step.follows_run
 
 
 @scanning_kernel
-def _cost(run: Record, step: Record) -> float:
-    return _EACH_RUN + _DOUBTED * _is_doubted(run, step.time_s) + _OTHER_LEGS * (run.legs != step.legs)
-
-
-@scanning_kernel
-def _together(runs: np.ndarray, step: Record, amps: np.ndarray) -> tuple[Chosen, float]:
-    """The two or three runs whose currents best add up to the step's, and their cost. `amps` is scratch."""
-    best, least, most_w, oldest, count = (-1, -1, -1), np.inf, 1.1 * step.power_w, len(runs), 0
-    while oldest and count < _COMBINED_RUNS:
-        oldest -= 1
-        count += runs[oldest].power_w < most_w
-    for first in range(len(runs) - 1, oldest, -1):
-        for second in range(first - 1, oldest - 1, -1):
-            for third in range(second - 1, oldest - 2, -1):
-                chosen = first, second, third if third >= oldest else -1
-                cost = _cost_together(runs, chosen, step, most_w, amps)
-                if cost < least:
-                    best, least = chosen, cost
-    return best, least
-
-
-@scanning_kernel
-def _cost_together(runs: np.ndarray, chosen: Chosen, step: Record, most_w: float, amps: np.ndarray) -> float:
-    cost, count, namesakes = 0.0, 0, 0
-    for index in chosen:
-        if index >= 0:
-            count, namesakes = count + 1, namesakes + (runs[index].predicted == step.predicted)
-            cost += _cost(runs[index], step) if runs[index].power_w < most_w else np.inf
-    if cost == np.inf:
-        return cost
-    if namesakes == count and step.reason == 0:  # one appliance that came on in stages
-        cost -= (count - 1) * _EACH_RUN + _NAMESAKE
+def _undo_swap(book: Book, index: int, later_index: int, step: Record) -> None:
+    earlier, later = book.open[index], book.open[later_index]
+    power_w = earlier.power_w
     for point in range(POINTS):
-        amps[point] = runs[chosen[0]].amps[point] + runs[chosen[1]].amps[point]
-        amps[point] += runs[chosen[2]].amps[point] if chosen[2] >= 0 else 0
-    apart = distance(amps, step.wave[1])
-    return cost + apart if apart <= _ALIKE_TOGETHER else np.inf
+        later.amps[point] += earlier.amps[point]
+    later.power_w += power_w
+    copy_name(step, later)
+    close_part(book, index, -1, later.start_s, power_w, later.background_w)
 
 
 @scanning_kernel
-def _worked_up(runs: np.ndarray, step: Record) -> int:
-    """A smaller run of the same name may have risen without a step, as inverters do."""
-    best, least = -1, np.inf
-    for index in range(len(runs) - 1, -1, -1):
-        run = runs[index]
-        cost = distance(run.amps, step.wave[1]) + _cost(run, step)
-        if (
-            run.reason == 0
-            and run.predicted == step.predicted
-            and run.power_w < step.power_w
-            and cost < least
-        ):
-            best, least = index, cost
-    return best
+def _is_share_of(book: Book, part: Record, step: Record, start_s: float) -> bool:
+    """Whether an off step that ends nothing is of this part, or of a load that was on from `start_s`."""
+    state, trusted = book.state[0], step.reason == 0
+    if trusted and part.predicted == step.predicted:
+        return True
+    if state.first_export_s < step.time_s and trusted:
+        return False
+    if step.mains_after_w - open_w(book) < -0.5 * step.power_w:
+        return True
+    if start_s > max(state.recorded_from_s, step.time_s - state.longest_run_s):
+        return False
+    is_joint = (part.reason != 0 or not trusted) and step.power_w > _LARGE_SHARE * part.power_w
+    return is_joint or part.start_s - state.recorded_from_s > _KNOWN_FLOOR_S
 
 
 @scanning_kernel
-def _turned_down(book: Book, step: Record) -> int:
-    """The run that has gone to a lower state: a namesake, or any if the background is too small."""
-    best, chosen, trusted = (False, -np.inf), -1, step.reason == 0
-    for index, run in enumerate(book.open[: book.state[0].open]):
-        fit = likeness(run.amps, step.wave[1]) * step.power_w / max(run.power_w, 1e-9)
-        rank = trusted and run.predicted == step.predicted, fit
-        if run.power_w > step.power_w and rank > best:
-            best, chosen = rank, index
-    overdrawn = step.mains_after_w - _open_w(book) < -0.1 * step.power_w
-    has_exported = book.state[0].first_export_s < step.time_s
-    return chosen if best[0] or (overdrawn and not (trusted and has_exported)) else -1
+def _divide(book: Book, step: Record, index: int) -> None:
+    """Some of a part goes off. Whichever step has the surer name tells what had been running."""
+    state, part, power_w = book.state[0], book.open[index], max(step.power_w, 0.0)
+    after_w = step.mains_after_w - open_w(book) + power_w
+    is_own_load = not step.follows_run and 1 - step.confidence < (1 - part.confidence) / _SURER
+    is_turned_down = part.reason == 0 and not is_own_load and name_of(step) != part.predicted
+    is_state = step.predicted == part.predicted and part.power_w - power_w > _LEAST_STATE * part.power_w
+    is_stage = part.reason == 0 and (is_turned_down or is_state)
+    if is_stage:
+        copy_name(part, step)
+    state.background_w = after_w if is_turned_down else part.background_w
+    place = open_part(book, step, step.time_s if is_turned_down else part.start_s)
+    rest = book.open[place]
+    copy_name(part, rest)
+    for point in range(POINTS):
+        rest.amps[point], part.amps[point] = part.amps[point] - step.wave[1, point], step.wave[1, point]
+    rest.power_w, rest.start_seen = part.power_w - power_w, part.start_seen
+    rest.confidence, rest.stage_w = min(part.confidence, _INHERITED_CONFIDENCE), power_w * is_turned_down
+    rest.legs = rest.run_legs = part.legs * is_stage
+    if not is_turned_down:
+        part.power_w, part.is_stage, part.legs, part.run_legs = power_w, False, step.legs, step.legs
+        if part.reason == 0 and not is_stage:
+            rest.predicted, rest.confidence, rest.reason = (
+                0,
+                0.0,
+                UNNAMED,
+            )  # that name was of two loads together
+        copy_name(step, part)
+    close_part(book, index, place if is_stage else -1, step.time_s, part.power_w, after_w)
 
 
 @scanning_kernel
-def _backdate(book: Book, step: Record) -> None:
-    """Something goes off that was not seen to come on. It ran for as long as there was room for it."""
-    state, runs, seconds, power_w = (
-        book.state[0],
-        book.open[: book.state[0].open],
-        book.seconds,
-        max(step.power_w, 0.0),
-    )
-    first = int(max(state.recorded_from_s, step.time_s - state.longest_run_s))
-    start_s, least_w = max(first, state.recorded_from_s), step.mains_after_w - _open_w(book) + 0.5 * power_w
-    was_low = False
-    for second in range(int(step.time_s) - 1, first - 1, -1):
-        background_w = unbooked_w(seconds, second - state.first_second)
-        for index in range(len(runs)):
-            background_w -= runs[index].power_w * (second + 0.5 >= runs[index].level_s)
-        if was_low and background_w < least_w:  # a lone second proves nothing: another load may have switched
-            start_s = second + 2.0
-            break
-        was_low = background_w < least_w
-    _lift_backgrounds(book, start_s, -power_w)
-    _open_run(book, step, start_s, False)
-    _close(book, state.open - 1, step.time_s, power_w, True)
-
-
-@scanning_kernel
-def _abandon(book: Book, index: int, stop_s: float) -> None:
-    power_w = book.open[index].power_w
-    _close(book, index, stop_s, power_w, False)
-    _lift_backgrounds(book, stop_s, power_w)
-
-
-@scanning_kernel
-def _lift_backgrounds(book: Book, since_s: float, power_w: float) -> None:
-    book.state[0].background_w += power_w
-    for run in book.open[: book.state[0].open]:
-        run.background_w += power_w * (run.start_s >= since_s)
-
-
-@scanning_kernel
-def _close(book: Book, index: int, stop_s: float, last_w: float, stop_seen: bool) -> None:
-    """A small difference between the steps is taken for warming up, and a large one for a slow change."""
-    state, run = book.state[0], book.open[index]
-    stop_s, warmed_up = max(stop_s, run.level_s), abs(last_w - run.power_w) < _WARM_UP_SHARE * run.power_w
-    appliance, first_piece = (
-        run.predicted * (run.reason == 0),
-        state.pieces if run.level_s == run.start_s else 0,
-    )
-    book_piece(book, run, min(run.level_s + _WARM_UP_S, stop_s) if warmed_up else stop_s, last_w)
-    book_piece(book, run, stop_s, last_w)
-    for piece in book.pieces[first_piece : state.pieces]:
-        if piece.run_start_s == run.start_s and piece.appliance < 0:
-            piece.appliance = appliance
-    ended = book.ended[state.ended]
-    ended.start_s, ended.stop_s, ended.energy_wh = run.start_s, stop_s, run.joules / 3600
-    ended.appliance, ended.start_seen, ended.stop_seen = appliance, run.start_seen, stop_seen
-    ended.legs = run.legs
-    if run.start_seen and stop_seen:
-        lengths_s = book.lengths_s[run.predicted]
-        for place in range(REMEMBERED_RUNS - 1, 0, -1):
-            lengths_s[place] = lengths_s[place - 1]
-        lengths_s[0] = stop_s - run.start_s
-    state.ended, state.open = state.ended + 1, state.open - 1
-    for later in range(index, state.open):
-        book.open[later] = book.open[later + 1]
+def _backdate(book: Book, step: Record, start_s: float) -> None:
+    """Something goes off that was not seen to come on."""
+    state = book.state[0]
+    state.background_w = step.mains_after_w - open_w(book)
+    for later in book.open[: state.open]:
+        later.background_w -= max(step.power_w, 0.0) * (later.start_s >= start_s)
+    if start_s <= state.recorded_from_s:
+        lower_floor(book, step)
+    index = open_part(book, step, start_s)
+    close_part(book, index, heir_of(book, index), step.time_s, book.open[index].power_w, state.background_w)

@@ -43,7 +43,8 @@ def steps_of(circuit: Circuit, min_step_w: float) -> np.ndarray:
         parts += [found[hour], hour.steps[low:high]] if hour in found else [hour.steps[low:high]]
     steps = joined(parts)
     free_s = np.maximum(steps["steady_s"], steps["offset_s"] + _LEAST_APART_S)
-    repeated = np.flatnonzero(steps["offset_s"][1:] < free_s[:-1]) + 1
+    follows_on = steps["before_va"][1:] == steps["after_va"][:-1]  # the detector has told the two apart
+    repeated = np.flatnonzero((steps["offset_s"][1:] < free_s[:-1]) & ~follows_on) + 1
     return _on_own_phases(np.delete(steps, repeated) if len(repeated) else steps, circuit)
 
 

@@ -12,6 +12,7 @@ LONGEST_START_S = 2.0  # a motor's start winding drops out within this time
 LONGEST_DROPOUT_S = 3.0  # a longer loss of the current is a fault, on which health decides
 
 # `predicted` and `reason` count in a namer's lists. Reason 0 is none: the name is trusted.
+UNNAMED = 1  # the reason of a current that the model has not seen on its own
 NAME = np.dtype([("confidence", "f8"), ("predicted", "i4"), ("reason", "i4")], align=True)
 SWITCHING = np.dtype(
     [
@@ -33,6 +34,8 @@ SWITCHING = np.dtype(
         ("on", "?"),
         ("settled", "?"),
         ("nameable", "?"),  # there were enough cycles on both sides
+        ("runner_up", "i4"),  # the model's second guess if that is likely too, or else 0
+        ("is_inferred", "?"),  # no step: the load was on when the recording began
         ("follows_run", "?"),  # an off step that takes the name of its run, if that is trusted
     ],
     align=True,
@@ -80,7 +83,7 @@ def first_undecided(steps: np.ndarray, decided_s: float) -> int:
 def distance(amps: np.ndarray, other: np.ndarray) -> float:
     """Between two currents, relative to the larger."""
     apart = size = other_size = np.float32(0)
-    for point in range(POINTS):
+    for point in range(len(amps)):
         apart += (amps[point] - other[point]) ** 2
         size += amps[point] ** 2
         other_size += other[point] ** 2

@@ -8,9 +8,10 @@ import numpy as np
 from nilm_etl.mains.steps import STEP
 from nilm_etl.parsing.dates import DAY_S
 from nilm_etl.signal import Supply
-from nilm_models.disaggregation.engine.booking import MOST_OPEN_RUNS, RECORDED, Book
+from nilm_models.disaggregation.engine.booking import MOST_OPEN_PARTS, RECORDED, Book
 from nilm_models.disaggregation.engine.channel import Channel
 from nilm_models.disaggregation.engine.framer import Framer
+from nilm_models.disaggregation.engine.naming import Namer
 from nilm_models.disaggregation.live.checks import Bounds
 from nilm_models.disaggregation.live.cycles import pack_cycles, unpack_cycles
 from nilm_models.disaggregation.live.packing import Packer, Unpacker, require
@@ -32,9 +33,9 @@ _DRAWN_BITS = 17
 
 
 class LiveChannel(Channel):
-    def __init__(self, name_count: int, min_step_w: float) -> None:
-        super().__init__(name_count, min_step_w, None)
-        self.past = Past.empty(name_count)
+    def __init__(self, namer: Namer, is_alone: bool, min_step_w: float) -> None:
+        super().__init__(namer, is_alone, min_step_w, None)
+        self.past = Past.empty(len(namer.names))
 
     def follow(self, switchings: np.ndarray, count: int) -> np.ndarray:
         if not count and not any(stop_s <= self.decided_s for _, stop_s in self.stretches):
@@ -142,7 +143,7 @@ def _unpacked_book(unpacker: Unpacker, empty: Book, bounds: Bounds) -> Book:
         else:
             arrays[name] = unpacker.records(blank.dtype, len(blank) or _MOST_ROWS)
     counts = {name: len(rows) for name, rows in arrays.items()}
-    require(counts["state"] == 1 and counts["open"] <= MOST_OPEN_RUNS, "a count is wrong")
+    require(counts["state"] == 1 and counts["open"] <= MOST_OPEN_PARTS, "a count is wrong")
     require(arrays["state"]["longest_run_s"][0] == longest_run_s, "longest_run_s is out of range")
     require(np.all(np.abs(arrays["seconds"][RECORDED] - 0.5) < 0.501), "a second is too long")
     for name, blank in empty._asdict().items():

@@ -30,9 +30,9 @@ class Bounds(NamedTuple):
             **dict.fromkeys(("before_cycles", "after_cycles"), (0, 255)),
             **{name: (count, count) for name, count in (counts or {}).items()},
             "predicted": names,
-            "appliance": (-1, names[1]),
+            "appliance": names,
             "reason": (0, 1),
-            "legs": (0, 2**self.channel_count - 1),
+            **dict.fromkeys(("legs", "run_legs"), (0, 2**self.channel_count - 1)),
         }
         for name in records.dtype.names or () if len(records) else ():
             values, kind = records[name], records.dtype[name].base.kind

@@ -8,12 +8,13 @@ import numpy as np
 
 from nilm_etl.mains.detector import HISTORY, LONGEST_TRANSIENT, WINDOW
 from nilm_etl.mains.edges import with_levels
+from nilm_etl.mains.pulses import LONGEST_BEFORE
 from nilm_etl.mains.steps import PowerSeries, StepFinder
 from nilm_etl.signal import POINTS
 from nilm_models.disaggregation.live.packing import Packer, Unpacker, grain_of, require
 from nilm_models.disaggregation.live.precision import Precision
 
-_REACH_BACK = 64  # cycles before the cursor that can show the state before a step
+_REACH_BACK = LONGEST_BEFORE  # cycles before the cursor that can show the state before a step
 _MOST_CYCLES = HISTORY + 2 * LONGEST_TRANSIENT
 _PEAKS = 3  # cycles of a transient that may prove to be its highest
 _OWN = 255  # in place of a group

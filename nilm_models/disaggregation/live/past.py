@@ -68,7 +68,7 @@ class Past(NamedTuple):
             joules = _joules_in(
                 spans, *(pieces[name][early] for name in ("start_s", "stop_s", "start_w", "stop_w"))
             )
-            np.add.at(spans.T, DRAWN + np.maximum(pieces["appliance"][early], 0), joules)
+            np.add.at(spans.T, DRAWN + pieces["appliance"][early], joules)
             _start_at(pieces, early, second)
         return Past(spans, self.lows_w), book.since(second) if len(
             early
@@ -90,7 +90,7 @@ class Past(NamedTuple):
             older[row] = np.diff(np.interp(bounds, spans[:, : STOP + 1].ravel(), totals))
         older[JOULES] += older[BOOKED]
         for run in book.open[: book.state["open"][0]]:
-            since = max(round(run["level_s"]) - first, 0)
+            since = max(round(run["start_s"]) - first, 0)
             older[JOULES, since:] += run["power_w"] * older[RECORDED, since:]
         book.state["first_second"] = first
         return book._replace(seconds=seconds)
@@ -190,7 +190,7 @@ def _start_at(pieces: np.ndarray, rows: np.ndarray, second: int) -> None:
 def _unexplained(spans: np.ndarray, book: Book) -> np.ndarray:
     """Each span's joules beyond those that are booked and those of the open runs."""
     runs = book.open[: book.state["open"][0]]
-    to_come = _joules_in(spans, runs["level_s"], np.full(len(runs), np.inf), runs["power_w"], runs["power_w"])
+    to_come = _joules_in(spans, runs["start_s"], np.full(len(runs), np.inf), runs["power_w"], runs["power_w"])
     return spans[:, MEASURED] - spans[:, DRAWN:].sum(axis=1) - to_come.sum(axis=0)
 
 

@@ -80,13 +80,21 @@ def _whole_loads(parts: list[RunningLoad], channels: list[str]) -> list[RunningL
 def _open_runs(name: str, channel: LiveChannel, ended_book: Book, names: list[str]) -> list[RunningLoad]:
     """Those that would last to the end. The power of any other has left the mains."""
     ended = ended_book.ended[: ended_book.state["ended"][0]]
-    lasting = set(ended["start_s"][ended["stop_s"] >= channel.recorded_to_s].tolist())
-    fields = ["predicted", "reason", "confidence", "power_w", "start_s", "start_seen", "legs"]
-    return [
-        RunningLoad(name, UNKNOWN if reason else names[predicted], names[predicted], *rest)
-        for predicted, reason, *rest in channel.book.open[: channel.book.state["open"][0]][fields].tolist()
-        if rest[2] in lasting
-    ]
+    lasting, parts = ended[ended["stop_s"] >= channel.recorded_to_s], channel.book.open
+    parts, loads = parts[: channel.book.state["open"][0]], []
+    names_of = parts["predicted"] * (parts["reason"] == 0)
+    for run in lasting:
+        is_stage = (
+            run["has_stages"]
+            & (names_of == run["appliance"])
+            & ~np.isin(parts["run_start_s"], lasting["start_s"])
+        )
+        own = parts[(names_of == run["appliance"]) & (parts["run_start_s"] == run["start_s"]) | is_stage]
+        if len(own):
+            guess = names[own["predicted"][0]], float(own["confidence"][0]), float(own["power_w"].sum())
+            since = run[["start_s", "start_seen", "legs"]].tolist()
+            loads.append(RunningLoad(name, names[run["appliance"]], *guess, *since))
+    return loads
 
 
 def _fitted(

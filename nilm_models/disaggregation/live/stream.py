@@ -67,7 +67,6 @@ class LiveStream(Disaggregator):
         )
         self._unbroken_from_s = self._stamped_to_s = 0.0 if start_time is None else _checked_s(start_time)
         self._recordings = [RecordingStart(None, self._unbroken_from_s, start_time is not None)]
-        self._namer.reasons.append("it was not recognised when it came on")
         self.repeated_s = 0.0  # of the last chunk
         self._live: dict[str, LiveChannel] = {}
         if state is None:
@@ -132,7 +131,9 @@ class LiveStream(Disaggregator):
         return standing_of(self._live, self._namer.names, self._settled_wh, self._min_step_w)
 
     def _open(self, channels: Sequence[str]) -> None:
-        self._live = {name: LiveChannel(len(self._namer.names), self._min_step_w) for name in channels}
+        self._live = {
+            name: LiveChannel(self._namer, len(channels) == 1, self._min_step_w) for name in channels
+        }
         self._channels = dict(self._live)
 
     def _start_framing(self) -> None:

@@ -111,12 +111,12 @@ def fading(t):
 
 def test_a_missed_off_ends_when_the_power_left(stream, resistor):
     _, fed = stream(None, *resistor(200, fading), 2000)
-    assert spans(fed.take_runs()) == about((10, 44), (20, 70), seconds=1.5)
+    assert spans(fed.take_runs()) == about((10, 40), (20, 70), seconds=1.5)
 
 
 def test_a_missed_off_is_not_paired_with_a_later_one(stream, resistor):
     _, fed = stream(None, *resistor(120, lambda t: fading(t) + 1000 * between(t, 90, 100)), 2000)
-    assert spans(fed.take_runs()) == about((10, 44), (20, 70), (90, 100), seconds=1.5)
+    assert spans(fed.take_runs()) == about((10, 40), (20, 70), (90, 100), seconds=1.5)
 
 
 def test_under_solar_a_missed_off_ends_with_the_appliance_s_usual_run(stream, resistor):
