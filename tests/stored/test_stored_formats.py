@@ -10,6 +10,7 @@ import pytest
 from nilm_etl import ingest, open_lake, simulate, verify
 from nilm_models import score_lake, track_patterns
 from nilm_models.model import load_model, save_model
+from tests.stored.write_model import answers
 
 RELEASES = sorted(Path(__file__).parent.glob("release-*"))
 
@@ -46,12 +47,14 @@ def test_a_copy_of_the_model_keeps_its_version(stored, tmp_path):
 
 
 def test_a_model_of_format_2_gives_the_answers_that_it_gave(tmp_path):
-    """It was trained on the first release's lake, with a colour image, discounts and fine neighbours."""
+    """It has a colour image, discounts, fine neighbours, appliances' states and known steps."""
     folder = Path(__file__).with_name("model-format-2")
-    score_lake(shutil.copytree(RELEASES[0] / "lake", tmp_path / "lake"), folder / "model", tmp_path / "now")
-    then, now = pd.read_parquet(folder / "scores.parquet"), pd.read_parquet(tmp_path / "now")
-    assert (then.predicted == then.label).all()
-    pd.testing.assert_frame_equal(now[then.columns], then, atol=1e-3)
+    description = load_model(folder / "model").description
+    assert description.steps and description.states
+    for name, now in answers(folder / "model", tmp_path).items():
+        then = pd.read_parquet(folder / f"{name}.parquet")
+        pd.testing.assert_frame_equal(now[then.columns], then, atol=1e-3)
+        assert name != "scores" or (then.predicted == then.label).all()
 
 
 def test_the_pattern_state_takes_later_readings(stored, tmp_path):
