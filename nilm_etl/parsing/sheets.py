@@ -29,18 +29,24 @@ class Readable(Protocol):
 
 
 class Sheet(NamedTuple):
-    """The distinct rows, each after its line number and without its blank cells."""
+    """The rows, each after its line number and without its blank cells."""
 
     rows: list[tuple[int, dict[str, str]]]
     decimal_mark: str  # the one that goes with the delimiter
 
 
 def read_sheet(
-    file: Readable, columns: Sequence[str], key: str | tuple[str, ...], encoding: str | None = None
+    file: Readable,
+    columns: Sequence[str],
+    key: str | tuple[str, ...],
+    encoding: str | None = None,
+    *,
+    repeats: bool = False,
 ) -> Sheet:
     """Text or a workbook, whose header is the first row that names `key`, or one of several.
 
     Names match `columns` whatever their case and spacing. Other columns are the user's own, and are left out.
+    So is a row that repeats an earlier one, unless `repeats` count.
     """
     keys = (key,) if isinstance(key, str) else key
 
@@ -61,18 +67,18 @@ def read_sheet(
     names = [_column_name(cell, columns) for cell in header]
     _check_names(names, columns, file.origin)
     places = {name: place for place, name in enumerate(names) if name in columns}
-    lines: dict[tuple[str, ...], int] = {}
+    lines: dict[tuple[tuple[str, ...], int], int] = {}
     line, start = 0, [cell.lower() for cell in header[:2]]
     try:
         for line, cells in rows:
             # Files that were joined repeat the header.
             if not _is_comment(cells) and [it.lstrip("\ufeff").lower() for it in cells[:2]] != start:
-                lines.setdefault(_wanted_cells(cells, places.values(), len(names)), line)
+                lines.setdefault((_wanted_cells(cells, places.values(), len(names)), line * repeats), line)
     except csv.Error as error:
         raise InputError(f"{file.origin}, line {line}: {error}") from None
     entries = [
         (line, {name: it for name, it in zip(places, cells, strict=True) if it})
-        for cells, line in lines.items()
+        for (cells, _), line in lines.items()
         if any(cells)
     ]
     return Sheet(entries, decimal_mark)

@@ -8,7 +8,7 @@ from nilm_etl.core.jit import kernel
 from nilm_models.model.decision import is_off
 from nilm_models.model.inputs import Harmonics
 
-# Within one house of PLAID, 99% of the pairs at this distance are of one type, and 75% of those at 1.
+# In the houses of PLAID that it was chosen on, 99% of the pairs at this distance are of one type; at 1, 75%.
 SAME_APPLIANCE = 0.9
 
 _LEAST_DISTANCE = 1e-6

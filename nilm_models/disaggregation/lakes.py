@@ -98,27 +98,38 @@ def disaggregate_lake(
     storage, loaded = Storage.at(lake), None if model is None else load_model(model)
     with write_lake(storage, compute) as writer:
         opened = Lake(storage)
-        store_corrected(opened)
+        answered = store_corrected(opened).keys()
         health = update_health(opened, as_of=as_of, compute=compute)
         summary = LakeEnergySummary(str(storage), health, None if loaded is None else loaded.version)
         changes = pending.read(storage)
         spans = defaultdict[str | None, list[pending.Span]](list, {site: [] for site in opened.mains_sites()})
         for span in changes.spans:
             spans[span.site].append(span)
-        work, brief = partial(update_site, opened, loaded), _is_brief(opened, spans, summary.model_version)
+        work = partial(update_site, opened, loaded)
+        brief = _is_brief(opened, spans, answered & spans.keys(), summary.model_version)
         updates = list(writer.session.map(work, list(spans.items()), "Disaggregating, sites", brief=brief))
         pending.clear(storage, changes.names)
         _summarise(updates, opened.without_history(), summary)
     return summary
 
 
-def _is_brief(lake: Lake, spans: dict[str | None, list[pending.Span]], model_version: str | None) -> bool:
-    """A guess, which takes the first site's need of other names for that of all."""
-    if not spans or is_current(lake.storage, next(iter(spans)), model_version):
-        days = (len(days) for own in spans.values() for days in days_to_redo(own))
-        return len(spans) + sum(days) < _BRIEF_DAYS
+def _is_brief(
+    lake: Lake,
+    spans: dict[str | None, list[pending.Span]],
+    answered: set[str | None],
+    model_version: str | None,
+) -> bool:
+    """A guess, which takes one site's need of other names for that of all that have no answers."""
+    is_stale = partial(_is_stale, lake.storage, model_version)
+    others = [site for site in spans if site not in answered]
+    stale = sum(map(is_stale, answered)) + len(others) * any(map(is_stale, others[:1]))
     first, last = lake.mains_span()
-    return len(spans) * (1 + (last - first).days if first and last else 1) < _BRIEF_DAYS
+    days = sum(len(days) for own in spans.values() for days in days_to_redo(own))
+    return len(spans) + max(days, stale * ((last - first).days if first and last else 0)) < _BRIEF_DAYS
+
+
+def _is_stale(storage: Storage, model_version: str | None, site: str | None) -> bool:
+    return not is_current(storage, site, model_version)
 
 
 def _summarise(

@@ -44,7 +44,7 @@ class Interviews(NamedTuple):
 
     def curve(self, truth: np.ndarray) -> list[dict[str, float]]:
         """The figures count the recordings that were not asked about, but for those named `with_asked`."""
-        points, class_count = [], 1 + max(truth.max(), self.predicted.max())
+        points, class_count = list[dict[str, float]](), 1 + max(truth.max(), self.predicted.max())
         for count, predicted in enumerate(self.predicted.T):
             rest = (self.turn == 0) | (self.turn > count)
             point: dict[str, float] = {

@@ -10,7 +10,7 @@ import numpy as np
 
 from nilm_etl.core.errors import InputError
 from nilm_etl.core.paths import Location
-from nilm_etl.parsing.dates import parse_moment, to_utc
+from nilm_etl.parsing.dates import match_stamp, parse_moment, read_dates, to_utc
 from nilm_etl.parsing.numbers import MISSING_WORDS, number
 from nilm_etl.parsing.sheets import read_sheet
 from nilm_etl.sources import Recording
@@ -74,9 +74,11 @@ def event_name(recording: str, time: datetime) -> str:
 def read_labels(table: Location, encoding: str | None = None) -> list[Label]:
     """The rows that say something of an appliance."""
     file = single_file(table)
-    rows, decimal_mark = read_sheet(file, _COLUMNS, ("label", "owns"), encoding)
+    # In a diary, an appliance may have switched twice in one minute.
+    rows, decimal_mark = read_sheet(file, _COLUMNS, ("label", "owns"), encoding, repeats=True)
     if any("wave" in row or "question" in row for _, row in rows):  # ours, perhaps with totals or notes added
         rows = [(line, row) for line, row in rows if row.keys() & {"wave", "switch", "recording", "owns"}]
+    _settle_dates([row for _, row in rows if "time" in row and not row.keys() & {"wave", "question"}])
     labels = []
     for line, row in rows:
         place = f"{file.origin}, line {line}"
@@ -102,13 +104,25 @@ def owned_labels(place: str, site: str | None, types: Sequence[str]) -> list[Lab
 
 def type_name(cell: str) -> str:
     """Empty for what names no type, such as a numbered load or a question mark."""
-    name = " ".join(cell.strip().removeprefix("'").split())
+    printable = re.sub(r"\x1b\[[\d;]*m|[\x00-\x08\x0e-\x1f]", "", cell)
+    name = " ".join(printable.strip().removeprefix("'").rstrip(".,;!").split())
     word = name.lower().replace("’", "'")
     return name if is_named(word) and word not in _NO_NAME and any(map(str.isalnum, word)) else ""
 
 
+def _settle_dates(rows: list[dict[str, str]]) -> None:
+    """Put each row's `date` in its `time`. One date such as 13/03/2024 tells how to read them all."""
+    for row in rows:
+        row["time"] = f"{row.get('date', '')} {row['time']}".strip()
+    stamps = [(row, found) for row in rows if (found := match_stamp(row["time"]))]
+    with suppress(InputError):  # which is raised again, with its line
+        days = read_dates([found["date"] for _, found in stamps], None) if stamps else []
+        for (row, found), day in zip(stamps, days, strict=True):
+            row["time"] = row["time"].replace(found["date"], str(day or found["date"]), 1)
+
+
 def _name(row: dict[str, str]) -> str:
-    word = row.get("label", "").strip().lower()
+    word = row.get("label", "").strip().rstrip(".!").lower()
     return (
         word if word == UNKNOWN else type_name(row.get("best_guess" if word in _AGREEMENT else "label", ""))
     )
@@ -131,9 +145,7 @@ def _label(place: str, name: str, row: dict[str, str], decimal_mark: str) -> Lab
     if "offset_s" in row and (recording or "time" not in row):
         return replace(label, switch=switch, offset_s=_offset_s(row, decimal_mark))
     if "time" in row:
-        return replace(
-            label, switch=switch, time=parse_moment(f"{row.get('date', '')} {row['time']}".strip())
-        )
+        return replace(label, switch=switch, time=parse_moment(row["time"]))
     if recording is None:
         raise InputError("a label needs a `recording` or a `time`. List what a site has in a column `owns`")
     return label

@@ -1,6 +1,7 @@
 """Finding the site, and the recording or event, that each label means in a lake."""
 
 import json
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
@@ -177,7 +178,7 @@ class LakeIndex:
         return placed, unused
 
     def _days(self, site: str | None, labels: list[Label], within_s: float) -> list[range]:
-        reach_s = max(within_s, CLOCK_ERROR_S) + MINUTE_S[1]
+        reach_s = max(within_s, CLOCK_ERROR_S) + MINUTE_S
         spans_s = [(it.unix_s - reach_s, it.unix_s + reach_s) for it in labels if it.unix_s is not None]
         if names := {label.recording for label in labels if label.time is None}:
             rows = checked_measurements(self._lake, site, columns=["recording", "start", "stop"]).to_pylist()
@@ -199,4 +200,6 @@ def _short(key: str) -> str:
 
 
 def _loose(name: str) -> str:
-    return name_key(as_text(name).lstrip("'").replace("\\", "/"))
+    """What is left of a name after a spreadsheet, which makes 007 a number."""
+    key = name_key(as_text(name).lstrip("'").replace("\\", "/"))
+    return re.sub(r"^0*(\d+)(\.0)?$", r"\1", key)

@@ -3,6 +3,7 @@
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import PurePosixPath
 
 from nilm_etl.core.errors import InputError
@@ -21,14 +22,15 @@ def match_events(
     labels: Sequence[Label], events: Sequence[Event], within_s: float
 ) -> tuple[list[Placed], list[str]]:
     """The labels that fit an event, each as an answer, and why the others were left out."""
-    index, unused = _EventIndex(events), []
+    index = _EventIndex(events)
     found = {label: event for label in labels if (event := index.nearest(label, within_s))}
     reasons = dict.fromkeys(labels, f"no event within {within_s:g} s")
     for diary in _minute_diaries(labels):
         if any(entry not in found for entry in diary):  # or else its times are exact, and happen to be round
             found = {label: event for label, event in found.items() if label not in diary}
             found |= _match_diary(diary, index, events, max(within_s, CLOCK_ERROR_S), reasons)
-    unused += [f"{label.place}: {reasons[label]}" for label in labels if label not in found]
+    used = {replace(label, place="") for label in found}  # a row may have been copied by mistake
+    unused = [f"{it.place}: {reasons[it]}" for it in labels if replace(it, place="") not in used]
     claims = defaultdict[Event, list[Label]](list)
     for label, event in found.items():
         claims[event].append(label)
@@ -79,7 +81,7 @@ def _match_diary(
     error_s: float,
     reasons: dict[Label, str],
 ) -> dict[Label, Event]:
-    nearest = {entry: index.nearest(entry, error_s + MINUTE_S[1]) for entry in diary}
+    nearest = {entry: index.nearest(entry, error_s + MINUTE_S) for entry in diary}
     for entry, event in nearest.items():
         reasons[entry] = (
             "no event near that minute stands out as this appliance; note another use of it"

@@ -35,7 +35,6 @@ from nilm_models.disaggregation.unknown_events import ENCODING, as_text
 from nilm_models.health.moments import clock
 from nilm_models.model import Model, load_model
 from nilm_models.model.card import name_key
-from nilm_models.model.decision import SEVERAL
 
 COLUMNS = (
     *("site", "label", "best_guess", "confidence", "time", "duration", "power_w", "times_seen", "energy_wh"),
@@ -208,13 +207,11 @@ def _recordings(
     if not (blanks := sorted(blanks, key=lambda blank: (blank.recording, blank.channel))):
         return
     waves, guesses = np.array([blank.wave for blank in blanks]), [("", 0.0, True)] * len(blanks)
-    is_single = np.ones(len(blanks), bool)
     if model is not None:
         found = model.identify(waves, [blank.frequency_hz for blank in blanks])
         found = answers.apply(found, waves, model.classes)
         guesses = list(zip(found.predicted, found.confidence, found.unknown, strict=True))
-        is_single = found.unknown_reason != SEVERAL
-    for blank, guess in compress(zip(blanks, guesses, strict=True), is_single):
+    for blank, guess in zip(blanks, guesses, strict=True):
         entry = entries[blank.recording_key]
         start = entry["start_time"] and entry["start_time"].astimezone(
             clock(recording_timezone(entry["options"]))
@@ -259,7 +256,7 @@ def _row(site: str | None, use: _Sighting, times_seen: int, energy_wh: float) ->
     return [
         *(as_text(site), "", as_text(use.guess), f"{use.confidence:.2f}" if use.confidence else ""),
         use.time.isoformat(" ", "seconds") if use.time else "",
-        _in_words(use.duration_s),
+        _in_words(use.duration_s) if use.duration_s else "",  # release 0.1.0 stored none
         *(round(float(np.mean(use.wave[0] * use.wave[1]))), times_seen, f"{energy_wh:.1f}"),
         *(
             as_text(use.recording),

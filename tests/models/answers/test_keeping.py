@@ -78,6 +78,14 @@ def test_an_answer_follows_its_recording_to_another_scale_and_site(homes, takes,
     assert said(lake) == [("d", "Samovar")] and not read_answers(Storage.at(lake), "c")
 
 
+def test_a_lake_and_its_questions_may_lie_on_object_storage(homes, bucket):
+    backup(homes[0] / "lake", lake := f"{bucket}/lake")
+    write_questions(lake, None, out := f"{bucket}/questions.csv", per_site=1)
+    pd.read_csv(out, dtype=str).assign(label="Fan").to_csv(out, index=False)
+    assert len(store_answers(out, lake).added) == 3 and verify(lake)
+    assert write_questions(lake, None, out, per_site=9).questions == 9
+
+
 def test_retraining_learns_answers_and_drops_only_what_was_taken_back(lake, truth, takes, table, tmp_path):
     registry = tmp_path / "models"
     store_answers(table(("c", takes("c", "Fan")[0], "Fan")), lake)

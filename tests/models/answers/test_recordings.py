@@ -86,6 +86,17 @@ def test_yes_takes_the_guess_and_a_shrug_is_no_answer(lake, three_type_model, tm
     ]
 
 
+def test_names_that_a_script_has_changed_are_found(lake, takes, table):
+    rows = (
+        ("7.0", takes("007", "Fan")[0].replace("/", "\\"), "Fan."),
+        ("'=1+1", takes("=1+1", "Fan")[0], "'fan"),
+    )
+    assert [(it.site, it.label) for it in store_answers(table(*rows), lake).added] == [
+        ("007", "Fan"),
+        ("=1+1", "Fan"),
+    ]
+
+
 def test_an_answer_is_corrected_and_withdrawn(lake, takes, table, scores):
     kettles = takes("c", "Kettle")
     store_answers(table(("c", kettles[0], "fan")), lake)

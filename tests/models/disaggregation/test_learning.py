@@ -119,6 +119,21 @@ def test_a_diary_of_times_and_labels_is_enough(house, tmp_path, columns):
     )
 
 
+@pytest.mark.parametrize("clock_s", [0, -70])
+def test_a_diary_to_the_minute_teaches_each_type_its_own_events(house, tmp_path, clock_s):
+    """There are about 15 events in each minute."""
+    truth = pd.read_csv(house / "mains" / "truth" / "events.csv", parse_dates=["time"])
+    diary = truth[truth.switch == "on"].assign(time=truth.time + pd.Timedelta(seconds=clock_s))
+    diary[["time", "label"]].to_csv(
+        table := tmp_path / "diary.csv", index=False, date_format="%d/%m/%Y %H:%M"
+    )
+    table.write_text(table.read_text() + "13/03/2024 08:00,Kettle\n")  # which shows that the day comes first
+    summary = learn_from_events(table, tmp_path / "model", source=house / "mains", recipe="quick")
+    assert summary.events == diary.label.value_counts().to_dict() and len(summary.unused) == 1
+    disaggregate(house / "mains", tmp_path / "model", tmp_path / "out")
+    assert pd.read_parquet(tmp_path / "out" / "events.parquet").predicted.tolist() == truth.label.tolist()
+
+
 def test_times_need_their_mains_and_must_fit_it(house, tmp_path):
     (diary := tmp_path / "diary.csv").write_text("time,label\n2024-03-04 09:00:00,Kettle\n")
     with pytest.raises(InputError, match="line 2 gives a time: give the mains as --source"):
