@@ -73,8 +73,8 @@ def _clock_error_s(circuit: Circuit, other: Circuit) -> float:
     """NaN if one may be the other again."""
     if not {hour.row.recording for hour in circuit}.isdisjoint(hour.row.recording for hour in other):
         return 0.0
-    is_alike = circuit[0].row.channel == other[0].row.channel
-    if not circuit[0].is_timed or (is_alike and any(hour.doubled for hour in (*circuit, *other))):
+    doubts = (pair for pair in product(circuit, other) if pair[0].doubled or pair[1].doubled)
+    if not circuit[0].is_timed or any(not _follows(*pair) and _is_rescaled(*pair) for pair in doubts):
         return np.nan
     by_start = {round(hour.start_s, 3): hour.row for hour in other}
     rows = [(hour.row, by_start.get(round(hour.start_s, 3))) for hour in circuit]
