@@ -26,7 +26,7 @@ from nilm_models.disaggregation.engine.columns import (
     totals_wh,
 )
 from nilm_models.disaggregation.engine.framer import Framer, voltage_signs
-from nilm_models.disaggregation.engine.legs import name_legs, whole_events, whole_runs
+from nilm_models.disaggregation.engine.legs import name_legs, share_names, whole_events, whole_runs
 from nilm_models.disaggregation.engine.naming import ModelNamer, Namer
 from nilm_models.disaggregation.engine.spanning import Wiring
 from nilm_models.disaggregation.engine.switchings import switchings_of
@@ -335,6 +335,9 @@ class Disaggregator:
         across, events = NO_SWITCHINGS, []
         if any(count for _, count in found):
             across = name_legs([switchings for switchings, _ in found], self._namer, Wiring(self._supply))
+        if len(across):
+            tried = [one.events_if_followed(*own) for one, own in zip(channels, found, strict=True)]
+            share_names([switchings for switchings, _ in found], tried, across)
         for leg, (name, channel) in enumerate(self._channels.items()):
             if len(own := whole_events(channel.follow(*found[leg]), leg, across)):
                 events += self._as_events(name, own)

@@ -86,6 +86,11 @@ class Channel:
         )
         return events
 
+    def events_if_followed(self, switchings: np.ndarray, count: int) -> np.ndarray:
+        """As `follow`, but nothing is booked."""
+        copies = deepcopy((self.book, self.stretches, self._openings))
+        return _through(*copies, switchings, count, self.decided_s)[1]
+
     def book_if_ended(self) -> Book:
         """A copy of the book, as it would be if the recording stopped here with no further switching."""
         stretches = [[start_s, min(stop_s, self.recorded_to_s)] for start_s, stop_s in self.stretches]

@@ -25,7 +25,7 @@ from nilm_models.disaggregation.engine.columns import (
     run_columns,
 )
 from nilm_models.disaggregation.engine.hours import Hour, Span
-from nilm_models.disaggregation.engine.legs import name_legs, whole_events, whole_runs
+from nilm_models.disaggregation.engine.legs import name_legs, share_names, whole_events, whole_runs
 from nilm_models.disaggregation.engine.naming import Namer
 from nilm_models.disaggregation.engine.openings import stored_opening
 from nilm_models.disaggregation.engine.pairing import follow, take_opening
@@ -72,15 +72,17 @@ def days_touched(start_s: float, stop_s: float) -> range:
 def _day(day: int, circuits: list[Circuit], namer: Namer, interval_s: int, min_step_w: float) -> Day:
     steps = [steps_of(circuit, min_step_w) for circuit in circuits]
     found = [switchings_of(own, min_step_w) for own in steps]
-    across = name_legs(
-        [switchings for switchings, _ in found], namer, wiring_of(circuits) if len(circuits) > 1 else None
-    )
-    channels = [circuit[0].row.channel for circuit in circuits]
-    events, ended, shares = [], [], []
+    switchings, channels = [own for own, _ in found], [circuit[0].row.channel for circuit in circuits]
+    across = name_legs(switchings, namer, wiring_of(circuits) if len(circuits) > 1 else None)
     # One leg of a 240 V load would pass for a kettle. And what runs as the window opens ends before the day.
     opens_after_s = (day - REACH_DAYS) * DAY_S + 1 if len(circuits) == 1 else np.inf
-    for leg, (circuit, (switchings, count)) in enumerate(zip(circuits, found, strict=True)):
-        book, own = _pair(circuit, switchings, count, namer, opens_after_s)
+    paired = [
+        _pair(circuit, *own, namer, opens_after_s) for circuit, own in zip(circuits, found, strict=True)
+    ]
+    for leg in share_names(switchings, [own for _, own in paired], across) if len(across) else ():
+        paired[leg] = _pair(circuits[leg], *found[leg], namer, opens_after_s)
+    events, ended, shares = [], [], []
+    for leg, (circuit, (book, own)) in enumerate(zip(circuits, paired, strict=True)):
         own = whole_events(own[own["time_s"] // DAY_S == day], leg, across)
         events.append(event_columns(own, namer, channels[leg], _recordings(circuit, own["time_s"]), channels))
         ended.append(book.take_ended())

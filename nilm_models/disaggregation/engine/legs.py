@@ -41,6 +41,33 @@ def name_legs(found: Sequence[np.ndarray], namer: Namer, wiring: Wiring | None =
     return across
 
 
+def share_names(found: Sequence[np.ndarray], events: Sequence[np.ndarray], across: np.ndarray) -> list[int]:
+    """Hand on what one leg's pairing knows, and return the legs whose pairing must be done again with it.
+
+    A dryer's heater is known for one only on the leg that also carries its motor.
+    """
+    known = across.copy()
+    for own in events:
+        parts = own[(own["legs"] != 0) & (own["reason"] == 0)]
+        first = across[parts["across"]]
+        renamed = parts[(parts["predicted"] != first["predicted"]) | (first["reason"] != 0)]
+        for name in _NAME_FIELDS:
+            known[name][renamed["across"]] = renamed[name]
+        known["follows_run"][renamed["across"]] = False
+    again = []
+    for leg, (switchings, own) in enumerate(zip(found, events, strict=True)):
+        parts = own[own["legs"] != 0]
+        agreed = known[parts["across"]]
+        differing = parts["across"][
+            (parts["predicted"] != agreed["predicted"]) | (parts["reason"] != agreed["reason"])
+        ]
+        rows = np.flatnonzero((switchings["legs"] != 0) & np.isin(switchings["across"], differing))
+        for name in _NAME_FIELDS:
+            switchings[name][rows] = known[name][switchings["across"][rows]]
+        again += [leg] * bool(len(rows))
+    return again
+
+
 def whole_events(events: np.ndarray, leg: int, across: np.ndarray) -> np.ndarray:
     """One channel's events. The first leg of a load has its whole event, and the others have none."""
     if not events["legs"].any():

@@ -209,8 +209,8 @@ def test_a_header_may_name_one_phase_s_voltage_beside_every_current(tmp_path):
     assert sum(summary.energy_wh.values()) == pytest.approx(sum(mains.energy_wh.values()), rel=0.02)
 
 
-def test_a_start_that_another_load_hides_on_one_leg_is_mended_at_the_stop(run, models):
-    uses = Use("Water heater", (2, 12)), Use("Kettle", (2, 7), legs=(0,))
+def test_another_load_may_start_on_one_leg_a_moment_later(run, models):
+    uses = Use("Water heater", (2, 12)), Use("Kettle", (2.2, 7), legs=(0,))
     mains = home("split", uses, 14)
     summary, _, runs = run((mains.voltage, mains.current, {}), model=models[1])
     assert sorted(runs.appliance) == ["Kettle", "Water heater"]
@@ -223,9 +223,12 @@ def test_one_voltage_may_be_in_each_leg_s_file(run):
     assert_as_true(run(*((mains.voltage[0], amps, {}) for amps in mains.current)), mains, share=0.02)
 
 
-def test_a_dryer_with_its_programme_is_one_run(run, models):
+def test_a_dryer_with_its_programme_is_one_run(run, stream, models):
     mains = home("split", (("Dryer", 2, 62),), 65)
     summary, events, runs = run((mains.voltage, mains.current, {}), model=models[1])
     assert events.delta_power_w.tolist() == pytest.approx([it.delta_power_w for it in mains.events], rel=0.07)
     assert list(zip(runs.channel, runs.appliance, strict=True)) == [("1+2", "Dryer")]
-    assert summary.energy_wh["Dryer"] == pytest.approx(mains.energy_wh["Dryer"], rel=0.02)
+    fed = stream(models[1], mains.voltage, mains.current, RATE, [5000])[1]
+    assert [(it.channel, it.appliance) for it in fed.take_runs()] == [("1+2", "Dryer")]
+    for found in (summary.energy_wh, fed.energy_wh()):
+        assert found["Dryer"] == pytest.approx(mains.energy_wh["Dryer"], rel=0.02)
