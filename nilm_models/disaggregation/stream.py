@@ -376,9 +376,9 @@ def default_names(channel_count: int) -> list[str]:
     return [str(index + 1) for index in range(channel_count)]
 
 
-def add_up(totals: dict[str, float], more_wh: dict[str, float]) -> None:
-    for name, energy_wh in more_wh.items():
-        totals[name] = totals.get(name, 0.0) + energy_wh
+def add_up(totals: dict[str, float], more: dict[str, float]) -> None:
+    for name, amount in more.items():
+        totals[name] = totals.get(name, 0.0) + amount
 
 
 def unix_s(time: datetime) -> float:

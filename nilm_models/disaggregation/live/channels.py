@@ -1,6 +1,7 @@
 """One channel of a live feed, with its past, and how it is written down."""
 
 import math
+from copy import copy
 from dataclasses import astuple
 
 import numpy as np
@@ -8,11 +9,11 @@ import numpy as np
 from nilm_etl.mains.steps import STEP
 from nilm_etl.parsing.dates import DAY_S
 from nilm_etl.signal import Supply
-from nilm_models.disaggregation.engine.booking import MOST_OPEN_PARTS, RECORDED, Book
+from nilm_models.disaggregation.engine.booking import LONGEST_RUN_S, MOST_OPEN_PARTS, RECORDED, Book
 from nilm_models.disaggregation.engine.channel import Channel
 from nilm_models.disaggregation.engine.framer import Framer
 from nilm_models.disaggregation.engine.naming import Namer
-from nilm_models.disaggregation.live.checks import Bounds
+from nilm_models.disaggregation.live.checks import REACH_S, Bounds
 from nilm_models.disaggregation.live.cycles import pack_cycles, unpack_cycles
 from nilm_models.disaggregation.live.packing import Packer, Unpacker, require
 from nilm_models.disaggregation.live.past import (
@@ -27,7 +28,7 @@ from nilm_models.disaggregation.live.past import (
 from nilm_models.disaggregation.live.precision import Precision
 
 _MOST_ROWS = 4096  # of any array that grows; far more than fits in a state
-_MOST_STEPS = 256
+_MOST_STEPS, _CLOSEST_STEPS_S = 160, 0.03  # more, and closer, than the detector can find while they are held
 _SPAN_GRAIN_S = 2.0**-12
 _DRAWN_BITS = 17
 
@@ -37,13 +38,25 @@ class LiveChannel(Channel):
         super().__init__(namer, is_alone, min_step_w, None)
         self.past = Past.empty(len(namer.names))
 
+    @property
+    def _oldest_start_s(self) -> float:
+        return self.book.open["start_s"][: self.book.state["open"][0]].min(initial=np.inf)
+
     def follow(self, switchings: np.ndarray, count: int) -> np.ndarray:
-        if not count and not any(stop_s <= self.decided_s for _, stop_s in self.stretches):
+        """Where a run may end, the book is first given back its older seconds."""
+        ends_s = [self._oldest_start_s + LONGEST_RUN_S, *(stop_s for _, stop_s in self.stretches)]
+        if not count and min(ends_s) > self.decided_s:
             return super().follow(switchings, count)
         first_second, self.book = self.book.first_second, self.past.written_out(self.book)
         events = super().follow(switchings, count)
         self.past, self.book = self.past.take_back(self.book, first_second)
         return events
+
+    def if_ended(self) -> tuple[Past, Book]:
+        """As `book_if_ended`, with the past. What a varying load drew is read from the seconds of its run."""
+        ended = copy(self)
+        ended.book = self.past.written_out(self.book, self._oldest_start_s)
+        return self.past.take_back(ended.book_if_ended(), self.book.first_second)
 
     def stop(self) -> None:
         """No more cycles will come. Its runs stay open, to tell what was running."""
@@ -87,6 +100,7 @@ class LiveChannel(Channel):
         require(goes_on == bool(has_finder) and (is_begun or not state["open"]), "its runs have no recording")
         require(_are_in_order(earliest_s, *inner_s, latest_s), "its recordings are out of order")
         require(_are_in_order(earliest_s, *self.held["offset_s"], latest_s), "its steps are out of order")
+        require(np.all(np.diff(self.held["offset_s"]) > _CLOSEST_STEPS_S), "its steps are too close")
         require(self.decided_s >= earliest_s or not times_s, "it has stood still")
         require(state["watched"] >= earliest_s or not is_begun, "it has stood still")
         held_s = self.book.seconds.shape[1]
@@ -145,6 +159,8 @@ def _unpacked_book(unpacker: Unpacker, empty: Book, bounds: Bounds) -> Book:
     counts = {name: len(rows) for name, rows in arrays.items()}
     require(counts["state"] == 1 and counts["open"] <= MOST_OPEN_PARTS, "a count is wrong")
     require(arrays["state"]["longest_run_s"][0] == longest_run_s, "longest_run_s is out of range")
+    require(np.all(np.abs(arrays["lengths_s"]) <= REACH_S), "a run is too long")
+    require(np.all(arrays["open"]["start_s"] >= bounds.recent_s[0]), "a run is too long")
     require(np.all(np.abs(arrays["seconds"][RECORDED] - 0.5) < 0.501), "a second is too long")
     for name, blank in empty._asdict().items():
         if blank.dtype.names:

@@ -41,7 +41,8 @@ class Bounds(NamedTuple):
             elif kind in "iu" and values.ndim == 1:
                 least, most = ranges[name]
             elif kind == "f" and name.endswith("_s") and not name.endswith("_per_s"):
-                values, least, most = values[values != np.inf], -REACH_S, self.now_s + REACH_S
+                values = values[values != np.inf] if name == "first_export_s" else values
+                least, most = -REACH_S, self.now_s + REACH_S
             elif kind in "fc":
                 values, least, most = np.abs(values.astype(complex if kind == "c" else float)), 0, LARGEST
             else:

@@ -16,6 +16,7 @@ from nilm_models.disaggregation.engine.booking import (
     BOOKED,
     JOULES,
     LEAST_RECORDED_S,
+    LONGEST_RUN_S,
     RECORDED,
     Book,
     always_on_w,
@@ -70,13 +71,12 @@ class Past(NamedTuple):
             )
             np.add.at(spans.T, DRAWN + pieces["appliance"][early], joules)
             _start_at(pieces, early, second)
-        return Past(spans, self.lows_w), book.since(second) if len(
-            early
-        ) or second > book.first_second else book
+        is_cut = len(early) or second > book.first_second
+        return Past(spans, self.lows_w), book.since(second) if is_cut else book
 
-    def written_out(self, book: Book) -> Book:
-        """The book with every second that a run could reach, for its kernels to look back on."""
-        reach_s = max(book.state["recorded_from_s"][0], book.first_second - 1.5 * DAY_S)
+    def written_out(self, book: Book, from_s: float = -np.inf) -> Book:
+        """The book with every second from this time that a run could reach, for kernels to look back on."""
+        reach_s = max(from_s, book.state["recorded_from_s"][0], book.first_second - 1.5 * LONGEST_RUN_S)
         spans = self.spans[self.spans[:, STOP] > reach_s]
         if not len(spans):
             return book
@@ -92,8 +92,9 @@ class Past(NamedTuple):
         for run in book.open[: book.state["open"][0]]:
             since = max(round(run["start_s"]) - first, 0)
             older[JOULES, since:] += run["power_w"] * older[RECORDED, since:]
-        book.state["first_second"] = first
-        return book._replace(seconds=seconds)
+        state = book.state.copy()
+        state["first_second"] = first
+        return book._replace(state=state, seconds=seconds)
 
     def share_out(self, book: Book, day: int, names: list[str]) -> tuple[dict[str, float], float]:
         """A day's watt-hours by name, here and in the book, and its floor. Its runs must have ended."""

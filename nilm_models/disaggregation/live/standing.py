@@ -45,7 +45,7 @@ def standing_of(
     """As it would be if the feed stopped here. Less than `least_w` that no event explains is no load."""
     energy_wh, running, powers_w, always_on_w = dict(settled_wh), [], [], 0.0
     for name, channel in channels.items():
-        past, book = channel.past.take_back(channel.book_if_ended(), channel.book.first_second)
+        past, book = channel.if_ended()
         floors_w = []
         for day in sorted({*past.days, *book.days}):
             in_day_wh, floor_w = past.share_out(book, day, names)
@@ -54,7 +54,7 @@ def standing_of(
         floor_w = min(floors_w[-2:], default=0.0)  # a day that has only begun may not have shown its own
         always_on_w += floor_w
         if channel.stretches and channel.stretches[-1][1] == np.inf:
-            runs = _open_runs(name, channel, book, names)
+            runs = _as_booked(_open_runs(name, channel, book, names), book, channel.decided_s, names)
             running += _fitted(name, runs, past, book, channel.decided_s, floor_w, least_w)
             recorded_s, joules = book.seconds[[RECORDED, JOULES]][:, book.seconds[RECORDED] > 0][:, -2:].sum(
                 axis=1
@@ -95,6 +95,21 @@ def _open_runs(name: str, channel: LiveChannel, ended_book: Book, names: list[st
             since = run[["start_s", "start_seen", "legs"]].tolist()
             loads.append(RunningLoad(name, names[run["appliance"]], *guess, *since))
     return loads
+
+
+def _as_booked(runs: list[RunningLoad], book: Book, time_s: float, names: list[str]) -> list[RunningLoad]:
+    """A load that varies no longer draws the power of its step, but what it is booked at this time."""
+    pieces, booked_w, stepped_w = (
+        book.pieces[: book.state["pieces"][0]],
+        dict[str, float](),
+        dict[str, float](),
+    )
+    for piece in pieces[(pieces["start_s"] < time_s) & (time_s <= pieces["stop_s"])]:
+        add_up(booked_w, {names[piece["appliance"]]: float(piece["stop_w"])})
+    for run in runs:
+        add_up(stepped_w, {run.appliance: run.power_w})
+    gains = {name: watts / stepped_w[name] for name, watts in booked_w.items() if stepped_w.get(name)}
+    return [replace(run, power_w=run.power_w * gains.get(run.appliance, 1.0)) for run in runs]
 
 
 def _fitted(

@@ -159,6 +159,16 @@ def test_what_was_on_at_the_start_gets_its_energy_when_it_goes_off_long_after(mo
     assert_same_energy(fed.energy_wh, stream(model, house.voltage, house.current, RATE)[1].energy_wh())
 
 
+def test_a_load_that_varies_for_longer_than_seconds_are_kept_gets_its_energy(model, stream):
+    house = mains_capture(400, uses=[("Kettle", 10, 200), ("Kettle", 210, 999)], sample_rate=RATE)
+    time_s = np.arange(400 * RATE) / RATE
+    taper_w = np.interp(time_s, [20, 60, 199.9, 200, 220, 260], [0, 1100, 1100, 0, 0, 1100])
+    current = house.current + house.voltage * taper_w / 230**2
+    fed = Feed(model).send_all(house.voltage, current, [10 * RATE])
+    assert_same_energy(fed.energy_wh, stream(model, house.voltage, current, RATE)[1].energy_wh(), share=0.01)
+    assert fed.running == running(("Kettle", house.events[0].delta_power_w + 1100, 210, 0.1))
+
+
 def test_days_with_gaps_keep_their_energy_in_a_state_that_stops_growing(model):
     houses = [
         mains_capture(12, uses=[(name, 3, 8)], sample_rate=RATE) for name in ("Kettle", "Fan", "Fridge")
@@ -340,6 +350,10 @@ def test_a_state_that_is_not_this_feeds_is_refused(model, state, change, cause):
         ("open", "predicted", -1),
         ("open", "power_w", np.nan),
         ("open", "start_s", -1e18),
+        ("open", "start_s", 0),
+        ("open", "carried_s", np.inf),
+        ("loads", "predicted", 10**6),
+        ("lengths_s", slice(None), 1e12),
         ("state", "watched", 0),
         ("state", "first_second", 0),
         ("state", "first_second", START.timestamp() + 505),
