@@ -6,11 +6,18 @@ import numpy as np
 
 from nilm_etl.core.jit import kernel
 from nilm_models.model.decision import is_off
-from nilm_models.model.inputs import Harmonics
+from nilm_models.model.inputs import FEATURE_SETS, Harmonics
 
 # In the houses of PLAID that it was chosen on, 99% of the pairs at this distance are of one type; at 1, 75%.
 SAME_APPLIANCE = 0.9
 
+# Levels count for more than phasors, of which there are many. A model's own measure of novelty is like this
+# one, but may change with its format, while stored answers must go on meaning the same.
+_DETAIL_WEIGHTS = {
+    "log_va": 1.25,
+    **{name: 1.25 if name.startswith("log_") else 0.5 for name in FEATURE_SETS["sizeless"]},
+    "root_va": 1 / 6,
+}
 _LEAST_DISTANCE = 1e-6
 
 
@@ -26,8 +33,8 @@ class Prints(NamedTuple):
     def of(cls, waves: np.ndarray) -> Self:
         harmonics = Harmonics.of(waves)
         odd = harmonics.current[:, 1::2] / harmonics.volts[:, None]
-        detail, current = harmonics.fine_coordinates().astype(float), np.hstack([odd.real, odd.imag])
-        return cls(detail, current, is_off(waves, harmonics), harmonics.volts)
+        detail = harmonics.features(tuple(_DETAIL_WEIGHTS)) * np.array(list(_DETAIL_WEIGHTS.values()))
+        return cls(detail, np.hstack([odd.real, odd.imag]), is_off(waves, harmonics), harmonics.volts)
 
 
 def distances(rows: Prints, columns: Prints) -> np.ndarray:

@@ -73,6 +73,12 @@ def is_current(storage: Storage, site: str | None, model_version: str | None) ->
     return _is_current(_read_state(storage, site), versions, _files(storage, site))
 
 
+def numbered_loads(storage: Storage, site: str | None, before_day: int) -> np.ndarray:
+    """Those that the site's tables had by then, so that a namer gives them the same numbers."""
+    loads = state.loads if (state := _read_state(storage, site)) else np.zeros(0, LOAD)
+    return loads[loads["first_s"] < before_day * DAY_S]
+
+
 def days_to_redo(spans: Iterable[Span]) -> list[range]:
     """The days, counted from 1970, that changes in these spans can reach."""
     touched = (

@@ -26,6 +26,7 @@ from nilm_models.answers.recordings import lake_answers, recording_answers
 from nilm_models.answers.store import read_logs
 from nilm_models.disaggregation.engine.columns import as_results, merged
 from nilm_models.disaggregation.engine.naming import TOO_FEW_CYCLES, LoadNumberer, ModelNamer
+from nilm_models.disaggregation.history import numbered_loads
 from nilm_models.disaggregation.lake_days import joined, recorded_days, site_days, site_timezone
 from nilm_models.disaggregation.learning.labels import event_name, read_labels
 from nilm_models.disaggregation.learning.lookup import LakeIndex, question_id, recording_timezone
@@ -70,9 +71,7 @@ class QuestionsSummary:
 
     def __str__(self) -> str:
         if not self.questions:
-            return (
-                f"There is nothing to ask: every recording and recent run is answered. {self.out} is empty."
-            )
+            return f"No recording or recent, dated run lacks an answer, so {self.out} has no rows."
         return (
             f"Wrote {counted(self.questions, 'question')} for {counted(self.sites, 'site')} to {self.out}.\n"
             "Write each appliance's type in the column `label`, and store them with `nilm label`."
@@ -224,16 +223,12 @@ def _recordings(
 
 def _runs(lake: Lake, site: str | None, model: Model | None, answers: SiteAnswers) -> Iterator[_Sighting]:
     """The recent runs whose switching on was seen."""
-    if site not in lake.mains_sites():
+    recorded = recorded_days(lake, site) if site in lake.mains_sites() else []
+    if not (recent := joined([range(day, day + 1) for days in recorded for day in days][-_RECENT_DAYS:])):
         return
-    recent = [day for days in recorded_days(lake, site) for day in days][-_RECENT_DAYS:]
     namer = LoadNumberer(answers) if model is None else ModelNamer(model, answers)
-    days = [
-        day
-        for span in joined(range(it, it + 1) for it in recent)
-        for day in site_days(lake, site, namer, span)
-    ]
-    if not days:
+    namer.loads = numbered_loads(lake.storage, site, recent[0].start)
+    if not (days := [day for span in recent for day in site_days(lake, site, namer, span)]):
         return
     zone = clock(site_timezone(lake, site))
     events = as_results(Event, merged([day.events for day in days]), site)
@@ -245,11 +240,11 @@ def _runs(lake: Lake, site: str | None, model: Model | None, answers: SiteAnswer
     for run in as_results(Run, merged([day.runs for day in days]), site):
         if event := starts.get((run.channel, run.start)):
             name = event_name(event.recording or "", run.start)
-            guess = (
-                (event.predicted, event.confidence, event.unknown) if model else (event.predicted, 0.0, True)
-            )
+            doubt = (event.confidence, event.unknown) if model else (0.0, True)
             when = run.start.astimezone(zone), event.offset_s, (run.stop - run.start).total_seconds()
-            yield _Sighting(name, event.channel, name, *when, event.wave, run.energy_wh, *guess)
+            yield _Sighting(
+                name, event.channel, name, *when, event.wave, run.energy_wh, event.predicted, *doubt
+            )
 
 
 def _row(site: str | None, use: _Sighting, times_seen: int, energy_wh: float) -> list[Any]:
