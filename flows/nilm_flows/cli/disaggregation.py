@@ -90,14 +90,14 @@ def learn(
         str | None, typer.Option(help="The mains that the times refer to, or PLAID's aggregated edition.")
     ] = None,
     lake: Annotated[
-        list[str] | None, typer.Option(help="Submetered recordings to learn from as well. Repeatable.")
+        list[str] | None, typer.Option(help="To learn from as well. Repeatable; the first keeps the labels.")
     ] = None,
     recipe: Annotated[
         str | None,
         typer.Option(help="As for nilm train. Default: that of the model it replaces, or default."),
     ] = None,
     within_s: Annotated[
-        float, typer.Option(min=0, help="How far a label's time may be from its event.")
+        float, typer.Option(min=0, help="How far a time with seconds may be from its event.")
     ] = 2.0,
     min_step_w: MinStep = _MIN_STEP_W,
     seed: Seed = 0,
