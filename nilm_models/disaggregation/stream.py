@@ -336,7 +336,7 @@ class Disaggregator:
         if any(count for _, count in found):
             across = name_legs([switchings for switchings, _ in found], self._namer, Wiring(self._supply))
         if len(across):
-            tried = [one.events_if_followed(*own) for one, own in zip(channels, found, strict=True)]
+            tried = [one.if_followed(*own) for one, own in zip(channels, found, strict=True)]
             share_names([switchings for switchings, _ in found], tried, across)
         for leg, (name, channel) in enumerate(self._channels.items()):
             if len(own := whole_events(channel.follow(*found[leg]), leg, across)):

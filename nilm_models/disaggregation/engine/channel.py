@@ -86,10 +86,10 @@ class Channel:
         )
         return events
 
-    def events_if_followed(self, switchings: np.ndarray, count: int) -> np.ndarray:
-        """As `follow`, but nothing is booked."""
+    def if_followed(self, switchings: np.ndarray, count: int) -> tuple[Book, np.ndarray]:
+        """The book and the events as they would be after `follow`. Nothing is changed."""
         copies = deepcopy((self.book, self.stretches, self._openings))
-        return _through(*copies, switchings, count, self.decided_s)[1]
+        return _through(*copies, switchings, count, self.decided_s)
 
     def book_if_ended(self) -> Book:
         """A copy of the book, as it would be if the recording stopped here with no further switching."""

@@ -79,8 +79,11 @@ def _day(day: int, circuits: list[Circuit], namer: Namer, interval_s: int, min_s
     paired = [
         _pair(circuit, *own, namer, opens_after_s) for circuit, own in zip(circuits, found, strict=True)
     ]
-    for leg in share_names(switchings, [own for _, own in paired], across) if len(across) else ():
-        paired[leg] = _pair(circuits[leg], *found[leg], namer, opens_after_s)
+    for only_doubted in (
+        (True, False) if len(across) else ()
+    ):  # one wrong pair misleads a leg about later ones
+        for leg in share_names(switchings, paired, across, only_doubted=only_doubted):
+            paired[leg] = _pair(circuits[leg], *found[leg], namer, opens_after_s)
     events, ended, shares = [], [], []
     for leg, (circuit, (book, own)) in enumerate(zip(circuits, paired, strict=True)):
         own = whole_events(own[own["time_s"] // DAY_S == day], leg, across)

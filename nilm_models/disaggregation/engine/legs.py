@@ -9,6 +9,7 @@ from itertools import pairwise
 
 import numpy as np
 
+from nilm_models.disaggregation.engine.booking import Book
 from nilm_models.disaggregation.engine.naming import Namer
 from nilm_models.disaggregation.engine.spanning import SpanningLoad, Wiring, spanning_loads
 from nilm_models.disaggregation.engine.switchings import NAME, SWITCHING
@@ -41,26 +42,38 @@ def name_legs(found: Sequence[np.ndarray], namer: Namer, wiring: Wiring | None =
     return across
 
 
-def share_names(found: Sequence[np.ndarray], events: Sequence[np.ndarray], across: np.ndarray) -> list[int]:
-    """Hand on what one leg's pairing knows, and return the legs whose pairing must be done again with it.
+def share_names(
+    found: Sequence[np.ndarray],
+    paired: Sequence[tuple[Book, np.ndarray]],
+    across: np.ndarray,
+    *,
+    only_doubted: bool = False,
+) -> list[int]:
+    """Hand on what one leg's book and events know, and return the legs that must be paired again with it.
 
-    A dryer's heater is known for one only on the leg that also carries its motor.
+    A dryer's heater is known for one only on the leg that also carries its motor. Where legs differ, one on
+    which the step ends a run knows better than one on which it only turns some run down.
     """
-    known = across.copy()
-    for own in events:
-        parts = own[(own["legs"] != 0) & (own["reason"] == 0)]
-        first = across[parts["across"]]
-        renamed = parts[(parts["predicted"] != first["predicted"]) | (first["reason"] != 0)]
+    known, ends_run = across.copy(), np.zeros(len(across), bool)
+    for book, events in paired:
+        parts = events[(events["legs"] != 0) & (events["reason"] == 0)]
+        first, ended = across[parts["across"]], book.ended[: book.state["ended"][0]]
+        is_renamed = (first["reason"] != 0) | (
+            (parts["predicted"] != first["predicted"]) & (not only_doubted)
+        )
+        renamed = parts[is_renamed & ~ends_run[parts["across"]]]
         for name in _NAME_FIELDS:
             known[name][renamed["across"]] = renamed[name]
         known["follows_run"][renamed["across"]] = False
-    again = []
-    for leg, (switchings, own) in enumerate(zip(found, events, strict=True)):
-        parts = own[own["legs"] != 0]
-        agreed = known[parts["across"]]
-        differing = parts["across"][
-            (parts["predicted"] != agreed["predicted"]) | (parts["reason"] != agreed["reason"])
-        ]
+        ends_run[renamed["across"]] = np.isin(renamed["time_s"], ended["stop_s"])
+    is_changed, again = (
+        (known["predicted"] != across["predicted"]) | (known["reason"] != across["reason"]),
+        [],
+    )
+    for leg, (switchings, (_, events)) in enumerate(zip(found, paired, strict=True)):
+        parts = events[events["legs"] != 0]
+        differs = (parts["predicted"] != known["predicted"][parts["across"]]) | (parts["reason"] != 0)
+        differing = parts["across"][differs & is_changed[parts["across"]]]
         rows = np.flatnonzero((switchings["legs"] != 0) & np.isin(switchings["across"], differing))
         for name in _NAME_FIELDS:
             switchings[name][rows] = known[name][switchings["across"][rows]]
