@@ -24,7 +24,8 @@ SUPPLIES = ("split", "two", "three")
 FIRST_SEED = 1000  # the rules were worked out on lower seeds
 HOME_S, ACTIVITY, RATE = 2 * 3600, 6, 2400
 CLIPS, CLIP_S = 40, 40
-ACROSS_LEGS = ("Car charger", "Heat pump", "Water heater")
+ALL_TYPES = [*APPLIANCES, *LARGE_APPLIANCES]
+LEAST_ACROSS_W = 400  # the dryer's motor, which is on one leg, draws less
 
 
 def model_of(work: Path, name: str, recipe: str, **archive: object) -> Path:
@@ -36,17 +37,23 @@ def model_of(work: Path, name: str, recipe: str, **archive: object) -> Path:
 
 def homes(work: Path, recipe: str, seed: int) -> None:
     rows, small_loads = [], model_of(work, "small", recipe, supply="split", appliances=APPLIANCES)
-    for supply in SUPPLIES:
-        model = model_of(work, supply, recipe, supply=supply)
-        for one_voltage in (False, True):
-            fitting = {"supply": supply, "one_voltage": one_voltage, "sample_rate": RATE}
+    for supply in ("single", *SUPPLIES):
+        model = model_of(work, supply, recipe, supply=supply, appliances=ALL_TYPES)
+        for one_voltage in (False,) if supply == "single" else (False, True):
+            fitting = {
+                "appliances": ALL_TYPES,
+                "supply": supply,
+                "one_voltage": one_voltage,
+                "sample_rate": RATE,
+            }
             simulate_mains(work / "home", seconds=HOME_S, activity=ACTIVITY, seed=seed, **fitting)
             truth, summary = Truth.read(work / "home"), disaggregate(work / "home", model, work / "out")
             found, joined = scores(truth, work / "out"), across_legs(work / "out")
-            true = truth.events[truth.events.label.isin([*ACROSS_LEGS, *["Dryer"] * (supply != "three")])]
+            true = truth.events[truth.events.label.isin(types_across_legs(supply))]
+            true = true[true.delta_power_w.abs() >= LEAST_ACROSS_W]
             near = np.abs(true.time.to_numpy()[:, None] - joined.time.to_numpy()) < pd.Timedelta("0.5s")
             trusted: object = ""
-            if supply != "three":
+            if supply in ("split", "two"):
                 disaggregate(work / "home", small_loads, work / "out")
                 trusted = int((~across_legs(work / "out").unknown).sum())
             rows.append(
@@ -68,6 +75,13 @@ def homes(work: Path, recipe: str, seed: int) -> None:
     header = ["Supply", "Voltage", "True events", "Event F1", "Across legs, found as one", "Falsely joined"]
     header += ["Trusted by a 120 V model", "Energy error", "Error of the total", "Alarms"]
     print_table(f"{HOME_S // 3600} busy hours of a home with 16 appliances", header, rows)
+
+
+def types_across_legs(supply: str) -> list[str]:
+    spans = {
+        label: it.phases > 1 if supply == "three" else it.spans_legs for label, it in LARGE_APPLIANCES.items()
+    }
+    return [label for label in spans if spans[label] and supply != "single"]
 
 
 def across_legs(out: Path) -> pd.DataFrame:
@@ -101,7 +115,7 @@ def measure_clips(supply: str, one_voltage: bool, has_solar: bool, seeds: range)
             )
             mains = mains_capture(
                 CLIP_S,
-                appliances=random.choice([*APPLIANCES, *LARGE_APPLIANCES], random.integers(7)).tolist(),
+                appliances=random.choice(ALL_TYPES, random.integers(7)).tolist(),
                 base_w=random.uniform(40, 400),
                 solar_w=has_solar * random.uniform(300, 6000),
                 start_time=start,

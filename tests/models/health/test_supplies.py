@@ -3,6 +3,7 @@
 from functools import cache
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pytest
 
@@ -135,3 +136,15 @@ def test_a_clamp_keeps_its_phase_on_a_day_without_the_others_files():
 def test_chance_sags_do_not_put_a_real_sound_clamp_on_another_phase(shared_data, tmp_path):
     switch_ons.assemble("0312_1500", tmp_path, seed=0, mean_gap_s=8)
     assert check(support.measure_recordings(list_recordings(tmp_path))).problems == []
+
+
+def test_one_voltage_places_no_clamp_of_a_real_building_wrongly(shared_data):
+    snapshots = pd.read_parquet(shared_data / "tables" / "lab-mains-snapshots.parquet").iloc[::33]
+    placed = 0
+    for row in snapshots.to_dict("records"):
+        volts, amps = (np.array([np.tile(row[f"{it}{leg}"], 20) for leg in "123"]) for it in "vi")
+        found = check(measure(volts[0], amps, rate=3200))
+        booked = [(leg, thirds(found)[leg], gain) for leg, [(*_, gain)] in enumerate(gains(found)) if gain]
+        assert all((own, gain) == (leg, 1) for leg, own, gain in booked)
+        placed += len(booked) == 3
+    assert (len(snapshots), placed >= 26) == (40, True)
