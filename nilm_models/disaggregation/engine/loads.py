@@ -59,6 +59,15 @@ def varies(book: Book, part: Record) -> bool:
 
 
 @scanning_kernel
+def is_masked(book: Book, part: Record) -> bool:
+    """Another open part varies by as much as this one draws."""
+    for other in book.open[: book.state[0].open]:
+        if other.start_s != part.start_s and 2 * other.power_w > part.power_w and varies(book, other):
+            return True
+    return False
+
+
+@scanning_kernel
 def note_varying(book: Book, part: Record) -> None:
     for load in book.loads:
         load.varies |= load.trusted > 0 and load.predicted == part.predicted and part.reason == 0

@@ -12,6 +12,7 @@ from nilm_models.disaggregation.engine.watching import is_doubted
 
 _COMBINED_PARTS = 12  # the latest, among which two or three may go off together
 _ALIKE_TOGETHER = 0.15  # a relative distance between currents
+_ALIKE_IN_STAGES = 0.35  # where a doubted stage may hold another load that came on with it
 # What each of these is worth, as such a distance.
 _NAMESAKE, _EACH_PART, _DOUBTED, _RESIZED = 0.15, 0.08, 0.03, 0.1
 _OTHER_LEGS = 0.3  # and that only one of a part and a step lies across legs
@@ -57,14 +58,13 @@ def ended_by(book: Book, step: Record) -> Chosen:
 def leaves_rest(book: Book, part: Record, step: Record) -> bool:
     """Whether a smaller load came on with the part and stays on, or the part has only warmed up."""
     rest_w, drift_w = part.power_w - step.power_w, _drift_w(book, part, step)
-    if rest_w < _LEAST_REST_W or not part.start_seen or abs(drift_w + rest_w) < 0.5 * rest_w:
+    if rest_w < _LEAST_REST_W or not part.start_seen:
         return False
-    if (
-        is_another(part, step)
-        and part.confidence > step.confidence
-        and rest_w > _LEAST_REST_SHARE * part.power_w
-    ):
+    is_less_sure = is_another(part, step) and step.confidence < part.confidence
+    if is_less_sure and rest_w > _LEAST_REST_SHARE * part.power_w:
         return True  # what goes off lacks something that made the whole recognisable
+    if abs(drift_w + rest_w) < 0.5 * rest_w:
+        return False
     cosine = likeness(part.amps, step.wave[1])
     unlike_w = part.power_w * np.sqrt(max(1 - cosine**2, 0.0))
     if unlike_w > _LEAST_REST_W + _LEAST_REST_SHARE * part.power_w:
@@ -106,7 +106,7 @@ def _resized_distance(book: Book, part: Record, step: Record) -> float:
     elif book.state[0].first_export_s < step.time_s:
         fits = varies(book, part) and cosine >= _SAME_SHAPE
     else:
-        fits = drift_w < change_w / 2 and cosine >= _SAME_SHAPE
+        fits = drift_w < change_w / (5 if varies(book, part) else 2) and cosine >= _SAME_SHAPE
     if not fits:
         return np.inf
     unexplained = min(abs(drift_w - change_w) / max(part.power_w, step.power_w, 1.0), ALIKE)
@@ -137,17 +137,20 @@ def _together(parts: np.ndarray, step: Record, amps: np.ndarray) -> tuple[Chosen
 
 @scanning_kernel
 def _cost_together(parts: np.ndarray, chosen: Chosen, step: Record, amps: np.ndarray) -> float:
-    cost, total_w, count, namesakes = 0.0, 0.0, 0, 0
+    cost, total_w, count, namesakes, is_blurred = 0.0, 0.0, 0, 0, False
     for index in chosen:
         if index >= 0:
             count, namesakes = count + 1, namesakes + (parts[index].predicted == step.predicted)
             cost, total_w = cost + _cost(parts[index], step), total_w + parts[index].power_w
-    if abs(total_w - step.power_w) > ALIKE * abs(step.power_w) + _NOISE_W:
+            is_blurred |= parts[index].reason != 0
+    is_staged = namesakes == count and step.reason == 0  # one appliance that came on in stages
+    allowed = _ALIKE_IN_STAGES if is_staged and is_blurred else _ALIKE_TOGETHER
+    if abs(total_w - step.power_w) > 1.5 * allowed * abs(step.power_w) + _NOISE_W:
         return np.inf
-    if namesakes == count and step.reason == 0:  # one appliance that came on in stages
+    if is_staged:
         cost -= (count - 1) * _EACH_PART + _NAMESAKE
     for point in range(POINTS):
         amps[point] = parts[chosen[0]].amps[point] + parts[chosen[1]].amps[point]
         amps[point] += parts[chosen[2]].amps[point] if chosen[2] >= 0 else 0
     apart = distance(amps, step.wave[1])
-    return cost + apart if apart <= _ALIKE_TOGETHER else np.inf
+    return cost + apart if apart <= allowed else np.inf

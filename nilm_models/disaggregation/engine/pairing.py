@@ -159,7 +159,8 @@ def _name_as_stage(book: Book, step: Record) -> bool:
 def _name_by_motor(book: Book, step: Record, start_s: float) -> bool:
     """A heater that may be a dishwasher's is one if that dishwasher's pump was running as it came on."""
     for host in book.open[: book.state[0].open]:
-        is_motor = host.start_s < start_s and _STAGE_TIMES * host.power_w < step.power_w
+        # One that has shown its heater is known by that.
+        is_motor = host.start_s < start_s and not host.stage_w and _STAGE_TIMES * host.power_w < step.power_w
         if (
             is_motor
             and name_of(host)

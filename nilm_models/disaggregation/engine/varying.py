@@ -8,13 +8,14 @@ import numpy as np
 
 from nilm_etl.core.jit import scanning_kernel
 from nilm_models.disaggregation.engine.booking import MOST_PIECES, Book, Record, background_w, book_piece
-from nilm_models.disaggregation.engine.loads import note_varying, varies
+from nilm_models.disaggregation.engine.loads import is_masked, note_varying, varies
 
 _WARM_UP_S, _WARM_UP_SHARE = 90.0, 0.3  # how long and how far heaters and motors drift after a start
 _LEAST_CHANGE_W, _LEAST_CHANGE_SHARE = 30.0, 0.12  # of a part's mean deviation, or else it is steady
 _BASE_SHARE = 0.04  # by which the rest of the mains wanders
 _MOST_TIMES = 4.0  # its larger step: the most that an inverter works itself up to
 _SAMPLES = 16  # seconds of a part that show whether it varies
+_SMALL_W = 300.0  # of a part whose steps another load's changes can blur beyond its own
 _SHORTEST_S = 4.0
 _OTHERS_BEND = 0.6  # of the others' change from end to end: how far they may stray from a straight line
 _STEADY_WEIGHT = 0.05  # of a part not known to vary, when a change is laid to the open parts
@@ -28,14 +29,15 @@ def book_part(book: Book, part: Record, stop_s: float, last_w: float, after_w: f
     """
     start_s, first_w = part.start_s, part.power_w
     warmed_up = abs(last_w - first_w) < max(_WARM_UP_SHARE * first_w, _LEAST_CHANGE_W)
-    # Generation hides what any load draws.
-    if book.state[0].first_export_s >= stop_s >= start_s + _SHORTEST_S:
+    # Generation hides what any load draws, and so does a larger load that varies.
+    is_hidden = max(first_w, last_w) < _SMALL_W and is_masked(book, part)
+    if book.state[0].first_export_s >= stop_s >= start_s + _SHORTEST_S and not is_hidden:
         if not warmed_up or _was_restless(book, part, stop_s, after_w):
             note_varying(book, part)
             return _follow_mains(book, part, stop_s, last_w, after_w)
         if varies(book, part):
             return _follow_mains(book, part, stop_s, last_w, after_w)
-    warm_s = min(start_s + _WARM_UP_S, stop_s) if warmed_up else stop_s
+    warm_s = start_s + min(_WARM_UP_S, (stop_s - start_s) / 4) if warmed_up else stop_s
     joules = book_piece(book, part, (start_s, warm_s), (first_w, last_w))
     return joules + book_piece(book, part, (warm_s, stop_s), (last_w, last_w))
 

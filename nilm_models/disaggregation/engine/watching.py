@@ -17,7 +17,7 @@ from nilm_models.disaggregation.engine.booking import (
     open_w,
     unbooked_w,
 )
-from nilm_models.disaggregation.engine.loads import varies
+from nilm_models.disaggregation.engine.loads import is_masked, varies
 from nilm_models.disaggregation.engine.runs import close_part, drop_part, heir_of
 
 _DOUBT_S = 3.0  # a switching disturbs up to this many seconds
@@ -57,6 +57,12 @@ def watch(book: Book, until_s: float) -> None:
 def check_floor(book: Book, amps: np.ndarray, mains_w: float, time_s: float) -> None:
     """End the parts that this current of the whole mains cannot hold, and learn the floor from it."""
     state, lacking = book.state[0], book.open[-1].amps
+    for index in range(state.open - 1, -1, -1):
+        above_w, drift_w = mains_w - state.floor_w, _DRIFT_SHARE * state.floor_w
+        least_w = (1 - _FADED_SHARE) * book.open[index].power_w + _LEAST_LACK_W / 4 - drift_w / 3
+        # Even a load that varies is off when the mains is down at its floor.
+        if state.first_export_s >= time_s and -drift_w - _LEAST_LACK_W < above_w < least_w:
+            abandon(book, index, time_s)
     while state.first_export_s >= time_s:
         unsure_w, left_w = (
             _LEAST_LACK_W + _DRIFT_SHARE * (mains_w - 2 / 3 * state.floor_w),
@@ -159,7 +165,7 @@ def end_all(book: Book, time_s: float) -> None:
         least, chosen = np.inf, -1
         for index, part in enumerate(book.open[: state.open]):
             lacks = (part.background_w - state.background_w) / max(part.power_w, 1.0)
-            if is_doubted(part, time_s) and _MISSING_SHARE < lacks < least and not _is_masked(book, part):
+            if is_doubted(part, time_s) and _MISSING_SHARE < lacks < least and not is_masked(book, part):
                 least, chosen = lacks, index
         if chosen < 0:
             break
@@ -224,15 +230,6 @@ def _compare(book: Book, until_s: float) -> None:
     second = _last_second_with(book, first, stop, -np.inf)
     if state.open and second >= first:
         state.background_w = unbooked_w(book.seconds, second - state.first_second) - total_w
-
-
-@scanning_kernel
-def _is_masked(book: Book, part: Record) -> bool:
-    """Another open part varies by as much as this one draws."""
-    for other in book.open[: book.state[0].open]:
-        if other.start_s != part.start_s and 2 * other.power_w > part.power_w and varies(book, other):
-            return True
-    return False
 
 
 @scanning_kernel
