@@ -3,8 +3,10 @@
 import gc
 import logging
 import sys
+from typing import Any
 
 import typer
+from typer.core import TyperGroup
 
 from nilm_etl.core.errors import InputError
 from nilm_etl.core.progress import log
@@ -27,7 +29,29 @@ from nilm_flows.cli import (
 )
 from nilm_flows.cli.options import UNUSABLE_INPUT
 
+JOBS = {
+    "Start here": ("demo", "run", "simulate", "fetch"),
+    "Bring waveforms in": ("ingest", "deletable", "deploy"),
+    "Name appliances": ("train", "evaluate", "score", "promote", "rollback"),
+    "Follow each home's energy": ("disaggregate", "status", "report", "compare", "correct"),
+    "Ask residents": ("questions", "label", "answers", "learn"),
+    "Use meters that give only power or energy": ("readings", "patterns"),
+    "Serve apps": ("serve", "keys", "package"),
+    "Keep the lake": ("verify", "backup", "restore", "compact", "rename", "erase"),
+}
+
+
+class _CommandsByJob(TyperGroup):
+    def format_commands(self, ctx: Any, formatter: Any) -> None:
+        for job, names in JOBS.items():
+            with formatter.section(job):
+                formatter.write_dl(
+                    [(f"{name:12}", self.commands[name].get_short_help_str(sys.maxsize)) for name in names]
+                )
+
+
 app = typer.Typer(
+    cls=_CommandsByJob,
     help="Non-intrusive load monitoring: waveforms in; appliance names, energy and patterns out.",
     no_args_is_help=True,
     add_completion=False,
