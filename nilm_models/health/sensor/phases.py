@@ -17,7 +17,7 @@ _RECTIFIERS = 2.5  # a current whose sign they tell lies where a home's does
 _RIGHT_WAY_ROUND = 1.5  # it does so with the sensor's own sign
 _NEARLY_RESISTIVE = 1.5
 _INVERTER = 3.0  # it exports 30 degrees off
-_SLIGHT = 0.5
+_SLIGHT = 0.5  # by less than this, no fitting is favoured over the usual one
 _REMEMBERED = MOST / 2  # so that one day outweighs all before it, if the clamp was moved
 
 # Degrees of lag that count for nothing, in full, in full, and for nothing.
@@ -37,9 +37,10 @@ _FITTINGS = {
     "two": (-1.0, 2.0),
     "three": (-1.0, 2.0),
 }
-_THREE_CLAMPS = (1.0, 1.0)
-_ODD_FITTING, _AS_LISTED = -1.5, 3.0
-_FIRST_ON_VOLTAGE = 1.5
+_THREE_CLAMPS = (1.0, 1.0)  # with no statement, three are as likely to be on three phases
+_ODD_FITTING = -1.5  # neither of those
+_AS_LISTED = 3.0  # three stated phases are in the order of their columns
+_FIRST_ON_VOLTAGE = 1.5  # the voltage is usually that of the first clamp
 
 Odds = tuple[float, float, float]
 
@@ -65,7 +66,11 @@ def find_phases(
         else _choose_each(odds, supply)
     )
     remembered = (np.maximum(odds, -_REMEMBERED).round(1) + 0.0).tolist()
-    return [Phase(*choice, (a, b, c)) for choice, (a, b, c) in zip(found, remembered, strict=True)]
+    # A weak sign that misleads does so every day, and must not add up.
+    return [
+        Phase(thirds, is_settled, (own[0], own[1], own[2]) if is_settled and own[thirds] == 0 else before)
+        for (thirds, is_settled), own, before in zip(found, remembered, known, strict=True)
+    ]
 
 
 def _choose(odds: np.ndarray, supply: str | None, spread: float) -> list[tuple[int, bool]]:

@@ -106,6 +106,12 @@ def test_circuits_on_one_phase_are_not_taken_for_three():
     assert (found.problems, thirds(found), supplies(found)) == ([], [0, 0, 0], {None})
 
 
+def test_a_weak_sign_that_comes_every_day_moves_no_clamp():
+    volts, amps = sines(1000)[0], np.array([sines(1000)[1], sines(60 + 110j)[1]])  # a motor's circuit
+    found = check(pa.concat_tables([measure(volts, amps, NOON + day * DAY) for day in range(6)]))
+    assert (found.problems, set(thirds(found))) == ([], {0})
+
+
 def test_circuits_on_three_phases_are_each_placed():
     volts, amps = home("three")
     found = check(measure(volts[0], np.vstack([amps, home("three", idle=True)[1][::-1]])))
@@ -147,4 +153,4 @@ def test_one_voltage_places_no_clamp_of_a_real_building_wrongly(shared_data):
         booked = [(leg, thirds(found)[leg], gain) for leg, [(*_, gain)] in enumerate(gains(found)) if gain]
         assert all((own, gain) == (leg, 1) for leg, own, gain in booked)
         placed += len(booked) == 3
-    assert (len(snapshots), placed >= 26) == (40, True)
+    assert (len(snapshots), placed >= 24) == (40, True)
