@@ -1,9 +1,10 @@
 import pandas as pd
 import pytest
 
-from benchmarks import assembled_mains
+from benchmarks import assembled_mains, switch_ons
 from benchmarks.disaggregate import signatures
 from nilm_models.disaggregation import disaggregate
+from nilm_models.model import load_model
 from nilm_models.training import train_waves
 
 
@@ -60,3 +61,19 @@ def test_mains_assembled_from_unseen_recordings_meets_the_targets(shared_data, t
     assert scores["event F1"] >= 0.97
     assert scores["named right"] >= 0.95
     assert scores["energy error"] <= 0.08
+
+
+def test_the_steps_learned_from_real_switch_ons_lower_the_energy_error(shared_data, tmp_path):
+    held_out = switch_ons.FOLDERS[2]
+    model = load_model(switch_ons.trained(tmp_path, switch_ons.TURNS[held_out], "quick"))
+    truth = switch_ons.assemble(held_out, tmp_path / "mains", seed=50, mean_gap_s=8, seconds=900)
+    errors, magnetrons = [], []
+    for namer in (model, switch_ons.without_steps(model)):
+        disaggregate(tmp_path / "mains", namer, tmp_path / "out")
+        errors.append(switch_ons.errors(truth, tmp_path / "out", held_out))
+        events = pd.read_parquet(tmp_path / "out" / "events.parquet")
+        stages = events[events.delta_power_w.between(900, 1100)]
+        magnetrons.append(((stages.predicted == "Microwave") & ~stages.unknown).mean())
+    assert magnetrons[0] > 0.8 and magnetrons[1] < 0.2
+    assert errors[0]["in all"] <= 0.06 and errors[0]["in all"] < errors[1]["in all"]
+    assert errors[0]["mean appliance"] <= 0.15
