@@ -8,12 +8,11 @@ from itertools import islice
 
 from nilm_etl.lake.ingestion import circuits
 from nilm_etl.lake.ingestion.circuits import Circuit
-from nilm_etl.lake.store.entries import Entry, file_version
+from nilm_etl.lake.store.entries import Entry, file_version, stated_in
 from nilm_etl.lake.store.writing import LakeWriter
 
 _MOST_AT_ONCE = 128  # circuits of one site; beyond that, a start time is only a placeholder
 _SHORTER_S = 1e-3
-_STATED = ("timezone", "supply")
 
 
 class Arrival(Enum):
@@ -212,10 +211,9 @@ def _is_same(old: Entry, new: Entry) -> bool:
 
 def _is_restated(old: Entry, new: Entry) -> bool:
     """A mains' measurements hold what is stated of it. A copy that only leaves that out corrects nothing."""
-    is_edited = is_same_file(old, new)
     return new.kind == "mains" and any(
-        circuits.option(new, name) != circuits.option(old, name) and (is_edited or circuits.option(new, name))
-        for name in (*_STATED, *["start_time"] * is_edited)  # whose offset stands in for a zone
+        now != before and (now or is_same_file(old, new))
+        for before, now in zip(stated_in(old.options), stated_in(new.options), strict=True)
     )
 
 

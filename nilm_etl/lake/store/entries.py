@@ -1,9 +1,11 @@
 """The table `recordings.parquet`: an entry for each recording, which names the parts that hold its rows."""
 
+import json
+import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
-from functools import cache, partial, reduce
+from functools import cache, lru_cache, partial, reduce
 from typing import Literal, NamedTuple
 
 import pyarrow as pa
@@ -79,6 +81,16 @@ SCHEMA = pa.schema(
         "parts": pa.map_(pa.string(), pa.int64()),
     }
 )
+
+
+@lru_cache(1024)
+def stated_in(options: str) -> tuple[str | None, ...]:
+    """What a mains' measurements hold of an entry's options, though its `content` does not show it."""
+    given = json.loads(options)
+    offset = re.search(r"[+-]\d\d:?\d\d$", str(given.get("start_time")))  # which stands in for a zone
+    return given.get("timezone") or (offset[0] if offset and offset[0][1:].strip("0:") else None), given.get(
+        "supply"
+    )
 
 
 def file_version(fingerprint: str) -> str:

@@ -132,7 +132,14 @@ class LakeWriter:
         measured = {name for name, part in known.items() if part.table == MEASUREMENTS}
         old, new = (
             {
-                (it.site, it.start_time, it.seconds, it.recording_key, it.content)
+                (
+                    it.site,
+                    it.start_time,
+                    it.seconds,
+                    it.recording_key,
+                    it.content,
+                    *entries.stated_in(it.options),
+                )
                 for it in side
                 if it.held_at is None and any(name in measured for name, _ in it.parts)
             }

@@ -232,3 +232,15 @@ def test_a_dryer_with_its_programme_is_one_run(run, stream, models):
     assert [(it.channel, it.appliance) for it in fed.take_runs()] == [("1+2", "Dryer")]
     for found in (summary.energy_wh, fed.energy_wh()):
         assert found["Dryer"] == pytest.approx(mains.energy_wh["Dryer"], rel=0.02)
+
+
+def test_a_supply_that_is_stated_anew_reaches_the_lake_s_tables(tmp_path):
+    mains, found = home("split"), []
+    source = write(tmp_path / "in", [(mains.voltage, mains.current, {})], supply="three", timezone="UTC")
+    for old, new in (("", ""), ("three", "split"), ("UTC", "Pacific/Honolulu")):
+        (source / "manifest.csv").write_text((source / "manifest.csv").read_text().replace(old, new))
+        ingest(source, tmp_path / "lake")
+        disaggregate_lake(tmp_path / "lake")
+        health = pd.concat(map(pd.read_parquet, (tmp_path / "lake" / "health").rglob("*.parquet")))
+        found.append((health.fault.dropna().tolist(), {day.day for day in health.day}))
+    assert found == [(["wrong_supply"], {4}), ([], {4}), ([], {3})]
