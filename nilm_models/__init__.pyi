@@ -24,6 +24,7 @@ from .patterns import Lamda as Lamda
 from .patterns import PublishedLamda as PublishedLamda
 from .patterns import XMeans as XMeans
 from .patterns import track_patterns as track_patterns
+from .readings import disaggregate_lake_readings as disaggregate_lake_readings
 from .readings import disaggregate_readings as disaggregate_readings
 from .readings import evaluate_readings as evaluate_readings
 from .readings import train_readings as train_readings

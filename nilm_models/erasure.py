@@ -38,6 +38,8 @@ class Erasure:
         Files outside the lake that name the site.
     unchecked : list of str
         Places where results of this lake were written that could not be read.
+    months_of_readings : int
+        In how many months the lake had readings of the site's meter.
     """
 
     site: str
@@ -46,13 +48,16 @@ class Erasure:
     models: list[TrainedModel] = field(default_factory=list)
     outputs: list[str] = field(default_factory=list)
     unchecked: list[str] = field(default_factory=list)
+    months_of_readings: int = 0
 
     def __str__(self) -> str:
+        held = f"{self.recordings:,} recording(s)"
+        held += f", {self.months_of_readings:,} month(s) of readings" * bool(self.months_of_readings)
         lines = [
-            f"{self.site} is erased: {self.recordings:,} recording(s) and all that was worked out from them. "
+            f"{self.site} is erased: {held} and all that was worked out from them. "
             "Later deliveries for it are skipped."
             if self.is_done
-            else f"This would erase {self.site}: {self.recordings:,} recording(s) and their results."
+            else f"This would erase {self.site}: {held} and their results."
         ]
         for places, heading in (
             (self.models, "These models learned from it. Train them again, and delete the old ones:"),
@@ -105,7 +110,7 @@ def erase(
     if missing := [place for place in asked if not place.exists("")]:
         raise InputError(f"{missing[0]} does not exist, so nothing was erased")
     erased = erase_site(lake, site, compute, only_look=only_look)
-    result = Erasure(site, erased.recordings, not only_look)
+    result = Erasure(site, erased.recordings, not only_look, months_of_readings=erased.months_of_readings)
     for place in dict.fromkeys([*map(str, asked), *erased.outputs]):
         try:
             _search(Storage.at(place), erased.names, result)

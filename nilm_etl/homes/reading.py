@@ -2,10 +2,12 @@
 
 import os
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
+from typing import Any
 
+from nilm_etl.batch.problems import Problem
 from nilm_etl.core.compute import Compute
 from nilm_etl.core.errors import InputError
 from nilm_etl.core.paths import Location, as_location
@@ -13,7 +15,9 @@ from nilm_etl.homes import channel_folders, nilmtk, refit
 from nilm_etl.homes.exports import home_of
 from nilm_etl.homes.home import Home
 from nilm_etl.meters import Files, MeterOptions, Readings, read_meters
+from nilm_etl.meters.files import MeterFile
 from nilm_etl.meters.vocabulary.terms import words
+from nilm_etl.sources.files import File
 from nilm_etl.sources.tree import files_at
 
 
@@ -29,11 +33,17 @@ class Homes:
         The files' rows that were left out, by the reason.
     notes : list of str
         Sentences on what else was left out.
+    lakes : tuple of str
+        The lakes that some of them came from.
+    set_aside : list of Problem
+        Files that could not be read, and why.
     """
 
     readers: Mapping[str, Callable[[], Home]]
     unused: Counter[str] = field(default_factory=Counter)
     notes: list[str] = field(default_factory=list)
+    lakes: tuple[str, ...] = ()
+    set_aside: list[Problem] = field(default_factory=list)
 
     def __len__(self) -> int:
         return len(self.readers)
@@ -58,6 +68,7 @@ def read_homes(
     *,
     results: Collection[Location] = (),
     compute: Compute | None = None,
+    keep_going: bool = False,
 ) -> Homes:
     """Read the power of whole homes, and of any appliances that have sub-meters.
 
@@ -72,6 +83,8 @@ def read_homes(
         Files that the caller will write, which are not read.
     compute : Compute, optional
         Where more than 200 exports are read.
+    keep_going : bool
+        Set aside the exports that cannot be read, if any other can.
 
     Returns
     -------
@@ -86,19 +99,30 @@ def read_homes(
     options, exports = options or MeterOptions(), []
     readers: dict[str, Callable[[], Home]] = {}
     for source in [files] if isinstance(files, str | os.PathLike) else files:
-        listed = files_at(as_location(source))
-        found = [layout.find_houses(listed) for layout in (channel_folders, refit, nilmtk)]
-        for houses in found:
-            _add(readers, houses)
-        if not any(found):
+        _add(readers, houses := find_houses(files_at(as_location(source))))
+        if not houses:
             exports.append(source)
     if readers and not exports:
         return Homes(readers)
+    homes = read_exports(exports, options, results=results, compute=compute, keep_going=keep_going)
+    _add(readers, homes.readers)
+    return replace(homes, readers=readers)
+
+
+def find_houses(files: list[File]) -> dict[str, Callable[[], Home]]:
+    """Those of the public data sets."""
+    readers: dict[str, Callable[[], Home]] = {}
+    for layout in (channel_folders, refit, nilmtk):
+        _add(readers, layout.find_houses(files))
+    return readers
+
+
+def read_exports(files: Files | Sequence[MeterFile], options: MeterOptions, **details: Any) -> Homes:
     if options.meter is None and options.meter_per is None:
         options = replace(options, meter_per="file")
-    meters = read_meters(exports, options, results=results, compute=compute)
-    _add(readers, {site: partial(_export, meters.readings, site) for site in meters.readings})
-    return Homes(readers, meters.unused, meters.notes)
+    meters = read_meters(files, options, **details)
+    readers = {site: partial(_export, meters.readings, site) for site in meters.readings}
+    return Homes(readers, meters.unused, meters.notes, set_aside=meters.set_aside)
 
 
 def _export(meters: Mapping[str, Readings], site: str) -> Home:

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from nilm_etl.core.paths import Location
 from nilm_etl.core.storage import Storage
-from nilm_etl.lake import rejections
+from nilm_etl.lake import meter_readings, rejections
 from nilm_etl.lake.columns import SCHEMA
 from nilm_etl.lake.measurements import read_measurements, spans_by_site
 from nilm_etl.lake.store import entries, ledger, migration
@@ -138,9 +138,12 @@ class Lake:
         return read_measurements(self.storage, self._measured, site, start, stop, columns, undated=undated)
 
     def sites(self) -> list[str]:
-        """The names of the sites that have recordings of any kind, in order."""
+        """The names of the sites that have recordings of any kind or a meter's readings, in order."""
         parts = (part for part in self._ledger.parts.values() if not part.is_held)
-        return sorted(site for site in set().union(*(part.sites for part in parts)) if site is not None)
+        named = set[str | None]().union(
+            meter_readings.read_index(self.storage), *(part.sites for part in parts)
+        )
+        return sorted(site for site in named if site is not None)
 
     def mains_sites(self) -> list[str | None]:
         """The sites that have measurements, in order. None is the mains that has no site."""
@@ -156,6 +159,14 @@ class Lake:
     def mains_spans(self) -> dict[str | None, tuple[datetime | None, datetime | None]]:
         """As `mains_span`, for each site."""
         return spans_by_site(self._measured)
+
+    def history_spans(self) -> dict[str | None, tuple[datetime | None, datetime | None]]:
+        """As `mains_spans`, with the readings of meters that give only watts."""
+        spans = dict(self.mains_spans())
+        for site, span in meter_readings.read_index(self.storage).items():
+            first, last = spans.get(site, span)
+            spans[site] = min(first or span.first, span.first), max(last or span.last, span.last)
+        return spans
 
     def without_history(self) -> list[tuple[str | None, str]]:
         """The site and name of each mains recording that release 0.1.0 ingested, and so did not measure."""

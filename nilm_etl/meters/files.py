@@ -29,11 +29,12 @@ class MeterFile(NamedTuple):
         return _gunzipped(content, self.file.origin) if self.file.suffix == ".gz" else content
 
 
-def list_files(sources: Files, results: Collection[Location]) -> list[MeterFile]:
+def list_files(sources: Files | Sequence[MeterFile], results: Collection[Location]) -> list[MeterFile]:
     """`results` are files that the caller will write, which may lie among the others."""
     given = [sources] if isinstance(sources, str | os.PathLike) else sources
     written = {source_location(as_location(path)) for path in results}
-    files = [file for source in given for file in _files_at(as_location(source), written)]
+    listed = ([it] if isinstance(it, MeterFile) else _files_at(as_location(it), written) for it in given)
+    files = [file for found in listed for file in found]
     if not files:
         raise InputError("no meter file was given")
     return files

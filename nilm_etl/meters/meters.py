@@ -1,13 +1,14 @@
 """Files in, each meter's readings out."""
 
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import accumulate, chain, pairwise
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
+from nilm_etl.batch.problems import Problem
 from nilm_etl.core.compute import Compute
 from nilm_etl.core.errors import InputError
 from nilm_etl.core.paths import Location
@@ -50,6 +51,8 @@ class Meters:
         The meter that files were taken to be, when nothing named theirs.
     notes : list of str
         Sentences on what else was left out.
+    set_aside : list of Problem
+        Files that could not be read, and why.
     """
 
     readings: Mapping[str, Readings]
@@ -57,6 +60,7 @@ class Meters:
     text_columns: list[str]
     assumed: str | None
     notes: list[str] = field(default_factory=list)
+    set_aside: list[Problem] = field(default_factory=list)
 
 
 class _FilePart(NamedTuple):
@@ -68,12 +72,13 @@ class _FilePart(NamedTuple):
 
 
 def read_meters(
-    files: Files,
+    files: Files | Sequence[MeterFile],
     options: MeterOptions | None = None,
     *,
     known: Collection[str] = (),
     results: Collection[Location] = (),
     compute: Compute | None = None,
+    keep_going: bool = False,
 ) -> Meters:
     """Read meter exports.
 
@@ -89,6 +94,8 @@ def read_meters(
         Files that the caller will write, which are not read.
     compute : Compute, optional
         Where more than 200 files are read.
+    keep_going : bool
+        Set aside the files that cannot be read, if any other can.
 
     Returns
     -------
@@ -103,7 +110,13 @@ def read_meters(
     paths = list_files(files, results)
     spill, parts, steps = Spill[_FilePart, Readings](), list[_FilePart](), set()
     unused, text_columns, notes = Counter[str](), dict[str, None](), dict[str, None]()
+    set_aside = list[Problem]()
     for file, found in _read_all(paths, options, compute or Compute()):
+        if isinstance(found, InputError):
+            if not keep_going or len(set_aside) + 1 == len(paths):
+                raise found
+            set_aside.append(Problem(file.file.origin, str(found)))
+            continue
         unused += found.unused
         text_columns |= dict.fromkeys(found.text_columns)
         notes |= dict.fromkeys(found.notes)
@@ -127,12 +140,12 @@ def read_meters(
             _check_one_meter(name, same)
         meters[name] = whole = combine(same)
         unused[DUPLICATE] += sum(len(piece.moments) for piece in same) - len(whole.moments)
-    return Meters(meters, +unused, list(text_columns), assumed, list(notes))
+    return Meters(meters, +unused, list(text_columns), assumed, list(notes), set_aside)
 
 
 def _read_all(
     files: list[MeterFile], options: MeterOptions, compute: Compute
-) -> Iterator[tuple[MeterFile, Contents]]:
+) -> Iterator[tuple[MeterFile, Contents | InputError]]:
     if len(files) <= _FILES_A_TASK:
         each = track(files, "Reading files", len(files))
         return ((file, found) for file in each for found in _read_file(file, options))
@@ -140,11 +153,20 @@ def _read_all(
     return chain.from_iterable(compute.map(partial(_read_files, options=options), tasks, "Batches of files"))
 
 
-def _read_files(files: list[MeterFile], options: MeterOptions) -> list[tuple[MeterFile, Contents]]:
+def _read_files(
+    files: list[MeterFile], options: MeterOptions
+) -> list[tuple[MeterFile, Contents | InputError]]:
     return [(file, found) for file in files for found in _read_file(file, options)]
 
 
-def _read_file(file: MeterFile, options: MeterOptions) -> Iterator[Contents]:
+def _read_file(file: MeterFile, options: MeterOptions) -> Iterator[Contents | InputError]:
+    try:
+        yield from _contents_of(file, options)
+    except InputError as error:
+        yield error
+
+
+def _contents_of(file: MeterFile, options: MeterOptions) -> Iterator[Contents]:
     piles = read_in_piles(file, options)
     content = b"" if piles else file.read()
     try:

@@ -5,6 +5,7 @@ out afresh, so a run that was killed at any moment is mended by the next.
 """
 
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -14,8 +15,16 @@ import pyarrow as pa
 from nilm_etl.core.errors import InputError
 from nilm_etl.core.storage import Storage
 from nilm_etl.lake import Lake
+from nilm_etl.lake.meter_readings import is_of_readings, months_of, with_energy_of_readings
 from nilm_etl.lake.pending import Span
-from nilm_etl.lake.site_tables import month_files, read_table, replace_span, site_folder, write_table
+from nilm_etl.lake.site_tables import (
+    month_files,
+    read_site,
+    read_table,
+    replace_span,
+    site_folder,
+    write_table,
+)
 from nilm_etl.parsing.dates import DAY_S
 from nilm_models.answers import read_answers
 from nilm_models.disaggregation.answered import followed_answers
@@ -103,7 +112,7 @@ def _update(lake: Lake, model: "Model | None", todo: list[range], update: SiteUp
     if state is None:
         todo = _whole_months(recorded_days(lake, site))
         for name in set(files).difference(*(_files(storage, site, days) for days in todo)):
-            storage.remove(name)
+            _clear(storage, name)
 
     loads = state.loads if state else np.zeros(0, LOAD)
     namer = LoadNumberer(answers) if model is None else ModelNamer(model, answers)
@@ -125,13 +134,26 @@ def _work_out(lake: Lake, namer: Namer, days: range, update: SiteUpdate) -> None
         table = pa.schema(types).empty_table()
         if found:
             columns = merged([getattr(day, name) for day in found])
-            table = as_table(columns, types, site=update.site, model_version=namer.version)
-        replace_span(
-            lake.storage, name, update.site, table, as_time(days.start * DAY_S), as_time(days.stop * DAY_S)
-        )
+            table = as_table(
+                columns, types, site=update.site, model_version=namer.version, reading_interval_s=None
+            )
+        span = as_time(days.start * DAY_S), as_time(days.stop * DAY_S)
+        if name == "energy" and months_of(lake.storage, update.site):
+            table = with_energy_of_readings(table, read_site(lake.storage, name, update.site, *span))
+        replace_span(lake.storage, name, update.site, table, *span)
     update.days += len(found)
     update.events += sum(len(day.events["time"]) for day in found)
     update.overlapping.update(*(day.beside for day in found))
+
+
+def _clear(storage: Storage, name: str) -> None:
+    """The energy that came of a meter's readings is not ours to remove."""
+    with suppress(InputError):
+        rows = read_table(storage, name)
+        if (kept := is_of_readings(rows)).any():
+            write_table(storage, name, rows.filter(kept))
+            return
+    storage.remove(name)
 
 
 def _whole_months(spans: Sequence[range]) -> list[range]:

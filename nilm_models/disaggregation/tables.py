@@ -43,7 +43,8 @@ COLUMNS = {
 LAKE_COLUMNS = {
     "events": COLUMNS["events"] | {"model_version": _TEXT},
     "runs": COLUMNS["runs"] | {"model_version": _TEXT},
-    "energy": COLUMNS["energy"] | {"recorded_s": pa.float32(), "model_version": _TEXT},
+    "energy": COLUMNS["energy"]
+    | {"recorded_s": pa.float32(), "model_version": _TEXT, "reading_interval_s": pa.float32()},
 }
 
 

@@ -22,7 +22,7 @@ class Fleet:
 
     def __init__(self, location: Location) -> None:
         lake = open_lake(location)
-        self.storage, self._spans = lake.storage, lake.mains_spans()
+        self.storage, self._spans = lake.storage, lake.history_spans()
         self.pending = {span.site for span in pending.read(lake.storage).spans}
         self.without_history = Counter(site for site, _ in lake.without_history())
         self.set_aside = Counter(rejection.site for rejection in rejections.read(lake.storage).values())

@@ -14,7 +14,8 @@ from nilm_etl.core.outputs import check_folder, json_with, page_titled
 from nilm_etl.core.paths import Location
 from nilm_etl.core.spill import Spill
 from nilm_etl.core.wording import counted, first_few, in_words
-from nilm_etl.homes import Home
+from nilm_etl.homes import Home, Homes
+from nilm_etl.lake import made_from
 from nilm_etl.parsing.dates import DAY_S
 from nilm_models.disaggregation.results import is_named
 from nilm_models.model import ReadingsModel
@@ -95,6 +96,7 @@ def evaluate_readings(
         As `train_readings` does, and if fewer than two sites have sub-meters or a test site has none.
     """
     folder, waiting = check_folder(out, OUTPUTS), Spill[str, Home]()
+    made_from.note(homes.lakes if isinstance(homes, Homes) else (), out)
 
     def spilled() -> Iterator[Home]:
         for home in homes:

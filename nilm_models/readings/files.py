@@ -1,14 +1,17 @@
 """`nilm readings disaggregate`: from homes' mains to a folder of results."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from nilm_etl.batch.problems import Problem, list_problems
+from nilm_etl.core.compute import Compute, Session
 from nilm_etl.core.errors import InputError
 from nilm_etl.core.outputs import check_folder, page_titled, parquet_with
 from nilm_etl.core.paths import Location
@@ -27,6 +30,8 @@ _SITES_CHARTED = 12
 _LOCAL_DAY_STEP_S = 900  # every zone's midnight falls on a quarter of an hour
 _DEFAULT_INTERVALS_S = (60, 120, 300, 600, 900, 1800, 3600)
 _NOTES_SHOWN = 20
+_READINGS_A_WORKER = 2**19  # in one round: a year of minutes
+_BRIEF_SITES = 8  # so few take less time than workers take to start
 
 
 @dataclass
@@ -46,7 +51,7 @@ class ReadingsSummary:
     sites_by_note : dict
         For each sentence on what was assumed or could not be seen, the sites of which it is said.
     set_aside : list of Problem
-        Sites that could not be read, and why.
+        Files and sites that could not be read, and why.
     """
 
     out: str
@@ -72,15 +77,26 @@ class ReadingsSummary:
         return "\n".join(lines)
 
 
+class _HomeResult(NamedTuple):
+    energy: pa.Table
+    view: SiteView
+    notes: list[str]
+
+
 def disaggregate_readings(
-    homes: Iterable[Home], model: Location | ReadingsModel, out: Location, *, interval: str | None = None
+    homes: Iterable[Home],
+    model: Location | ReadingsModel,
+    out: Location,
+    *,
+    interval: str | None = None,
+    compute: Compute | None = None,
 ) -> ReadingsSummary:
     """Split each home's mains by appliance, and write `energy.parquet` and `report.html`.
 
     Parameters
     ----------
     homes : iterable of Home
-        As from `nilm_etl.homes.read_homes`. One is in memory at a time.
+        As from `nilm_etl.homes.read_homes`. Only a few are in memory at a time.
     model : path, URL or ReadingsModel
         A folder from `train_readings`, or a registry.
     out : path or URL
@@ -88,6 +104,8 @@ def disaggregate_readings(
     interval : str, optional
         Of the rows: a part of an hour, such as "10s" or "15min", or "1d" for the days of each home's clock.
         By default a minute, or a home's own interval if that is longer.
+    compute : Compute, optional
+        Where the homes are split. Default: a worker for each core, if there is enough to do.
 
     Returns
     -------
@@ -107,17 +125,21 @@ def disaggregate_readings(
     with (
         folder.writing("energy.parquet") as file,
         pq.ParquetWriter(file, schema, compression="zstd") as writer,
+        (compute or Compute()).session() as session,
     ):
-        for home in _readable(homes, summary.set_aside):
-            row_s = interval_s or _default_interval_s(home)
-            split = split_power(loaded, home, _LOCAL_DAY_STEP_S if row_s == DAY_S else row_s)
-            writer.write_table(energy_table(_by_day(split) if row_s == DAY_S else split))
-            views.append(site_view(split, home.interval_s, charted=len(views) < _SITES_CHARTED))
+        for result in _results(
+            session, partial(_split, loaded, interval_s), _readable(homes, summary.set_aside)
+        ):
+            if isinstance(result, Problem):
+                summary.set_aside.append(result)
+                continue
+            writer.write_table(result.energy)
+            views.append(result.view)
             totals_wh.update(views[-1].energy_wh)
             summary.sites += 1
             summary.seconds += views[-1].seconds
-            for note in split.notes:
-                summary.sites_by_note.setdefault(note, []).append(home.site)
+            for note in result.notes:
+                summary.sites_by_note.setdefault(note, []).append(result.view.site)
         if not summary.sites:
             raise InputError(f"no home can be used:\n{list_problems(summary.set_aside)}".removesuffix(":\n"))
     summary.energy_wh = dict(totals_wh.most_common())
@@ -130,11 +152,44 @@ def _readable(homes: Iterable[Home], set_aside: list[Problem]) -> Iterator[Home]
     if not isinstance(homes, Homes):
         yield from homes
         return
+    set_aside += homes.set_aside
     for site, read in homes.readers.items():
         try:
             yield read()
         except InputError as error:
             set_aside.append(Problem(site, str(error)))
+
+
+def _results(
+    session: Session, split: Callable[[tuple[int, Home]], _HomeResult | Problem], homes: Iterable[Home]
+) -> Iterator[_HomeResult | Problem]:
+    """In rounds, so that memory does not grow with the fleet."""
+    tasks, readings = list[tuple[int, Home]](), 0
+    for number, home in enumerate(homes):
+        tasks.append((number, replace(home, appliances_w={})))
+        readings += min(len(home.time), _READINGS_A_WORKER)
+        if readings >= _READINGS_A_WORKER * session.slots():
+            yield from session.map(split, tasks, "Sites", brief=number < _BRIEF_SITES)
+            tasks, readings = [], 0
+    yield from session.map(split, tasks, "Sites", brief=True)
+
+
+def split_by(model: ReadingsModel, home: Home, interval_s: int | None) -> tuple[Home, pa.Table]:
+    """The home's parts, and the rows of `energy.parquet` at this interval or the default one."""
+    row_s = interval_s or _default_interval_s(home)
+    split = split_power(model, home, _LOCAL_DAY_STEP_S if row_s == DAY_S else row_s)
+    return split, energy_table(_by_day(split) if row_s == DAY_S else split)
+
+
+def _split(model: ReadingsModel, interval_s: int | None, task: tuple[int, Home]) -> _HomeResult | Problem:
+    number, home = task
+    try:
+        split, energy = split_by(model, home, interval_s)
+    except InputError as error:
+        return Problem(home.site, str(error))
+    return _HomeResult(
+        energy, site_view(split, home.interval_s, charted=number < _SITES_CHARTED), split.notes
+    )
 
 
 def _default_interval_s(home: Home) -> int:

@@ -7,7 +7,8 @@ from nilm_etl.core.compute import Compute
 from nilm_etl.core.lock import exclusive
 from nilm_etl.core.paths import Location
 from nilm_etl.core.wording import counted, in_words
-from nilm_etl.homes import Home
+from nilm_etl.homes import Home, Homes
+from nilm_etl.lake import made_from
 from nilm_models.model.folder import check_destination, save_model
 from nilm_models.readings.members import STEPS, fit_models, training_samples
 
@@ -85,6 +86,7 @@ def train_readings(
     folder = check_destination(model)
     samples, notes = training_samples(homes, intervals, seed)
     [trained] = fit_models(samples, [frozenset()], steps, seed, compute)
+    made_from.note(homes.lakes if isinstance(homes, Homes) else (), model)
     with exclusive(folder):
         save_model(trained, model)
     about = trained.description.training

@@ -86,7 +86,7 @@ def add_keys(lake: Location, sites: Sequence[str] = (), *, each: bool = False) -
     with _editing(opened.storage) as file:
         if not sites:
             served = {it.sites[0] for it in _described(lake, file.keys.values()) if len(it.sites) == 1}
-            sites = [site for site in opened.mains_sites() if site is not None and site not in served]
+            sites = [site for site in opened.history_spans() if site is not None and site not in served]
         names, now = sorted(set(sites)), datetime.now(UTC).replace(microsecond=0)
         groups = [[name] for name in names] if each else [names]
         made = [SiteKey(f"key-{secrets.token_hex(6)}", group, now, new_key()) for group in groups]

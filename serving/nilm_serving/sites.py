@@ -12,7 +12,7 @@ import pyarrow as pa
 from nilm_etl.core.errors import InputError
 from nilm_etl.core.paths import Location
 from nilm_etl.core.storage import Storage
-from nilm_etl.lake import Lake, pending, redirects, site_tables
+from nilm_etl.lake import Lake, meter_readings, pending, redirects, site_tables
 from nilm_etl.lake.site_tables import site_key
 from nilm_etl.lake.store import ledger
 from nilm_models.answers import SiteAnswers, read_answers
@@ -38,9 +38,9 @@ class ServedLake:
     def __init__(self, location: Location) -> None:
         self.storage = storage = Storage.at(location)
         self._known: set[str] = set()
-        self._keys = self._cached(keys.FILE, partial(keys.read_keys, storage))
-        self._redirects = self._cached(redirects.FILE, partial(redirects.Redirects, storage))
-        self._spans = self._cached(ledger.FOLDER, self._read_spans)
+        self._keys = self._cached([keys.FILE], partial(keys.read_keys, storage))
+        self._redirects = self._cached([redirects.FILE], partial(redirects.Redirects, storage))
+        self._spans = self._cached([ledger.FOLDER, meter_readings.INDEX], self._read_spans)
         self._answers = lru_cache(_SITES_WITH_CACHED_ANSWERS)(self._cached_answers)
         self.pending = Cached(partial(pending.file_names, storage), self._read_pending, 0)
 
@@ -79,16 +79,20 @@ class ServedLake:
             self.check(site, caller)
             return self._answers(site)()
 
-    def _cached(self, place: str, read: Callable[[], Value], trust_s: float = _TRUST_S) -> Cached[Value]:
-        return Cached(partial(self.storage.stamps, place), read, 0 if self.storage.is_local else trust_s)
+    def _cached(
+        self, places: list[str], read: Callable[[], Value], trust_s: float = _TRUST_S
+    ) -> Cached[Value]:
+        return Cached(
+            lambda: list(map(self.storage.stamps, places)), read, 0 if self.storage.is_local else trust_s
+        )
 
     def _cached_answers(self, site: str) -> Cached[SiteAnswers]:
         read = partial(read_answers, self.storage, site)
-        return self._cached(site_tables.site_folder(site), read, _TRUST_ANSWERS_S)
+        return self._cached([site_tables.site_folder(site)], read, _TRUST_ANSWERS_S)
 
     def _read_spans(self) -> dict[str, Span | None]:
         lake = Lake(self.storage)
-        spans = lake.mains_spans()
+        spans = lake.history_spans()
         return {site: spans.get(site) for site in lake.sites()}
 
     def _read_pending(self) -> pa.Table:

@@ -13,7 +13,7 @@ from nilm_etl.core.compute import Compute
 from nilm_etl.core.errors import InputError
 from nilm_etl.core.paths import Location
 from nilm_etl.core.storage import Storage
-from nilm_etl.lake import made_from, pending, rejections, site_tables
+from nilm_etl.lake import made_from, meter_readings, pending, rejections, site_tables
 from nilm_etl.lake.redirects import Redirects
 from nilm_etl.lake.site_tables import read_table, site_key, write_table
 from nilm_etl.lake.store import entries, publishing
@@ -31,6 +31,7 @@ class ErasedSite(NamedTuple):
     names: list[str]  # the last and the former ones
     recordings: int
     outputs: list[str]  # all that are known to have been made from the lake
+    months_of_readings: int
 
 
 def erase_site(lake: Location, site: str, compute: Compute | None, *, only_look: bool) -> ErasedSite:
@@ -43,11 +44,12 @@ def erase_site(lake: Location, site: str, compute: Compute | None, *, only_look:
         names, outputs = [site, *former_names(storage, site)], made_from.read(storage)
         named = [part for part in writer.ledger.of(RECORDINGS) if site in part.sites]
         count = pc.sum(pc.equal(entries.read_columns(storage, named, ["site"])[0], site)).as_py() or 0
+        months = len(meter_readings.months_of(storage, site))
         if not only_look:
             redirects.redirect(site, None)
             origins = _drop_recordings(writer, names)
             _erase_other_files(storage, names, origins)
-    return ErasedSite(names, count, sorted(outputs.values()))
+    return ErasedSite(names, count, sorted(outputs.values()), months)
 
 
 def _drop_recordings(writer: LakeWriter, names: list[str]) -> set[str]:
@@ -73,6 +75,7 @@ def _drop_recordings(writer: LakeWriter, names: list[str]) -> set[str]:
 
 def _erase_other_files(storage: Storage, names: list[str], origins: set[str]) -> None:
     keys = set(map(site_key, names))
+    meter_readings.unlist(storage, names)
     waiting = pending.read(storage)
     pending.note(storage, [span for span in waiting.spans if span.site not in names])
     pending.clear(storage, waiting.names)
@@ -125,6 +128,8 @@ def _may_hold(storage: Storage, folder: str, names: list[str]) -> bool | None:
 def _erase_from_damaged(storage: Storage, names: list[str], keys: set[str]) -> None:
     """Other sites' rows stay if they can be read. Waves and unreadable bytes cannot be divided, and go."""
     storage.remove_folder(f"{DAMAGED}/{pending.FOLDER}")
+    for name in (meter_readings.INDEX, meter_readings.INDEX.replace(".parquet", site_tables.SPARE_SUFFIX)):
+        storage.remove(f"{DAMAGED}/{name}")
     for name in publishing.names_in(storage, DAMAGED):
         folder, sites = f"{DAMAGED}/{name}", None
         with suppress(FileNotFoundError, ValueError):

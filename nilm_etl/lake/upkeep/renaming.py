@@ -10,7 +10,7 @@ from nilm_etl.core.compute import Compute
 from nilm_etl.core.errors import InputError
 from nilm_etl.core.paths import Location
 from nilm_etl.core.storage import Storage
-from nilm_etl.lake import pending, rejections, site_tables
+from nilm_etl.lake import meter_readings, pending, rejections, site_tables
 from nilm_etl.lake.redirects import Redirects
 from nilm_etl.lake.site_tables import read_table, site_folder, site_key, write_table
 from nilm_etl.lake.store.parts import MEASUREMENTS, RECORDINGS
@@ -67,6 +67,7 @@ def rename(lake: Location, site: str, to: str, *, compute: Compute | None = None
 def sites_of(writer: LakeWriter) -> set[str]:
     named = {site for part in writer.ledger.parts.values() for site in part.sites}
     named |= {rejection.site for rejection in rejections.read(writer.storage).values()}
+    named |= meter_readings.read_index(writer.storage).keys()
     return {site for site in named if site is not None}
 
 
@@ -97,6 +98,7 @@ def _rename_other_files(writer: LakeWriter, site: str, to: str) -> None:
     for name in (site, to):
         site_tables.forget_state(storage, name)
         site_tables.mend_kept(storage, site_folder(name))
+    meter_readings.move_site(storage, site, to)
     names = list(dict.fromkeys([*former_names(storage, site), site]))
     write_table(
         storage,

@@ -11,7 +11,7 @@ from itertools import chain
 from nilm_etl.core.compute import Session
 from nilm_etl.core.errors import InputError
 from nilm_etl.core.storage import Storage
-from nilm_etl.lake import pending, site_tables
+from nilm_etl.lake import meter_readings, pending, site_tables
 from nilm_etl.lake.store import entries, ledger, migration, parts, publishing
 from nilm_etl.lake.store.entries import Entry
 from nilm_etl.lake.store.ledger import FORMAT_VERSION, LakeSettings, Ledger, LostLedgerError
@@ -23,6 +23,8 @@ from nilm_etl.lake.upkeep.salvage import salvage
 from nilm_etl.signal.steadiness import WINDOW
 
 _FROM_BACKUP = "It held what users said of a site: copy it back from a backup, or say that again."
+_READINGS_AGAIN = "Copy it back from a backup, or give those files to `nilm readings disaggregate` again."
+_AND_READINGS = "For a meter's readings, run `nilm readings disaggregate --lake`."
 SITES_FILE = "sites.json"  # beside a damaged file: digests of the sites in it, for `erase`
 
 
@@ -310,5 +312,7 @@ def _set_aside_site_tables(storage: Storage, state: Ledger) -> list[str]:
             site_tables.forget_state(storage, site)
         storage.move(name, f"{DAMAGED}/{name}")
         advice = _FROM_BACKUP if site_tables.is_users_file(name) else "Run `nilm disaggregate --lake`."
+        if meter_readings.forget_work(storage, name):
+            advice = _READINGS_AGAIN if site_tables.is_users_file(name) else f"{advice} {_AND_READINGS}"
         done.append(f"{name} is damaged, and was moved to {DAMAGED}/. {advice}")
     return done
