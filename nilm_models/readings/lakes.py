@@ -98,7 +98,7 @@ class _SiteTask(NamedTuple):
     has_sensor: bool
 
 
-class _SiteResult(NamedTuple):
+class _SiteOutcome(NamedTuple):
     days: int = 0
     notes: tuple[str, ...] = ()
     new_problems: tuple[NewProblem, ...] = ()
@@ -217,7 +217,7 @@ def _stage(
     return spans, unread
 
 
-def _update_site(storage: Storage, model: ReadingsModel, as_of: AsOf, task: _SiteTask) -> _SiteResult:
+def _update_site(storage: Storage, model: ReadingsModel, as_of: AsOf, task: _SiteTask) -> _SiteOutcome:
     site, problems = task.site, []
     try:
         outdated = outdated_days(storage, site, model)
@@ -234,5 +234,5 @@ def _update_site(storage: Storage, model: ReadingsModel, as_of: AsOf, task: _Sit
         if outdated != [] or changed:
             EnergyState.now(storage, site, model).save(storage, site)
     except InputError as error:  # one damaged file must not stop the other sites
-        return _SiteResult(failure=str(error))
-    return _SiteResult(days, tuple(notes), tuple(problems))
+        return _SiteOutcome(failure=str(error))
+    return _SiteOutcome(days, tuple(notes), tuple(problems))
