@@ -1,7 +1,7 @@
 """A book's older seconds, as a bounded number of spans with their energy by appliance.
 
 Spans begin as minutes, which is how a book shares out its energy. Neighbours are merged where the runs leave
-about the same power unexplained, since sharing them out together then comes to the same.
+about the same power unexplained, since sharing them out together then comes to nearly the same.
 """
 
 import math
@@ -56,9 +56,7 @@ class Past(NamedTuple):
             past = Past(spans, _with_lows(self.lows_w, book, seconds.shape[1]))
         past, book = past.take_back(book, max(second, book.first_second))
         if len(past.spans) > MOST_SPANS:
-            is_fixed = _must_stay_apart(past.spans, book.state["recorded_from_s"][0])
-            spans = _merged(past.spans.copy(), _unexplained(past.spans, book), is_fixed, MOST_SPANS)
-            past = past._replace(spans=spans)
+            past = past._replace(spans=past._fewer_spans(book))
         return past, book
 
     def take_back(self, book: Book, second: int) -> tuple["Past", Book]:
@@ -84,11 +82,14 @@ class Past(NamedTuple):
         bounds = np.arange(first, max(book.first_second, math.ceil(spans[-1, STOP])) + 1.0)
         seconds = np.zeros((len(book.seconds), len(bounds) - 1 + book.seconds.shape[1]))
         older, seconds[:, len(bounds) - 1 :] = seconds[:, : len(bounds) - 1], book.seconds
-        amounts = spans[:, SPAN_RECORDED], spans[:, DRAWN:].sum(axis=1), _unexplained(spans, book)
+        amounts = (
+            spans[:, SPAN_RECORDED],
+            spans[:, DRAWN:].sum(axis=1),
+            spans[:, MEASURED] - _to_come(spans, book),
+        )
         for row, amount in zip((RECORDED, BOOKED, JOULES), amounts, strict=True):
             totals = np.repeat(np.append(0, np.cumsum(amount)), 2)[1:-1]
             older[row] = np.diff(np.interp(bounds, spans[:, : STOP + 1].ravel(), totals))
-        older[JOULES] += older[BOOKED]
         for run in book.open[: book.state["open"][0]]:
             since = max(round(run["start_s"]) - first, 0)
             older[JOULES, since:] += run["power_w"] * older[RECORDED, since:]
@@ -120,6 +121,15 @@ class Past(NamedTuple):
     def since(self, day: int) -> "Past":
         lows_w = {later: lows for later, lows in self.lows_w.items() if later >= day}
         return Past(self.spans[self.spans[:, START] >= day * DAY_S], lows_w)
+
+    def _fewer_spans(self, book: Book) -> np.ndarray:
+        spans, room = self.spans.copy(), np.full(len(self.spans), np.inf)
+        for day in self.days:
+            own = spans[rows := spans[:, START] // DAY_S == day]
+            if not book.generates(day, own[:, SPAN_RECORDED], own[:, MEASURED]):
+                room[rows] = own[:, MEASURED] - self._floor_w(own, book, day, False) * own[:, SPAN_RECORDED]
+        sums = np.column_stack([room, spans[:, DRAWN:].sum(axis=1), _to_come(spans, book)])
+        return _merged(spans, sums, _must_stay_apart(spans, book.state["recorded_from_s"][0]), MOST_SPANS)
 
     def _floor_w(self, spans: np.ndarray, book: Book, day: int, generates: bool) -> float:
         """The book's own rule, on seconds drawn evenly from the spans and from those that it holds."""
@@ -188,11 +198,11 @@ def _start_at(pieces: np.ndarray, rows: np.ndarray, second: int) -> None:
     pieces["start_s"][rows] = second
 
 
-def _unexplained(spans: np.ndarray, book: Book) -> np.ndarray:
-    """Each span's joules beyond those that are booked and those of the open runs."""
-    runs = book.open[: book.state["open"][0]]
-    to_come = _joules_in(spans, runs["start_s"], np.full(len(runs), np.inf), runs["power_w"], runs["power_w"])
-    return spans[:, MEASURED] - spans[:, DRAWN:].sum(axis=1) - to_come.sum(axis=0)
+def _to_come(spans: np.ndarray, book: Book) -> np.ndarray:
+    """Each span's joules of the loads that are still on, and so not yet booked."""
+    parts = book.open[: book.state["open"][0]]
+    watts = parts["power_w"]
+    return _joules_in(spans, parts["start_s"], np.full(len(parts), np.inf), watts, watts).sum(axis=0)
 
 
 def _must_stay_apart(spans: np.ndarray, recorded_from_s: float) -> np.ndarray:
@@ -202,25 +212,59 @@ def _must_stay_apart(spans: np.ndarray, recorded_from_s: float) -> np.ndarray:
 
 
 @exact_kernel
-def _merged(spans: np.ndarray, unexplained: np.ndarray, is_fixed: np.ndarray, most: int) -> np.ndarray:
-    """Merge the neighbours whose evening out moves the least energy, again and again."""
+def _merged(spans: np.ndarray, sums: np.ndarray, is_fixed: np.ndarray, most: int) -> np.ndarray:
+    """Merge the neighbours whose evening out moves the least energy, again and again.
+
+    `sums` holds each span's joules above the floor, those that are booked, and those that are to come.
+    """
     rows, count = np.arange(len(spans)), len(spans)
     while count > most:
         least, place = np.inf, -1
         for index in range(count - 1):
-            one, other = rows[index], rows[index + 1]
-            one_s, other_s = spans[one, SPAN_RECORDED], spans[other, SPAN_RECORDED]
-            moved = abs(unexplained[one] * other_s - unexplained[other] * one_s) / (one_s + other_s)
-            if moved < least and not is_fixed[one]:
+            moved = _moved(spans, sums, rows[index], rows[index + 1])
+            if moved < least and not is_fixed[rows[index]]:
                 least, place = moved, index
         if place < 0:
             break
         one, other = rows[place], rows[place + 1]
-        spans[one, STOP], is_fixed[one] = spans[other, STOP], is_fixed[other]
-        unexplained[one] += unexplained[other]
-        for column in range(SPAN_RECORDED, spans.shape[1]):
-            spans[one, column] += spans[other, column]
-        count -= 1
+        _add_span(spans, sums, one, other)
+        is_fixed[one], count = is_fixed[other], count - 1
         for index in range(place + 1, count):
             rows[index] = rows[index + 1]
     return spans[rows[:count]]
+
+
+@exact_kernel
+def _moved(spans: np.ndarray, sums: np.ndarray, one: int, other: int) -> float:
+    """The joules that no run explains and would change places, and those that loads still on would gain."""
+    both = _share(
+        sums[one, 0] + sums[other, 0], sums[one, 1] + sums[one, 2] + sums[other, 1] + sums[other, 2]
+    )
+    apart_w = gained = 0.0
+    for row, sign in ((one, 1), (other, -1)):
+        room, booked, to_come = sums[row, 0], sums[row, 1], sums[row, 2]
+        apart_w += sign * (spans[row, MEASURED] - booked - to_come) / spans[row, SPAN_RECORDED]
+        gained += to_come * (both - _share(room, booked + to_come))
+    return abs(apart_w) / (1 / spans[one, SPAN_RECORDED] + 1 / spans[other, SPAN_RECORDED]) + abs(gained)
+
+
+@exact_kernel
+def _add_span(spans: np.ndarray, sums: np.ndarray, one: int, other: int) -> None:
+    """Runs that the mains had no room for count for as little as they would in their own span."""
+    share = max(_share(sums[one, 0], sums[one, 1] + sums[one, 2]), 1e-9)
+    other_share = max(_share(sums[other, 0], sums[other, 1] + sums[other, 2]), 1e-9)
+    kept = share * sums[one, 1] + other_share * sums[other, 1]
+    gain = (sums[one, 1] + sums[other, 1]) / kept if kept > 0 else 0.0
+    for column in range(DRAWN, spans.shape[1]):
+        spans[one, column] = gain * (share * spans[one, column] + other_share * spans[other, column])
+    for column in (SPAN_RECORDED, MEASURED):
+        spans[one, column] += spans[other, column]
+    for column in range(3):
+        sums[one, column] += sums[other, column]
+    spans[one, STOP] = spans[other, STOP]
+
+
+@exact_kernel
+def _share(room: float, wanted: float) -> float:
+    """Of what the runs want, as `fit_to` gives it."""
+    return min(max(room / max(wanted, 1e-12), 0.0), 1.0)
