@@ -57,9 +57,10 @@ def test_steady_recordings_add_no_table(archive, lake):
 
 def test_each_step_is_found_once_wherever_the_blocks_are_cut(archive, lake, monkeypatch):
     monkeypatch.setattr(blocks, "BLOCK_SAMPLES", 2**15)
-    ingest(archive.add("long.wav", [1, 3] * 20, seconds=41.3).folder, lake)
+    amps = np.random.default_rng(0).permutation(20) + 1  # a regular pattern would be one pulse train
+    ingest(archive.add("long.wav", amps, seconds=51.3).folder, lake)
     assert len(changes(lake)) > 3
-    assert steps_a(lake) == {"long.wav": ([2, -2] * 20)[:-1]}
+    assert steps_a(lake) == {"long.wav": np.diff(amps).tolist()}
 
 
 def test_a_clipped_state_is_not_stored(archive, lake):
