@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import fields, replace
 from functools import cached_property
 from itertools import compress
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,10 +13,12 @@ from numpy.typing import ArrayLike
 from nilm_etl.core.storage import Storage
 from nilm_etl.signal.columns import POINTS
 from nilm_models.answers.likeness import SAME_APPLIANCE, Prints, distances
-from nilm_models.answers.store import Answer, read_log
 from nilm_models.model.card import name_key
 from nilm_models.model.decision import REASONS, SEVERAL, Identification, listed_alone
 from nilm_models.model.inputs import Harmonics
+
+if TYPE_CHECKING:
+    from nilm_models.answers.store import Answer
 
 # Raise this whenever the same answers would give other names: their sites are then named again.
 _METHOD_VERSION = 1
@@ -51,7 +54,7 @@ class SiteAnswers:
         Changes whenever their effect does. None if there are no answers.
     """
 
-    def __init__(self, answers: Iterable[Answer] = ()) -> None:
+    def __init__(self, answers: Iterable["Answer"] = ()) -> None:
         self.answers = [answer for answer in answers if not answer.withdrawn]
         self._named = [answer for answer in self.answers if answer.wave is not None]
         self._lists_all = any(answer.kind == "owns" for answer in self.answers)
@@ -133,7 +136,7 @@ class SiteAnswers:
             **lists,
         )
 
-    def disputes(self) -> list[tuple[Answer, Answer]]:
+    def disputes(self) -> "list[tuple[Answer, Answer]]":
         """For each answer, the nearest earlier one that gives what looks like its appliance another name."""
         keys = np.array([name_key(label) for label in self.labels], object)
         apart = np.where(keys[:, None] == keys, np.inf, distances(self._prints, self._prints))
@@ -239,4 +242,6 @@ def read_answers(storage: Storage, site: str | None) -> SiteAnswers:
     InputError
         If the file and its spare are both damaged.
     """
+    from nilm_models.answers.store import read_log  # which needs Arrow, as a stream does not
+
     return SiteAnswers(read_log(storage, site))
