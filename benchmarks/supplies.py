@@ -51,7 +51,8 @@ def homes(work: Path, recipe: str, seed: int) -> None:
             found, joined = scores(truth, work / "out"), across_legs(work / "out")
             true = truth.events[truth.events.label.isin(types_across_legs(supply))]
             true = true[true.delta_power_w.abs() >= LEAST_ACROSS_W]
-            near = np.abs(true.time.to_numpy()[:, None] - joined.time.to_numpy()) < pd.Timedelta("0.5s")
+            times = (it.time.to_numpy("datetime64[ms]") for it in (true, joined))
+            near = np.abs(np.subtract.outer(*times)) < np.timedelta64(500, "ms")
             trusted: object = ""
             if supply in ("split", "two"):
                 disaggregate(work / "home", small_loads, work / "out")
