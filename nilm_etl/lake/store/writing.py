@@ -138,7 +138,7 @@ class LakeWriter:
                     it.seconds,
                     it.recording_key,
                     it.content,
-                    *entries.stated_in(it.options),
+                    entries.stated_in(it.options),
                 )
                 for it in side
                 if it.held_at is None and any(name in measured for name, _ in it.parts)
