@@ -19,10 +19,11 @@ _DAY_S = 86_400
 _KNOWN_ANSWER_TOLERANCE = 0.01  # of a probability, for another processor's rounding
 
 
-class NetworkCard(BaseModel, frozen=True):
+class ReadingsMember(BaseModel, frozen=True):
     name: str = Field(pattern=r"^[\w-]+$")  # its graph is NAME.onnx
     interval_s: int
-    known_answer: list[float] = []  # each appliance's mean chance of being on, in `_trial_mains`
+    appliance: str | None = None  # of trees; a network answers for all
+    known_answer: tuple[float, ...] = ()  # its chances for `_trial_mains`
 
 
 class Resolution(BaseModel, frozen=True):
@@ -31,6 +32,7 @@ class Resolution(BaseModel, frozen=True):
     interval_s: int
     stride: int  # they take a multiple of this many readings
     reach: int  # an answer depends on at most this many readings to each side
+    pulse_widths: list[int]  # in readings
     on_w: dict[str, float]  # the appliances, in the order of the outputs, and the power at which each is on
     unseen: list[str] = []  # those that cannot be told from other loads at this interval
 
@@ -40,7 +42,7 @@ class Resolution(BaseModel, frozen=True):
 
 
 class ReadingsDescription(BaseDescription, frozen=True):
-    members: list[NetworkCard]
+    members: list[ReadingsMember]
     kind: Literal["readings"] = "readings"
     resolutions: list[Resolution]  # the finest first
 
@@ -95,31 +97,43 @@ class ReadingsModel:
         around_s = max(_DAY_S, 2 * resolution.reach * resolution.interval_s if resolution else 0)
         return HISTORY_DAYS * _DAY_S + around_s, around_s
 
-    def ask(self, interval_s: int, mains_w: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def ask_networks(self, interval_s: int, mains_w: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each appliance's chance of being on, and its watts if it is, as (members, appliances, readings)."""
-        names = [member.name for member in self.description.members if member.interval_s == interval_s]
-        answers = [self._run(name, mains_w) for name in names]
-        return np.stack([on for on, _ in answers]), np.stack([watts for _, watts in answers])
+        inputs = {"mains": mains_w[None]}
+        answers = [self._session(it).run(["on", "watts"], inputs) for it in self.members(interval_s)]
+        return np.concatenate([on for on, _ in answers]), np.concatenate([watts for _, watts in answers])
 
-    def known_answer(self, member: str) -> list[float]:
-        return self._run(member, _trial_mains())[0].mean(axis=1, dtype=float).round(5).tolist()
+    def ask_trees(self, member: ReadingsMember, features: np.ndarray) -> np.ndarray:
+        """For each row, the chance that their appliance is on."""
+        return self._session(member).run(["probabilities"], {"features": features})[0][:, 1]
+
+    def members(self, interval_s: int, appliance: str | None = None) -> list[ReadingsMember]:
+        """An interval's networks, or its trees for an appliance, if it has any."""
+        return [
+            it for it in self.description.members if (it.interval_s, it.appliance) == (interval_s, appliance)
+        ]
+
+    def known_answer(self, member: ReadingsMember) -> tuple[float, ...]:
+        session, mains_w = self._session(member), _trial_mains()
+        if member.appliance is None:
+            chances = session.run(["on"], {"mains": mains_w[None]})[0][0].mean(axis=1)
+        else:
+            chances = self.ask_trees(member, np.resize(mains_w, (4, session.get_inputs()[0].shape[1])))
+        return tuple(chances.astype(float).round(5).tolist())
 
     def started(self) -> Self:
         """Start the members, and check that they give the answers that they were saved with."""
         for member in self.description.members:
-            if not np.allclose(
-                self.known_answer(member.name), member.known_answer, atol=_KNOWN_ANSWER_TOLERANCE
-            ):
+            if not np.allclose(self.known_answer(member), member.known_answer, atol=_KNOWN_ANSWER_TOLERANCE):
                 raise InputError(
                     f"model {self.version} no longer gives the answers it was saved with: train it again"
                 )
         return self
 
-    def _run(self, member: str, mains_w: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        if member not in self._sessions:
-            self._sessions[member] = start_session(self.graphs[member], self._threads)
-        on, watts = self._sessions[member].run(["on", "watts"], {"mains": mains_w[None]})
-        return on[0], watts[0]
+    def _session(self, member: ReadingsMember) -> Any:
+        if member.name not in self._sessions:
+            self._sessions[member.name] = start_session(self.graphs[member.name], self._threads)
+        return self._sessions[member.name]
 
 
 def _trial_mains() -> np.ndarray:

@@ -8,12 +8,13 @@ from nilm_etl.parsing.dates import DAY_S
 from nilm_models.ensemble.fusion import Vote
 from nilm_models.model.readings import ReadingsModel, Resolution
 from nilm_models.readings.habits import POSSIBLE, with_habits
+from nilm_models.readings.trees import tree_inputs
 
 _BLOCK = 2**13  # readings at a time, so that a network's layers stay in the cache
 
 # An appliance counts as on from the first chance, and gets its whole power from the second. F1 is best
 # when doubtful cases count as on, and the absolute error is least when they get little power.
-_ON_FROM, _WHOLE_FROM = 0.33, 0.7
+_ON_FROM, _WHOLE_FROM = 0.27, 0.7
 _JUST_ON = 1.05  # times the threshold
 
 
@@ -50,10 +51,31 @@ def _possible(
     for start in range(-lead, len(gaps), _BLOCK):
         low, high = max(start, 0), min(start + _BLOCK, len(gaps))
         if not gaps[low:high].all():
-            answers = model.ask(resolution.interval_s, padded[start + lead :][: _BLOCK + 2 * margin])
-            on, power_w = (it[..., margin + low - start : margin + high - start] for it in answers)
-            appliance, row = np.nonzero((on.max(axis=0) > POSSIBLE) & ~gaps[low:high])
-            yield appliance, low + row, *_fused(on[:, appliance, row].T, power_w[:, appliance, row].T)
+            block, asked = (
+                padded[start + lead :][: _BLOCK + 2 * margin],
+                np.flatnonzero(~gaps[low:high]) + low,
+            )
+            appliances, rows, *answers = _block_answers(model, resolution, block, asked - start + margin)
+            yield appliances, rows + start - margin, *answers
+
+
+def _block_answers(
+    model: ReadingsModel, resolution: Resolution, mains_w: np.ndarray, asked: np.ndarray
+) -> tuple[np.ndarray, ...]:
+    """Members vote on each reading by entropy. The power is that of the networks that take it to be on."""
+    on, power_w = model.ask_networks(resolution.interval_s, mains_w)
+    appliances, places = np.nonzero(on.max(axis=0)[:, asked] > POSSIBLE)
+    rows, trees = asked[places], [model.members(resolution.interval_s, name) for name in resolution.on_w]
+    chances, powers_w = on[:, appliances, rows].T, power_w[:, appliances, rows].T
+    judged = np.array([bool(it) for it in trees])[appliances]
+    features, owners = tree_inputs(mains_w, resolution, rows[judged]), appliances[judged]
+    fused = np.empty(len(rows))
+    for index in np.unique(appliances):
+        own = appliances == index
+        opinions = [model.ask_trees(member, features[owners == index]) for member in trees[index]]
+        votes = np.column_stack([chances[own], *opinions])
+        fused[own] = Vote().fuse(np.stack([1 - votes, votes], axis=-1)).probabilities[:, 1]
+    return appliances, rows, fused, np.maximum((chances * powers_w).sum(axis=1) / chances.sum(axis=1), 1)
 
 
 def _filled(mains_w: np.ndarray, gaps: np.ndarray) -> np.ndarray:
@@ -62,10 +84,3 @@ def _filled(mains_w: np.ndarray, gaps: np.ndarray) -> np.ndarray:
     filled = mains_w.astype(np.float32)
     filled[missing] = mains_w[read[((read[1:] + read[:-1]) / 2).searchsorted(missing)]]
     return filled
-
-
-def _fused(chances: np.ndarray, powers_w: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Members vote on each reading by entropy. The power is the mean of those that take it to be on."""
-    vote = Vote().fuse(np.stack([1 - chances, chances], axis=-1))
-    chance = vote.probabilities[:, 1]
-    return chance, np.maximum((vote.weights * chances * powers_w).sum(axis=1) / chance, 1)

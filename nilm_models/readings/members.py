@@ -1,4 +1,4 @@
-"""Which members a model has, training them on workers, and finding what they can see."""
+"""Which intervals a model has, and training its networks on workers."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -12,13 +12,11 @@ from nilm_etl.core.progress import log
 from nilm_etl.core.wording import counted, first_few, in_words
 from nilm_etl.homes import Home
 from nilm_models.disaggregation.sources import interval_seconds
-from nilm_models.model.card import checksum
-from nilm_models.model.readings import COARSER_BY, NetworkCard, ReadingsDescription, ReadingsModel, Resolution
-from nilm_models.readings.estimation import estimate
+from nilm_models.model.readings import COARSER_BY, ReadingsModel
+from nilm_models.readings.assembly import assemble
 from nilm_models.readings.layout import NetworkLayout
 from nilm_models.readings.samples import HomeSample, sample_homes
-from nilm_models.readings.scores import Tally, on_w
-from nilm_models.readings.windows import Windows, averaged, learnable
+from nilm_models.readings.windows import Windows, learnable
 
 STEPS = 1200  # three times as many did no better on homes held out
 
@@ -26,8 +24,6 @@ _INTERVALS_S = [6, 60, 300, 900]
 _LEAST_SHARE = 0.1  # of the labelled time must be read often enough, or members for a coarser one do better
 _MEMBERS = 2  # for each interval: one for each core of a small machine
 _COARSE_STEP_SHARE = 1 / 3  # beyond a minute there is less to learn
-_LEAST_F1 = 0.3  # on the training homes. Below it, most of what is reported in other homes is wrong
-_CHECKED_READINGS = 2**16  # of each home, for that F1
 
 Samples = dict[int, list[HomeSample]]
 
@@ -95,8 +91,12 @@ def fit_models(
     with (compute or Compute()).session(len(fits)) as session:
         # Apart, since torch crashes on macOS in a process that has used LightGBM.
         graphs = session.map(partial(_fit, samples, steps, seed), fits, "Networks", apart=True)
-        for _, done in groupby(zip(fits, graphs, strict=True), lambda pair: pair[0].model):
-            yield _assembled(list(done), samples, {"steps": steps, "seed": seed})
+        for model, done in groupby(zip(fits, graphs, strict=True), lambda pair: pair[0].model):
+            networks, homes = defaultdict(list), {}
+            for fit, graph in done:
+                networks[fit.interval_s].append(graph)
+                homes[fit.interval_s] = _others(samples[fit.interval_s], left_out[model])
+            yield assemble(networks, homes, steps, seed)
 
 
 def _others(homes: list[HomeSample], without: frozenset[str]) -> list[HomeSample]:
@@ -111,68 +111,3 @@ def _fit(samples: Samples, steps: int, seed: int, fit: _MemberFit) -> bytes:
     return fit_network(
         windows, steps if fit.interval_s <= 60 else 1 + int(steps * _COARSE_STEP_SHARE), own_seed
     )
-
-
-def _assembled(
-    done: list[tuple[_MemberFit, bytes]], samples: Samples, settings: dict[str, int]
-) -> ReadingsModel:
-    graphs = {f"network-{fit.interval_s}s-{fit.number + 1}": graph for fit, graph in done}
-    members = [
-        NetworkCard(name=name, interval_s=fit.interval_s) for name, (fit, _) in zip(graphs, done, strict=True)
-    ]
-    checksums = {name: checksum(graph) for name, graph in graphs.items()}
-    draft = ReadingsModel(
-        ReadingsDescription(members=members, checksums=checksums, training={}, evaluation={}, resolutions=[]),
-        graphs,
-    )
-    homes = {fit.interval_s: _others(samples[fit.interval_s], fit.without) for fit, _ in done}
-    resolutions, scores = [], {}
-    for fit in (fit for fit, _ in done if fit.number == 0):
-        layout, thresholds_w = (
-            NetworkLayout.at(fit.interval_s),
-            {name: on_w(name, fit.interval_s) for name in fit.appliances},
-        )
-        resolution = Resolution(
-            interval_s=fit.interval_s, stride=layout.stride, reach=layout.reach, on_w=thresholds_w
-        )
-        f1 = scores[str(fit.interval_s)] = _training_f1(draft, resolution, homes[fit.interval_s])
-        resolutions.append(resolution.model_copy(update={"unseen": [it for it in f1 if f1[it] < _LEAST_F1]}))
-    used = [home for each in homes.values() for home in each]
-    description = ReadingsDescription(
-        members=[it.model_copy(update={"known_answer": draft.known_answer(it.name)}) for it in members],
-        checksums=checksums,
-        training={
-            "sites": sorted({home.site for home in used}),
-            **settings,
-            "notes": _notes(used, resolutions),
-        },
-        evaluation={"protocol": "training homes", "f1": scores},
-        resolutions=resolutions,
-    )
-    return ReadingsModel(description.model_copy(update={"version": description.fingerprint()}), graphs)
-
-
-def _training_f1(model: ReadingsModel, resolution: Resolution, homes: list[HomeSample]) -> dict[str, float]:
-    """On the training homes' own mains. It flatters, but what fails even there cannot be seen."""
-    tallies: dict[str, Tally] = defaultdict(Tally)
-    for home in homes:
-        mains_w, *metered_w = averaged(
-            home.thinned(int(_CHECKED_READINGS * resolution.interval_s / home.interval_s)),
-            resolution.interval_s,
-        )
-        estimates = estimate(model, resolution, mains_w)
-        for name, true_w in zip(home.appliances, metered_w, strict=True):
-            if name in estimates:
-                tallies[name] += Tally.of(true_w, estimates[name], resolution.on_w[name])
-    return {name: round(tallies[name].f1, 3) for name in resolution.on_w}
-
-
-def _notes(homes: list[HomeSample], resolutions: list[Resolution]) -> list[str]:
-    learned = {name for resolution in resolutions for name in resolution.on_w}
-    unlearned = sorted({name for home in homes for name in home.appliances} - learned)
-    notes = [f"Not learned, as they run too little: {first_few(unlearned, 10)}."] * bool(unlearned)
-    return notes + [
-        f"Cannot be seen in a reading every {in_words(it.interval_s)}: {', '.join(it.unseen)}."
-        for it in resolutions
-        if it.unseen
-    ]

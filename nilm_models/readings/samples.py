@@ -9,6 +9,9 @@ from nilm_etl.homes import Home
 from nilm_models.disaggregation.results import is_named
 from nilm_models.model.readings import COARSER_BY
 
+HOME_WEIGHT = 0.5  # the power of its length: a year counts for more than a day, but not 365 times
+STEADY_SHARE = 0.2  # what is on for more of the time runs by itself, as a fridge does
+
 _MOST_HOMES = 256
 _MOST_READINGS = 2**23  # over all homes: 16 years of minutes, which is more than a network is ever shown
 _STRETCH = 4096  # readings that are kept or dropped together

@@ -11,16 +11,13 @@ import numpy as np
 
 from nilm_etl.core.jit import exact_kernel
 from nilm_models.readings.layout import NetworkLayout
-from nilm_models.readings.samples import HomeSample
+from nilm_models.readings.samples import HOME_WEIGHT, STEADY_SHARE, HomeSample
 from nilm_models.readings.scores import on_w
 
 _MOST_APPLIANCES = 16  # beyond these, a network of this size learns none well
 _LEAST_USE_S = 60  # in a home, to learn from its appliance
 _CLEARLY_ON_W = 50.0
-_HOME_WEIGHT, _DONOR_WEIGHT = (
-    0.5,
-    0.3,
-)  # powers of the amount of data: a year counts for more than a day, a little
+_DONOR_WEIGHT = 0.3  # the power of its hours of use
 
 # The chances, for a window, of a second home's mains on top, and for an appliance, of each change.
 _SECOND_HOME, _REMOVED, _PASTED = 0.3, 0.3, 0.5
@@ -32,7 +29,7 @@ _HOME_GAIN, _HOME_PACE = 0.08, 0.1
 _HEATER_GAIN, _MOTOR_GAIN, _PASTED_PACE = 0.11, 0.35, 0.2
 _METER_GAIN = 0.04  # a sub-meter and the mains disagree
 _MOTOR_W = 250.0  # an appliance's power up to here is scaled as a motor's
-_STEADY_SHARE, _STEADY_GAIN = 0.2, 0.22  # what is on this much, such as a fridge, has a more typical motor
+_STEADY_GAIN = 0.22  # fridges' motors differ less
 _PACE_HOLDS_S = 600
 
 # Made-up loads that are no appliance: single pulses and thermostats.
@@ -71,7 +68,7 @@ class Windows:
     ) -> None:
         self.layout, self._homes, self._appliances = layout, homes, appliances
         self._random = np.random.default_rng(seed)
-        self._home_weights = np.array([home.seconds**_HOME_WEIGHT for home in homes])
+        self._home_weights = np.array([home.seconds**HOME_WEIGHT for home in homes])
         self._donors = [
             [donor for home in homes if name in home.appliances and (donor := _donor(home, name))]
             for name in appliances
@@ -133,7 +130,7 @@ class Windows:
         row = donor.on_rows[self._random.integers(len(donor.on_rows))]
         [watts] = _means_between(donor.watts, self._edges(donor.home, row, _PASTED_PACE, _PASTED_PACE))
         motor_w = np.minimum(watts, _MOTOR_W)
-        motor_gain = _STEADY_GAIN if self.on_shares[index] > _STEADY_SHARE else _MOTOR_GAIN
+        motor_gain = _STEADY_GAIN if self.on_shares[index] > STEADY_SHARE else _MOTOR_GAIN
         return motor_w * self._factor(motor_gain) + (watts - motor_w) * self._factor(_HEATER_GAIN)
 
     def _other_load(self) -> np.ndarray:

@@ -29,6 +29,11 @@ def test_training_says_what_it_learned_and_left_out(readings_training):
     assert "run too little: Heater" in str(readings_training)
 
 
+def test_trees_join_the_networks_except_for_what_is_always_running(readings_model):
+    counts = [len(readings_model.members(60, appliance)) for appliance in (None, "Kettle", "Fridge")]
+    assert counts == [2, 1, 0]
+
+
 def test_each_interval_learns_from_the_homes_that_are_read_often_enough():
     homes = [
         made_up_home(0, 1, 10),
