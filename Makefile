@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test lint bench browser proxy object-store check-install lock
+.PHONY: install demo test lint bench programs object-store check-install lock
 
 install: .venv/.installed
 
@@ -16,15 +16,11 @@ install: .venv/.installed
 demo: install
 	@$(BIN)/nilm demo
 
-# Without Chromium, the browser tests skip and say so.
-browser:
-	@command -v chromium >/dev/null || ! command -v apt-get >/dev/null || test "$$(id -u)" != 0 || \
-		(apt-get update -qq && apt-get install -y -qq chromium >/dev/null)
-
-# Without nginx, the test through a TLS proxy skips and says so.
-proxy:
-	@command -v nginx >/dev/null || ! command -v apt-get >/dev/null || test "$$(id -u)" != 0 || \
-		(apt-get update -qq && apt-get install -y -qq nginx-light openssl >/dev/null)
+# Without Chromium, Firefox or nginx, the tests that need it skip and say so.
+programs:
+	@(command -v chromium && command -v firefox-esr && command -v nginx) >/dev/null || \
+		! command -v apt-get >/dev/null || test "$$(id -u)" != 0 || \
+		(apt-get update -qq && apt-get install -y -qq chromium firefox-esr nginx-light openssl >/dev/null)
 
 # Without SeaweedFS, the tests against a real S3 store skip and say so.
 object-store: install
@@ -32,7 +28,7 @@ object-store: install
 		(micromamba create --yes --quiet --prefix "$(CURDIR)/.venv/seaweedfs" --override-channels --channel conda-forge seaweedfs && \
 		ln -sf ../seaweedfs/bin/weed $(BIN)/weed)
 
-test: install browser proxy object-store
+test: install programs object-store
 	$(BIN)/pytest -q -n 2 --dist loadscope
 
 lint: install

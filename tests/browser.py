@@ -1,7 +1,8 @@
-"""Headless Chromium, for the tests of reports."""
+"""Headless Chromium, for the tests of reports and of the service's page."""
 
 import os
 import shutil
+from contextlib import contextmanager
 
 import pytest
 
@@ -12,6 +13,8 @@ QUIET = [
     "--disable-background-networking",
     "--disable-component-update",
     "--disable-sync",
+    "--no-proxy-server",
+    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
 ]
 PHONE = {"viewport": {"width": 375, "height": 700}, "is_mobile": True, "has_touch": True}
 DESKTOP = {"viewport": {"width": 1200, "height": 900}}
@@ -21,14 +24,24 @@ SMALLEST_TEXT_PX = """() => Math.min(...[...document.querySelectorAll("svg text,
     .map(([size, scale]) => size * Math.hypot(scale.a, scale.b)))"""
 
 
-@pytest.fixture(scope="module")  # Playwright holds the thread's event loop for as long as it runs
-def browser():
+def installed(program):
+    if not (path := shutil.which(program)):
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{program} is not on PATH")
+    return path
+
+
+@contextmanager
+def chromium():
     from playwright.sync_api import sync_playwright
 
-    if not (chromium := shutil.which("chromium")):
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("chromium is not on PATH")
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium, args=QUIET)
+        yield playwright.chromium.launch(executable_path=installed("chromium"), args=QUIET)
+
+
+@pytest.fixture(scope="module")  # Playwright holds the thread's event loop for as long as it runs
+def browser():
+    with chromium() as launched:
+        yield launched
 
 
 @pytest.fixture

@@ -3,7 +3,7 @@
 import codecs
 from typing import IO
 
-from nilm_etl.core.errors import InputError
+from nilm_etl.core.errors import InputError, MissingOptions
 
 _BLOCK_BYTES = 1 << 20
 
@@ -12,7 +12,9 @@ def check_encoding(encoding: str | None) -> None:
     try:
         "".encode(encoding or "utf-8")
     except (LookupError, ValueError):
-        raise InputError(f"--encoding {encoding!r} is unknown; use a name such as cp1252 or utf-16") from None
+        raise InputError(
+            f"the encoding {encoding!r} is unknown; use a name such as cp1252 or utf-16"
+        ) from None
 
 
 def codec_for(start: bytes, encoding: str | None) -> str:
@@ -40,7 +42,6 @@ def copy_as_utf8(source: IO[bytes], target: IO[bytes], encoding: str) -> None:
 
 
 def wrong_encoding(encoding: str | None) -> InputError:
-    return InputError(
-        f"not {encoding or 'UTF-8'} text; name its encoding, as in --encoding cp1252 or --encoding utf-16, "
-        'or save it as "CSV UTF-8"'
-    )
+    cause = f"not {encoding or 'UTF-8'} text"
+    fix = 'name its encoding, as in --encoding cp1252 or --encoding utf-16, or save it as "CSV UTF-8"'
+    return MissingOptions(f"{cause}; {fix}", f"the file is {cause}", ("encoding",))

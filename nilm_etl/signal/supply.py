@@ -18,7 +18,7 @@ _RATES_HZ = (1_990, 20_000_000)  # from 2 kHz, with room for a rate taken from r
 _FREQUENCY_TOLERANCE = 0.06  # wide for any grid, yet mistaking 44.1 kHz for 48 kHz falls outside
 _LEAST_PURITY = 0.9  # the fundamental's share of the variance; a square wave has 0.81
 _PURE = 0.97  # over a broken number of periods, even a sine's purity is a little off
-_LEAST_VOLTS = 50.0  # the lowest instrument transformers give 57.7 V
+LEAST_VOLTS = 50.0  # the lowest instrument transformers give 57.7 V
 _MOST_DISTORTION = 0.12  # half as much again as EN 50160 allows a supply
 _LEVEL_PROBES = 12
 _LEAST_PERIOD_SAMPLES = 16  # half of a period at the lowest rate; anything faster is noise
@@ -126,7 +126,7 @@ def _usual_level(head: np.ndarray, supply: Supply) -> float:
     length = round(supply.period)
     starts = ((head.size - length) * number // (_LEVEL_PROBES - 1) for number in range(_LEVEL_PROBES))
     found = (level_and_period(head[start : start + length])[0] for start in starts)
-    levels = sorted(level for level in found if _LEAST_VOLTS <= level < LARGEST_READING)
+    levels = sorted(level for level in found if LEAST_VOLTS <= level < LARGEST_READING)
     return levels[(len(levels) - 1) * 3 // 4] if levels else supply.v_rms
 
 
@@ -151,7 +151,7 @@ def _survey_piece(
     whole = _longest_unbroken(volts, amps, sample_rate)
     volts, amps = volts[whole], amps[whole]
     v_rms, fit = _measure(volts, sample_rate, stated_hz)
-    if fit.purity < _LEAST_PURITY or v_rms < _LEAST_VOLTS:
+    if fit.purity < _LEAST_PURITY or v_rms < LEAST_VOLTS:
         raise InputError(_why_no_mains(v_rms, fit.purity, amps, sample_rate))
     if fit.period > volts.size:
         raise _too_short(volts.size, sample_rate)

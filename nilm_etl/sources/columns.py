@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import NamedTuple
@@ -10,7 +11,7 @@ from typing import NamedTuple
 from nilm_etl.core.errors import InputError
 from nilm_etl.parsing.units import Unit, read_unit
 from nilm_etl.sources import limits
-from nilm_etl.sources.options import SourceOptions, how_to_give
+from nilm_etl.sources.options import SourceOptions, ask_for
 
 _WORDS = {
     "voltage": {"voltage", "volts", "volt", "spannung", "tension", "tensión", "tensão", "voltaje",
@@ -25,6 +26,7 @@ _FILLER = {"value", "values", "phase", "line", "l", "ac", "in", "raw", "signal",
 _LETTER_AND_PHASE = re.compile(r"(?P<letter>[vui])(?P<phase>[abcnl])n?|(?P<before>[abc])(?P<after>[vi])")
 _PHASES = {"a", "b", "c", "1", "2", "3"}
 _NEUTRAL = {"n", "neutral", "3 0"}
+_LONGEST_CHOICE = 100  # characters, which a list or a URL holds with ease
 
 
 class Column(NamedTuple):
@@ -189,6 +191,15 @@ def _index_of(wanted: str, columns: Sequence[Column]) -> int | None:
     return None
 
 
+def choice_for(index: int, columns: Sequence[Column]) -> str:
+    """The value of an option that means this column: its name where that will do, or else its index."""
+    name = columns[index].name
+    with suppress(InputError):
+        if 0 < len(name) <= _LONGEST_CHOICE and _index_of(name, columns) == index:
+            return name
+    return str(index)
+
+
 def _describe(columns: Sequence[Column]) -> str:
     names = [column.name[:40] for column in columns if column.name]
     if not names:
@@ -199,8 +210,8 @@ def _describe(columns: Sequence[Column]) -> str:
 def _check_found(voltages: list[int], currents: list[int], columns: Sequence[Column]) -> None:
     missing = [role for role, found in (("voltage", voltages), ("current", currents)) if not found]
     if missing:
-        fix = how_to_give(*(f"{role}_column" for role in missing))
-        raise InputError(f"found no {' or '.join(missing)} column; {_describe(columns)}. To name it, {fix}")
+        cause = f"found no {' or '.join(missing)} column; {_describe(columns)}"
+        raise ask_for(*(f"{role}_column" for role in missing), cause=cause, then=". To name it, ")
     if both := set(voltages) & set(currents):
         raise InputError(f"column {both.pop()} is given as both voltage and current")
     if len(currents) > limits.CHANNELS:
@@ -230,9 +241,11 @@ def _pair(
         ]
     if all(len(found) == 1 for found in fitting):
         return [(found[0], current) for found, current in zip(fitting, currents, strict=True)]
-    raise InputError(
-        f"cannot tell which voltage goes with which current; {_describe(columns)}. "
-        f"To list them in pairs, as in U1,U2 and I1,I2, {how_to_give('voltage_column', 'current_column')}"
+    raise ask_for(
+        "voltage_column",
+        "current_column",
+        cause=f"cannot tell which voltage goes with which current; {_describe(columns)}",
+        then=". To list them in pairs, as in U1,U2 and I1,I2, ",
     )
 
 
@@ -255,15 +268,11 @@ def _time_column(stated: str | int | None, columns: Sequence[Column], taken: set
 
 def _scale(role: str, column: Column) -> float:
     if column.factor is None:
-        raise InputError(
-            "audio samples lie between -1 and 1, so the volts and amps at full scale are needed; "
-            + how_to_give("voltage_scale", "current_scale")
-        )
+        cause = "audio samples lie between -1 and 1, so the volts and amps at full scale are needed"
+        raise ask_for("voltage_scale", "current_scale", cause=cause)
     if role == "current" and _meaning(column).unit_role == "voltage":
-        raise InputError(
-            f"the current column {column.name!r} is in volts, as from a probe; to convert it, "
-            + how_to_give("current_scale")
-        )
+        cause = f"the current column {column.name!r} is in volts, as from a probe"
+        raise ask_for("current_scale", cause=cause, then="; to convert it, ")
     return column.factor * (_meaning(column).multiple or 1.0)
 
 

@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass, fields
 from datetime import datetime
 
-from nilm_etl.core.errors import InputError
+from nilm_etl.core.errors import InputError, MissingOptions
 from nilm_etl.parsing.dates import zone_named
 from nilm_etl.parsing.text import check_encoding
 from nilm_etl.sources.path_pattern import path_pattern
@@ -138,3 +138,8 @@ def how_to_give(*names: str) -> str:
     """The end of a message that asks for options."""
     flags = " and ".join("--" + name.replace("_", "-") for name in names)
     return f"give {flags}, or {' and '.join(names)} in the manifest"
+
+
+def ask_for(*names: str, cause: str, then: str = "; ") -> MissingOptions:
+    """`then` leads from the cause to the options."""
+    return MissingOptions(cause + then + how_to_give(*names), cause, names)

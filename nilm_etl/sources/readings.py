@@ -19,8 +19,12 @@ class _MayHoldReadings(Protocol):
     def holds_readings(self) -> bool: ...
 
 
-def refusal() -> InputError:
-    return InputError(
+class HoldsReadings(InputError):
+    """No option makes waveforms of such a file."""
+
+
+def refusal() -> HoldsReadings:
+    return HoldsReadings(
         "the file holds low-rate readings, not waveforms sampled thousands of times a second; "
         "give it to `nilm patterns`, or to `nilm readings` for appliances"
     )

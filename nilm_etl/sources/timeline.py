@@ -12,7 +12,7 @@ from nilm_etl.sources.clock_change import SMALLEST_CHANGE_S, WallClock
 from nilm_etl.sources.columns import Selection
 from nilm_etl.sources.formats.settings import LOWEST_RATE_HZ
 from nilm_etl.sources.formats.table import Table
-from nilm_etl.sources.options import how_to_give
+from nilm_etl.sources.options import ask_for
 
 RATE_TOLERANCE = 0.002  # clocks and rounded rates differ by less; 50 against 60 Hz by far more
 
@@ -119,9 +119,8 @@ def _check_steps(steps: np.ndarray, first_row: int, wall_clock_unit_s: float) ->
     fault = "goes backwards" if steps[place] < 0 else "has no value"
     message = f"the time column {fault} at sample {first_row + place:,}, counted from 0"
     if abs(steps[place] * wall_clock_unit_s + 3600) < 1:
-        message += (
-            f", by an hour as at a clock change; for the zone in which it is one, {how_to_give('timezone')}"
-        )
+        cause = f"{message}, by an hour as at a clock change"
+        raise ask_for("timezone", cause=cause, then="; for the zone in which it is one, ")
     raise InputError(message)
 
 

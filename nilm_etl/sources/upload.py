@@ -15,6 +15,7 @@ from nilm_etl.sources.waveforms import open_recording
 # The formats whose length is known before they are decoded, and that refer to no other file.
 _TEXT_SUFFIXES = (".csv", ".tsv", ".txt", ".lvm")
 UPLOAD_SUFFIXES = (*_TEXT_SUFFIXES, ".wav", ".flac", ".npy")
+_EXPORT_SUFFIXES = (".xlsx", ".xls", ".ods", ".zip", ".parquet", ".dat")  # in which readings come too
 
 _SPARE_LINES = 1000  # of a text file, for titles and blank rows
 
@@ -67,16 +68,26 @@ def read_upload(
     InputError
         If the file cannot be used, or is over the limit.
     """
+    recording = uploaded_recording(content, name, options or SourceOptions())
+    if recording.file.suffix in _TEXT_SUFFIXES:
+        lines = content.count(b"\n") or content.count(b"\r")
+        _check_length(recording.id, lines - _SPARE_LINES, max_samples)
+    with open_recording(recording) as opened:
+        _check_length(recording.id, opened.sample_count * len(opened.channels), max_samples)
+        return Upload(*opened.read(), opened.sample_rate, opened.mains_frequency, opened.channels)
+
+
+def uploaded_recording(content: bytes, name: str, options: SourceOptions) -> Recording:
+    """Refuses a type that cannot be uploaded."""
     name = posixpath.basename(name.replace("\\", "/"))
     file = MemoryFile(name, len(content), uuid.uuid4().hex, content)
     if file.suffix not in UPLOAD_SUFFIXES:
-        raise InputError(f"{name}: only these types can be uploaded: {' '.join(UPLOAD_SUFFIXES)}")
-    if file.suffix in _TEXT_SUFFIXES:
-        lines = content.count(b"\n") or content.count(b"\r")
-        _check_length(name, lines - _SPARE_LINES, max_samples)
-    with open_recording(Recording(name, file, options or SourceOptions())) as opened:
-        _check_length(name, opened.sample_count * len(opened.channels), max_samples)
-        return Upload(*opened.read(), opened.sample_rate, opened.mains_frequency, opened.channels)
+        advice = ". If it holds a meter's readings, give it to `nilm patterns` or `nilm readings`"
+        raise InputError(
+            f"{name}: only these types can be uploaded: {' '.join(UPLOAD_SUFFIXES)}"
+            + (advice if file.suffix in _EXPORT_SUFFIXES else "")
+        )
+    return Recording(name, file, options)
 
 
 def _check_length(name: str, count: int, limit: int) -> None:

@@ -11,12 +11,12 @@ from nilm_etl.parsing.dates import to_utc
 from nilm_etl.sources import limits, readings, skew
 from nilm_etl.sources.caching import per_thread_cache
 from nilm_etl.sources.clock_change import WallClock, local_moment
-from nilm_etl.sources.columns import Selection, select
+from nilm_etl.sources.columns import Column, Selection, select
 from nilm_etl.sources.files import is_failure_of_machine, raised_by_decoder
 from nilm_etl.sources.formats import open_table
 from nilm_etl.sources.formats.settings import LOWEST_RATE_HZ
 from nilm_etl.sources.formats.table import ROUNDED_RATE_TOLERANCE, Table
-from nilm_etl.sources.options import how_to_give
+from nilm_etl.sources.options import ask_for
 from nilm_etl.sources.recording import Recording
 from nilm_etl.sources.timeline import RATE_TOLERANCE, Timeline, read_timeline
 
@@ -149,12 +149,19 @@ def open_recording(recording: Recording) -> Iterator[Waveforms]:
         yield waveforms
 
 
+def read_columns(recording: Recording) -> tuple[Column, ...]:
+    """From the file's header alone, so also where `open_recording` cannot tell which to read."""
+    with ExitStack() as resources, _naming(recording):
+        return open_table(recording, resources).columns
+
+
 @contextmanager
 def _naming(recording: Recording) -> Iterator[None]:
     try:
         yield
     except InputError as error:
-        raise type(error)(f"{recording.id}: {error}") from None
+        error.args = (f"{recording.id}: {error}",)
+        raise error from None
     except Exception as error:  # each decoder has its own errors for a damaged file
         if is_failure_of_machine(error):
             raise
@@ -221,17 +228,15 @@ def _sample_rate(recording: Recording, table: Table, timeline: Timeline | None) 
         return _rate_from_times(timeline)
     if rate := rate or recording.usual_sample_rate or table.usual_sample_rate:
         return float(rate)
-    raise InputError(f"the sample rate is unknown; {how_to_give('sample_rate')}")
+    raise ask_for("sample_rate", cause="the sample rate is unknown")
 
 
 def _rate_from_times(timeline: Timeline) -> float:
     if timeline.uncertainty > RATE_TOLERANCE:
-        raise InputError(f"the time column is too coarse to tell the rate; {how_to_give('sample_rate')}")
+        raise ask_for("sample_rate", cause="the time column is too coarse to tell the rate")
     if not timeline.has_unit and timeline.sample_rate < LOWEST_RATE_HZ:
-        raise InputError(
-            f"the time column advances by {1 / timeline.sample_rate:g} a sample, too much for seconds; "
-            f"name its unit, as in time_ms, or {how_to_give('sample_rate')}"
-        )
+        cause = f"the time column advances by {1 / timeline.sample_rate:g} a sample, too much for seconds"
+        raise ask_for("sample_rate", cause=cause, then="; name its unit, as in time_ms, or ")
     if timeline.sample_rate < LOWEST_RATE_HZ:
         raise readings.refusal()
     return timeline.sample_rate

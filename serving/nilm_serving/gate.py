@@ -30,8 +30,8 @@ _NO_STORE = (b"cache-control", b"no-store")
 _ADVICE = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "1"}}
 
 
-def error_response(status: int, message: str) -> Response:
-    return JSONResponse({"error": message}, status, _ADVICE.get(status))
+def error_response(status: int, message: str, **details: object) -> Response:
+    return JSONResponse({"error": message, **details}, status, _ADVICE.get(status))
 
 
 def needs_key() -> Refusal:

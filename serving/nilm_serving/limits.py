@@ -29,11 +29,11 @@ SECONDS_TO_DECODE = 30.0
 
 
 class Refusal(InputError):
-    """Input that is refused with a status other than 400."""
+    """Input that is refused with a status other than 400, or with `details` beside the message."""
 
-    def __init__(self, status: int, message: str) -> None:
+    def __init__(self, status: int, message: str, **details: object) -> None:
         super().__init__(message)
-        self.status = status
+        self.status, self.details = status, details
 
 
 def status_of(error: Exception) -> int:

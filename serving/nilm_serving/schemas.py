@@ -14,6 +14,9 @@ Name = Annotated[str, Field(max_length=MAX_NAME_LENGTH)]
 SiteName = Annotated[
     Name | None, Field(description="Use this site's answers. It needs a key that opens the site.")
 ]
+FileColumns = Annotated[
+    list[str] | None, Field(description="Of an uploaded file, as `voltage_column` and the like take them.")
+]
 
 
 class CaptureBody(BaseModel):
@@ -120,6 +123,8 @@ class RecordingQuery(ShowCycle, SiteQuery):
     current_column: Name | None = Field(default=None, description="A name, or an index from 0.")
     voltage_scale: float | None = Field(default=None, description="Volts for each unit in the file.")
     current_scale: float | None = Field(default=None, description="Amps for each unit in the file.")
+    encoding: Name | None = Field(default=None, description="Of a text file that is not UTF-8, as in cp1252.")
+    timezone: Name | None = Field(default=None, description="Of a time column in which the clocks change.")
 
 
 class MemberVote(BaseModel):
@@ -161,6 +166,7 @@ class IdentifyAnswer(BaseModel):
     flags: list[str] = Field(description="Any of clipped, dropout, voltage_dip and reversed_probe.")
     model_version: str
     cycle: AveragedCycle | None = Field(default=None, description="With `show_cycle=true`.")
+    columns: FileColumns = None
 
 
 class BulkRow(BaseModel):
@@ -244,3 +250,6 @@ class SimulatedAppliances(BaseModel):
 
 class ErrorAnswer(BaseModel):
     error: str = Field(description="The cause and, where known, the fix.")
+    cause: str | None = Field(default=None, description="With `missing`: the cause alone, without the fix.")
+    missing: list[str] | None = Field(default=None, description="Every parameter that a file still needs.")
+    columns: FileColumns = None

@@ -18,6 +18,16 @@ SAMPLE_RATE = 6400
 MAINS_SAMPLE_RATE = 2000  # keeps the body short enough to stand in the OpenAPI description
 APPLIANCES = {label.lower().replace(" ", "-"): label for label in simulation.APPLIANCES}
 TABLE_ENDINGS = {PARQUET: "parquet", ARROW_STREAM: "arrows", ARROW_FILE: "arrow"}
+# The home of the page's live view. All is off at both ends, so that it can be played round and round.
+HOME_SECONDS = 90
+HOME_USES = (
+    ("Kettle", 4, 16),
+    ("Fridge", 10, 58),
+    ("Incandescent lamp", 22, 76),
+    ("Microwave", 29, 43),
+    ("Hair dryer", 49, 64),
+    ("Vacuum cleaner", 70, 83),
+)
 
 _SITE = 1000  # far from the sites of a simulated archive, so no model has seen these units
 
@@ -29,8 +39,27 @@ class SimulatedBody(NamedTuple):
 
 def bodies_for(model: Model) -> dict[str, SimulatedBody]:
     """By the name under `/examples/`. They use a supply that the model knows, or it would trust none."""
+    return _bodies(*_known_supply(model))
+
+
+def home_for(model: Model) -> SimulatedBody:
+    """The mains of `HOME_USES`, in the binary form. It is large, so it is made when first asked for."""
+    return _home(*_known_supply(model))
+
+
+def _known_supply(model: Model) -> tuple[float, float]:
     supply = model.description.decider.supplies[0]
-    return _bodies(round((supply.lowest_v + supply.highest_v) / 2), supply.frequency_hz)
+    return round((supply.lowest_v + supply.highest_v) / 2), supply.frequency_hz
+
+
+@cache
+def _home(volts: float, hertz: float) -> SimulatedBody:
+    mains = simulation.mains_capture(
+        HOME_SECONDS, uses=HOME_USES, sample_rate=SAMPLE_RATE, mains_voltage=volts, mains_frequency=hertz
+    )
+    # Whole cycles, so that the end joins the start.
+    rising = np.flatnonzero((mains.voltage[:-1] < 0) & (mains.voltage[1:] >= 0))
+    return SimulatedBody(BINARY, _pairs(mains)[rising[0] : rising[-1]].astype("<f4").tobytes())
 
 
 @cache

@@ -1,106 +1,266 @@
-"""The page, in headless Chromium."""
+"""The page, in headless Chromium and Firefox."""
 
+import asyncio
+import socket
+import threading
+
+import numpy as np
 import pytest
-from playwright.sync_api import expect
+import uvicorn
 
-DROP = """([name, text]) => {
+from nilm_etl.simulation import mains_capture
+from nilm_serving import limits
+from nilm_serving.api.app import create_app
+from nilm_serving.api.page import PUBLIC_PATHS
+from nilm_serving.gate import Gate
+from tests.models.fleet.made_up import HOSTILE, three_sites
+from tests.servers import wait_for
+from tests.serving.test_uploads import awkward_files
+from tests.tabs import ZONE, chromium_tab, firefox_tab
+
+DROP = """(name, text) => {
     const dataTransfer = new DataTransfer();
     dataTransfer.items.add(new File([text], name));
     document.body.dispatchEvent(new DragEvent("drop", { dataTransfer, bubbles: true, cancelable: true }));
 }"""
+KEY = "open-sesame"
 
-expect.set_options(timeout=60_000)
+
+class ServerInThread:
+    """With a lake, and a key as `nilm serve` makes it. It can be stopped, and its calls held up."""
+
+    def __init__(self, model, folder):
+        self.energy, _ = three_sites(folder)
+        app = create_app(model, folder / "lake")
+        self._gate = Gate(app, keys=[], paths=app.state.paths, open_paths=PUBLIC_PATHS, made_key=KEY)
+        self.is_held, self.urls, self._port = False, [], 0
+        self.start()
+        self.url = f"http://127.0.0.1:{self._port}"
+
+    async def __call__(self, scope, receive, send):
+        self.urls.append(f"{scope['path']}?{scope['query_string'].decode()}")
+        while self.is_held:
+            await asyncio.sleep(0.02)
+        await self._gate(scope, receive, send)
+
+    def start(self):
+        listener = socket.create_server(("127.0.0.1", self._port))
+        self._port = listener.getsockname()[1]
+        self._server = uvicorn.Server(uvicorn.Config(self, lifespan="off", log_config=None))
+        self._thread = threading.Thread(target=self._server.run, args=([listener],), daemon=True)
+        self._thread.start()
+        wait_for(lambda: self._server.started)
+
+    def stop(self):
+        self.is_held, self._server.should_exit = False, True
+        self._thread.join()
+
+
+@pytest.fixture(scope="module")
+def private(trained, tmp_path_factory):
+    server = ServerInThread(trained.model, tmp_path_factory.mktemp("private"))
+    yield server
+    server.stop()
+
+
+@pytest.fixture(scope="module", params=[chromium_tab, firefox_tab], ids=["chromium", "firefox"])
+def open_tab(request, tmp_path_factory):
+    with request.param(tmp_path_factory.mktemp("browser")) as tab:
+        tab.resize(360, 800)  # what fits a phone fits any screen
+        yield tab
 
 
 @pytest.fixture
-def page(browser, served):
-    """Fails the test on a script error, a blocked asset, or a request to anywhere else."""
-    page, faults = browser.new_page(base_url=served.url), []
-    page.on("pageerror", lambda error: faults.append(error))
-    page.on("console", lambda message: "Content Security" in message.text and faults.append(message.text))
-    page.on(
-        "request", lambda request: request.url.startswith((served.url, "data:")) or faults.append(request.url)
-    )
-    yield page
-    page.close()
-    assert not faults
+def tab(open_tab):
+    """Fails the test on a script error, on anything blocked, and on users' text that became an element."""
+    yield open_tab
+    assert not open_tab.faults()
+    assert not open_tab.each("main img", "image => image.src")
 
 
-def test_an_example_shows_its_waveform_trajectory_answer_and_weights(page, service, kettle):
+@pytest.fixture
+def saved(tmp_path):
+    def save(name):
+        (tmp_path / name).write_bytes(awkward_files()[name][0])
+        return tmp_path / name
+
+    return save
+
+
+def needed(tab):
+    return tab.each("#options :required", "field => field.name")
+
+
+def test_an_example_shows_its_waveform_trajectory_answer_and_weights(tab, served, service, kettle, trained):
     answer = service.post("/identify", json=kettle).json()
-    page.goto("/")
-    page.get_by_role("button", name="kettle").click()
-    expect(page.locator("#predicted")).to_have_text("Kettle")
-    expect(page.locator("#waveform polyline")).to_have_count(2)
-    points = page.locator("#trajectory polyline").evaluate("line => [...line.points].map(p => [p.x, p.y])")
-    assert len(points) == 129
+    tab.open(served.url)
+    tab.click("button", "kettle")
+    tab.see("#verdict", "Kettle")
+    assert len(tab.texts("#members td:first-child")) == len(answer["members"])
+    weights = [float(row[-1].strip("<>%")) for row in tab.rows("#members")]
+    assert weights == pytest.approx([100 * each["weight"] for each in answer["members"]], abs=1)
+    voltage, current, points = tab.each("#result polyline", "line => [...line.points].map(p => [p.x, p.y])")
+    assert len(voltage) == len(current) == len(points) == 129
     assert max(points)[1] < min(points)[1]  # a resistor's current rises with the voltage
-    expect(page.locator("#members td:first-child")).to_have_text([each["name"] for each in answer["members"]])
-    weights = page.locator("#members progress").evaluate_all("bars => bars.map(bar => bar.value)")
-    assert weights == pytest.approx([each["weight"] for each in answer["members"]], abs=1e-6)
+    tab.assert_legible()
+
+    tab.press("Tab")  # from the kettle to the laptop
+    tab.press("Enter")
+    tab.see("#verdict", "Laptop")
+    tab.click("button", "fan")
+    assert tab.see("#verdict", "Fan") == trained.odd_label
 
 
-def test_a_label_stays_text(page, trained):
-    page.goto("/")
-    page.get_by_role("button", name="fan").click()
-    expect(page.locator("#predicted")).to_have_text(trained.odd_label)
-    assert page.locator("img").count() == 0
-
-
-def test_a_dropped_file_is_named_and_a_bad_one_replaces_the_answer_with_its_cause(page, service):
-    page.goto("/")
-    page.evaluate(DROP, ["mine.csv", service.get("/examples/kettle.csv").text])
-    expect(page.locator("#predicted")).to_have_text("Kettle")
-    page.evaluate(DROP, ["notes.csv", "a,b\n1,2\n"])
-    expect(page.get_by_role("alert")).to_contain_text("notes.csv")
-    expect(page.locator("#result")).to_be_hidden()
-
-
-def test_a_chosen_file_can_be_read_again_with_options(page, kettle):
-    rows = "".join(
-        f"{amps},{volts}\n" for volts, amps in zip(kettle["voltage"], kettle["current"], strict=True)
+def test_an_unknown_answer_leads_with_that_and_lists_what_is_running(tab, served, service):
+    both = mains_capture(3, uses=[("Fan", -9, 9), ("Laptop", -9, 9)], base_w=0)
+    rows = np.c_[np.arange(1280) / 6400, both.voltage[:1280], both.current[:1280]]
+    text = "t,u,i\n" + "".join(f"{t},{u},{i}\n" for t, u, i in rows)
+    answer = service.post("/identify/recording?name=a.csv", content=text).json()
+    tab.open(served.url)
+    tab.see("#drop")
+    tab.call(DROP, "<img src=x>.csv", text)
+    said = tab.see("#result").lower()
+    assert said.startswith(f"<img src=x>.csv unknown {answer['unknown_reason']}")
+    assert "confidence" not in said
+    shown = {name: float(power.removesuffix(" W")) for name, power, _ in tab.rows("#appliances")}
+    assert [shown[name] for name in answer["appliances"]] == pytest.approx(
+        answer["appliance_powers_w"], abs=0.5
     )
-    page.goto("/")
-    page.locator("#file").set_input_files(
-        {"name": "bare.csv", "mimeType": "text/csv", "buffer": rows.encode()}
+    assert len(answer["appliances"]) == 2
+
+
+def test_a_files_fields_open_and_are_named_and_do_not_carry_over(tab, served, service, saved):
+    tab.open(served.url)
+    tab.upload(saved("scope.csv"))
+    assert "Voltage column, Current column, Voltage scale and Current scale" in tab.see(".problem")
+    choices = tab.each("#options select", "list => [...list.options].map(it => it.text)")
+    assert choices[0] == ["Choose…", "Source", "CH1", "<img src=x>"]
+    assert tab.call("() => document.activeElement.name") == "voltage_column"
+    tab.assert_legible()
+    given = {"Voltage column": "CH1", "Current column": "<img src=x>", "Current scale": "30"}
+    for label, value in (given | {"Voltage scale": "0"}).items():
+        tab.fill(label, value)
+    tab.press("Enter")
+    tab.see(".problem", "^scope.csv: Voltage scale is 0")
+    tab.fill("Voltage scale", "400")
+    tab.press("Enter")
+    tab.see("#verdict", "Kettle")
+    assert "voltage scale 400" in tab.see("#source")
+    measured = tab.see("#measurements")
+
+    tab.upload(saved("real.npy"))
+    tab.see(".problem", "^real.npy.*Fill in Sample rate below")
+    assert (needed(tab), tab.texts("#result")) == (["sample_rate"], [])
+    tab.fill("Sample rate", "6400")
+    tab.click("button", "Read the file again")
+    assert tab.see("#measurements") == measured
+
+    tab.upload(saved("small.npy"))
+    tab.see(".problem", "^small.npy.*Fill in Voltage scale, Current scale and Sample rate below")
+    tab.upload(saved("utf16.csv"))
+    tab.see(".problem", "^utf16.csv.*Fill in Text encoding below")
+    assert needed(tab) == ["encoding"]
+
+
+def test_a_meter_export_a_huge_file_and_no_lake_get_plain_messages(tab, served, tmp_path):
+    tab.open(served.url)
+    tab.see("#drop")
+    tab.call(
+        DROP, "meter.csv", "time,kWh\n" + "".join(f"2024-03-01 {hour:02}:00,0.3\n" for hour in range(24))
     )
-    expect(page.get_by_role("alert")).to_be_visible()
-    page.get_by_text("What the file does not say").click()
-    for label, value in {"Sample rate": "6400", "Voltage column": "1", "Current column": "0"}.items():
-        page.get_by_label(label).fill(value)
-    page.get_by_role("button", name="Read the file again").click()
-    expect(page.locator("#predicted")).to_have_text("Kettle")
+    assert "column" not in tab.see(".problem", "nilm patterns.*nilm readings")
+    assert not tab.texts("#settings")
+    with (tmp_path / "huge.csv").open("wb") as huge:
+        huge.truncate(limits.MAX_BODY_BYTES + limits.MIB)
+    tab.upload(huge.name)
+    tab.see(".problem", "huge.csv is too large: it has 65 MiB, and the limit is 64 MiB")
+    tab.click("nav a", "Site energy")
+    tab.see(".problem", "no lake")
+    assert not tab.texts("#sign-in")
 
 
-def test_the_page_asks_for_a_key_and_sends_it(page):
-    def require_key(route):
-        if route.request.headers.get("authorization") == "Bearer secret":
-            route.continue_()
-        else:
-            route.fulfill(status=401, json={"error": "no key"})
-
-    page.route("**/{model,examples}", require_key)
-    page.goto("/")
-    page.get_by_label("API key").fill("secret")
-    page.get_by_role("button", name="Use key").click()
-    expect(page.get_by_role("button", name="kettle")).to_be_visible()
-    expect(page.get_by_label("API key")).to_be_hidden()
-
-
-def test_the_reference_lists_the_endpoints(page):
-    page.goto("/docs")
-    expect(page.get_by_text("Name the appliances in many captures")).to_be_visible()
+def test_work_is_shown_and_a_stopped_server_is_named(tab, private, service, tmp_path):
+    (file := tmp_path / "kettle.csv").write_bytes(service.get("/examples/kettle.csv").content)
+    tab.open(private.url)
+    tab.see("#drop")
+    private.is_held = True
+    tab.upload(file)
+    tab.see("[role=status]", "Reading kettle.csv")
+    tab.click("button", "Cancel")
+    assert not tab.texts(".busy, .problem")
+    private.stop()
+    tab.upload(file)
+    tab.see(".problem", "The service does not answer")
+    private.start()
+    tab.click("button", "Try again")
+    tab.see("#verdict", "Kettle")
 
 
-def test_the_reference_opens_with_a_slash_at_the_end_too(page):
-    page.goto("/docs/")
-    expect(page.get_by_text("Name the appliances in many captures")).to_be_visible()
+def test_a_sites_days_are_the_viewers_with_their_gaps_and_doubts(tab, private):
+    tab.open(f"{private.url}/#energy")
+    tab.see("#sign-in", "private, so it needs a key")
+    for key in ("wrong", "ключ", f" {KEY} "):
+        tab.fill("API key", key)
+        tab.press("Enter")
+        tab.see(*(("#energy-span",) if KEY in key else ("#sign-in", "not accepted")))
+    tab.fill("From", "2024-10-25")
+    tab.fill("To", "2024-10-31")
+    tab.click("button", "Show")
+    assert tab.see("#energy-span", "25.*31 Oct").startswith(HOSTILE[:-4])
+    notes = [row[2] for row in tab.rows("#intervals")]
+    assert notes == ["Not trusted, 52% recorded", "Not trusted", "Not trusted", "4% recorded", "No data"]
+    assert tab.each("#energy-chart rect[class]", "mark => mark.classList[0]")[2:] == [
+        "untrusted",
+        "partial",
+        "gap",
+    ]
+    assert tab.rows("#health")[0][1:] == ["1", "Nothing was delivered."]
+    tab.assert_legible()
+
+    tab.fill("Site", "sunny")  # whose own clock is New York's
+    tab.see("#energy-span", f"^sunny.*{ZONE}")
+    rows = private.energy.query("site == 'sunny'")
+    kwh = (
+        rows.groupby([rows.appliance == "generation", rows.time.dt.tz_convert(ZONE).dt.day]).energy_wh.sum()
+        / 1000
+    )
+    shown = [float(row[1].removesuffix(" kWh")) for row in tab.rows("#intervals")]
+    assert shown == pytest.approx(list(kwh[False].loc[25:31]), abs=0.0051)
+    assert f"Generated {-kwh[True].loc[25:31].sum():.3g} kWh" in tab.see("#energy-cards")
+
+    tab.fill("From", "2024-10-27")
+    tab.fill("To", "2024-10-27")
+    tab.fill("By the", "1h")
+    tab.see("#energy-unit", "an hour")
+    assert len(tab.rows("#intervals")) == 25  # the clocks go back
+    assert not [url for url in [*private.urls, tab.call("() => location.href")] if KEY in url]
+    assert tab.call("() => localStorage.length + sessionStorage.length + document.cookie.length") == 0
 
 
-def test_the_page_fits_a_phone(page):
-    page.set_viewport_size({"width": 360, "height": 800})
-    page.goto("/")
-    page.get_by_text("What the file does not say").click()
-    page.get_by_role("button", name="kettle").click()
-    expect(page.locator("#predicted")).to_have_text("Kettle")
-    assert page.evaluate("document.documentElement.scrollWidth") == 360
+def test_the_live_home_carries_on_after_the_server_was_away(tab, private):
+    tab.open(f"{private.url}/#live")
+    tab.fill("Speed", "20")
+    tab.click("#play", "Start")
+    tab.see("#events", "Kettle on")
+    private.stop()
+    tab.see("[role=status]", "does not answer. Trying again")
+    private.start()
+    tab.see("#events", "Kettle off")
+    tab.click("#play", "Stop")
+    assert not tab.texts(".busy, .problem")
+    kettle = [row for row in tab.rows("#events") if row[1] == "Kettle"]
+    assert [(round(int(row[0][2:]) / 4), row[2]) for row in kettle] == [(4, "off"), (1, "on")]
+    watts = float(kettle[1][3].strip("+ W").replace(",", ""))
+    booked = next(float(row[1].removesuffix(" Wh")) for row in tab.rows("#used") if row[0] == "Kettle")
+    assert booked == pytest.approx(watts * 12 / 3600, rel=0.04)  # a second more or less would be 8%
+    tab.assert_legible()
+
+    tab.fill("Speed", "5")
+    tab.click("button", "Start afresh")
+    tab.see("#running", r"Kettle [\d,]+ W 0:0[34]")
+    tab.click("#play", "Stop")
+
+
+def test_the_reference_opens_with_a_slash_at_the_end_too(tab, served):
+    tab.open(f"{served.url}/docs/")
+    tab.see("#reference", "Name the appliances in many captures")

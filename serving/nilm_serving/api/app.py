@@ -52,7 +52,7 @@ def create_app(model: Location, lake: Location | None = None) -> FastAPI:
     identify.warm_up(worker)
     disaggregate.warm_up(worker)
     fixed_paths = [path for path in app.openapi()["paths"] if "{name}" not in path]
-    app.state.paths = [*fixed_paths, *(f"/examples/{name}" for name in worker.bodies)]
+    app.state.paths = [*fixed_paths, *page.KEYED_PATHS, *(f"/examples/{name}" for name in worker.bodies)]
     gc.freeze()  # or each full collection walks the libraries' objects, and stalls a request
     return app
 
@@ -66,7 +66,8 @@ def take_up(app: FastAPI, model: Location) -> ServiceWorker:
 
 
 async def _refuse(_: Request, error: InputError) -> Response:
-    return error_response(limits.status_of(error), str(error))
+    details = error.details if isinstance(error, limits.Refusal) else {}
+    return error_response(limits.status_of(error), str(error), **details)
 
 
 async def _wrong_query(_: Request, error: RequestValidationError) -> Response:

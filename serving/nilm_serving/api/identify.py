@@ -5,6 +5,7 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query, Request, Response
 
+from nilm_etl.core.errors import InputError
 from nilm_serving import answers, bulk, limits, metrics, schemas
 from nilm_serving.answers import Signature, signature_of
 from nilm_serving.api import media, openapi
@@ -47,11 +48,22 @@ async def identify(request: Request, query: Annotated[schemas.IdentifyQuery, Que
     openapi_extra=openapi.takes_files({BINARY: "kettle.csv"}),
 )
 async def identify_recording(request: Request, query: Annotated[schemas.RecordingQuery, Query()]) -> Response:
-    """The body is a CSV, TSV, WAV, FLAC or NPY file as it stands. The options are those of a manifest."""
+    """The body is a CSV, TSV, WAV, FLAC or NPY file as it stands. The options are those of a manifest.
+
+    A refusal lists in `missing` all that the file needs, and in `columns` those that it has.
+    """
     worker, body = worker_of(request), await media.file_body(request)
     own = await site_answers_async(request, query.site)
-    signature = await worker.in_turn(request, lambda: signature_of(read_recording(body, query)))
-    return await _answer(worker, signature._replace(answers=own), query.show_cycle)
+
+    def analyse() -> tuple[Signature, list[str]]:
+        capture, columns = read_recording(body, query)
+        try:
+            return signature_of(capture), columns
+        except InputError as error:  # other columns, scales or another rate may mend it
+            raise limits.Refusal(400, str(error), columns=columns) from None
+
+    signature, columns = await worker.in_turn(request, analyse)
+    return await _answer(worker, signature._replace(answers=own), query.show_cycle, columns=columns)
 
 
 @router.post(
@@ -87,7 +99,7 @@ def warm_up(worker: ServiceWorker) -> None:
     captures = [
         read_capture(body["kettle"], JSON, schemas.CaptureQuery()),
         read_capture(body["kettle.f32"], BINARY, schemas.CaptureQuery(sample_rate=SAMPLE_RATE)),
-        read_recording(body["kettle.csv"], schemas.RecordingQuery(name="kettle.csv")),
+        read_recording(body["kettle.csv"], schemas.RecordingQuery(name="kettle.csv"))[0],
     ]
     answers.identify(worker.model, [signature_of(capture) for capture in captures])
     for ending in TABLE_ENDINGS.values():
@@ -96,12 +108,12 @@ def warm_up(worker: ServiceWorker) -> None:
             bulk.score_items(worker.model, some)
 
 
-async def _answer(worker: ServiceWorker, signature: Signature, show_cycle: bool) -> Response:
+async def _answer(worker: ServiceWorker, signature: Signature, show_cycle: bool, **more: object) -> Response:
     answer = await worker.batcher.submit(signature)
     metrics.count_answer(worker.model.classes, answer["predicted"], answer["unknown"])
     if show_cycle:
         answer["cycle"] = {"voltage": signature.wave[0].tolist(), "current": signature.wave[1].tolist()}
-    return media.respond_json(answer)
+    return media.respond_json(answer | more)
 
 
 async def _answer_table(

@@ -76,5 +76,5 @@ def test_a_manifest_and_its_waveforms_in_another_encoding(encoding, tmp_path):
 
 @pytest.mark.parametrize("name", ["klingon", "zlib"])
 def test_an_unknown_encoding_is_named(name):
-    with pytest.raises(InputError, match=f"--encoding '{name}'"):
+    with pytest.raises(InputError, match=f"encoding '{name}' is unknown"):
         SourceOptions(encoding=name)
