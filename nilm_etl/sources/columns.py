@@ -80,6 +80,8 @@ def select(columns: tuple[Column, ...], options: SourceOptions, voltage_leads: b
     """`voltage_leads`: the format's custom for two unnamed columns is voltage, then current."""
     voltages = _columns_for("voltage", options.voltage_column, columns)
     currents = _columns_for("current", options.current_column, columns)
+    if options.voltage_column is None:  # a probe's current is in volts too
+        voltages = [index for index in voltages if index not in currents] or voltages
     if voltage_leads and len(columns) == 2:
         voltages = voltages or [1 - currents[0] if currents else 0]
         currents = currents or [1 - voltages[0]]

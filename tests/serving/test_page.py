@@ -8,7 +8,6 @@ import numpy as np
 import pytest
 import uvicorn
 
-from nilm_etl.simulation import mains_capture
 from nilm_serving import limits
 from nilm_serving.api.app import create_app
 from nilm_serving.api.page import PUBLIC_PATHS
@@ -112,8 +111,10 @@ def test_an_example_shows_its_waveform_trajectory_answer_and_weights(tab, served
 
 
 def test_an_unknown_answer_leads_with_that_and_lists_what_is_running(tab, served, service):
-    both = mains_capture(3, uses=[("Fan", -9, 9), ("Laptop", -9, 9)], base_w=0)
-    rows = np.c_[np.arange(1280) / 6400, both.voltage[:1280], both.current[:1280]]
+    bodies = [service.get(f"/examples/{name}").content for name in ("fan", "laptop")]
+    fan, laptop = (service.post("/identify?show_cycle=true", content=it).json()["cycle"] for it in bodies)
+    both = np.c_[fan["voltage"], np.add(fan["current"], laptop["current"])]
+    rows = np.c_[np.arange(1280) / 6400, np.tile(both, (10, 1))]
     text = "t,u,i\n" + "".join(f"{t},{u},{i}\n" for t, u, i in rows)
     answer = service.post("/identify/recording?name=a.csv", content=text).json()
     tab.open(served.url)

@@ -40,7 +40,7 @@ def awkward_files():
         "small.npy": (saved(np.save, small), RATE | SCALES, ["0", "1"]),
         "real.npy": (saved(np.save, real), RATE, ["0", "1"]),
         "scope.csv": (scope, columns("CH1", "<img src=x>") | SCALES, ["Source", "CH1", "<img src=x>"]),
-        "twins.csv": (text("ch,ch", real[:, ::-1]), columns("1", "0") | RATE, ["0", "1"]),
+        "twins.csv": (text("ch,ch", real[:, ::-1]), RATE | columns("1", "0"), ["0", "1"]),
         "phases.csv": (phases, columns("U1", "I1"), ["t", "U1", "I1", "U2", "I2"]),
         "utf16.csv": (utf16, {"encoding": "utf-16"}, []),
     }
@@ -64,7 +64,7 @@ def test_all_that_is_missing_is_asked_for_at_once_and_is_enough(service):
 @pytest.mark.parametrize("name", ["float.wav", "whole.wav", "small.npy", "scope.csv"])
 def test_any_one_option_that_is_left_out_is_asked_for(service, name):
     content, options, _ = awkward_files()[name]
-    for left_out in options:
+    for left_out in options.keys() - {"voltage_column"}:  # which is the one that is left
         given = {option: value for option, value in options.items() if option != left_out}
         assert upload(service, name, content, **given)["missing"] == [left_out]
 

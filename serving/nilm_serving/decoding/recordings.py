@@ -9,6 +9,7 @@ from nilm_etl.signal.supply import LEAST_VOLTS
 from nilm_etl.sources import SourceOptions, Upload, read_upload
 from nilm_etl.sources.columns import Column, choice_for, role_of
 from nilm_etl.sources.formats.settings import LOWEST_RATE_HZ
+from nilm_etl.sources.options import RECORDING_OPTIONS
 from nilm_etl.sources.readings import HoldsReadings
 from nilm_etl.sources.upload import uploaded_recording
 from nilm_etl.sources.waveforms import read_columns
@@ -49,9 +50,9 @@ def read_recording(body: bytes, query: RecordingQuery) -> tuple[DecodedCapture, 
     found = isolated(_read, body, query.name, options)
     columns = [choice_for(at, found.columns) for at in range(min(len(found.columns), _MOST_LISTED_COLUMNS))]
     if found.missing:
-        cause = "; ".join(found.causes)
-        message = f"{query.name}: {cause}. Give in the URL: {', '.join(found.missing)}."
-        raise limits.Refusal(400, message, cause=cause, missing=found.missing, columns=columns)
+        cause, missing = "; ".join(found.causes), [it for it in RECORDING_OPTIONS if it in found.missing]
+        message = f"{query.name}: {cause}. Give in the URL: {', '.join(missing)}."
+        raise limits.Refusal(400, message, cause=cause, missing=missing, columns=columns)
     if (upload := found.upload) is None:
         raise limits.Refusal(400, found.fault, columns=columns)
     capture = DecodedCapture(upload.voltage[0], upload.current[0], upload.sample_rate, upload.mains_frequency)
