@@ -5,6 +5,7 @@ python -m benchmarks.disaggregate [speed] [assembled] [simulated] [plaid] [--rec
 
 import argparse
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +15,7 @@ from benchmarks import assembled_mains
 from benchmarks.assembled_mains import Truth, cycles_of, scores
 from benchmarks.harness import NILM, SHARED_DATA, print_table, scratch, time_call, time_command
 from nilm_etl.lake import ingest
-from nilm_etl.simulation import APPLIANCES, simulate, simulate_mains
+from nilm_etl.simulation import APPLIANCES, LARGE_APPLIANCES, simulate, simulate_mains
 from nilm_etl.sources import Recording, list_recordings
 from nilm_models.disaggregation import disaggregate
 from nilm_models.evaluation import evaluate
@@ -26,12 +27,12 @@ SEEDS = (1, 2, 3)  # tuning used seed 0 here, and seeds 0 to 3 for simulated day
 DECODE = "import soundfile, sys\nfor block in soundfile.blocks(sys.argv[1], 1 << 19, dtype='float32'): pass"
 
 
-def simulated_model(work: Path, recipe: str) -> Path:
-    model = work / "simulated-model"
+def simulated_model(work: Path, recipe: str, types: Sequence[str] = tuple(APPLIANCES)) -> Path:
+    model, archive, lake = (work / f"{name}-{len(types)}" for name in ("simulated-model", "archive", "lake"))
     if not model.exists():
-        simulate(work / "archive", sites=24)
-        ingest(work / "archive", work / "lake")
-        train(work / "lake", model, recipe=recipe)
+        simulate(archive, sites=24, appliances=types)
+        ingest(archive, lake)
+        train(lake, model, recipe=recipe)
     return model
 
 
@@ -96,12 +97,20 @@ def simulated(work: Path, recipe: str) -> None:
         "usual day": {"seed": 11},
         "busy day, twins, 1 kW base": {"seed": 12, "activity": 5, "base_w": 1000, "appliances": crowded},
         "busy day, 4 kW solar": {"seed": 13, "activity": 5, "solar_w": 4000},
+        "usual day, large loads": {"seed": 11, "appliances": [*APPLIANCES, *LARGE_APPLIANCES]},
+        "busy day, twins, 1 kW base, large loads": {
+            "seed": 12,
+            "activity": 5,
+            "base_w": 1000,
+            "appliances": [*crowded, *LARGE_APPLIANCES],
+        },
     }
     results = {}
     for name, settings in days.items():
         midnight = assembled_mains.START.to_pydatetime()
         simulate_mains(work / "day", seconds=86_400, sample_rate=2000, start_time=midnight, **settings)
-        disaggregate(work / "day", simulated_model(work, recipe), work / "out")
+        types = list(dict.fromkeys(settings.get("appliances", APPLIANCES)))
+        disaggregate(work / "day", simulated_model(work, recipe, types), work / "out")
         results[name] = scores(Truth.read(work / "day"), work / "out")
     show("Simulated days of houses that the model has not met, at 2 kHz", results)
 

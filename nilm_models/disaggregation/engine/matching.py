@@ -7,7 +7,7 @@ from nilm_etl.signal import POINTS
 from nilm_models.disaggregation.engine.booking import Book, Record, open_w
 from nilm_models.disaggregation.engine.loads import varies
 from nilm_models.disaggregation.engine.runs import ALIKE
-from nilm_models.disaggregation.engine.switchings import distance, likeness
+from nilm_models.disaggregation.engine.switchings import distance, likeness, unlikeness
 from nilm_models.disaggregation.engine.watching import is_doubted
 
 _COMBINED_PARTS = 12  # the latest, among which two or three may go off together
@@ -55,6 +55,24 @@ def ended_by(book: Book, step: Record) -> Chosen:
 
 
 @scanning_kernel
+def with_hidden(book: Book, step: Record, ending: Chosen) -> Chosen:
+    """A small part hardly changes a large step's shape. It ends too if the mains has no room left for it."""
+    state, total_w, hidden = book.state[0], 0.0, -1
+    if ending[0] < 0 or ending[2] >= 0 or state.first_export_s < step.time_s:
+        return ending
+    for index in ending:
+        total_w += book.open[index].power_w * (index >= 0)
+    lack_w, least = state.floor_w + open_w(book) - total_w - step.mains_after_w, _EXPLAINED
+    for index, part in enumerate(book.open[: state.open]):
+        misfit = abs(lack_w / max(part.power_w, 1.0) - 1)
+        is_clear = _LEAST_REST_SHARE * step.mains_after_w < part.power_w / 2 < step.power_w - total_w
+        if index != ending[0] and index != ending[1] and is_clear and misfit < least:
+            hidden, least = index, misfit
+    first, last = max(ending[0], hidden), min(ending[1], hidden)
+    return first, ending[0] + ending[1] + hidden - first - last, last
+
+
+@scanning_kernel
 def leaves_rest(book: Book, part: Record, step: Record) -> bool:
     """Whether a smaller load came on with the part and stays on, or the part has only warmed up."""
     rest_w, drift_w = part.power_w - step.power_w, _drift_w(book, part, step)
@@ -65,8 +83,7 @@ def leaves_rest(book: Book, part: Record, step: Record) -> bool:
         return True  # what goes off lacks something that made the whole recognisable
     if abs(drift_w + rest_w) < 0.5 * rest_w:
         return False
-    cosine = likeness(part.amps, step.wave[1])
-    unlike_w = part.power_w * np.sqrt(max(1 - cosine**2, 0.0))
+    unlike_w = part.power_w * unlikeness(part.amps, step.wave[1])
     if unlike_w > _LEAST_REST_W + _LEAST_REST_SHARE * part.power_w:
         return rest_w < 0.5 * part.power_w and not varies(book, part)
     return abs(drift_w) < _EXPLAINED * rest_w and rest_w > _MAINS_SHARE * step.mains_after_w
@@ -110,7 +127,7 @@ def _resized_distance(book: Book, part: Record, step: Record) -> float:
     if not fits:
         return np.inf
     unexplained = min(abs(drift_w - change_w) / max(part.power_w, step.power_w, 1.0), ALIKE)
-    return _RESIZED + np.sqrt(max(1 - cosine**2, 0.0)) + (0.0 if varies(book, part) else unexplained)
+    return _RESIZED + unlikeness(part.amps, step.wave[1]) + (0.0 if varies(book, part) else unexplained)
 
 
 @scanning_kernel

@@ -22,9 +22,18 @@ from nilm_models.disaggregation.engine.matching import (
     is_another,
     leaves_rest,
     likeliest_to_hold,
+    with_hidden,
 )
-from nilm_models.disaggregation.engine.runs import ALIKE, close_part, copy_name, heir_of, open_part, resume
-from nilm_models.disaggregation.engine.switchings import SWITCHING, UNNAMED, distance
+from nilm_models.disaggregation.engine.runs import (
+    ALIKE,
+    STAGE_TIMES,
+    close_part,
+    copy_name,
+    heir_of,
+    open_part,
+    resume,
+)
+from nilm_models.disaggregation.engine.switchings import SWITCHING, UNNAMED, distance, unlikeness
 from nilm_models.disaggregation.engine.watching import (
     abandon,
     check_floor,
@@ -39,8 +48,7 @@ from nilm_models.disaggregation.engine.watching import (
 
 _SAME_STAGE = 0.05  # the relative difference in power when a stage comes on again
 _INHERITED_CONFIDENCE = 0.9  # at most, of what is left of a part: its own off step may know better
-_STAGE_TIMES = 4.0  # a programme's heater draws at least so much more than its motor
-_LEAST_STATE = 0.12  # of a part. Less that is left under its own name is no state of that appliance
+_LEAST_STATE = 0.12  # of a part. A smaller rest of the same shape is warming up, or another load
 _SURER = 4.0  # times less doubt. Changes of state are far more common than two switchings at once
 _LARGE_SHARE = 0.25  # of a part: a step this large is unlikely to be some load that was always on
 _KNOWN_FLOOR_S = 3600.0  # after so long, few loads are left that were on when the recording began
@@ -160,7 +168,7 @@ def _name_by_motor(book: Book, step: Record, start_s: float) -> bool:
     """A heater that may be a dishwasher's is one if that dishwasher's pump was running as it came on."""
     for host in book.open[: book.state[0].open]:
         # One that has shown its heater is known by that.
-        is_motor = host.start_s < start_s and not host.stage_w and _STAGE_TIMES * host.power_w < step.power_w
+        is_motor = host.start_s < start_s and not host.stage_w and STAGE_TIMES * host.power_w < step.power_w
         if (
             is_motor
             and name_of(host)
@@ -179,6 +187,7 @@ def _stop(book: Book, events: np.ndarray) -> int:
     if ending[1] >= 0 and _was_swap(book.open[ending[1]], book.open[ending[0]], step, ending):
         _undo_swap(book, ending[1], ending[0], step)
         ending = ending[0] - 1, -1, -1
+    ending = with_hidden(book, step, ending)
     if ending[1] >= 0:
         return _switch_off_together(book, events, ending)
     if ending[0] >= 0 and not leaves_rest(book, book.open[ending[0]], step):
@@ -261,6 +270,13 @@ def _share_event(book: Book, events: np.ndarray, ending: Chosen, is_one: bool) -
         if index >= 0:
             largest = book.open[index] if book.open[index].power_w > largest.power_w else largest
             is_named_so |= book.open[index].predicted == step.predicted
+    is_surer = step.reason == 0 and not step.follows_run and step.confidence > largest.confidence
+    if (
+        is_surer
+        and largest.confidence == _INHERITED_CONFIDENCE
+        and largest.power_w > (1 - _LARGE_SHARE) * step.power_w
+    ):
+        copy_name(step, largest)
     for index in ending:
         if index >= 0 and book.open[index].reason != 0 and is_one and is_named_so and not step.follows_run:
             copy_name(step, book.open[index])
@@ -319,7 +335,10 @@ def _divide(book: Book, step: Record, index: int) -> None:
     after_w = step.mains_after_w - open_w(book) + power_w
     is_own_load = not step.follows_run and 1 - step.confidence < (1 - part.confidence) / _SURER
     is_turned_down = part.reason == 0 and not is_own_load and name_of(step) != part.predicted
-    is_state = step.predicted == part.predicted and part.power_w - power_w > _LEAST_STATE * part.power_w
+    rest_w, unlike_w = part.power_w - power_w, part.power_w * unlikeness(part.amps, step.wave[1])
+    is_state = step.predicted == part.predicted and (
+        rest_w > _LEAST_STATE * part.power_w or unlike_w > rest_w / 2
+    )
     is_stage = part.reason == 0 and (is_turned_down or is_state)
     if is_stage:
         copy_name(part, step)

@@ -6,10 +6,11 @@ from nilm_etl.core.jit import scanning_kernel
 from nilm_etl.parsing.dates import DAY_S
 from nilm_etl.signal import POINTS
 from nilm_models.disaggregation.engine.booking import REMEMBERED_RUNS, Book, Record, name_of
-from nilm_models.disaggregation.engine.switchings import distance, likeness
+from nilm_models.disaggregation.engine.switchings import UNNAMED, distance, likeness
 from nilm_models.disaggregation.engine.varying import book_part
 
 ALIKE = 0.25  # the relative distance between the currents of one load
+STAGE_TIMES = 4.0  # a programme's heater draws at least so much more than its motor
 
 _SAME_SHAPE = 0.9  # the likeness of two units of one type
 _PAUSE_S = 5.0  # as of a hob that regulates by switching
@@ -73,7 +74,7 @@ def heir_of(book: Book, index: int) -> int:
                 is_unit = part.runs_alone or distance(part.amps, other.amps) <= ALIKE
             else:
                 is_unit = other.runs_alone or is_like
-            if part.is_stage or not is_unit:
+            if part.is_stage or not is_unit or part.power_w > STAGE_TIMES * other.power_w:
                 return place
     return -1
 
@@ -82,6 +83,8 @@ def heir_of(book: Book, index: int) -> int:
 def close_part(book: Book, index: int, heir: int, stop_s: float, last_w: float, after_w: float) -> None:
     """Book a part. Its run goes on in `heir`, or ends if that is -1. `after_w` is as in `book_part`."""
     part = book.open[index]
+    if part.predicted == 0 and part.reason == UNNAMED and np.isnan(after_w):
+        stop_s = part.start_s  # the rest of a divided step, which no step of its own has confirmed
     stop_s, appliance = max(stop_s, part.start_s), name_of(part)
     joules = book_part(book, part, stop_s, last_w, after_w)
     _keep_to(book, part, appliance)

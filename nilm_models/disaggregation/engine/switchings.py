@@ -101,6 +101,12 @@ def likeness(amps: np.ndarray, other: np.ndarray) -> float:
     return product / max(np.sqrt(size * other_size), 1e-9)
 
 
+@kernel
+def unlikeness(amps: np.ndarray, other: np.ndarray) -> float:
+    """The sine between two currents: the share of one that no size of the other explains."""
+    return np.sqrt(max(1 - likeness(amps, other) ** 2, 0.0))
+
+
 def in_dropout(steps: np.ndarray) -> np.ndarray:
     """The current vanished altogether for a moment, and came back as it was: the sensor's doing."""
     before, after = steps["before_va"][:-1], steps["after_va"][1:]

@@ -28,6 +28,7 @@ _LEAST_EXPLAINED = 0.2  # of the square of the lacking current, by one part
 _ENOUGH_EVIDENCE = 10.0  # against an earlier change: that of 20 calm seconds
 _USUAL_AFTER = 3  # runs of an appliance, from which its longest is judged
 _OVERDUE = 1.5  # times an appliance's longest recent run
+_RIPPLE_SHARE = 0.3  # of a part: a smaller step that never settles is its ripple
 _SWING_S, _SWING_SHARE = 20, 0.2  # how lately, and how nearly, the mains was where a swing takes it
 
 
@@ -121,6 +122,8 @@ def is_swing(book: Book, step: Record) -> bool:
     for part in book.open[: book.state[0].open]:
         is_namesake = part.predicted == step.predicted and part.reason == 0
         has_owner |= is_namesake and step.power_w < (1.5 if step.on else 0.9) * part.power_w
+        if is_namesake and not step.settled and step.power_w < _RIPPLE_SHARE * part.power_w:
+            return True
     is_clear = step.power_w > 3 * _DRIFT_SHARE * book.state[0].floor_w
     if not (has_owner and is_clear) or book.state[0].first_export_s < step.time_s:
         return False
@@ -133,10 +136,8 @@ def is_swing(book: Book, step: Record) -> bool:
 def unseen_start_s(book: Book, step: Record) -> float:
     """Since when the mains had room for a load that goes off now."""
     state, after_w = book.state[0], step.mains_after_w - open_w(book)
-    longest_s = state.longest_run_s
-    for part in book.open[: state.open]:
-        if varies(book, part):  # it makes room for anything
-            longest_s = _usual_s(book, step)
+    # A rising sun or a load that varies seems to make room for anything.
+    longest_s = min(_OVERDUE * _usual_s(book, step), state.longest_run_s)
     span_s = max(state.recorded_from_s, step.time_s - longest_s), step.time_s
     # Less than nothing is left only where a part is open that has gone.
     earlier_w = after_w if state.first_export_s < step.time_s else max(after_w, 0.0)
