@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 import pyarrow as pa
@@ -12,8 +13,11 @@ from nilm_etl.core.compute import Compute
 from nilm_etl.core.errors import InputError
 from nilm_etl.core.paths import Location
 from nilm_etl.core.storage import Storage
+from nilm_etl.lake import Lake
 from nilm_etl.lake.store.ledger import MARKER
+from nilm_etl.lake.store.writing import write_lake
 from nilm_etl.lake.upkeep.erasure import erase_site, whole_word
+from nilm_models.answers.recordings import store_corrected
 from nilm_models.model.folder import DESCRIPTION_FILE
 from nilm_models.registry import TrainedModel, models_trained_on
 
@@ -109,6 +113,12 @@ def erase(
     asked = list(map(Storage.at, look_in))
     if missing := [place for place in asked if not place.exists("")]:
         raise InputError(f"{missing[0]} does not exist, so nothing was erased")
+    if not only_look:
+        with (
+            write_lake(storage := Storage.at(lake), compute),
+            suppress(InputError),
+        ):  # damage must not stop it
+            store_corrected(Lake(storage))  # answers go with the site that their recordings have now
     erased = erase_site(lake, site, compute, only_look=only_look)
     result = Erasure(site, erased.recordings, not only_look, months_of_readings=erased.months_of_readings)
     for place in dict.fromkeys([*map(str, asked), *erased.outputs]):

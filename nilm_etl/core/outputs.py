@@ -14,6 +14,11 @@ from nilm_etl.core.storage import Storage
 Recogniser = Callable[[IO[bytes]], bool]
 
 _HEAD_BYTES = 2**16  # holds any title of ours
+_FORMATS = {
+    **dict.fromkeys((".parquet", ".pq"), "Parquet"),
+    ".csv": "CSV",
+    **dict.fromkeys((".tsv", ".xlsx", ".xls", ".ods", ".json", ".jsonl", ".html", ".gz", ".zip"), "another"),
+}
 
 
 def parquet_with(*columns: str) -> Recogniser:
@@ -36,9 +41,15 @@ def page_titled(start: str) -> Recogniser:
     return lambda file: f"<title>{start}".encode() in file.read(_HEAD_BYTES)
 
 
-def check_file(location: Location, recognise: Recogniser) -> tuple[Storage, str]:
-    """The folder and name of a file that may be written. Raises InputError if something else is there."""
+def check_file(location: Location, recognise: Recogniser, format: str | None = None) -> tuple[Storage, str]:
+    """The folder and name of a file that may be written.
+
+    Raises InputError if something else is there, or the name promises another format.
+    """
     folder, name = Storage.of_file(location)
+    stem, suffix = posixpath.splitext(name)
+    if format and _FORMATS.get(suffix.lower(), format) != format:
+        raise InputError(f"{name} would hold {format}, despite its name: call it {stem}.{format.lower()}")
     _check_is_folder(folder)
     _check(folder, name, recognise)
     return folder, name

@@ -42,7 +42,7 @@ class Subjects:
 
 
 def add_answers(
-    storage: Storage, given: Sequence[Answer], taken_back: Sequence[Answer] = ()
+    storage: Storage, given: Sequence[Answer], taken_back: Sequence[Answer] = (), *, by_id: bool = False
 ) -> AnswerChanges:
     """Only under the lake's lock. A list of what a site owns replaces its earlier list."""
     changes, by_site = AnswerChanges(), defaultdict[str | None, list[Answer]](list)
@@ -65,7 +65,7 @@ def add_answers(
             changes.withdrawn += dropped
             ended.update(dropped)
         if added or ended:
-            write_log(storage, site, [*_with_withdrawn(log, ended), *added])
+            write_log(storage, site, [*_with_withdrawn(log, ended, by_id), *added])
         changes.added += added
     return changes
 
@@ -119,24 +119,20 @@ def withdraw_answers(lake: Location, ids: str | Sequence[str]) -> list[Answer]:
     """
     storage, wanted = Storage.at(lake), {ids} if isinstance(ids, str) else set(ids)
     with write_lake(storage, None):
-        chosen = in_force(storage, wanted)
+        chosen = [it for log in read_logs(storage).values() for it in log if it.id in wanted]
+        if missing := sorted(wanted - {answer.id for answer in chosen if not answer.withdrawn}):
+            raise InputError(
+                f"no answer in force has the id {missing[0]!r}: `nilm answers --lake` lists them"
+            )
         for site in {answer.site for answer in chosen}:
             log = read_log(storage, site)
-            write_log(storage, site, _with_withdrawn(log, {it for it in log if it.id in wanted}))
-    return _with_withdrawn(chosen, set(chosen))
+            write_log(storage, site, _with_withdrawn(log, {it for it in log if it.id in wanted}, True))
+    return _with_withdrawn(chosen, set(chosen), True)
 
 
-def in_force(storage: Storage, ids: set[str]) -> list[Answer]:
-    """Raises InputError unless each id is found."""
-    found = [it for log in read_logs(storage).values() for it in log if it.id in ids and not it.withdrawn]
-    if missing := sorted(ids - {answer.id for answer in found}):
-        raise InputError(f"no answer in force has the id {missing[0]!r}: `nilm answers --lake` lists them")
-    return found
-
-
-def _with_withdrawn(log: list[Answer], ended: set[Answer]) -> list[Answer]:
+def _with_withdrawn(log: list[Answer], ended: set[Answer], by_id: bool) -> list[Answer]:
     now = datetime.now(UTC)
-    return [replace(answer, withdrawn=now) if answer in ended else answer for answer in log]
+    return [replace(it, withdrawn=now, is_overruled=by_id) if it in ended else it for it in log]
 
 
 def _keys(answer: Answer, seconds: Sequence[int]) -> list[Hashable]:

@@ -3,6 +3,7 @@
 from typing import NamedTuple, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from nilm_etl.core.jit import kernel
 from nilm_models.model.decision import is_off
@@ -20,6 +21,13 @@ _DETAIL_WEIGHTS = {
 }
 _LEAST_DISTANCE = 1e-6
 
+# A mains has many loads of one shape, which only their size tells apart. The steps of one heater stay within
+# the first of these ratios, and those of one motor within the second. Electronics draw what they need.
+_HEATER_RATIO, _MOTOR_RATIO = 1.15, 1.4
+_RESISTIVE, _DISTORTED = 0.98, 0.4  # the power factor of heaters, and the THD of electronics
+_STEP_NOISE_VA = 30.0  # added to both sizes, so that small steps may differ by more
+_OTHER_SIZE = 1.5 * SAME_APPLIANCE  # size alone leaves two steps this similar
+
 
 class Prints(NamedTuple):
     """What `distances` compares, with a row for each wave."""
@@ -28,18 +36,34 @@ class Prints(NamedTuple):
     current: np.ndarray  # the odd harmonics per volt, as real and imaginary parts
     is_off: np.ndarray
     volts: np.ndarray
+    log_size: np.ndarray
+    size_limit: np.ndarray  # by how much that differs within one appliance
+    is_step: np.ndarray  # on a mains
 
     @classmethod
-    def of(cls, waves: np.ndarray) -> Self:
+    def of(cls, waves: np.ndarray, is_step: ArrayLike = False) -> Self:
         harmonics = Harmonics.of(waves)
         odd = harmonics.current[:, 1::2] / harmonics.volts[:, None]
         detail = harmonics.features(tuple(_DETAIL_WEIGHTS)) * np.array(list(_DETAIL_WEIGHTS.values()))
-        return cls(detail, np.hstack([odd.real, odd.imag]), is_off(waves, harmonics), harmonics.volts)
+        power_factor, thd = harmonics.features(("power_factor", "i_thd")).T
+        ratio = np.select(
+            [power_factor > _RESISTIVE, thd < _DISTORTED], [_HEATER_RATIO, _MOTOR_RATIO], np.inf
+        )
+        return cls(
+            *(detail, np.hstack([odd.real, odd.imag]), is_off(waves, harmonics), harmonics.volts),
+            log_size=np.log(np.abs(odd[:, 0]) + _STEP_NOISE_VA / harmonics.volts**2),
+            size_limit=np.log(ratio),
+            is_step=np.broadcast_to(is_step, len(waves)).astype(bool),
+        )
 
 
 def distances(rows: Prints, columns: Prints) -> np.ndarray:
     """A mean of the distances in detail and in current: noise blurs the first, and size rules the second."""
     found = _distances(rows.detail, rows.current, columns.detail, columns.current)
+    if (steps := columns.is_step).any():
+        limit = np.maximum(rows.size_limit[:, None], columns.size_limit[steps])
+        by_size = SAME_APPLIANCE * np.abs(rows.log_size[:, None] - columns.log_size[steps]) / limit
+        found[:, steps] = np.maximum(found[:, steps], np.minimum(by_size, _OTHER_SIZE))
     # All appliances look alike when they are off, so such a wave is like itself alone.
     found[(rows.is_off[:, None] | columns.is_off) & (rows.volts[:, None] != columns.volts)] = np.inf
     return found

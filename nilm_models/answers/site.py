@@ -1,6 +1,7 @@
 """A site's answers at work: they correct a model's names, with no training."""
 
 import hashlib
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import fields, replace
 from functools import cached_property
@@ -19,9 +20,10 @@ from nilm_models.model.inputs import Harmonics
 
 if TYPE_CHECKING:
     from nilm_models.answers.store import Answer
+    from nilm_models.model import Model
 
 # Raise this whenever the same answers would give other names: their sites are then named again.
-_METHOD_VERSION = 1
+_METHOD_VERSION = 2
 
 DISPUTED = "the site's answers give it two names"
 _UNSUPPORTED = "the model's guess does not agree with the site's answers"
@@ -36,6 +38,8 @@ _NOT_OWNED = 1e-9  # not zero, so that there is a best guess where the model kno
 _CLEARLY_NEARER = 3  # times: repeats of one appliance differ by less in their distances from each other
 _LEAST_SUPPORT = 0.2  # from the model, for a trusted name: a list of what is owned may lack something
 _LEAST_CONFIDENCE = 0.5
+_SAME_WAVE = 1e-3  # the distance of the very recording that was answered
+_SAME_POWER = 0.25  # the share by which an appliance's part of a mixture may differ from its power alone
 
 
 class SiteAnswers:
@@ -62,6 +66,7 @@ class SiteAnswers:
         self.labels = [answer.label for answer in self._named]
         said = repr([_METHOD_VERSION, [(answer.kind, answer.label) for answer in self.answers]]).encode()
         self.version = hashlib.sha256(said + self.waves.tobytes()).hexdigest()[:12] if self.answers else None
+        self._by_model: dict[str, Identification] = {}  # what each model makes of the answers' own waves
 
     def __bool__(self) -> bool:
         return bool(self.answers)
@@ -86,7 +91,9 @@ class SiteAnswers:
         """Which of the waves are of no appliance that has an answer."""
         return _contenders(self._nearest(waves, self.new_types())) == 0
 
-    def apply(self, found: Identification, waves: ArrayLike, classes: Sequence[str]) -> Identification:
+    def apply(
+        self, found: Identification, waves: ArrayLike, classes: Sequence[str], model: "Model | None" = None
+    ) -> Identification:
         """Correct a model's names for this site. Each row's result depends on that row alone.
 
         Parameters
@@ -97,6 +104,8 @@ class SiteAnswers:
             In volts and amps.
         classes : sequence of str
             The model's.
+        model : Model, optional
+            With it, an answered appliance is also found, and renamed, among several that run together.
 
         Returns
         -------
@@ -120,11 +129,24 @@ class SiteAnswers:
             _UNSUPPORTED
         )
         reason[contenders == 1], reason[contenders > 1] = None, DISPUTED
+        # A name that is only the best of what a site owns is no likelier than the model finds it.
+        is_default = reason.astype(bool) & (contenders == 0) & (predicted != found.predicted)
+        most = np.where(is_default, support[np.arange(len(best)), best], 1).clip(max=confidence)
+        probabilities, confidence = probabilities * (most / confidence)[:, None], most
 
         lists = listed_alone(predicted, reason.astype(bool), Harmonics.of(np.asarray(waves)))
-        for row in np.flatnonzero(reason == SEVERAL):
-            for name, values in lists.items():
-                values[row] = list(compress(getattr(found, name)[row], self._owned(found.appliances[row])))
+        for row in np.flatnonzero(found.unknown_reason == SEVERAL):
+            parts, powers_w = found.appliances[row], found.appliance_powers_w[row]
+            given = self._given_names(model, parts, powers_w, types) if model else {}
+            # A small load beside an answered one leaves its wave nearly the same.
+            if len(parts) > 1 and predicted[row] in given.values() and nearest[row].min() > _SAME_WAVE:
+                reason[row] = SEVERAL
+            if reason[row] == SEVERAL:
+                listed = self._listed([given.get(part, part) for part in parts], powers_w)
+                lists["appliances"][row], lists["appliance_powers_w"][row] = [*listed], [*listed.values()]
+                if (largest := found.predicted[row]) in given:
+                    predicted[row], confidence[row] = given[largest], found.confidence[row]
+                    probabilities[row] = _moved(found.probabilities[row], types, largest, given[largest])
         return replace(
             found,
             predicted=predicted,
@@ -148,7 +170,32 @@ class SiteAnswers:
 
     @cached_property
     def _prints(self) -> Prints:
-        return Prints.of(self.waves)
+        return Prints.of(self.waves, [answer.kind == "event" for answer in self._named])
+
+    def _given_names(
+        self, model: "Model", parts: list[str], powers_w: list[float], types: Sequence[str]
+    ) -> dict[str, str]:
+        """The site's name for each part of a mixture that has an answer, by the model's name for it."""
+        if model.version not in self._by_model:
+            hertz = [answer.frequency_hz or 0 for answer in self._named]
+            self._by_model[model.version] = model.identify(self.waves, hertz)
+        alone, spellings = self._by_model[model.version], {name_key(it): it for it in types}
+        given = dict[str, str]()
+        for part, power_w in zip(parts, powers_w, strict=True):
+            names = {
+                spellings[name_key(self.labels[row])]
+                for row in np.flatnonzero(~alone.unknown & (alone.predicted == part))
+                if np.isclose(power_w, alone.appliance_powers_w[row][0], rtol=_SAME_POWER)
+            }
+            given |= {part: names.pop()} if len(names) == 1 else {}
+        return given
+
+    def _listed(self, names: list[str], powers_w: list[float]) -> dict[str, float]:
+        """The watts of each name that the site owns, largest first."""
+        listed = defaultdict[str, float](float)
+        for name, power_w in compress(zip(names, powers_w, strict=True), self._owned(names)):
+            listed[name] += power_w
+        return dict(sorted(listed.items(), key=lambda item: -item[1]))
 
     def _owned(self, types: Sequence[str]) -> np.ndarray:
         """What a site has named it owns, whether its list says so or not."""
@@ -169,13 +216,13 @@ class SiteAnswers:
 
 
 def apply_by_row(
-    found: Identification, waves: ArrayLike, classes: Sequence[str], answers: Sequence[SiteAnswers | None]
+    found: Identification, waves: ArrayLike, model: "Model", answers: Sequence[SiteAnswers | None]
 ) -> Identification:
     """As `SiteAnswers.apply`, for waves of several sites.
 
     Parameters
     ----------
-    found, waves, classes
+    found, waves, model
         As for `SiteAnswers.apply`.
     answers : sequence of SiteAnswers or None
         Those of each wave's site. Rows that have none stay exactly as they are.
@@ -189,7 +236,7 @@ def apply_by_row(
     columns = {field.name: getattr(found, field.name).copy() for field in fields(found)}
     for site in sites:
         rows = np.flatnonzero([it is site for it in answers])
-        own = site.apply(rows_of(found, rows), np.asarray(waves)[rows], classes)
+        own = site.apply(rows_of(found, rows), np.asarray(waves)[rows], model.classes, model)
         for name, values in columns.items():
             values[rows] = getattr(own, name)
     return Identification(**columns)
@@ -215,6 +262,14 @@ def _probabilities(support: np.ndarray, nearest: np.ndarray, owned: np.ndarray, 
     is_near = nearest < SAME_APPLIANCE
     odds = np.where(is_near.any(axis=1, keepdims=True), is_near * own_appliance, odds)
     return odds / odds.sum(axis=1, keepdims=True)
+
+
+def _moved(probabilities: np.ndarray, types: list[str], old: str, new: str) -> np.ndarray:
+    """The model's probabilities for all `types`, with that of one name given to another."""
+    moved = np.pad(probabilities, (0, len(types) - len(probabilities)))
+    share, moved[types.index(old)] = moved[types.index(old)], 0
+    moved[types.index(new)] += share
+    return moved
 
 
 def _contenders(nearest: np.ndarray) -> np.ndarray:

@@ -18,7 +18,8 @@ _TIME = pa.timestamp("us", "UTC")
 _SCHEMA = pa.schema(
     {
         **dict.fromkeys(("id", "site", "kind", "label", "recording", "channel"), pa.string()),
-        **dict.fromkeys(("recording_key", "fingerprint"), pa.string()),
+        **dict.fromkeys(("recording_key", "fingerprint", "mains_key"), pa.string()),
+        "is_overruled": pa.bool_(),
         **dict.fromkeys(("offset_s", "frequency_hz"), pa.float64()),
         **dict.fromkeys(("time", "made", "withdrawn"), _TIME),
         "wave": pa.list_(pa.float32()),
@@ -58,6 +59,10 @@ class Answer:
         Names it to `withdraw_answers`.
     made, withdrawn : datetime or None
         When it was given, and when it was withdrawn or replaced, if it was.
+    is_overruled : bool
+        Whether that was done by its id. A table that still holds the answer then does not bring it back.
+    mains_key : str or None
+        Of an event: the `recording_key` of its mains, which it follows to another site.
     """
 
     site: str | None
@@ -74,10 +79,13 @@ class Answer:
     id: str = field(default_factory=_new_id)
     made: datetime = field(default_factory=lambda: datetime.now(UTC))
     withdrawn: datetime | None = None
+    is_overruled: bool = False
+    mains_key: str | None = None
 
     def named(self, label: str) -> "Answer":
         """A new answer about the same thing."""
-        return replace(self, label=label, id=_new_id(), made=datetime.now(UTC))
+        now = datetime.now(UTC)
+        return replace(self, label=label, id=_new_id(), made=now, withdrawn=None, is_overruled=False)
 
     @property
     def subject(self) -> str:
@@ -102,9 +110,12 @@ def read_log(storage: Storage, site: str | None) -> list[Answer]:
 
 def read_logs(storage: Storage) -> dict[str | None, list[Answer]]:
     """Of each site that has any."""
-    keys = {name.split("/")[1] for name in storage.files(SITES) if f"/{_NAME}." in name}
-    logs = (_read(storage, key) for key in sorted(keys))
+    logs = (_read(storage, key) for key in sorted(answered_keys(storage)))
     return {log[0].site: log for log in logs if log}
+
+
+def answered_keys(storage: Storage) -> set[str]:
+    return {name.split("/")[1] for name in storage.files(SITES) if f"/{_NAME}." in name}
 
 
 def write_log(storage: Storage, site: str | None, answers: Iterable[Answer]) -> None:

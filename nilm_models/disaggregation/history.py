@@ -22,11 +22,11 @@ from nilm_etl.lake.site_tables import (
     read_site,
     read_table,
     replace_span,
-    site_folder,
     write_table,
 )
 from nilm_etl.parsing.dates import DAY_S
 from nilm_models.answers import read_answers
+from nilm_models.answers.awaiting import energy_state_file
 from nilm_models.disaggregation.answered import followed_answers
 from nilm_models.disaggregation.engine.columns import as_time, merged
 from nilm_models.disaggregation.engine.days import REACH_DAYS, days_touched
@@ -108,7 +108,7 @@ def _update(lake: Lake, model: "Model | None", todo: list[range], update: SiteUp
     state = state if _is_current(state, versions, files) else None
     if state and not todo:
         return
-    storage.remove(_state_file(site))
+    storage.remove(energy_state_file(site))
     if state is None:
         todo = _whole_months(recorded_days(lake, site))
         for name in set(files).difference(*(_files(storage, site, days) for days in todo)):
@@ -165,13 +165,9 @@ def _files(storage: Storage, site: str | None, days: range | None = None) -> lis
     return [name for table in LAKE_COLUMNS for name in month_files(storage, table, site, *span)]
 
 
-def _state_file(site: str | None) -> str:
-    return f"{site_folder(site)}/state-energy.parquet"
-
-
 def _read_state(storage: Storage, site: str | None) -> _State | None:
     try:
-        [row] = read_table(storage, _state_file(site)).to_pylist()
+        [row] = read_table(storage, energy_state_file(site)).to_pylist()
     except (FileNotFoundError, InputError):
         return None
     loads = np.frombuffer(row["loads"] if row["method_version"] == METHOD_VERSION else b"", LOAD)
@@ -180,4 +176,4 @@ def _read_state(storage: Storage, site: str | None) -> _State | None:
 
 def _write_state(storage: Storage, site: str | None, state: _State) -> None:
     row = state._asdict() | {"loads": state.loads.tobytes()}
-    write_table(storage, _state_file(site), pa.Table.from_pylist([row]))
+    write_table(storage, energy_state_file(site), pa.Table.from_pylist([row]))

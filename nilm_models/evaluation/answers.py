@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from nilm_models.answers import Answer, SiteAnswers
-from nilm_models.answers.choosing import choose
+from nilm_models.answers.choosing import choose, recording_weight_wh
 from nilm_models.answers.site import rows_of
 from nilm_models.ensemble.measures import confusion, summarise
 from nilm_models.evaluation.outcomes import Outcomes
@@ -31,7 +31,8 @@ class Interviews(NamedTuple):
                 own = np.flatnonzero(tested.sites[in_fold] == site)
                 rows, found, waves = in_fold[own], rows_of(whole, own), tested.waves[in_fold[own]]
                 if at_random is None:
-                    chosen = choose(waves, found.confidence, found.unknown, np.ones(len(rows)), MOST_ANSWERS)
+                    weights = recording_weight_wh(0, found.appliances)
+                    chosen = choose(waves, found.confidence, found.unknown, weights, MOST_ANSWERS)
                     asked = rows[[choice.row for choice in chosen]]
                 else:
                     asked = at_random.permutation(rows)[:MOST_ANSWERS]

@@ -9,8 +9,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from nilm_models.model.decision import Identification
+from nilm_models.model.mixtures import Mixtures
 from nilm_models.training.ensembles import Ensemble
 from nilm_models.training.examples import Examples
+from nilm_models.training.states import fit_states
 
 
 @dataclass(frozen=True)
@@ -68,4 +70,8 @@ def identify_test_rows(examples: Examples, ensemble: Ensemble) -> Identification
     """The answers that this ensemble would give as a saved model."""
     tested = examples[ensemble.training_set.test_rows]
     members = ensemble.test_probabilities[:, ensemble.members]
-    return ensemble.decider.decide(tested.waves, tested.frequency_hz, tested.harmonics, members)
+    found = ensemble.decider.decide(tested.waves, tested.frequency_hz, tested.harmonics, members)
+    types = ensemble.training_set.types
+    states = fit_states(examples[ensemble.training_set.train_rows], types)
+    mixtures = Mixtures(types, states, ensemble.inner_evaluation())
+    return mixtures.list_appliances(found, tested.harmonics, "appliance")

@@ -9,6 +9,7 @@ from nilm_etl.core.compute import Compute
 from nilm_etl.core.paths import Location
 from nilm_etl.core.wording import counted
 from nilm_etl.lake import open_lake, pending, rejections
+from nilm_models.answers.awaiting import sites_with_new_answers
 
 Result = TypeVar("Result")
 
@@ -31,6 +32,7 @@ class Fleet:
             for site in sorted(self._spans.keys() | self.without_history.keys(), key=site_name)
         }
         self.pending &= self.last_samples.keys()
+        self.answered = sites_with_new_answers(lake.storage, self.last_samples)
 
     def map(
         self, function: Callable[[str | None], Result], compute: Compute | None, most_days: int
@@ -57,6 +59,11 @@ class Fleet:
         if waiting := [site for site in sites if site in self.pending]:
             notes.append(
                 f"Mains of {_listed(waiting)} is new or has changed, and is not in these figures yet: "
+                "run `nilm disaggregate --lake`."
+            )
+        if answered := [site for site in sites if site in self.answered]:
+            notes.append(
+                f"The answers of {_listed(answered)} have changed, and are not in these figures yet: "
                 "run `nilm disaggregate --lake`."
             )
         if old := [site for site in sites if site in self.without_history]:

@@ -41,7 +41,7 @@ class SiteStatus:
     has_problem : bool
         Whether its last day has one.
     pending : bool
-        Whether it has mains that `disaggregate_lake` has yet to work through.
+        Whether it has mains or answers that `disaggregate_lake` has yet to work through.
     without_history : int
         Its mains recordings that release 0.1.0 ingested, which have no measurements.
     """
@@ -123,7 +123,7 @@ def fleet_status(lake: Location, *, days: int = 30, compute: Compute | None = No
     sites = list(fleet.map(partial(_site_status, fleet.storage, days), compute, days))
     for status in sites:
         status.last_sample = fleet.last_samples[status.site]
-        status.pending = status.site in fleet.pending
+        status.pending = status.site in fleet.pending or status.site in fleet.answered
         status.without_history = fleet.without_history[status.site]
     sites.sort(key=lambda status: (not status.has_problem, not status.problems))
     return FleetStatus(days, sites, fleet.notes())

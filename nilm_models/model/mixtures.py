@@ -1,14 +1,14 @@
 """From the members' one name, and the sets of states that fit, to the list of what is running."""
 
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from nilm_etl.core.errors import InputError
-from nilm_models.model.card import Description
 from nilm_models.model.decision import REASONS, SEVERAL, Identification
 from nilm_models.model.inputs import Harmonics
+from nilm_models.model.states import SteadyState
 
 if TYPE_CHECKING:
     from nilm_models.model.explainer import Explainer, Explanation
@@ -29,10 +29,10 @@ _SUSPECTED = 0.5
 class Mixtures:
     """Lists what is running, by a model's types and states. With no states, only a trusted name is listed."""
 
-    def __init__(self, description: Description) -> None:
-        self._types, self._states = np.array(description.decider.types, dtype=object), description.states
+    def __init__(self, types: list[str], states: list[SteadyState] | None, tested: dict[str, Any]) -> None:
+        """`tested` is the inner folds' evaluation."""
+        self._types, self._states = np.array(types, dtype=object), states or []
         # Names carry over to a new site as well as they did to held-out ones, and less well within a sum.
-        tested = description.evaluation
         self._trust = tested["accuracy"] ** 2 if tested.get("protocol") == "site" else 0.0
         self._explainers: dict[bool, Explainer] = {}
 

@@ -75,7 +75,7 @@ class Model:
         self.classes = tuple(description.decider.types)
         self.member_names = description.member_names
         self._members: list[Graph] | None = None
-        self._mixtures = Mixtures(description)
+        self._mixtures = Mixtures(description.decider.types, description.states, description.evaluation)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Model, (self.description, self.graphs, self._threads)

@@ -68,7 +68,7 @@ class ScoreSummary:
 
 class ScoreFile:
     def __init__(self, out: Location) -> None:
-        self._folder, self._name = check_file(out, _holds_scores)
+        self._folder, self._name = check_file(out, _holds_scores, "Parquet")
         self.summary = ScoreSummary(str(self._folder.folder(self._name)))
 
     @contextmanager

@@ -47,7 +47,7 @@ def answer_table(
 ) -> pa.Table:
     """The scores' columns from `predicted` to `model_version`. `answers` are those of each wave's site."""
     waves = np.reshape(waves, (-1, 2, POINTS))
-    found = apply_by_row(model.identify(waves, frequency_hz, kind), waves, model.classes, answers)
+    found = apply_by_row(model.identify(waves, frequency_hz, kind), waves, model, answers)
     classes = np.array(model.classes, dtype=object)
     columns = {
         "predicted": _text(found.predicted),

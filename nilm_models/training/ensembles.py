@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from nilm_etl.core.errors import InputError
 from nilm_models.ensemble.combination import Combination, combine
 from nilm_models.ensemble.folds import InnerFolds
 from nilm_models.ensemble.fusion import Weighting
+from nilm_models.ensemble.measures import confusion, summarise
 from nilm_models.ensemble.novelty import Neighbours, Novelty
 from nilm_models.members.backbones import Backbone, find_backbone
 from nilm_models.model.card import MemberCard
@@ -78,6 +79,22 @@ class Ensemble:
     def test_probabilities(self) -> np.ndarray:
         """Every candidate's, for the test rows: (rows, candidates, types)."""
         return np.stack([fit["probabilities"] for fit in self.final_fits], axis=1)
+
+    def inner_evaluation(self) -> dict[str, Any]:
+        combination, folds = self.combination, self.training_set.folds
+        predicted = combination.probabilities[folds.judged].argmax(axis=1)
+        scores = summarise(
+            confusion(combination.held.truth, predicted, folds.class_count, combination.held.weights)
+        )
+        return {
+            "protocol": self.training_set.protocol,
+            "folds": len(folds.splits),
+            "accuracy": round(float(scores["accuracy"]), 4),
+            "macro_f1": round(float(scores["macro_f1"]), 4),
+            "theta": combination.selection.theta,
+            "sigma": combination.selection.sigma,
+            "note": "From the inner folds on which members were also chosen and calibrated",
+        }
 
     def fused(self, weighting: Weighting) -> np.ndarray:
         """The probabilities that another weighting would give the test rows."""

@@ -15,11 +15,10 @@ from nilm_etl.core.storage import Storage
 from nilm_etl.core.wording import counted
 from nilm_etl.lake import made_from
 from nilm_models.ensemble.fusion import Weighting
-from nilm_models.ensemble.measures import confusion, summarise
 from nilm_models.model.card import Description, KnownAnswer, checksum
 from nilm_models.model.folder import check_destination, save_model
 from nilm_models.model.runtime import Model
-from nilm_models.training.ensembles import Ensemble, TrainingSet, fit_ensembles
+from nilm_models.training.ensembles import TrainingSet, fit_ensembles
 from nilm_models.training.examples import Examples, check_trainable
 from nilm_models.training.fit_cache import open_fit_cache
 from nilm_models.training.recipes import Recipe, find_recipe
@@ -186,7 +185,7 @@ def _train(
             members=list(members),
             checksums={name: checksum(graph) for name, graph in graphs.items()},
             training=_training_record(examples, recipe, seed),
-            evaluation=_inner_evaluation(ensemble),
+            evaluation=ensemble.inner_evaluation(),
             decider=ensemble.decider,
             steps=steps,
             states=fit_states(examples, types),
@@ -240,21 +239,4 @@ def _training_record(examples: Examples, recipe: Recipe, seed: int) -> dict[str,
         },
         "recordings": len(set(examples.keys)),
         "examples": len(examples),
-    }
-
-
-def _inner_evaluation(ensemble: Ensemble) -> dict[str, Any]:
-    combination, folds = ensemble.combination, ensemble.training_set.folds
-    predicted = combination.probabilities[folds.judged].argmax(axis=1)
-    scores = summarise(
-        confusion(combination.held.truth, predicted, folds.class_count, combination.held.weights)
-    )
-    return {
-        "protocol": ensemble.training_set.protocol,
-        "folds": len(folds.splits),
-        "accuracy": round(float(scores["accuracy"]), 4),
-        "macro_f1": round(float(scores["macro_f1"]), 4),
-        "theta": combination.selection.theta,
-        "sigma": combination.selection.sigma,
-        "note": "From the inner folds on which members were also chosen and calibrated",
     }

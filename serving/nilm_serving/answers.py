@@ -41,7 +41,7 @@ def identify(model: Model, signatures: Sequence[Signature]) -> list[Answer]:
     waves = np.stack([signature.wave for signature in signatures])
     frequency_hz = np.array([signature.frequency_hz for signature in signatures])
     answers = [signature.answers for signature in signatures]
-    found = apply_by_row(model.identify(waves, frequency_hz), waves, model.classes, answers)
+    found = apply_by_row(model.identify(waves, frequency_hz), waves, model, answers)
     measured = describe(waves, frequency_hz)[:, _MEASURED_COLUMNS].tolist()
     return [
         {

@@ -82,7 +82,7 @@ class ModelNamer(Namer):
 
     def appliances_in(self, wave: np.ndarray, frequency_hz: float) -> list[tuple[int, float]]:
         found = self._model.identify(wave[None], frequency_hz, kind="mains")
-        found = self.answers.apply(found, wave[None], self._model.classes)
+        found = self.answers.apply(found, wave[None], self._model.classes, self._model)
         return list(zip(map(self.names.index, found.appliances[0]), found.appliance_powers_w[0], strict=True))
 
     def _runners_up(self, found: "Identification") -> list[int]:

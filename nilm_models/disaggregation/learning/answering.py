@@ -13,7 +13,7 @@ from nilm_etl.lake import Lake
 from nilm_etl.lake.store.writing import write_lake
 from nilm_etl.parsing.dates import zone_named
 from nilm_models.answers import Answer, read_answers
-from nilm_models.answers.editing import Subjects, add_answers, in_force
+from nilm_models.answers.editing import Subjects, add_answers
 from nilm_models.answers.recordings import store_corrected
 from nilm_models.disaggregation.learning.labels import Label, owned_labels, read_labels, type_name
 from nilm_models.disaggregation.learning.lookup import LakeIndex
@@ -58,6 +58,8 @@ class LabelSummary:
         counts += [f"The lake already had {self.unchanged:,}."] if self.unchanged else []
         lines = [" ".join(counts)]
         lines += [f"New to this lake: {first_few(self.new_types, _TYPES_SHOWN)}."] if self.new_types else []
+        if self.replaced:
+            lines += ["These are replaced:", list_problems([str(answer) for answer in self.replaced])]
         if self.disputes:
             lines += [
                 "These look like one appliance, yet have two names. Each keeps its own, and what lies "
@@ -83,7 +85,8 @@ def store_answers(
 ) -> LabelSummary:
     """Keep the labels of tables in a lake, where they correct their own sites' names with no training.
 
-    A label for something that has an answer replaces it, and the label `unknown` withdraws it.
+    A label for something that has an answer replaces it, and the label `unknown` withdraws it. One that
+    `change_answer` or `withdraw_answers` has overruled is left out, so an old table undoes no correction.
 
     Parameters
     ----------
@@ -111,10 +114,11 @@ def store_answers(
     if timezone:
         zone_named(timezone)
     tables = [tables] if isinstance(tables, str | PathLike) else tables
-    labels = [label for table in tables for label in read_labels(table, encoding)]
-    if not labels:
+    unused = list[str]()
+    labels = [label for table in tables for label in read_labels(table, encoding, unused)]
+    if not (labels or unused):
         raise InputError("the table names nothing: write the appliances in the column `label`, and save it")
-    return _store(lake, labels, timezone, within_s)
+    return _store(lake, labels, timezone, within_s, unused)
 
 
 def set_owned(lake: Location, site: str, types: Sequence[str]) -> LabelSummary:
@@ -140,11 +144,11 @@ def set_owned(lake: Location, site: str, types: Sequence[str]) -> LabelSummary:
     """
     if not (labels := owned_labels("the list", site, types)):
         raise InputError("name at least one type. To be rid of a list, withdraw its answers")
-    return _store(lake, labels, None, WITHIN_S)
+    return _store(lake, labels, None, WITHIN_S, [])
 
 
 def change_answer(lake: Location, id: str, label: str) -> LabelSummary:
-    """Give an answer another name.
+    """Give an answer another name, or put one that is no longer in force back.
 
     Parameters
     ----------
@@ -169,10 +173,11 @@ def change_answer(lake: Location, id: str, label: str) -> LabelSummary:
     storage = Storage.at(lake)
     with write_lake(storage, None):
         index = _index(Lake(storage))
-        [answer] = in_force(storage, {id})
+        if not (answer := next((it for it in index.answers if it.id == id), None)):
+            raise InputError(f"no answer has the id {id!r}: `nilm answers --lake --all` lists them")
         if answer.kind == "owns":
             raise InputError(f"{id} is part of a list of what the site owns: give the whole list again")
-        return _keep(storage, index, [(Label(id, name), answer.named(name))])
+        return _keep(storage, index, [(Label(id, name), answer.named(name))], by_id=True)
 
 
 def keep_taught(lake: Location, answers: Iterable[Answer]) -> LabelSummary:
@@ -193,19 +198,37 @@ def _site_in(index: LakeIndex, site: str | None) -> str | None:
         return index.redirects.name_for(site)
 
 
-def _store(lake: Location, labels: list[Label], timezone: str | None, within_s: float) -> LabelSummary:
+def _store(
+    lake: Location, labels: list[Label], timezone: str | None, within_s: float, unnamed: list[str]
+) -> LabelSummary:
     storage = Storage.at(lake)
     with write_lake(storage, None):
         index = _index(Lake(storage))
-        placed, unused = index.place(labels, timezone, within_s)
+        placed, missed = index.place(labels, timezone, within_s)
+        placed, overruled = _not_overruled(placed, index.answers)
         placed, contradicted = _agreeing(placed)
+        unused = unnamed + missed + overruled + contradicted
         if not placed:
-            raise InputError(f"no label can be used in {storage}:\n{list_problems(unused + contradicted)}")
-        return replace(_keep(storage, index, placed), unused=unused + contradicted)
+            raise InputError(f"no label can be used in {storage}:\n{list_problems(unused)}")
+        return replace(_keep(storage, index, placed), unused=unused)
 
 
 def _index(lake: Lake) -> LakeIndex:
     return LakeIndex(lake, [answer for log in store_corrected(lake).values() for answer in log])
+
+
+def _not_overruled(placed: list[Placed], stored: Sequence[Answer]) -> tuple[list[Placed], list[str]]:
+    subjects, kept, unused = Subjects(it for it in stored if it.kind != "owns"), [], []
+    for label, answer in placed:
+        same = [it for it in subjects.like(answer) if name_key(it.label) == name_key(answer.label)]
+        if (last := max(same, key=lambda it: it.made, default=None)) and last.is_overruled:
+            unused.append(
+                f"{label.place}: {last.label} was changed or withdrawn on {last.withdrawn:%Y-%m-%d}. "
+                f"If it is right after all, use `nilm answers --change {last.id}`"
+            )
+        else:
+            kept.append((label, answer))
+    return kept, unused
 
 
 def _agreeing(placed: list[Placed]) -> tuple[list[Placed], list[str]]:
@@ -221,13 +244,15 @@ def _agreeing(placed: list[Placed]) -> tuple[list[Placed], list[str]]:
     return kept, unused
 
 
-def _keep(storage: Storage, index: LakeIndex, placed: list[Placed]) -> LabelSummary:
+def _keep(storage: Storage, index: LakeIndex, placed: list[Placed], by_id: bool = False) -> LabelSummary:
     spellings = {name_key(name): name for name in reversed(index.types)}
     known, given = len(spellings), []
     for _, answer in placed:
         if answer.label != UNKNOWN:
-            given.append(replace(answer, label=spellings.setdefault(name_key(answer.label), answer.label)))
-    changes = add_answers(storage, given, [answer for _, answer in placed if answer.label == UNKNOWN])
+            name = spellings.setdefault(name_key(answer.label), answer.label)
+            given.append(replace(answer, label=name, mains_key=answer.mains_key or index.mains_key(answer)))
+    taken_back = [answer for _, answer in placed if answer.label == UNKNOWN]
+    changes = add_answers(storage, given, taken_back, by_id=by_id)
     new = {answer.id for answer in changes.added}
     disputes = [
         pair

@@ -24,7 +24,13 @@ _COLUMNS = (
     *("date", "time", "offset_s", "switch", "wave"),
 )
 _AGREEMENT = ("yes", "y", "ok", "correct", "right", "true")
-_NO_NAME = (*MISSING_WORDS, "no", "n", "wrong", "false", "don't know", "dont know", "not sure", "no idea")
+_NO_NAME = (
+    *(*MISSING_WORDS, "no", "n", "wrong", "false", "nothing", "unsure", "dunno", "idk", "maybe"),
+    *("don't know", "dont know", "do not know", "i don't know", "not sure", "no idea"),
+)
+_DOUBT = re.compile(r".*\?.*|(maybe|perhaps|probably|not|not a|not the) .*|.* or .*", re.IGNORECASE)
+_BETWEEN_TYPES = re.compile(r"[,;\n]| \+ ")
+AND = " + "  # between appliances that run together
 _EVENT = re.compile(r"(.*)@(\d{4}-\d\d-\d\dT[\d:.]+Z)", re.IGNORECASE)
 
 
@@ -71,8 +77,8 @@ def event_name(recording: str, time: datetime) -> str:
     return f"{recording}@{to_utc(time, None):%Y-%m-%dT%H:%M:%S.%f}"[:-3] + "Z"
 
 
-def read_labels(table: Location, encoding: str | None = None) -> list[Label]:
-    """The rows that say something of an appliance."""
+def read_labels(table: Location, encoding: str | None = None, unused: list[str] | None = None) -> list[Label]:
+    """The rows that say something of an appliance. Those that fail to name one are added to `unused`."""
     file = single_file(table)
     # In a diary, an appliance may have switched twice in one minute.
     rows, decimal_mark = read_sheet(file, _COLUMNS, ("label", "owns"), encoding, repeats=True)
@@ -82,7 +88,9 @@ def read_labels(table: Location, encoding: str | None = None) -> list[Label]:
     labels = []
     for line, row in rows:
         place = f"{file.origin}, line {line}"
-        labels += owned_labels(place, row.get("site"), re.split("[,;]", row.get("owns", "")))
+        labels += owned_labels(place, row.get("site"), [row.get("owns", "")])
+        if unused is not None:
+            unused += [f"{place}: {reason}" for reason in _why_no_name(row)]
         try:
             labels += [_label(place, name, row, decimal_mark)] if (name := _name(row)) else []
         except InputError as error:
@@ -99,15 +107,39 @@ def archive_labels(recordings: Sequence[Recording]) -> Iterator[Label]:
 
 
 def owned_labels(place: str, site: str | None, types: Sequence[str]) -> list[Label]:
-    return [Label(place, name, site, is_owned=True) for name in map(type_name, types) if name]
+    names = (type_name(name) for cell in types for name in _BETWEEN_TYPES.split(cell))
+    return [Label(place, name, site, is_owned=True) for name in names if name]
 
 
 def type_name(cell: str) -> str:
-    """Empty for what names no type, such as a numbered load or a question mark."""
+    """Empty for what names no type, such as a numbered load, a question mark or a doubtful name."""
+    name = _tidied(cell)
+    return "" if _is_shrug(name) or _objection(name) else name
+
+
+def _tidied(cell: str) -> str:
     printable = re.sub(r"\x1b\[[\d;]*m|[\x00-\x08\x0e-\x1f]", "", cell)
-    name = " ".join(printable.strip().removeprefix("'").rstrip(".,;!").split())
-    word = name.lower().replace("’", "'")
-    return name if is_named(word) and word not in _NO_NAME and any(map(str.isalnum, word)) else ""
+    return " ".join(printable.strip().removeprefix("'").rstrip(".,;!").split())
+
+
+def _is_shrug(name: str) -> bool:
+    return name.lower().replace("’", "'") in (*_NO_NAME, UNKNOWN) or not any(map(str.isalnum, name))
+
+
+def _objection(name: str) -> str | None:
+    if not is_named(name.lower()):
+        return f"{name!r} is no type of appliance: write what the appliance is"
+    if AND in name:
+        return f"{name!r} is several appliances, and an answer names one"
+    return f"{name!r} is in doubt: write the name alone, or nothing" if _DOUBT.fullmatch(name) else None
+
+
+def _why_no_name(row: dict[str, str]) -> list[str]:
+    """Nothing is said of a row that declines to answer."""
+    if not _said(row) and _tidied(row.get("label", "")):
+        return ["it agrees, but there is no `best_guess`: write what the appliance is"]
+    names = _said(row), *map(_tidied, _BETWEEN_TYPES.split(row.get("owns", "")))
+    return [reason for name in names if not _is_shrug(name) and (reason := _objection(name))]
 
 
 def _settle_dates(rows: list[dict[str, str]]) -> None:
@@ -122,10 +154,12 @@ def _settle_dates(rows: list[dict[str, str]]) -> None:
 
 
 def _name(row: dict[str, str]) -> str:
-    word = row.get("label", "").strip().rstrip(".!").lower()
-    return (
-        word if word == UNKNOWN else type_name(row.get("best_guess" if word in _AGREEMENT else "label", ""))
-    )
+    return UNKNOWN if _tidied(row.get("label", "")).lower() == UNKNOWN else type_name(_said(row))
+
+
+def _said(row: dict[str, str]) -> str:
+    name = _tidied(row.get("label", ""))
+    return _tidied(row.get("best_guess", "")) if name.lower() in _AGREEMENT else name
 
 
 def _label(place: str, name: str, row: dict[str, str], decimal_mark: str) -> Label:

@@ -33,7 +33,7 @@ from nilm_models.health import checked_measurements
 from nilm_models.model.card import name_key
 
 _ID_DIGITS = 10  # of each of an id's first two digests
-_ENTRY_COLUMNS = ["recording_key", "recording", "site", "kind", "label", "status"]
+_ENTRY_COLUMNS = ["recording_key", "recording", "site", "kind", "label", "status", "start_time"]
 _NEEDS_TIME = "it is a mains, so give the `time` or the `offset_s` of the switching as well"
 
 
@@ -50,7 +50,7 @@ class LakeIndex:
     """The names of a lake's sites and recordings."""
 
     def __init__(self, lake: Lake, answers: Sequence[Answer] = ()) -> None:
-        self._lake, self.redirects = lake, Redirects(lake.storage)
+        self._lake, self.redirects, self.answers = lake, Redirects(lake.storage), answers
         entries = lake.recordings(_ENTRY_COLUMNS).query("status == 'stored'").astype(object)
         self._entries = defaultdict[str | None, list[Any]](list, {it.site: [] for it in answers})
         for entry in entries.where(entries.notna(), None).itertuples():
@@ -67,6 +67,16 @@ class LakeIndex:
         if len(found := self._sites_by_loose_name.get(_loose(name), [])) != 1:
             raise InputError(f"the lake has {'several sites like' if found else 'no site'} {name!r}")
         return found[0]
+
+    def mains_key(self, answer: Answer) -> str | None:
+        """Of the recording that holds an event. A meter may give each night's file the same name."""
+        if answer.kind != "event" or answer.site not in self._entries:
+            return None
+        found = [it for it in self._entries_named(answer.site, answer.recording) if it.kind == "mains"]
+        if answer.time:
+            begun = (it for it in found if it.start_time and it.start_time <= answer.time)
+            found = sorted(begun, key=lambda it: it.start_time)
+        return found[-1].recording_key if found else None
 
     def place(
         self, labels: Sequence[Label], timezone: str | None, within_s: float

@@ -28,7 +28,7 @@ from nilm_models.disaggregation.engine.columns import as_results, merged
 from nilm_models.disaggregation.engine.naming import TOO_FEW_CYCLES, LoadNumberer, ModelNamer
 from nilm_models.disaggregation.history import numbered_loads
 from nilm_models.disaggregation.lake_days import joined, recorded_days, site_days, site_timezone
-from nilm_models.disaggregation.learning.labels import event_name, read_labels
+from nilm_models.disaggregation.learning.labels import AND, event_name, read_labels
 from nilm_models.disaggregation.learning.lookup import LakeIndex, question_id, recording_timezone
 from nilm_models.disaggregation.learning.matching import WITHIN_S
 from nilm_models.disaggregation.results import Event, Run
@@ -92,6 +92,7 @@ class _Sighting(NamedTuple):
     guess: str
     confidence: float
     unknown: bool
+    listed: Sequence[str] = ()  # the appliances that the model finds in a recording
 
 
 def write_questions(
@@ -132,7 +133,7 @@ def write_questions(
     if per_site < 1:
         raise InputError(f"per_site must be at least 1, not {per_site}")
     opened = open_lake(lake)
-    folder, name = check_file(out, partial(_is_spent, opened, out))
+    folder, name = check_file(out, partial(_is_spent, opened, out), "CSV")
     loaded = None if model is None else load_model(model)
     tasks = list(_tasks(opened, sites))
     with (compute or Compute()).session() as session:
@@ -192,10 +193,11 @@ def _questions(
             .reshape(-1, 4)
             .T
         )
-        weights = np.where(is_run, energy_wh, recording_weight_wh(energy_wh)).clip(0)
+        as_recordings = recording_weight_wh(energy_wh, [it.listed for it in uses])
+        weights = np.where(is_run, energy_wh, as_recordings).clip(0)
         rows[site] = [
             _row(site, uses[row], len(alike), energy_wh[alike].sum())
-            for row, alike in choose(waves, confidence, unknown > 0, weights, count)
+            for row, alike in choose(waves, confidence, unknown > 0, weights, count, is_run > 0)
         ]
     return rows
 
@@ -205,11 +207,12 @@ def _recordings(
 ) -> Iterator[_Sighting]:
     if not (blanks := sorted(blanks, key=lambda blank: (blank.recording, blank.channel))):
         return
-    waves, guesses = np.array([blank.wave for blank in blanks]), [("", 0.0, True)] * len(blanks)
+    waves = np.array([blank.wave for blank in blanks])
+    guesses: list[tuple[str, float, bool, Sequence[str]]] = [("", 0.0, True, ())] * len(blanks)
     if model is not None:
         found = model.identify(waves, [blank.frequency_hz for blank in blanks])
-        found = answers.apply(found, waves, model.classes)
-        guesses = list(zip(found.predicted, found.confidence, found.unknown, strict=True))
+        found = answers.apply(found, waves, model.classes, model)
+        guesses = list(zip(found.predicted, found.confidence, found.unknown, found.appliances, strict=True))
     for blank, guess in zip(blanks, guesses, strict=True):
         entry = entries[blank.recording_key]
         start = entry["start_time"] and entry["start_time"].astimezone(
@@ -249,7 +252,8 @@ def _runs(lake: Lake, site: str | None, model: Model | None, answers: SiteAnswer
 
 def _row(site: str | None, use: _Sighting, times_seen: int, energy_wh: float) -> list[Any]:
     return [
-        *(as_text(site), "", as_text(use.guess), f"{use.confidence:.2f}" if use.confidence else ""),
+        *(as_text(site), "", as_text(AND.join(use.listed) or use.guess)),
+        "" if use.unknown else f"{use.confidence:.2f}",
         use.time.isoformat(" ", "seconds") if use.time else "",
         _in_words(use.duration_s) if use.duration_s else "",  # release 0.1.0 stored none
         *(round(float(np.mean(use.wave[0] * use.wave[1]))), times_seen, f"{energy_wh:.1f}"),

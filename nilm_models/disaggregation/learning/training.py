@@ -117,10 +117,10 @@ def learn_from_events(
     earlier = load_model(model) if holds_model(check_destination(model)) else None
     tables = [tables] if isinstance(tables, str | Path) else tables
     timezone, encoding = (options.timezone, options.encoding) if options else (None, None)
-    labels = [label.in_zone(timezone) for table in tables for label in _event_labels(table, encoding)]
+    unused, set_aside = list[str](), list[Problem]()
+    labels = [it.in_zone(timezone) for table in tables for it in _event_labels(table, encoding, unused)]
     timed = [label for label in labels if label.wave is None]
     placed = [(label, exported_answer(label)) for label in labels if label.wave is not None]
-    unused, set_aside = list[str](), list[Problem]()
     if source is None and (timed or not labels):
         cause = f"{timed[0].place} gives a time" if timed else "there is no table of labels"
         raise InputError(f"{cause}: give the mains as --source")
@@ -137,7 +137,8 @@ def learn_from_events(
         set_aside += [problem for result in results for problem in result.set_aside]
         if not any(result.recordings for result in results):
             raise nothing_usable(source_location(source), set_aside)
-        found, unused = match_events(timed, [event for it in results for event in it.events], within_s)
+        found, missed = match_events(timed, [event for it in results for event in it.events], within_s)
+        unused += missed
         placed += found
     if not placed:
         raise InputError(
@@ -161,8 +162,10 @@ def learn_from_events(
     return LearningSummary(trained, counts, unused, set_aside, kept_in)
 
 
-def _event_labels(table: str | Path, encoding: str | None) -> list[Label]:
-    labels = [it for it in read_labels(table, encoding) if it.appliance != UNKNOWN and not it.is_owned]
+def _event_labels(table: str | Path, encoding: str | None, unused: list[str]) -> list[Label]:
+    labels = [
+        it for it in read_labels(table, encoding, unused) if it.appliance != UNKNOWN and not it.is_owned
+    ]
     if not labels:
         raise InputError(f"{table} names no event: write the appliances in the column `label`, and save it")
     for label in labels:

@@ -14,11 +14,15 @@ from nilm_models import (
     correct,
     disaggregate,
     disaggregate_lake,
+    erase,
+    fleet_status,
     list_answers,
     store_answers,
     withdraw_answers,
     write_questions,
 )
+from nilm_models.answers import Answer, SiteAnswers
+from nilm_models.answers.choosing import choose
 from nilm_models.disaggregation import Event
 from nilm_models.disaggregation.learning.labels import Label
 from nilm_models.disaggregation.learning.matching import match_events
@@ -90,6 +94,47 @@ def test_an_answer_follows_a_corrected_scale_and_clock(lake, tmp_path):
     assert answer.id == given.id and abs(answer.time - given.time - timedelta(days=3)) < timedelta(
         seconds=0.1
     )
+
+
+@pytest.mark.parametrize("first", ["disaggregate", "erase new", "erase old"])
+def test_answers_go_with_a_mains_that_moves_to_another_site(street, table, tmp_path, first):
+    mains, lake = shutil.copytree(street / "mains", tmp_path / "mains"), tmp_path / "lake"
+    ingest(mains, lake)
+    rows = ("home", "home.flac", 5, "Microwave"), ("home", "home.flac", 25, "Urn")
+    added = store_answers(table(*rows, columns=("site", "recording", "offset_s", "label")), lake).added
+    withdraw_answers(lake, added[1].id)
+    manifest = pd.read_csv(mains / "manifest.csv")
+    manifest.replace({"site": {"home": "new"}}).to_csv(mains / "manifest.csv", index=False)
+    ingest(mains, lake)
+    if first != "disaggregate":
+        erase(lake, "new" if first == "erase new" else "home")
+    named = energy(lake, None, "new")
+    kept = [(it.site, it.id) for it in list_answers(lake, withdrawn=True)]
+    assert kept == ([] if first == "erase new" else [("new", it.id) for it in added])
+    assert ("Microwave" in named) == bool(kept) and "Microwave" not in energy(lake, None, "other")
+
+
+def test_status_says_when_answers_await_a_disaggregation(lake, tmp_path):
+    def pending():
+        return [it.site for it in fleet_status(lake).sites if it.pending]
+
+    disaggregate_lake(lake)
+    answer_first_question(lake, None, tmp_path / "q.csv")
+    assert pending() == ["home"] and "The answers of home have changed" in str(fleet_status(lake))
+    disaggregate_lake(lake)
+    assert pending() == []
+    withdraw_answers(lake, list_answers(lake)[0].id)
+    assert pending() == ["home"]
+
+
+@pytest.mark.parametrize(("name", "same", "other"), [("Kettle", 0.93, 0.8), ("Fridge", 1.2, 1.6)])
+def test_an_answer_settles_no_step_of_another_size(simulated_examples, name, same, other):
+    examples = simulated_examples(sites=2, appliances=["Kettle", "Fridge"])
+    wave = examples.waves[examples.labels == name][0]
+    waves = np.array([wave * [[1], [size]] for size in (1, same, other)], np.float32)
+    answers = SiteAnswers([Answer("home", "event", name, wave=wave)])
+    assert answers.settled(waves).tolist() == [name, name, None]
+    assert len(choose(waves[::2], np.ones(2), np.zeros(2, bool), np.ones(2), 2, is_step=True)) == 2
 
 
 def test_exported_events_and_diaries_are_answers_too(street, lake, three_type_model, table, tmp_path):

@@ -12,14 +12,16 @@ from nilm_etl import InputError, ingest
 from nilm_models import (
     change_answer,
     list_answers,
+    score_lake,
     set_owned,
     store_answers,
     withdraw_answers,
     write_questions,
 )
 from nilm_models.answers import Answer, SiteAnswers, apply_by_row
-from nilm_models.answers.choosing import choose
+from nilm_models.answers.choosing import choose, recording_weight_wh
 from nilm_models.answers.site import DISPUTED, rows_of
+from tests.models.answers.conftest import KNOWN
 
 
 def ask(lake, model, out, **options):
@@ -114,6 +116,52 @@ def test_an_answer_is_corrected_and_withdrawn(lake, takes, table, scores):
     assert [it.label for it in list_answers(lake, "c", withdrawn=True)] == ["fan", "Urn", "Samovar"]
 
 
+@pytest.mark.parametrize(
+    "label", ["Fan?", "maybe a fan", "Fan or pump", "Fan + Kettle", "always_on", "load 4", "yes"]
+)
+def test_a_label_that_names_no_one_type_is_listed(lake, takes, table, label):
+    fans = takes("c", "Fan")
+    summary = store_answers(
+        table(("c", fans[0], "Fan"), ("c", fans[1], label), ("c", fans[2], "dunno")), lake
+    )
+    assert [it.label for it in summary.added] == ["Fan"] and len(summary.unused) == 1
+    assert "line 3" in summary.unused[0]
+
+
+def test_an_old_table_undoes_no_correction(lake, takes, table):
+    old = table(*(("c", takes("c", name)[0], "Urn") for name in KNOWN))
+    first, second, _ = store_answers(old, lake).added
+    change_answer(lake, first.id, "Kettle")
+    withdraw_answers(lake, second.id)
+    again = store_answers(old, lake)
+    assert not again.added and again.unchanged == 1 and second.id in again.unused[1]
+    assert [it.label for it in list_answers(lake)] == ["Urn", "Kettle"]
+    change_answer(lake, second.id, "Urn")
+    assert store_answers(old, lake).unchanged == 2
+
+
+def test_an_answered_appliance_is_renamed_among_several(three_type_model, simulated_examples):
+    known = simulated_examples(appliances=KNOWN)
+    own = known[known.sites == known.sites[0]]
+    kettle, fan, laptop = (own.waves[own.labels == name][0] for name in KNOWN)
+    waves = np.array([kettle, kettle + [[0], [1]] * laptop, fan + [[0], [1]] * laptop])
+    plain = three_type_model.identify(waves, 50)
+    assert plain.appliances[1] == ["Kettle", "Laptop"]
+    answers = SiteAnswers([Answer("a", "recording", "Urn", wave=kettle, frequency_hz=50)])
+    found = answers.apply(plain, waves, three_type_model.classes, three_type_model)
+    assert found.appliances.tolist() == [["Urn"], ["Urn", "Laptop"], plain.appliances[2]]
+    assert found.predicted[1] == "Urn" and found.unknown.tolist() == [False, True, True]
+    weights = recording_weight_wh(0, plain.appliances)
+    assert choose(waves, plain.confidence, plain.unknown, weights, 1)[0].row == 0
+
+
+def test_no_table_is_written_under_another_formats_name(lake, three_type_model, tmp_path):
+    with pytest.raises(InputError, match=r"call it x\.parquet"):
+        score_lake(lake, three_type_model, tmp_path / "x.CSV")
+    with pytest.raises(InputError, match=r"call it x\.csv"):
+        write_questions(lake, None, tmp_path / "x.xlsx")
+
+
 def test_contradictions_are_told_and_give_no_trusted_name(lake, takes, table, scores):
     kettles, fan = takes("c", "Kettle"), takes("c", "Fan")[0]
     rows = ("c", kettles[0], "Urn"), ("c", kettles[1], "Toaster"), ("c", fan, "Fan"), ("c", fan, "Pump")
@@ -136,8 +184,8 @@ def test_a_site_gets_only_the_names_that_it_owns(lake, takes, table, scores):
     store_answers(table(("c", "Kettle, laptop"), ("c", "Microwave"), columns=("site", "owns")), lake)
     named = scores(lake).query("site == 'c'")
     assert set(named.predicted) <= {"Kettle", "Laptop"} and named.unknown[takes("c", "Fan")].all()
-    assert not named.unknown[takes("c", "Kettle")].any()
-    assert len(set_owned(lake, "c", ["Fan", "Kettle"]).withdrawn) == 2
+    assert not named.unknown[takes("c", "Kettle")].any() and named.confidence[takes("c", "Fan")].max() < 0.2
+    assert len(set_owned(lake, "c", ["Fan; Kettle"]).withdrawn) == 2
     assert set(scores(lake).predicted[takes("c", "Fan")]) == {"Fan"}
     with pytest.raises(InputError, match="column `owns`"):
         store_answers(table(("c", "", "Fan")), lake)
@@ -153,11 +201,11 @@ def test_an_answer_holds_for_its_own_wave_whatever_is_scored_with_it(examples, t
     waves, classes = examples.waves, three_type_model.classes
     answers = SiteAnswers(Answer("a", "recording", label, wave=waves[row]) for row, label in said.items())
     plain = three_type_model.identify(waves, 50)
-    found = answers.apply(plain, waves, classes)
+    found = answers.apply(plain, waves, classes, three_type_model)
     assert [found.predicted[row] for row in said] == list(said.values()) and not found.unknown[[*said]].any()
     assert (found.probabilities.sum(axis=1) < 1 + 1e-9).all()
     is_own = np.array(data.draw(st.lists(st.booleans(), min_size=16, max_size=16)))
-    mixed = apply_by_row(plain, waves, classes, [answers if own else None for own in is_own])
+    mixed = apply_by_row(plain, waves, three_type_model, [answers if own else None for own in is_own])
     for rows, expected in ((is_own, found), (~is_own, plain)):
         np.testing.assert_equal(vars(rows_of(mixed, rows)), vars(rows_of(expected, rows)))
 

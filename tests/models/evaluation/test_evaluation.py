@@ -9,12 +9,18 @@ from hypothesis import strategies as st
 from sklearn.metrics import precision_recall_fscore_support
 
 from nilm_etl.core.errors import InputError
+from nilm_etl.core.storage import Storage
 from nilm_etl.lake import ingest
 from nilm_etl.simulation import simulate
 from nilm_models.ensemble import measures
 from nilm_models.evaluation import evaluate
+from nilm_models.evaluation.outcomes import identify_test_rows
 from nilm_models.model import load_model
+from nilm_models.model.decision import SEVERAL
 from nilm_models.training import RECIPES, Augmentation, read_examples, train
+from nilm_models.training.ensembles import TrainingSet, fit_ensembles
+from nilm_models.training.examples import Examples
+from nilm_models.training.fit_cache import open_fit_cache
 
 TINY = replace(RECIPES["quick"], learners=("knn", "logistic"), augmentation=Augmentation(draws=200))
 HOSTILE = "<script>document.title='run'</script> $x^$"
@@ -73,6 +79,20 @@ def test_a_fold_answers_as_a_model_trained_without_its_sites_does(four_types_lak
     answers = load_model(tmp_path / "model").identify(rows.waves, rows.frequency_hz)
     np.testing.assert_allclose(answers.confidence, fold.confidence, atol=1e-4)
     assert answers.unknown.tolist() == fold.unknown.tolist()
+
+
+def test_a_fold_finds_mixtures_as_a_saved_model_does(simulated_examples, tmp_path):
+    examples = simulated_examples(sites=4, takes=3, appliances=["Kettle", "Fan", "Laptop"])
+    last = np.flatnonzero(examples.sites == examples.sites[-1])
+    fan, laptop = (last[examples.labels[last] == name][0] for name in ("Fan", "Laptop"))
+    waves = examples.waves.copy()
+    waves[fan, 1] += waves[laptop, 1]
+    examples = Examples.of(waves, examples.frequency_hz, examples.labels, examples.sites, examples.recordings)
+    rows = np.setdiff1d(np.arange(len(examples)), fan)
+    training_set = TrainingSet.of(examples, rows, np.array([fan, laptop]), TINY.inner_folds, 0)
+    with open_fit_cache(examples, None, Storage.at(tmp_path)) as cache:
+        [ensemble] = fit_ensembles(examples, [training_set], TINY, 0, cache, export=False)
+    assert identify_test_rows(examples, ensemble).unknown_reason.tolist() == [SEVERAL, None]
 
 
 def test_labels_that_only_a_site_explains_score_well_at_random_and_badly_by_site(tmp_path):
