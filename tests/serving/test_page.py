@@ -1,12 +1,14 @@
 """The page, in headless Chromium and Firefox."""
 
 import asyncio
+import math
 import socket
 import threading
 
 import numpy as np
 import pytest
 import uvicorn
+from starlette.responses import Response
 
 from nilm_serving import limits
 from nilm_serving.api.app import create_app
@@ -26,21 +28,25 @@ KEY = "open-sesame"
 
 
 class ServerInThread:
-    """With a lake, and a key as `nilm serve` makes it. It can be stopped, and its calls held up."""
+    """With a lake, and a key as `nilm serve` makes it. It holds up the posts beyond `posts_left`."""
 
     def __init__(self, model, folder):
         self.energy, _ = three_sites(folder)
         app = create_app(model, folder / "lake")
         self._gate = Gate(app, keys=[], paths=app.state.paths, open_paths=PUBLIC_PATHS, made_key=KEY)
-        self.is_held, self.urls, self._port = False, [], 0
+        self.posts_left, self.urls, self._port = math.inf, [], 0
         self.start()
         self.url = f"http://127.0.0.1:{self._port}"
 
     async def __call__(self, scope, receive, send):
         self.urls.append(f"{scope['path']}?{scope['query_string'].decode()}")
-        while self.is_held:
-            await asyncio.sleep(0.02)
-        await self._gate(scope, receive, send)
+        if scope["method"] == "POST":
+            while self.posts_left <= 0:
+                if self._server.should_exit:
+                    return await Response(status_code=503)(scope, receive, send)
+                await asyncio.sleep(0.02)
+            self.posts_left -= 1
+        return await self._gate(scope, receive, send)
 
     def start(self):
         listener = socket.create_server(("127.0.0.1", self._port))
@@ -51,7 +57,7 @@ class ServerInThread:
         wait_for(lambda: self._server.started)
 
     def stop(self):
-        self.is_held, self._server.should_exit = False, True
+        self._server.should_exit = True
         self._thread.join()
 
 
@@ -135,7 +141,7 @@ def test_a_files_fields_open_and_are_named_and_do_not_carry_over(tab, served, se
     tab.upload(saved("scope.csv"))
     assert "Voltage column, Current column, Voltage scale and Current scale" in tab.see(".problem")
     choices = tab.each("#options select", "list => [...list.options].map(it => it.text)")
-    assert choices[0] == ["Choose…", "Source", "CH1", "<img src=x>"]
+    assert choices[0] == ["Choose…", "Source", "CH1", "<img src=x>", "Count"]
     assert tab.call("() => document.activeElement.name") == "voltage_column"
     tab.assert_legible()
     given = {"Voltage column": "CH1", "Current column": "<img src=x>", "Current scale": "30"}
@@ -161,6 +167,10 @@ def test_a_files_fields_open_and_are_named_and_do_not_carry_over(tab, served, se
     tab.upload(saved("utf16.csv"))
     tab.see(".problem", "^utf16.csv.*Fill in Text encoding below")
     assert needed(tab) == ["encoding"]
+    for encoding, outcome in {"utf-32": (".problem", "not utf-32"), "utf-16": ("#verdict", "Kettle")}.items():
+        tab.fill("Text encoding", encoding)
+        tab.press("Enter")
+        tab.see(*outcome)
 
 
 def test_a_meter_export_a_huge_file_and_no_lake_get_plain_messages(tab, served, tmp_path):
@@ -184,7 +194,7 @@ def test_work_is_shown_and_a_stopped_server_is_named(tab, private, service, tmp_
     (file := tmp_path / "kettle.csv").write_bytes(service.get("/examples/kettle.csv").content)
     tab.open(private.url)
     tab.see("#drop")
-    private.is_held = True
+    private.posts_left = 0
     tab.upload(file)
     tab.see("[role=status]", "Reading kettle.csv")
     tab.click("button", "Cancel")
@@ -192,6 +202,7 @@ def test_work_is_shown_and_a_stopped_server_is_named(tab, private, service, tmp_
     private.stop()
     tab.upload(file)
     tab.see(".problem", "The service does not answer")
+    private.posts_left = math.inf
     private.start()
     tab.click("button", "Try again")
     tab.see("#verdict", "Kettle")
@@ -241,24 +252,29 @@ def test_a_sites_days_are_the_viewers_with_their_gaps_and_doubts(tab, private):
 def test_the_live_home_carries_on_after_the_server_was_away(tab, private):
     tab.open(f"{private.url}/#live")
     tab.fill("Speed", "20")
+    private.posts_left = 10
     tab.click("#play", "Start")
-    tab.see("#events", "Kettle on")
+    tab.see("#live-cards", "Played 0:10")
+    tab.see("#running", r"Kettle [\d,]+ W 0:04")
     private.stop()
     tab.see("[role=status]", "does not answer. Trying again")
+    private.posts_left = 11
     private.start()
-    tab.see("#events", "Kettle off")
+    tab.see("#live-cards", "Played 0:21")
     tab.click("#play", "Stop")
     assert not tab.texts(".busy, .problem")
     kettle = [row for row in tab.rows("#events") if row[1] == "Kettle"]
-    assert [(round(int(row[0][2:]) / 4), row[2]) for row in kettle] == [(4, "off"), (1, "on")]
+    assert [(row[0], row[2]) for row in kettle] == [("0:16", "off"), ("0:04", "on")]
+    assert "Kettle" not in tab.see("#running")
     watts = float(kettle[1][3].strip("+ W").replace(",", ""))
     booked = next(float(row[1].removesuffix(" Wh")) for row in tab.rows("#used") if row[0] == "Kettle")
     assert booked == pytest.approx(watts * 12 / 3600, rel=0.04)  # a second more or less would be 8%
     tab.assert_legible()
 
-    tab.fill("Speed", "5")
+    private.posts_left = 3  # the post that was held up may take one
     tab.click("button", "Start afresh")
-    tab.see("#running", r"Kettle [\d,]+ W 0:0[34]")
+    tab.see("#live-cards", "Played 0:0[23]")
+    assert tab.rows("#events") == [["None yet"]]
     tab.click("#play", "Stop")
 
 

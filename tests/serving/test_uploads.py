@@ -31,7 +31,7 @@ def awkward_files():
     wav = {
         subtype: saved(soundfile.write, small, 6400, subtype, format="WAV") for subtype in ("FLOAT", "PCM_24")
     }
-    scope = text("Source,CH1,<img src=x>\nSecond,Volt,Volt", times, small)
+    scope = text("Source,CH1,<img src=x>,Count\nSecond,Volt,Volt,", times, small, 1e6 * times)
     phases = text("t,U1,I1,U2,I2", times, real, real / [1, 2])
     utf16 = text("t,u,i", times, real).decode().encode("utf-16")
     return {
@@ -39,7 +39,11 @@ def awkward_files():
         "whole.wav": (wav["PCM_24"], SCALES, ["0", "1"]),
         "small.npy": (saved(np.save, small), RATE | SCALES, ["0", "1"]),
         "real.npy": (saved(np.save, real), RATE, ["0", "1"]),
-        "scope.csv": (scope, columns("CH1", "<img src=x>") | SCALES, ["Source", "CH1", "<img src=x>"]),
+        "scope.csv": (
+            scope,
+            columns("CH1", "<img src=x>") | SCALES,
+            ["Source", "CH1", "<img src=x>", "Count"],
+        ),
         "twins.csv": (text("ch,ch", real[:, ::-1]), RATE | columns("1", "0"), ["0", "1"]),
         "phases.csv": (phases, columns("U1", "I1"), ["t", "U1", "I1", "U2", "I2"]),
         "utf16.csv": (utf16, {"encoding": "utf-16"}, []),

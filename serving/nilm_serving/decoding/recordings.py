@@ -101,10 +101,11 @@ def _stand_ins(names: list[str], options: SourceOptions, columns: tuple[Column, 
     values: dict[str, object] = {name: _STAND_INS[name] for name in names if name in _STAND_INS}
     taken = {options.voltage_column, options.current_column}
     roles = {choice_for(at, columns): role_of(it) for at, it in enumerate(columns[:_MOST_LISTED_COLUMNS])}
+    probes = ["voltage"] if list(roles.values()).count("voltage") > 1 else []
     for name in (name for name in _COLUMNS if name in names):
-        fitting = (it for role in (name.removesuffix("_column"), None) for it in roles if roles[it] == role)
-        signals = (it for it in roles if roles[it] != "time")
-        if choice := next((it for it in (*fitting, *signals) if it not in taken), None):
+        likeliest = (name.removesuffix("_column"), *probes, None)
+        fitting = (it for role in likeliest for it in roles if roles[it] == role and it not in taken)
+        if choice := next(fitting, None):
             taken.add(choice)
             values[name] = choice
     return values

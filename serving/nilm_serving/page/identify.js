@@ -76,7 +76,8 @@ function showSettings(file, { columns = [], missing = [] }, open) {
   }
   say("file-name", file.name);
   if (!open && byId("options").contains(document.activeElement)) byId("settings").querySelector("summary").focus();
-  Object.assign(byId("settings"), { hidden: !columns.length && !missing.length, open });
+  const mayHelp = columns.length || missing.length || fields.some((field) => field.value);
+  Object.assign(byId("settings"), { hidden: !mayHelp, open });
   fields.find((field) => missing.includes(field.name))?.focus();
 }
 

@@ -13,7 +13,11 @@ const ANSWER_MS = 15_000; // after which a chunk counts as lost
 const RETRY_MS = { first: 500, longest: 5000 };
 
 const status = new Status("live-status");
-const clock = (seconds) => `${Math.floor(seconds / 60)}:${String(Math.floor(seconds % 60)).padStart(2, "0")}`;
+
+function clock(seconds) {
+  const whole = Math.round(seconds);
+  return `${Math.floor(whole / 60)}:${String(whole % 60).padStart(2, "0")}`;
+}
 
 async function sleep(ms, signal) {
   await new Promise((resolve) => setTimeout(resolve, ms));
@@ -68,7 +72,7 @@ class Feed {
     const endS = Math.max(answer.duration_s, SHOWN_S);
     byId("live-result").hidden = false;
     showCards("live-cards", [
-      ["Played", clock(Math.round(answer.duration_s))],
+      ["Played", clock(answer.duration_s)],
       ["Power", answer.power_w === null ? "–" : watts(answer.power_w)],
       ["Always on", watts(answer.always_on_w)],
       ["Energy", energy(sum(totals.map(([, wh]) => wh)))],
