@@ -37,6 +37,7 @@ def main() -> None:
             ("patterns",),
             ("health",),
             ("fleet",),
+            ("readings_lake",),
             ("service", *model),
             ("served_history", *model),
             ("live", *model),

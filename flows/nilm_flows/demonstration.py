@@ -16,10 +16,14 @@ from nilm_etl.core.errors import InputError
 from nilm_etl.core.paths import Location, local_path
 from nilm_etl.core.progress import log
 from nilm_etl.core.storage import Storage
-from nilm_etl.simulation import Pilot, simulate, simulate_mains
+from nilm_etl.homes import read_homes
+from nilm_etl.parsing.dates import DAY_S
+from nilm_etl.simulation import Pilot, simulate, simulate_homes, simulate_mains
 from nilm_etl.simulation.meters import simulate_meter_export
 from nilm_flows.pipeline import check_outputs, model_steps, sources_in
 from nilm_flows.runtime import Steps, run_as_flow
+
+_READINGS_STEPS = 120  # enough for three appliances, in a few seconds
 
 
 @dataclass(frozen=True)
@@ -36,6 +40,7 @@ Reports to open in a browser:
   {self.out / "report.html"}  how well the model names appliances at sites that it has not seen
   {self.out / "disaggregation" / "report.html"}  events and energy on a house's mains
   {self.out / "fleet" / "report.html"}  four homes after three nights, two of them with a faulty sensor
+  {self.out / "readings" / "report.html"}  a home whose meter gives only a reading a minute
   {self.out / "patterns" / "report.html"}  how an office's consumption changed over a year
 
 Try next:
@@ -45,7 +50,7 @@ Try next:
 
 
 def demo(out: Location = "nilm-demo", *, compute: Compute | None = None) -> DemoSummary:
-    """Simulate appliances, a house, a small fleet of homes and an office, and take them through every step.
+    """Simulate appliances, homes and an office, and take them through every step.
 
     Parameters
     ----------
@@ -98,6 +103,18 @@ def demo(out: Location = "nilm-demo", *, compute: Compute | None = None) -> Demo
         ),
         **{f"night {night + 1}": partial(run_night, night) for night in range(pilot.nights)},
         "fleet report": partial(nilm_models.report_fleet, fleet_lake, out / "fleet", compute=compute),
+        "readings": partial(show_readings, out),
         "patterns": partial(nilm_models.track_patterns, office, out / "patterns", compute=compute),
     }
     return DemoSummary(out, run_as_flow("nilm-demo", steps))
+
+
+def show_readings(out: Path) -> str:
+    """Three homes with sub-meters teach a small model, which splits the mains of a fourth."""
+    homes, model = out / "simulated" / "readings", out / "readings-model"
+    simulate_homes(homes, sites=4, seconds=5 * DAY_S, appliances=["Fridge", "Kettle", "Microwave"])
+    *labelled, new = sorted(homes.glob("*.csv"))
+    trained = nilm_models.train_readings(
+        read_homes(labelled), model, intervals=["1min"], steps=_READINGS_STEPS, compute=Compute(1)
+    )
+    return f"{trained}\n{nilm_models.disaggregate_readings(read_homes(new), model, out / 'readings')}"

@@ -18,7 +18,7 @@ from nilm_etl.core.storage import Storage
 from nilm_flows.alerts import send_alerts
 from nilm_flows.monitoring import is_overdue
 from nilm_flows.runtime import Steps, run_steps
-from nilm_flows.settings import Job, Settings
+from nilm_flows.settings import Job, MeterReadings, Settings
 from nilm_models.registry import read_registry
 from nilm_models.training.sampling import NoLabelsError
 
@@ -31,22 +31,31 @@ LOCKS = ".flows"  # in the lake, which every worker can reach
 def nightly(settings: Settings) -> State | None:
     """Ingest what is new, bring health and energy up to date, tell of new problems, and score appliances."""
     job, lake, compute = settings.nightly, settings.lake, settings.compute
+    as_of = None if job.overdue_hours is None else datetime.now(UTC) - timedelta(hours=job.overdue_hours)
 
-    def ingest() -> object:
+    def ingest(source: str) -> object:
         options = settings.source_options
-        return nilm_etl.ingest(settings.source, lake, options=options, cycles=job.cycles, compute=compute)
+        return nilm_etl.ingest(source, lake, options=options, cycles=job.cycles, compute=compute)
 
     def energy() -> object:
-        overdue = job.overdue_hours
-        as_of = None if overdue is None else datetime.now(UTC) - timedelta(hours=overdue)
         return nilm_models.disaggregate_lake(lake, _current_model(settings), as_of=as_of, compute=compute)
+
+    def readings(meters: MeterReadings) -> object:
+        return nilm_models.disaggregate_lake_readings(
+            lake, meters.model, meters.source, options=meters.options, as_of=as_of, compute=compute
+        )
 
     def score() -> object:
         if (model := _current_model(settings)) is None:
             return "Nothing was scored, as no model has been promoted yet."
         return nilm_models.score_lake(lake, model, job.scores, compute=compute)
 
-    steps: Steps = {"ingest": ingest, "energy": energy, "alerts": partial(send_alerts, lake), "score": score}
+    steps: Steps = {
+        **({"ingest": partial(ingest, settings.source), "energy": energy} if settings.source else {}),
+        **({"readings": partial(readings, settings.readings)} if settings.readings else {}),
+        "alerts": partial(send_alerts, lake),
+        **({"score": score} if settings.source else {}),
+    }
     return _run_job("nightly", settings, job, steps, headline="alerts")
 
 

@@ -20,6 +20,7 @@ from pydantic_settings import BaseSettings, SettingsError
 from nilm_etl.core.compute import Compute
 from nilm_etl.core.errors import InputError
 from nilm_etl.core.paths import as_location, local_path, without_credentials
+from nilm_etl.meters import MeterOptions
 from nilm_etl.parsing.dates import zone_named
 from nilm_etl.sources import SourceOptions
 from nilm_models.training.recipes import find_recipe
@@ -106,10 +107,16 @@ class Reporting(Job):
     days: PositiveInt | None = None
 
 
+class MeterReadings(_SettingsGroup):
+    source: Location
+    model: Location | None = None
+    options: MeterOptions = MeterOptions()
+
+
 class Settings(_SettingsGroup):
     """Everything that the scheduled flows need. docs/operations.md explains each setting."""
 
-    source: Location
+    source: Location | None = None
     lake: Location = "lake"
     registry: Location = "models"
     source_options: SourceOptions = SourceOptions()
@@ -121,6 +128,7 @@ class Settings(_SettingsGroup):
     retries: int = Field(default=2, ge=0)
     retry_delay_seconds: float = Field(default=300, ge=0)
     nightly: Nightly = Field(default_factory=Nightly)
+    readings: MeterReadings | None = None
     weekly: Weekly = Field(default_factory=Weekly)
     disaggregation: Disaggregation | None = None
     patterns: Patterns | None = None
@@ -129,6 +137,12 @@ class Settings(_SettingsGroup):
     @property
     def compute(self) -> Compute:
         return Compute(self.workers, self.scheduler)
+
+    @model_validator(mode="after")
+    def _check_source(self) -> Self:
+        if self.source is None and self.readings is None:
+            raise ValueError("source is required, unless there is a [readings] section")
+        return self
 
     @model_validator(mode="after")
     def _check_pattern_options(self) -> Self:

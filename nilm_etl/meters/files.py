@@ -17,6 +17,7 @@ from nilm_etl.sources.tree import files_at, source_location
 Files = Location | Sequence[Location]
 
 _SUFFIXES = (".csv", ".tsv", ".txt", ".parquet", ".xlsx", ".xls", ".ods", ".xml", ".csv.gz")
+_NOTES = ("readme.txt", "simulated.txt")
 _MAX_FILE_BYTES, _BLOCK_BYTES = 2**31, 2**20
 
 
@@ -51,11 +52,15 @@ def _files_at(source: str, written: set[str]) -> list[MeterFile]:
     files = [
         MeterFile(file, PurePosixPath(file.origin) if is_glob else place / file.path)
         for file in found
-        if is_glob or (file.path.lower().endswith(_SUFFIXES) and not file.name.startswith("~"))
+        if is_glob or _may_hold_readings(file.name.lower())
     ]
     if not files:
         raise InputError(f"{without_credentials(source)} holds no CSV, Parquet, XML or spreadsheet file")
     return files
+
+
+def _may_hold_readings(name: str) -> bool:
+    return name.endswith(_SUFFIXES) and not name.startswith("~") and name not in _NOTES
 
 
 def _gunzipped(content: bytes, origin: str) -> bytes:

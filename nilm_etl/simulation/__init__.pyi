@@ -4,6 +4,7 @@ from .archive import capture as capture
 from .archive import captures as captures
 from .archive import simulate as simulate
 from .files import SimulationSummary as SimulationSummary
+from .homes import simulate_homes as simulate_homes
 from .household import Switching as Switching
 from .household import Use as Use
 from .large_appliances import LARGE_APPLIANCES as LARGE_APPLIANCES

@@ -115,7 +115,7 @@ def mains_capture(
         If a type is unknown or a number is out of its range.
     """
     place = Site(site, seed, Grid.usual(sample_rate, mains_frequency, mains_voltage, supply))
-    house = _furnish(
+    house = furnish(
         place, seconds, () if uses is not None else appliances, activity, base_w, solar_w, start_time
     )
     for one in uses or ():
@@ -196,7 +196,7 @@ def simulate_mains(
     grid, file_s = Grid.usual(sample_rate, mains_frequency, mains_voltage, supply), 60 * file_minutes
     start_time = start_time if start_time.tzinfo else start_time.replace(tzinfo=UTC)
     houses = [
-        _furnish(
+        furnish(
             Site(FIRST_HOUSE + number, seed, grid), seconds, appliances, activity, base_w, solar_w, start_time
         )
         for number in range(sites)
@@ -241,7 +241,7 @@ def simulate_mains(
     return SimulationSummary(written.path, sites, len(manifest), sites * seconds, len(events))
 
 
-def _furnish(
+def furnish(
     site: Site,
     seconds: float,
     appliances: Sequence[str] | None,

@@ -6,7 +6,6 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import NamedTuple
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
@@ -20,15 +19,14 @@ from nilm_etl.homes import Home, Homes
 from nilm_etl.parsing.dates import DAY_S
 from nilm_models.disaggregation.sources import interval_seconds
 from nilm_models.model import ReadingsModel, load_readings_model
-from nilm_models.readings.pages import ENERGY_TITLE, SiteView, local_days, site_view, write_energy_page
-from nilm_models.readings.splitting import ENERGY_COLUMNS, energy_table, split_power
+from nilm_models.readings.pages import ENERGY_TITLE, SiteView, site_view, write_energy_page
+from nilm_models.readings.rows import split_by
+from nilm_models.readings.splitting import ENERGY_COLUMNS
 
 OUTPUTS = {"energy.parquet": parquet_with(*ENERGY_COLUMNS), "report.html": page_titled(ENERGY_TITLE)}
 
 _FORMAT_VERSION = 1
 _SITES_CHARTED = 12
-_LOCAL_DAY_STEP_S = 900  # every zone's midnight falls on a quarter of an hour
-_DEFAULT_INTERVALS_S = (60, 120, 300, 600, 900, 1800, 3600)
 _NOTES_SHOWN = 20
 _READINGS_A_WORKER = 2**19  # in one round: a year of minutes
 _BRIEF_SITES = 8  # so few take less time than workers take to start
@@ -174,13 +172,6 @@ def _results(
     yield from session.map(split, tasks, "Sites", brief=True)
 
 
-def split_by(model: ReadingsModel, home: Home, interval_s: int | None) -> tuple[Home, pa.Table]:
-    """The home's parts, and the rows of `energy.parquet` at this interval or the default one."""
-    row_s = interval_s or _default_interval_s(home)
-    split = split_power(model, home, _LOCAL_DAY_STEP_S if row_s == DAY_S else row_s)
-    return split, energy_table(_by_day(split) if row_s == DAY_S else split)
-
-
 def _split(model: ReadingsModel, interval_s: int | None, task: tuple[int, Home]) -> _HomeResult | Problem:
     number, home = task
     try:
@@ -190,21 +181,3 @@ def _split(model: ReadingsModel, interval_s: int | None, task: tuple[int, Home])
     return _HomeResult(
         energy, site_view(split, home.interval_s, charted=number < _SITES_CHARTED), split.notes
     )
-
-
-def _default_interval_s(home: Home) -> int:
-    """With room for a logger whose minute lasts 61 s."""
-    return next((it for it in _DEFAULT_INTERVALS_S if home.interval_s <= 1.1 * it), DAY_S)
-
-
-def _by_day(split: Home) -> Home:
-    _, starts, day = local_days(split)
-    duration_s = np.bincount(day, split.duration_s)
-
-    def means(watts: np.ndarray) -> np.ndarray:
-        return np.bincount(day, np.nan_to_num(watts) * split.duration_s) / np.where(
-            duration_s, duration_s, np.nan
-        )
-
-    parts = {name: means(watts) for name, watts in split.appliances_w.items()}
-    return Home(split.site, starts, DAY_S, means(split.mains_w), parts, duration_s)

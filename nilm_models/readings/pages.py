@@ -5,13 +5,12 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from nilm_etl.core.paths import Location
 from nilm_etl.core.wording import in_words
 from nilm_etl.homes import Home
-from nilm_etl.parsing.dates import zone_named
 from nilm_models.disaggregation.results import ALWAYS_ON, GENERATION, UNKNOWN
+from nilm_models.readings.rows import clock_times, local_days
 from nilm_models.reports.charts import BLUE, GREY, INK, Chart, colour
 from nilm_models.reports.page import write_page
 
@@ -42,22 +41,6 @@ def site_view(split: Home, readings_interval_s: float, charted: bool) -> SiteVie
     )
 
 
-def local_days(home: Home) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The dates on the home's clock, the start of each in UTC, and each reading's place among them."""
-    dates, first, day = np.unique(_clock(home).astype("M8[D]"), return_index=True, return_inverse=True)
-    starts = home.time[first]
-    starts[0] -= _clock(home)[0] - dates[0]
-    return dates, starts, day
-
-
-def _clock(home: Home) -> np.ndarray:
-    if home.zone in (None, "UTC"):
-        return home.time
-    return (
-        pd.DatetimeIndex(home.time, tz="UTC").tz_convert(zone_named(home.zone)).tz_localize(None).to_numpy()
-    )
-
-
 def _colours(names: Iterable[str]) -> dict[str, str]:
     return {name: _OWN_COLOURS.get(name) or colour(index) for index, name in enumerate(names)}
 
@@ -68,7 +51,7 @@ def _charts(split: Home, parts_wh: dict[str, np.ndarray]) -> list[Chart]:
     shown = np.flatnonzero(day == len(dates) - 1 - (read_s[::-1] > 0.9 * read_s.max()).argmax())
     daily = Chart("Energy (kWh a day)", unit="kWh")
     power = Chart("Power on the last whole day (W)", clock, unit="W")
-    times = _clock(split)[shown]
+    times = clock_times(split)[shown]
     power.line(times, split.mains_w[shown], "mains", GREY)
     for name, shade in _colours(parts_wh).items():
         daily.bars(dates[read_s > 0], np.bincount(day, parts_wh[name])[read_s > 0] / 1000, name, shade)
@@ -89,7 +72,7 @@ def example_chart(truth: Home, name: str, estimate_w: np.ndarray, on_w: float) -
     on = np.flatnonzero(true_w > on_w)
     middle, half = on[len(on) // 2], max(int(_EXAMPLE_S / truth.interval_s) // 2, 48)
     rows = slice(max(middle - half, 0), middle + half)
-    chart, times = Chart(f"{name} at {truth.site} (W)", unit="W", height=200), _clock(truth)[rows]
+    chart, times = Chart(f"{name} at {truth.site} (W)", unit="W", height=200), clock_times(truth)[rows]
     for label, watts, shade in (
         ("mains", truth.mains_w, GREY),
         ("sub-meter", true_w, INK),

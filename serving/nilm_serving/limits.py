@@ -11,6 +11,8 @@ MAX_JSON_SAMPLES = 1_000_000  # a parsed JSON number takes ten times the memory 
 MAX_CHANNELS = 3  # the state of a live feed has room for no more
 MAX_CAPTURES = 10_000
 MAX_CYCLES = 50_000
+MAX_READINGS, MAX_HOMES = 1_100_000, 1000  # two years of minutes
+MAX_JSON_ROWS, MAX_TABLE_ROWS = 200_000, 5_000_000  # of energy from readings
 MAX_NAME_LENGTH = 1024
 PAGE_ROWS, MAX_PAGE_ROWS = 10_000, 50_000
 

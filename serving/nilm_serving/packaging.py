@@ -19,6 +19,7 @@ from nilm_etl.core.errors import InputError
 from nilm_etl.core.outputs import check_file
 from nilm_etl.core.paths import Location
 from nilm_etl.core.storage import Storage
+from nilm_serving.settings import READINGS_FOLDER
 
 VERSION_LABEL = "model_version"  # also how we know a Bento as ours
 BUILD_REFUSED = 3  # an exit status that Python itself never gives
@@ -45,6 +46,7 @@ _LIBRARIES = (
     "soundfile",
     "uvicorn",
 )
+_READINGS_LIBRARIES = ("defusedxml", "nemreader", "pandas", "python-calamine", "scipy")
 _ENTRY = """\
 from pathlib import Path
 
@@ -77,7 +79,7 @@ class Bento:
         return f"Built the Bento {self.tag}{exported}.\nServe it with: bentoml serve {self.tag}"
 
 
-def package(model: Location, *, out: Location | None = None) -> Bento:
+def package(model: Location, *, readings_model: Location | None = None, out: Location | None = None) -> Bento:
     """Build `nilm:VERSION` from a model folder, or from a registry's current version.
 
     It replaces an earlier Bento of the same model, and nothing else.
@@ -85,7 +87,9 @@ def package(model: Location, *, out: Location | None = None) -> Bento:
     Parameters
     ----------
     model : path or URL
-        A model's folder, or a registry.
+        A model's folder, or a registry, for waveforms or for power readings.
+    readings_model : path or URL, optional
+        One for power readings, beside a `model` for waveforms. VERSION is then both, with a hyphen between.
     out : path or URL, optional
         A folder in which the Bento is also written, as `nilm-VERSION.bento`.
 
@@ -101,15 +105,22 @@ def package(model: Location, *, out: Location | None = None) -> Bento:
     OSError
         If BentoML cannot build the Bento, or it cannot be written.
     """
-    from nilm_models.model import load_model, save_model
+    from nilm_models.model import ReadingsModel, load_model, load_readings_model, save_model
+    from nilm_models.model.folder import AnyModel, load_any_model
 
-    loaded = load_model(model)
-    tag, name = f"nilm:{loaded.version}", f"nilm-{loaded.version}.bento"
+    models: dict[str, AnyModel] = (
+        {"model": load_any_model(model)}
+        if readings_model is None
+        else {"model": load_model(model), READINGS_FOLDER: load_readings_model(readings_model)}
+    )
+    version = "-".join(loaded.version for loaded in models.values())
+    tag, name = f"nilm:{version}", f"nilm-{version}.bento"
     folder = None if out is None else check_file(Storage.at(out).folder(name).url, _is_our_export)[0]
     with tempfile.TemporaryDirectory(prefix="nilm-bento-") as context:
-        _stage(Path(context))
-        save_model(loaded, Path(context, "model"))  # so nothing kept beside the model is shipped
-        path = _build(Path(context), loaded.version, export=folder is not None)
+        _stage(Path(context), readings=any(isinstance(it, ReadingsModel) for it in models.values()))
+        for place, loaded in models.items():
+            save_model(loaded, Path(context, place))  # so nothing kept beside the model is shipped
+        path = _build(Path(context), version, export=folder is not None)
         if folder is None:
             return Bento(tag, path, None)
         with Path(context, _EXPORTED).open("rb") as exported, folder.writing(name) as file:
@@ -117,11 +128,11 @@ def package(model: Location, *, out: Location | None = None) -> Bento:
     return Bento(tag, path, Path(folder.path(name)) if folder.is_local else str(folder.folder(name)))
 
 
-def pinned_requirements() -> list[str]:
+def pinned_requirements(*, readings: bool = False) -> list[str]:
     """The serving libraries and all that they need, at the versions installed here."""
     versions: dict[str, str] = {}
     seen: set[tuple[str, str]] = set()
-    waiting = [(name, "") for name in _LIBRARIES]
+    waiting = [(name, "") for name in _LIBRARIES + _READINGS_LIBRARIES * readings]
     while waiting:
         if (wanted := waiting.pop()) in seen:
             continue
@@ -143,12 +154,12 @@ def _is_our_export(file: IO[bytes]) -> bool:
         return False
 
 
-def _stage(context: Path) -> None:
+def _stage(context: Path, *, readings: bool) -> None:
     for name in _PACKAGES:
         with resources.as_file(resources.files(name)) as installed:
             shutil.copytree(installed, context / name, ignore=shutil.ignore_patterns("__pycache__"))
     (context / "service.py").write_text(_ENTRY)
-    (context / "requirements.txt").write_text("\n".join(pinned_requirements()) + "\n")
+    (context / "requirements.txt").write_text("\n".join(pinned_requirements(readings=readings)) + "\n")
 
 
 def _build(context: Path, version: str, *, export: bool) -> Path:

@@ -8,9 +8,10 @@ import socket
 import sys
 import tempfile
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import uvicorn
 from starlette.types import ASGIApp
@@ -21,7 +22,7 @@ from nilm_etl.core.paths import Location
 from nilm_etl.core.progress import log
 from nilm_etl.core.storage import Storage
 from nilm_serving.following import follow
-from nilm_serving.settings import LOOPBACK, check_lake, new_key, read_settings
+from nilm_serving.settings import LOOPBACK, READINGS_FOLDER, check_lake, new_key, read_settings
 
 _MODEL_VARIABLE = "NILM_SERVED_MODEL"
 _SECONDS_TO_FINISH = 90  # enough for a body to arrive and be decoded, each at its limit
@@ -32,6 +33,7 @@ _BACKLOG = 2048  # as Uvicorn's own sockets have
 def serve(
     model: Location,
     *,
+    readings_model: Location | None = None,
     lake: Location | None = None,
     host: str = LOOPBACK,
     port: int = 3000,
@@ -45,7 +47,9 @@ def serve(
     Parameters
     ----------
     model : path or URL
-        A model's folder, or a registry.
+        A model's folder, or a registry, for waveforms or for power readings.
+    readings_model : path or URL, optional
+        One for power readings, beside a `model` for waveforms.
     lake : path or URL, optional
         The lake whose history and answers are served. The default is `NILM_SERVICE_LAKE`. With no
         `NILM_API_KEY`, a key is made for this run, and printed.
@@ -67,7 +71,7 @@ def serve(
     check_lake(lake := settings.service_lake if lake is None else lake)
     made_key = new_key() if lake is not None and not settings.keys else ""
     with (
-        _worker_environment(model, lake, made_key) as version,
+        _worker_environment(model, readings_model, lake, made_key) as version,
         _listen(host, port) as listener,
         _stopping_quietly(),
     ):
@@ -112,10 +116,19 @@ def create_app() -> ASGIApp:
     access_log.setLevel(logging.INFO)
     access_log.propagate = False
     copy = Path(os.environ[_MODEL_VARIABLE])
-    stamp = partial(Storage.at(copy).stamps, DESCRIPTION_FILE)
-    service, served = create_service(copy), stamp()
+    stamps = {
+        it: partial(Storage.at(it).stamps, DESCRIPTION_FILE)
+        for it in (copy, copy.with_name(READINGS_FOLDER))
+        if it.exists()
+    }
+    service, served = create_service(copy), {folder: stamp() for folder, stamp in stamps.items()}
     app = service.to_asgi()
-    follow(stamp, lambda _: take_up(service.endpoints, copy), served, copy.exists)
+
+    def changed(folder: Path, _: object) -> None:
+        take_up(service.endpoints, folder)
+
+    for folder, stamp in stamps.items():
+        follow(stamp, partial(changed, folder), served[folder], folder.exists)
     return app
 
 
@@ -137,9 +150,14 @@ def _url(listener: socket.socket) -> str:
 
 
 @contextlib.contextmanager
-def _worker_environment(model: Location, lake: Location | None, made_key: str) -> Iterator[str]:
+def _worker_environment(
+    model: Location, readings_model: Location | None, lake: Location | None, made_key: str
+) -> Iterator[str]:
     """Yields the model's version. Workers load a copy, so one that starts later serves what the others do."""
-    with tempfile.TemporaryDirectory(prefix="nilm-serve-") as folder:
+    from nilm_models.model import load_model, load_readings_model
+    from nilm_models.model.folder import load_any_model
+
+    with tempfile.TemporaryDirectory(prefix="nilm-serve-") as folder, contextlib.ExitStack() as stack:
         copy, metrics = Path(folder, "model"), Path(folder, "metrics")
         metrics.mkdir()
         variables = {
@@ -149,7 +167,11 @@ def _worker_environment(model: Location, lake: Location | None, made_key: str) -
             "NILM_MADE_KEY": made_key,
         }
         before = {name: os.environ[name] for name in variables if name in os.environ}
-        with _kept_current(model, copy) as version:
+        if readings_model is not None:
+            stack.enter_context(
+                _kept_current(readings_model, copy.with_name(READINGS_FOLDER), load_readings_model)
+            )
+        with _kept_current(model, copy, load_any_model if readings_model is None else load_model) as version:
             os.environ.update(variables)
             try:
                 yield version
@@ -160,13 +182,13 @@ def _worker_environment(model: Location, lake: Location | None, made_key: str) -
 
 
 @contextlib.contextmanager
-def _kept_current(model: Location, copy: Path) -> Iterator[str]:
+def _kept_current(model: Location, copy: Path, load: Callable[[Location], Any]) -> Iterator[str]:
     """Copy the model, and then each version of its registry that becomes current and that loads."""
-    from nilm_models.model import load_model, save_model
+    from nilm_models.model import save_model
     from nilm_models.model.promotions import read_registry, version_folder
 
     def copied(folder: Location) -> str:
-        loaded = load_model(folder)
+        loaded = load(folder)
         save_model(loaded, copy)
         return loaded.version
 

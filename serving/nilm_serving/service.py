@@ -10,7 +10,7 @@ from starlette.types import ASGIApp
 
 from nilm_etl.core.errors import InputError
 from nilm_serving import internals
-from nilm_serving.settings import LOOPBACK, ServiceSettings, check_lake, read_settings
+from nilm_serving.settings import LOOPBACK, READINGS_FOLDER, ServiceSettings, check_lake, read_settings
 
 NAME = "nilm"
 _LATENCY_BUCKETS_S = [0.001, 0.002, 0.004, 0.008, 0.016, 0.032, 0.064, 0.125, 0.25, 0.5, 1.0, 2.0, 4.0, 16.0]
@@ -31,7 +31,9 @@ class GatedService(bentoml.Service):
         from nilm_serving.gate import NEXT_CURSOR, Gate
 
         settings = read_settings()
-        self.endpoints = endpoints = create_app(self.inner.model_folder, settings.service_lake)
+        self.endpoints = endpoints = create_app(
+            self.inner.model_folder, settings.service_lake, self.inner.readings_folder
+        )
         self.mount_asgi_app(endpoints)
         app = super().to_asgi(is_main)
         internals.remove_timeout(app)
@@ -63,14 +65,15 @@ class GatedService(bentoml.Service):
 
 
 def create_service(folder: Path) -> GatedService:
-    """The service for the model in `folder`."""
+    """The service for the model in `folder`, and for a readings model in the folder beside it."""
+    beside = folder.with_name(READINGS_FOLDER)
     settings = read_settings()
     internals.reread_telemetry_setting()
 
     class Nilm:
         """Names appliances from voltage and current. The page at `/` tries it, and `/docs` describes it."""
 
-        model_folder = folder
+        model_folder, readings_folder = folder, beside if beside.exists() else None
 
         @bentoml.on_deployment
         def check_settings() -> None:  # type: ignore[misc]

@@ -10,6 +10,7 @@ from nilm_etl.core.errors import InputError
 from nilm_etl.core.paths import Location
 
 LOOPBACK = "127.0.0.1"
+READINGS_FOLDER = "readings-model"  # beside the folder of the model for waveforms
 HOW_TO_SET_A_KEY = "Set NILM_API_KEY to a long random text, such as the output of `openssl rand -hex 32`."
 
 

@@ -19,7 +19,7 @@ import pytest
 from nilm_etl import ingest, simulate, simulate_mains
 from nilm_etl.core.lock import exclusive
 from nilm_etl.core.storage import Storage
-from nilm_etl.simulation import Pilot
+from nilm_etl.simulation import Pilot, simulate_homes
 from nilm_etl.simulation.meters import simulate_meter_export
 from nilm_flows.settings import Job, Settings, read_settings
 from nilm_models import disaggregate_lake, health
@@ -175,6 +175,24 @@ def test_a_silent_fleet_is_reported_although_its_ingest_fails(server, fleet):
     assert [row["step"] for row in rows] == ["alerts", "alerts", "ingest", "energy", "score"]
     assert "site-100" in rows[0]["result"] and "2024-03-05" in rows[0]["result"]
     assert "Did not finish" in rows[2]["result"]
+
+
+def test_a_fleet_of_plain_meters_needs_no_waveforms(server, connected, tmp_path, monkeypatch):
+    from nilm_flows import alerts, scheduled
+
+    monkeypatch.chdir(tmp_path)
+    simulate_homes("exports", sites=2, seconds=3 * 86_400, interval_s=900, appliances=["Kettle"])
+    pd.read_csv("exports/site-101.csv")[:48].to_csv("exports/site-101.csv", index=False)
+    Path("exports/bad.csv").touch()
+    settings = Settings(name="meters", readings={"source": "exports", "options": {"timezone": "UTC"}})
+    scheduled.nightly(settings)
+    steps = {row["step"]: row["result"] for row in json.loads(server.summary("nilm-nightly-meters"))}
+    assert list(steps) == ["alerts", "readings"] and "at 2 sites" in steps["readings"]
+    assert "bad.csv" in steps["readings"]
+    [payload] = (
+        it["payload"] for it in server.events(alerts.EVENT) if it["payload"]["lake"] == settings.lake
+    )
+    assert payload["site"] == "site-101" and "missing" in payload["problems"][0]
 
 
 def test_an_alert_is_neither_lost_nor_sent_twice(server, fleet, monkeypatch):

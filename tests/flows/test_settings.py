@@ -39,7 +39,9 @@ def test_the_environment_overrides_single_settings(read, monkeypatch):
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        ("", "source: Field required"),
+        ("", "source is required"),
+        ('[readings]\nsource = "a"\noptions = {timezone = "Mars/Base"}', "Mars/Base"),
+        ('[readings]\nsource = "a"\noptions = {timzone = "UTC"}', "timzone"),
         ("source = C:\\data", "not TOML"),
         ('source = "a"\nlakes = "b"', "lakes"),
         ('source = "a"\ntimezone = "Mars/Base"', "timezone"),

@@ -45,7 +45,13 @@ def test_every_example_works_and_its_answer_fits_the_description(service, descri
 def test_the_description_lists_every_endpoint_and_only_our_error_shape(description):
     gets = ["/sites", *(f"/sites/{{site}}/{table}" for table in ("energy", "events", "health"))]
     gets += ["/model", "/examples", "/examples/{name}", "/metrics", "/readyz", "/livez"]
-    assert list(description["paths"]) == POSTS + gets
+    assert list(description["paths"]) == [
+        *POSTS,
+        "/readings/disaggregate",
+        "/readings/disaggregate/file",
+        "/readings/model",
+        *gets,
+    ]
     assert "HTTPValidationError" not in description["components"]["schemas"]
 
 

@@ -17,21 +17,27 @@ commands = typer.Typer()
 keys = typer.Typer(help="API keys that open only certain sites.", no_args_is_help=True)
 commands.add_typer(keys, name="keys")
 
+ReadingsBeside = Annotated[
+    str | None, typer.Option(help="A model for power readings, beside a --model for waveforms.")
+]
+
 
 @commands.command()
 def package(
     model: Model,
+    readings_model: ReadingsBeside = None,
     out: Annotated[str | None, typer.Option(help="Also write a .bento file into this folder or URL.")] = None,
 ) -> None:
     """Build a Bento, tagged with the model's version."""
     from nilm_serving import package
 
-    typer.echo(run_step(package, model, out=out))
+    typer.echo(run_step(package, model, readings_model=readings_model, out=out))
 
 
 @commands.command()
 def serve(
     model: Model,
+    readings_model: ReadingsBeside = None,
     lake: Annotated[
         str | None, typer.Option(help="Also serve this lake's history, and use its answers.")
     ] = None,
@@ -42,7 +48,7 @@ def serve(
     """Answer over HTTP, and show a page for trying the model."""
     from nilm_serving import serve
 
-    serve(model, lake=lake, host=host, port=port, workers=workers)
+    serve(model, readings_model=readings_model, lake=lake, host=host, port=port, workers=workers)
 
 
 @keys.command()

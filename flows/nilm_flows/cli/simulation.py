@@ -22,14 +22,22 @@ def simulate(
     mains: Annotated[
         bool, typer.Option("--mains", help="A house's mains, with the truth beside it.")
     ] = False,
+    readings: Annotated[
+        bool, typer.Option("--readings", help="Homes whose meters give only watts, with sub-meters.")
+    ] = False,
+    interval: Annotated[str | None, typer.Option(help="Readings: such as 6s or 15min (1min).")] = None,
     nights: Annotated[
         int | None, typer.Option(help="A pilot of so many nights, with late files and broken sensors.")
     ] = None,
-    sites: Annotated[int | None, typer.Option(min=1, help="Default: 12, 1 of mains, 20 in a pilot.")] = None,
+    sites: Annotated[
+        int | None, typer.Option(min=1, help="Default: 12, 1 of mains, 6 of readings, 20 in a pilot.")
+    ] = None,
     seconds: Annotated[
         float | None, typer.Option(help="Of each recording (2), the mains (600) or a pilot's day (120).")
     ] = None,
-    days: Annotated[float | None, typer.Option(help="Days of mains, in place of --seconds.")] = None,
+    days: Annotated[
+        float | None, typer.Option(help="Days of mains or readings (7), in place of --seconds.")
+    ] = None,
     takes: Annotated[
         int | None, typer.Option(min=1, help="Recordings of each appliance at a site (2).")
     ] = None,
@@ -57,10 +65,13 @@ def simulate(
     file_format: Annotated[Literal["flac", "csv"], typer.Option("--format")] = "flac",
     seed: Annotated[int, typer.Option(help="The same seed gives the same samples.")] = 0,
 ) -> None:
-    """Write a labelled archive of simulated appliances, simulated mains, or a pilot's deliveries."""
+    """Write a labelled archive of simulated appliances, homes' mains or readings, or a pilot's deliveries."""
     from nilm_etl import simulation
 
-    mains = mains or days is not None
+    if days is not None and seconds is not None:
+        raise InputError("Give --days or --seconds, not both.")
+    if interval is not None and not readings:
+        raise InputError("--interval needs --readings.")
     house = _given(
         activity=activity,
         base_w=base_w,
@@ -69,6 +80,19 @@ def simulate(
         one_voltage=one_voltage or None,
     )
     labels = None if appliances is None else [label.strip() for label in appliances.split(",")]
+    amounts = _given(
+        sites=sites, takes=takes, seconds=seconds if days is None else days * 86_400, appliances=labels
+    )
+    if readings:
+        from nilm_models.disaggregation.sources import interval_seconds
+
+        if mains or nights or takes or one_voltage or mains_frequency or mains_voltage:
+            raise InputError("--readings writes no waveforms, so it takes none of their options.")
+        amounts |= {"interval_s": interval_seconds(interval or "1min"), "supply": supply, "seed": seed}
+        typer.echo(run_step(simulation.simulate_homes, folder, **amounts, **house))
+        typer.echo(f"Next: nilm readings train {shlex.quote(str(folder))} --model readings-model")
+        return
+    mains = mains or days is not None
     if nights is not None:
         fixed = (mains_frequency or 50, mains_voltage or 230, supply, file_format) == (
             50,
@@ -89,14 +113,6 @@ def simulate(
     if misplaced := list(_given(takes=takes) if mains else house):
         option = "--" + misplaced[0].replace("_", "-")
         raise InputError(f"{option} {'does not go with' if mains else 'needs'} --mains.")
-    if days is not None and seconds is not None:
-        raise InputError("Give --days or --seconds, not both.")
-    amounts = _given(
-        sites=sites,
-        takes=takes,
-        seconds=seconds if days is None else days * 86_400,
-        appliances=labels,
-    )
     write: Callable[..., object] = simulation.simulate_mains if mains else simulation.simulate
     summary = run_step(
         write,

@@ -2,10 +2,11 @@
 
 from fastapi import APIRouter, Request, Response
 
+from nilm_models.model import Model, ReadingsModel
 from nilm_serving import schemas
 from nilm_serving.api import media, openapi
 from nilm_serving.api.access import lake_of
-from nilm_serving.api.worker import worker_of
+from nilm_serving.api.worker import readings_model_of, worker_of
 from nilm_serving.gate import CALLER
 from nilm_serving.simulated_bodies import APPLIANCES
 
@@ -16,7 +17,12 @@ router = APIRouter()
 @router.get("/model", name="model", summary="The model's card", response_model=schemas.ModelCard)
 async def model_card(request: Request) -> Response:
     """With a lake, `training` and `evaluation` are empty but for the service's own key: they name sites."""
-    card, caller = worker_of(request).model.card, request.scope.get(CALLER)
+    worker = request.app.state.worker
+    return card_of(request, worker.model if worker else readings_model_of(request))
+
+
+def card_of(request: Request, model: Model | ReadingsModel) -> Response:
+    card, caller = model.card, request.scope.get(CALLER)
     if lake_of(request) and (caller is None or caller.site_keys is not None):
         card = card | {"training": {}, "evaluation": {}}
     return media.respond_json(card)
@@ -29,8 +35,8 @@ async def model_card(request: Request) -> Response:
     summary="The simulated appliances",
     response_model=schemas.SimulatedAppliances,
 )
-async def simulated_appliances() -> Response:
-    return media.respond_json({"examples": list(APPLIANCES)})
+async def simulated_appliances(request: Request) -> Response:
+    return media.respond_json({"examples": list(APPLIANCES) if request.app.state.worker else []})
 
 
 @router.head("/examples/{name}", include_in_schema=False)

@@ -9,8 +9,10 @@ from starlette.exceptions import HTTPException
 
 from nilm_etl.core.errors import InputError
 from nilm_etl.core.paths import Location
+from nilm_models.model import ReadingsModel
+from nilm_models.model.folder import load_any_model
 from nilm_serving import limits
-from nilm_serving.api import about, disaggregate, identify, openapi, page, sites
+from nilm_serving.api import about, disaggregate, identify, openapi, page, readings, sites
 from nilm_serving.api.jobs import JobQueue
 from nilm_serving.api.worker import ServiceWorker
 from nilm_serving.decoding.captures import explain
@@ -35,34 +37,44 @@ def declare_app() -> FastAPI:
         },
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
     )
-    for module in (identify, disaggregate, sites, about, page):
+    for module in (identify, disaggregate, readings, sites, about, page):
         app.include_router(module.router)
     openapi.add_outer_layers(app.openapi())
     return app
 
 
-def create_app(model: Location, lake: Location | None = None) -> FastAPI:
-    """The routes for a model, warm. `state.paths` lists every path that the gate may pass."""
+def create_app(
+    model: Location, lake: Location | None = None, readings_model: Location | None = None
+) -> FastAPI:
+    """The routes for one or both kinds of model, warm. `state.paths` lists all that the gate may pass."""
     app = declare_app()
     app.state.lake = None if lake is None else ServedLake(lake)
     app.state.long_jobs = JobQueue(threads=1, most_waiting=limits.MAX_LONG_JOBS)
     app.state.chunks = JobQueue(threads=1, most_waiting=limits.MAX_REQUESTS_IN_FLIGHT)
     app.state.reads = JobQueue(threads=limits.READING_THREADS, most_waiting=limits.MAX_READS)
-    worker = take_up(app, model)
-    identify.warm_up(worker)
-    disaggregate.warm_up(worker)
+    app.state.worker = app.state.readings_model = None
+    for each in filter(None, (model, readings_model)):
+        take_up(app, each)
+    if worker := app.state.worker:
+        identify.warm_up(worker)
+        disaggregate.warm_up(worker)
+    if app.state.readings_model:
+        readings.warm_up(app.state.readings_model)
     fixed_paths = [path for path in app.openapi()["paths"] if "{name}" not in path]
-    app.state.paths = [*fixed_paths, *page.KEYED_PATHS, *(f"/examples/{name}" for name in worker.bodies)]
+    examples = [f"/examples/{name}" for name in (worker.bodies if worker else ())]
+    app.state.paths = [*fixed_paths, *page.KEYED_PATHS, *examples]
     gc.freeze()  # or each full collection walks the libraries' objects, and stalls a request
     return app
 
 
-def take_up(app: FastAPI, model: Location) -> ServiceWorker:
+def take_up(app: FastAPI, model: Location) -> None:
     """Serve this model from the next request on. It may be called on any thread."""
-    worker = ServiceWorker(model, app.state.long_jobs)
+    if isinstance(loaded := load_any_model(model), ReadingsModel):
+        app.state.readings_model = loaded
+        return
+    worker = ServiceWorker(loaded, app.state.long_jobs)
     openapi.write_out_bodies(app.openapi(), worker.bodies)
     app.state.worker = worker
-    return worker
 
 
 async def _refuse(_: Request, error: InputError) -> Response:

@@ -10,15 +10,17 @@ from nilm_serving import limits, schemas
 from nilm_serving.decoding.captures import BINARY, JSON
 from nilm_serving.decoding.tables import TABLE_TYPES
 from nilm_serving.gate import NEXT_CURSOR
+from nilm_serving.readings_schemas import ReadingsBody
 from nilm_serving.simulated_bodies import TABLE_ENDINGS, SimulatedBody
 
 Json = dict[str, Any]
 Responses = dict[int | str, Json]
 
-_BYTES = {"schema": {"type": "string", "format": "binary"}}
+BYTES = {"schema": {"type": "string", "format": "binary"}}
 _JSON_BODIES: dict[str, type[BaseModel]] = {
     "/identify": schemas.CaptureBody,
     "/disaggregate": schemas.MainsBody,
+    "/readings/disaggregate": ReadingsBody,
 }
 
 
@@ -27,11 +29,12 @@ def _errors(meanings: Mapping[int | str, str]) -> Responses:
 
 
 INTRODUCTION = f"""\
-Names appliances from voltage and current. All examples are simulated.
+Names appliances from voltage and current, or from a meter's power readings. All examples are simulated.
 
 A body may hold {limits.MAX_BODY_BYTES // limits.MIB} MiB, or {limits.MAX_DECOMPRESSED_BYTES // limits.MIB} \
 MiB once decompressed. A capture may hold {limits.MAX_SAMPLES:,} samples, or {limits.MAX_JSON_SAMPLES:,} as \
-JSON. A table may hold {limits.MAX_CAPTURES:,} recordings, or {limits.MAX_CYCLES:,} cycles."""
+JSON. A table may hold {limits.MAX_CAPTURES:,} recordings, or {limits.MAX_CYCLES:,} cycles. \
+A call may span {limits.MAX_READINGS:,} power readings, gaps included."""
 ACCESS_ERRORS = _errors(
     {
         401: "The request lacks a key, and the service has one or the request is about a site.",
@@ -44,11 +47,13 @@ BODY_ERRORS = _errors(
         400: "The input cannot be used.",
         408: "The body took too long to arrive.",
         413: "The request is over a limit.",
-        404: "The request names a site that is not there, or that its key does not open.",
+        404: "The request names a site that is not there, or that its key does not open. "
+        "Or the service has no model of the kind that this endpoint needs.",
         415: "The body's type or encoding is not accepted.",
         503: "The service is busy. Try again after `Retry-After` seconds.",
     }
 )
+NO_MODEL = _errors({404: "The service has no model of this kind."})
 SITE_ERRORS = _errors(
     {
         400: "A parameter cannot be used.",
@@ -62,11 +67,11 @@ GIVES_TABLE: Responses = {
         "model": schemas.BulkAnswer,
         "description": "A table in the body's format, or in the one that `Accept` names. "
         "A bad item has its cause in `error`, and the others are answered.",
-        "content": dict.fromkeys(TABLE_TYPES, _BYTES),
+        "content": dict.fromkeys(TABLE_TYPES, BYTES),
     }
 }
 GIVES_BODY: Responses = {
-    200: {"model": schemas.CaptureBody, "content": dict.fromkeys((*TABLE_TYPES, BINARY, "text/csv"), _BYTES)},
+    200: {"model": schemas.CaptureBody, "content": dict.fromkeys((*TABLE_TYPES, BINARY, "text/csv"), BYTES)},
     **_errors({404: "No such name."}),
 }
 
@@ -76,7 +81,7 @@ def gives_page(model: type) -> Json:
     cursor = {"description": "As `next_cursor`, on all pages but the last.", "schema": {"type": "string"}}
     page = {
         "description": "JSON, or the rows alone as a table if `Accept` names Arrow or Parquet.",
-        "content": dict.fromkeys(TABLE_TYPES, _BYTES),
+        "content": dict.fromkeys(TABLE_TYPES, BYTES),
         "headers": {NEXT_CURSOR: cursor},
     }
     return {"response_model": model, "responses": {200: page}, "openapi_extra": NEEDS_KEY}
@@ -86,7 +91,7 @@ def takes_capture(name: str, sample_rate: int, body: type[BaseModel] = schemas.C
     """A route's `openapi_extra`. `name` is that of a simulated body."""
     content = {
         JSON: {"schema": {"$ref": f"#/components/schemas/{body.__name__}"}} | _linked(name),
-        BINARY: _BYTES | _linked(f"{name}.f32", summary=f"Send with ?sample_rate={sample_rate}"),
+        BINARY: BYTES | _linked(f"{name}.f32", summary=f"Send with ?sample_rate={sample_rate}"),
     }
     binary = (
         "The binary form is little-endian float32 pairs of volts and amps, with `sample_rate` in the URL."
@@ -95,7 +100,13 @@ def takes_capture(name: str, sample_rate: int, body: type[BaseModel] = schemas.C
 
 
 def takes_files(names: Mapping[str, str]) -> Json:
-    content = {media_type: _BYTES | _linked(name) for media_type, name in names.items()}
+    content = {media_type: BYTES | _linked(name) for media_type, name in names.items()}
+    return {"requestBody": {"required": True, "content": content}}
+
+
+def takes_shown(media_type: str, schema: Json, example: Any) -> Json:
+    """A body whose example is small enough to stand in the description."""
+    content = {media_type: {"schema": schema, "examples": {"made-up": {"value": example}}}}
     return {"requestBody": {"required": True, "content": content}}
 
 
@@ -130,7 +141,7 @@ def write_out_bodies(description: Json, bodies: Mapping[str, SimulatedBody]) -> 
     description["paths"]["/examples/{name}"]["get"]["parameters"][0]["schema"]["enum"] = list(bodies)
     for operation in _taking_json(description).values():
         shown = operation["requestBody"]["content"][JSON]["examples"]
-        shown |= {name: {"value": orjson.loads(bodies[name].content)} for name in shown}
+        shown |= {name: {"value": orjson.loads(bodies[name].content)} for name in shown if name in bodies}
 
 
 def client_routes(description: Json) -> list[Json]:

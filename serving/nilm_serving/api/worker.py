@@ -4,18 +4,18 @@ from functools import partial
 
 from fastapi import Request
 
-from nilm_etl.core.paths import Location
-from nilm_models.model import load_model
+from nilm_models.model import Model, ReadingsModel
 from nilm_serving import metrics
 from nilm_serving.answers import identify
 from nilm_serving.api.jobs import JobQueue
 from nilm_serving.batching import Batcher
+from nilm_serving.limits import Refusal
 from nilm_serving.simulated_bodies import bodies_for
 
 
 class ServiceWorker:
-    def __init__(self, model: Location, long_jobs: JobQueue) -> None:
-        self.model = load_model(model)
+    def __init__(self, model: Model, long_jobs: JobQueue) -> None:
+        self.model = model
         self.bodies = bodies_for(self.model)
         self.batcher = Batcher(partial(identify, self.model))
         self.in_turn = long_jobs.run
@@ -23,4 +23,20 @@ class ServiceWorker:
 
 
 def worker_of(request: Request) -> ServiceWorker:
-    return request.app.state.worker
+    if (worker := request.app.state.worker) is None:
+        raise Refusal(
+            404,
+            "This service's model is for power readings, and this needs one for waveforms. "
+            "Send readings to /readings/disaggregate, or serve a model from `nilm train` beside it.",
+        )
+    return worker
+
+
+def readings_model_of(request: Request) -> ReadingsModel:
+    if (model := request.app.state.readings_model) is None:
+        raise Refusal(
+            404,
+            "This service's model is for waveforms, and this needs one for power readings. "
+            "Make one with `nilm readings train`, and serve it with --readings-model.",
+        )
+    return model

@@ -179,11 +179,15 @@ def test_bad_files_are_set_aside_and_times_need_a_zone(
     assert summary.sites == 1 and "bad.csv" in str(summary.set_aside[0])
 
 
-def test_workers_give_the_same(deliver, lake):
+def test_workers_give_the_same(deliver, lake, readings_model):
     homes = [home_of(seed, days=1) for seed in (20, 21)]
     deliver(*homes)
     deliver(*homes, to=lake.with_name("by-workers"), compute=Compute(1))
     assert_same(table(lake), table(lake.with_name("by-workers")))
+    summary = disaggregate_readings(homes, readings_model, lake.with_name("out"), compute=Compute(1))
+    assert summary.energy_wh == pytest.approx(
+        table(lake).groupby("appliance").energy_wh.sum().to_dict(), rel=1e-4
+    )
 
 
 def test_a_silent_meter_is_reported_once(deliver, lake):
