@@ -23,7 +23,7 @@ from nilm_etl.simulation.meters import simulate_meter_export
 from nilm_flows.pipeline import check_outputs, model_steps, sources_in
 from nilm_flows.runtime import Steps, run_as_flow
 
-_READINGS_STEPS = 120  # enough for three appliances, in a few seconds
+_READINGS_STEPS = 90  # enough for three appliances, in a few seconds
 
 
 @dataclass(frozen=True)
@@ -103,18 +103,18 @@ def demo(out: Location = "nilm-demo", *, compute: Compute | None = None) -> Demo
         ),
         **{f"night {night + 1}": partial(run_night, night) for night in range(pilot.nights)},
         "fleet report": partial(nilm_models.report_fleet, fleet_lake, out / "fleet", compute=compute),
-        "readings": partial(show_readings, out),
+        "readings": partial(show_readings, out, compute),
         "patterns": partial(nilm_models.track_patterns, office, out / "patterns", compute=compute),
     }
     return DemoSummary(out, run_as_flow("nilm-demo", steps))
 
 
-def show_readings(out: Path) -> str:
+def show_readings(out: Path, compute: Compute | None) -> str:
     """Three homes with sub-meters teach a small model, which splits the mains of a fourth."""
     homes, model = out / "simulated" / "readings", out / "readings-model"
     simulate_homes(homes, sites=4, seconds=5 * DAY_S, appliances=["Fridge", "Kettle", "Microwave"])
     *labelled, new = sorted(homes.glob("*.csv"))
     trained = nilm_models.train_readings(
-        read_homes(labelled), model, intervals=["1min"], steps=_READINGS_STEPS, compute=Compute(1)
+        read_homes(labelled), model, intervals=["1min"], steps=_READINGS_STEPS, compute=compute
     )
     return f"{trained}\n{nilm_models.disaggregate_readings(read_homes(new), model, out / 'readings')}"

@@ -56,10 +56,10 @@ def demo(nilm, python, tmp_path_factory):
 def test_the_demo_runs_every_step_quietly_and_says_that_its_data_is_simulated(demo):
     folder, done = demo
     out = folder / "nilm-demo"
-    assert "simulated" in done.stdout and "[12/12]" in done.stderr
+    assert "simulated" in done.stdout and "[13/13]" in done.stderr
     assert not CHATTER.search(done.stdout + done.stderr), done.stderr
     reports = re.findall(r"\S+report\.html", done.stdout)
-    assert len(reports) == 4 and all((folder / report).stat().st_size > 10_000 for report in reports)
+    assert len(reports) == 5 and all((folder / report).stat().st_size > 10_000 for report in reports)
     metrics = json.loads((out / "metrics.json").read_text())
     assert metrics["protocol"] == "site" and metrics["macro_f1"] > 0.9
     members = {path.stem for path in (out / "model").glob("*.onnx")}
@@ -69,6 +69,9 @@ def test_the_demo_runs_every_step_quietly_and_says_that_its_data_is_simulated(de
     assert len(events) == len(truth)
     assert (events.predicted == truth.label).mean() >= 0.8
     assert len(list(out.glob("*.bento"))) == 1
+    split = pd.read_parquet(out / "readings" / "energy.parquet").groupby("appliance").energy_wh.sum()
+    true_wh = pd.read_csv(out / "simulated" / "readings" / "site-103.csv").Kettle.sum() / 60
+    assert split["Kettle"] == pytest.approx(true_wh, rel=0.3)
     faults = pd.read_parquet(out / "fleet" / "lake" / "health").dropna(subset="problem")
     assert set(zip(faults.site, faults.fault, strict=True)) == {
         ("site-101", "reversed"),
