@@ -30,7 +30,7 @@ def update_health(
     rows = [it for it in health_rows(days, None, date.min, as_of) if first is None or it.day >= first]
     if not rows:
         return []
-    start = first and midnight(rows[0].day, UTC)
+    start = midnight(rows[0].day, UTC) if first else None
     old = read_site(storage, "health", site, start and start - ONE_DAY)
     problems = list(alerts.new_problems(site, old.to_pylist() if old else [], rows))
     alerts.keep_unreported(storage, site, problems)

@@ -193,6 +193,8 @@ def test_a_fleet_of_plain_meters_needs_no_waveforms(server, connected, tmp_path,
         it["payload"] for it in server.events(alerts.EVENT) if it["payload"]["lake"] == settings.lake
     )
     assert payload["site"] == "site-101" and "missing" in payload["problems"][0]
+    scheduled.weekly(settings)
+    assert "Nothing was trained" in server.summary("nilm-weekly-meters")
 
 
 def test_an_alert_is_neither_lost_nor_sent_twice(server, fleet, monkeypatch):

@@ -190,6 +190,14 @@ def test_workers_give_the_same(deliver, lake, readings_model):
     )
 
 
+def test_a_lake_in_object_storage(deliver, bucket):
+    home, lake = home_of(days=2, interval_s=900), f"{bucket}/lake"
+    for rows in (slice(96), slice(96, None)):
+        deliver(rows_of(home, rows), to=lake)
+    assert deliver(to=lake).days == 0
+    assert fleet_status(lake).sites[0].used_kwh == pytest.approx(wh(home) / 1000, rel=1e-5)
+
+
 def test_a_silent_meter_is_reported_once(deliver, lake):
     silent, other = home_of(20, 1, 900), home_of(21, 4, 900)
     deliver(silent, rows_of(other, slice(96)))
