@@ -3,6 +3,8 @@
 A site has a file for each month in which readings start. Write them only under the lake's lock.
 """
 
+import json
+from contextlib import suppress
 from datetime import UTC, datetime
 from typing import NamedTuple, Self
 
@@ -10,6 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from nilm_etl.core.errors import InputError
 from nilm_etl.core.storage import Storage
 from nilm_etl.lake.site_tables import SITES, SPARE_SUFFIX, read_kept, site_folder, write_kept
 
@@ -29,6 +32,10 @@ SCHEMA = pa.schema(
     }
 )
 _INDEX_SCHEMA = pa.schema({"site": pa.string(), "first": _TIME, "last": _TIME})
+_ENCODING = {  # regular times then take next to no room
+    "column_encoding": dict.fromkeys(("time", "stop"), "DELTA_BINARY_PACKED"),
+    "use_dictionary": ["power_w", "interval_s", "timezone"],
+}
 _US = 10**6
 _SEAM_SHARE = 0.9  # of an interval. A shorter gap between two files is a logger's jitter
 
@@ -89,7 +96,7 @@ def add_readings(storage: Storage, site: str, new: pa.Table) -> list[ReadingsSpa
     for month in np.unique(months):
         own = rows.filter(months == month)
         if month not in stored or not own.equals(stored[month]):
-            write_kept(storage, f"{folder_of(site)}/{month}.parquet", own)
+            write_kept(storage, f"{folder_of(site)}/{month}.parquet", own, **_ENCODING)
             changed = [span]
     return changed
 
@@ -133,15 +140,31 @@ def move_site(storage: Storage, site: str, to: str) -> None:
     storage.remove_folder(folder_of(site))
 
 
+def lost_months(storage: Storage, site: str) -> list[str]:
+    """The files that the site's last run left, and that are gone along with their spares."""
+    with suppress(FileNotFoundError, ValueError, KeyError, TypeError):
+        known = json.loads(storage.read(f"{site_folder(site)}/{STATE}"))["readings"]
+        held = {f"{folder_of(site)}/{month}.parquet" for month in months_of(storage, site)}
+        return sorted(name for name in known if name not in held and not name.endswith(SPARE_SUFFIX))
+    return []
+
+
+def all_lost_months(storage: Storage) -> list[str]:
+    with suppress(InputError):  # a damaged index is reported by itself
+        return [name for site in read_index(storage) for name in lost_months(storage, site)]
+    return []
+
+
 def forget_work(storage: Storage, lost: str) -> bool:
     """Have the next run make good this file of the lake, if it is of a site with readings. Says if it is."""
     folder = f"{SITES}/{lost.split('/')[1]}"
     if lost.startswith((f"{folder}/readings/", INDEX.removesuffix("parquet"))):
         storage.remove(FILES_READ)
-        return True
-    if is_ours := not lost.startswith(SITES) and bool(storage.children(f"{folder}/readings")):
+    elif lost.startswith(SITES) or not storage.children(f"{folder}/readings"):
+        return False
+    if not lost.startswith(INDEX.removesuffix("parquet")):
         storage.remove(f"{folder}/{STATE}")
-    return is_ours
+    return True
 
 
 def with_energy_of_readings(energy: pa.Table, stored: pa.Table | None) -> pa.Table:

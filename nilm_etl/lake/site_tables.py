@@ -7,6 +7,7 @@ query sees all of a month as it was or all of it as it is. Write them only under
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -126,15 +127,15 @@ def read_table(storage: Storage, name: str, columns: Sequence[str] | None = None
         raise InputError(f"{name} in {storage} is damaged: run `nilm verify --repair`") from error
 
 
-def write_table(storage: Storage, name: str, rows: pa.Table) -> None:
+def write_table(storage: Storage, name: str, rows: pa.Table, **options: Any) -> None:
     with storage.writing(name) as file:
-        pq.write_table(rows, file, compression="zstd", write_page_checksum=True)
+        pq.write_table(rows, file, compression="zstd", write_page_checksum=True, **options)
 
 
-def write_kept(storage: Storage, name: str, rows: pa.Table) -> None:
+def write_kept(storage: Storage, name: str, rows: pa.Table, **options: Any) -> None:
     """What users said cannot be worked out again, so it is written twice, and a repair needs no backup."""
     for copy in (name.removesuffix(".parquet") + SPARE_SUFFIX, name):
-        write_table(storage, copy, rows)
+        write_table(storage, copy, rows, **options)
 
 
 def read_kept(storage: Storage, name: str) -> pa.Table | None:

@@ -42,13 +42,13 @@ class EnergyState(NamedTuple):
         return cls(f"{METHOD_VERSION} {model.version}", *files)
 
     def save(self, storage: Storage, site: str) -> None:
-        storage.write(_state_file(site), json.dumps(self).encode())
+        storage.write(_state_file(site), json.dumps(self._asdict()).encode())
 
 
 def outdated_days(storage: Storage, site: str, model: ReadingsModel) -> list[range] | None:
     """Counted from 1970. None stands for all."""
     try:
-        saved = EnergyState(*json.loads(storage.read(_state_file(site))))
+        saved = EnergyState(**json.loads(storage.read(_state_file(site))))
     except (FileNotFoundError, ValueError, TypeError):
         return None
     now = EnergyState.now(storage, site, model)

@@ -220,6 +220,8 @@ def _stage(
 def _update_site(storage: Storage, model: ReadingsModel, as_of: AsOf, task: _SiteTask) -> _SiteOutcome:
     site, problems = task.site, []
     try:
+        if lost := meter_readings.lost_months(storage, site):
+            raise InputError(f"{lost[0]} is missing: put it back, or run `nilm verify --repair`")
         outdated = outdated_days(storage, site, model)
         changed = join_staged(storage, site)
         if outdated is None:  # a kill may have come between a file and its spare

@@ -315,4 +315,7 @@ def _set_aside_site_tables(storage: Storage, state: Ledger) -> list[str]:
         if meter_readings.forget_work(storage, name):
             advice = _READINGS_AGAIN if site_tables.is_users_file(name) else f"{advice} {_AND_READINGS}"
         done.append(f"{name} is damaged, and was moved to {DAMAGED}/. {advice}")
+    for name in meter_readings.all_lost_months(storage):
+        meter_readings.forget_work(storage, name)
+        done.append(f"The lake goes on without {name}, which is missing. {_READINGS_AGAIN}")
     return done

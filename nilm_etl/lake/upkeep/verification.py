@@ -9,6 +9,7 @@ from nilm_etl.core.errors import InputError
 from nilm_etl.core.lock import exclusive
 from nilm_etl.core.paths import Location
 from nilm_etl.core.storage import Storage
+from nilm_etl.lake import meter_readings
 from nilm_etl.lake.site_tables import mend_kept
 from nilm_etl.lake.store import entries, ledger, migration
 from nilm_etl.lake.store.ledger import Ledger, LostLedgerError
@@ -34,6 +35,8 @@ class Verification:
         Recordings that have lost rows to damage. Ingest reads them again if their files are still there.
     repairs : list of str
         What a repair did, a sentence each.
+    meters : int
+        The sites of a whole lake that have a meter's readings.
     """
 
     lake: str
@@ -43,6 +46,7 @@ class Verification:
     problems: list[str]
     incomplete: int = 0
     repairs: list[str] = field(default_factory=list)
+    meters: int = 0
 
     @property
     def ok(self) -> bool:
@@ -60,7 +64,7 @@ class Verification:
             return "\n".join([*lines, f"{self.lake} is not whole:", list_problems(self.problems), fix])
         lines.append(
             f"{self.lake} is whole: {self.recordings:,} recordings, {self.cycles:,} cycles, "
-            f"{self.files:,} files"
+            f"{self.files:,} files" + f", and the readings of {self.meters:,} meter(s)" * bool(self.meters)
         )
         if self.incomplete:
             lines.append(
@@ -106,7 +110,7 @@ def verify(lake: Location, *, repair: bool = False, compute: Compute | None = No
                 result = _check(storage, session)
     if result.ok and not (result.files or result.recordings or result.incomplete or repairs or before):
         raise InputError(f"the lake at {storage} holds no cycles")
-    return replace(result, repairs=repairs)
+    return replace(result, repairs=repairs, meters=len(meter_readings.read_index(storage)) if result else 0)
 
 
 def _check(storage: Storage, session: Session) -> Verification:
@@ -138,6 +142,7 @@ def _check(storage: Storage, session: Session) -> Verification:
     damaged = list(unreadable_site_files(storage))
     problems += _misplaced(storage, state) + [f"{name} is damaged" for name in damaged]
     problems += [f"{name} is missing" for name in mend_kept(storage, only_look=True) if name not in damaged]
+    problems += [f"{name} is missing" for name in meter_readings.all_lost_months(storage)]
     features = state.of(FEATURES)
     return Verification(
         str(storage), recordings, sum(it.rows for it in features), len(features), problems, incomplete

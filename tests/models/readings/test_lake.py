@@ -235,6 +235,20 @@ def test_upkeep_keeps_the_readings(deliver, lake, readings_model):
         assert "damaged" in file.parts or "home-20" not in str(pd.read_parquet(file).head().to_dict())
 
 
+def test_a_lost_month_of_readings_is_noticed_and_its_energy_stays(deliver, lake):
+    home = home_of(interval_s=900)
+    deliver(home)
+    expected = table(lake)
+    for copy in (lake / meter_readings.folder_of(home.site)).glob("2024-01*"):
+        copy.unlink()
+    assert "2024-01.parquet is missing" in verify(lake).problems[0]
+    assert "2024-01.parquet is missing" in deliver().set_aside[0].reason
+    assert_same(table(lake), expected)
+    assert "readings of 1 meter" in str(verify(lake, repair=True))
+    assert not deliver(home).set_aside
+    assert_same(table(lake), expected)
+
+
 @pytest.mark.parametrize("sensor_first", [True, False])
 def test_a_site_with_a_sensor_and_a_meter_counts_each_minute_once(deliver, lake, sensor_first):
     house, home = mains_capture(120, sample_rate=RATE), home_of()
