@@ -6,7 +6,7 @@ from nilm_models.model import Model, ReadingsModel
 from nilm_serving import schemas
 from nilm_serving.api import media, openapi
 from nilm_serving.api.access import lake_of
-from nilm_serving.api.worker import readings_model_of, worker_of
+from nilm_serving.api.worker import main_model_of, worker_of
 from nilm_serving.gate import CALLER
 from nilm_serving.simulated_bodies import APPLIANCES
 
@@ -17,8 +17,7 @@ router = APIRouter()
 @router.get("/model", name="model", summary="The model's card", response_model=schemas.ModelCard)
 async def model_card(request: Request) -> Response:
     """With a lake, `training` and `evaluation` are empty but for the service's own key: they name sites."""
-    worker = request.app.state.worker
-    return card_of(request, worker.model if worker else readings_model_of(request))
+    return card_of(request, main_model_of(request))
 
 
 def card_of(request: Request, model: Model | ReadingsModel) -> Response:

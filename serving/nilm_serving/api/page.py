@@ -13,7 +13,7 @@ from nilm_models.disaggregation.report.colours import appliance_colours
 from nilm_serving import limits
 from nilm_serving.api import media
 from nilm_serving.api.access import lake_of
-from nilm_serving.api.worker import worker_of
+from nilm_serving.api.worker import main_model_of, worker_of
 from nilm_serving.simulated_bodies import APPLIANCES, HOME_USES, SAMPLE_RATE, home_for
 
 Endpoint = Callable[[Request], Awaitable[Response]]
@@ -48,10 +48,10 @@ async def _about(request: Request) -> Response:
     ]
     return media.respond_json(
         {
-            "model_version": worker_of(request).model.version,
+            "model_version": main_model_of(request).version,
             "has_lake": lake_of(request) is not None,
             "max_body_bytes": limits.MAX_BODY_BYTES,
-            "examples": list(APPLIANCES),
+            "examples": list(APPLIANCES) if request.app.state.worker else [],
             "home": {"sample_rate": SAMPLE_RATE, "uses": HOME_USES},
             "colours": {"reserved": reserved, "numbered": numbered},
         }

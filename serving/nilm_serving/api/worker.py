@@ -32,6 +32,12 @@ def worker_of(request: Request) -> ServiceWorker:
     return worker
 
 
+def main_model_of(request: Request) -> Model | ReadingsModel:
+    """That for waveforms, if there is one."""
+    worker = request.app.state.worker
+    return worker.model if worker else readings_model_of(request)
+
+
 def readings_model_of(request: Request) -> ReadingsModel:
     if (model := request.app.state.readings_model) is None:
         raise Refusal(

@@ -110,6 +110,7 @@ def test_bad_readings_get_their_cause(service, change, status, cause):
 def test_a_bad_file_and_a_waveform_get_their_cause(service, readings_model):
     assert service.post("/readings/disaggregate/file", content=b"PAR1 no").status_code == 400
     answer = service.post("/identify", json={"voltage": [], "current": [], "sample_rate": 6400})
+    assert service.get("/page/about").json()["has_lake"]  # so the page still shows a site's energy
     assert answer.status_code == 404 and "needs one for waveforms" in answer.json()["error"]
     assert {service.get(path).json()["version"] for path in ("/model", "/readings/model")} == {
         readings_model.version
