@@ -47,11 +47,11 @@ def check_file(location: Location, recognise: Recogniser, format: str | None = N
     Raises InputError if something else is there, or the name promises another format.
     """
     folder, name = Storage.of_file(location)
+    _check_is_folder(folder)
+    _check(folder, name, recognise)
     stem, suffix = posixpath.splitext(name)
     if format and _FORMATS.get(suffix.lower(), format) != format:
         raise InputError(f"{name} would hold {format}, despite its name: call it {stem}.{format.lower()}")
-    _check_is_folder(folder)
-    _check(folder, name, recognise)
     return folder, name
 
 

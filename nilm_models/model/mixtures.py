@@ -62,7 +62,9 @@ class Mixtures:
                 names[row], powers[row] = self._types[sure].tolist(), power_w[sure].tolist()
                 # The members' vote stands only for the chance that the largest load is none that was met.
                 largest = explained.largest[row]
-                probabilities[row] = largest + max(0, 1 - largest.sum()) * probabilities[row]
+                revised = largest + max(0, 1 - largest.sum()) * probabilities[row]
+                if mains or revised.argmax() in sure:  # a search that is unsure overrules nothing
+                    probabilities[row] = revised
         return replace(
             found,
             predicted=self._types[probabilities.argmax(axis=1)],

@@ -210,9 +210,11 @@ def _recordings(
     waves = np.array([blank.wave for blank in blanks])
     guesses: list[tuple[str, float, bool, Sequence[str]]] = [("", 0.0, True, ())] * len(blanks)
     if model is not None:
-        found = model.identify(waves, [blank.frequency_hz for blank in blanks])
-        found = answers.apply(found, waves, model.classes, model)
-        guesses = list(zip(found.predicted, found.confidence, found.unknown, found.appliances, strict=True))
+        plain = model.identify(waves, [blank.frequency_hz for blank in blanks])
+        found = answers.apply(plain, waves, model.classes, model)
+        # A mixture stays one, even if the site's list lacks its parts.
+        listed = map(partial(max, key=len), found.appliances, plain.appliances)
+        guesses = list(zip(found.predicted, found.confidence, found.unknown, listed, strict=True))
     for blank, guess in zip(blanks, guesses, strict=True):
         entry = entries[blank.recording_key]
         start = entry["start_time"] and entry["start_time"].astimezone(
