@@ -222,8 +222,17 @@ def _recordings(
         )
         seconds = entry["seconds"] or 0.0
         energy_wh = np.mean(blank.wave[0] * blank.wave[1]) * seconds / 3600
-        place = blank.recording, blank.channel, blank.recording_key
-        yield _Sighting(*place, start, None, seconds, blank.wave, energy_wh, *guess)
+        yield _Sighting(
+            blank.recording,
+            blank.channel,
+            blank.recording_key,
+            start,
+            None,
+            seconds,
+            blank.wave,
+            energy_wh,
+            *guess,
+        )
 
 
 def _runs(lake: Lake, site: str | None, model: Model | None, answers: SiteAnswers) -> Iterator[_Sighting]:
