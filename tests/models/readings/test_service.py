@@ -9,6 +9,7 @@ import jsonschema_rs
 import numpy as np
 import pandas as pd
 import pytest
+from starlette.testclient import TestClient
 
 from benchmarks.http_load import running
 from nilm_etl.core.errors import InputError
@@ -16,6 +17,8 @@ from nilm_etl.meters import MeterOptions
 from nilm_models import disaggregate_lake_readings
 from nilm_models.readings import energy_table, split_power
 from nilm_serving import add_keys, package, serve
+from nilm_serving.api import disaggregate, identify
+from nilm_serving.api.app import create_app, take_up
 from nilm_serving.packaging import pinned_requirements
 from tests.models.readings.made_up import made_up_home, with_mains, write_csv
 from tests.serving.conftest import hide_unpinned
@@ -136,6 +139,21 @@ def test_models_of_the_wrong_kind_are_refused_before_any_work(readings_training)
             start(WAVEFORM_MODEL, readings_model=WAVEFORM_MODEL)
         with pytest.raises(InputError, match="waveforms"):
             start(readings_training.model, readings_model=readings_training.model)
+
+
+def test_a_readings_model_beside_one_for_waveforms(readings_training, monkeypatch):
+    monkeypatch.setattr(identify, "warm_up", lambda _: None)
+    monkeypatch.setattr(disaggregate, "warm_up", lambda _: None)
+    app = create_app(WAVEFORM_MODEL)
+    with TestClient(app) as client:
+        answer = client.post("/readings/disaggregate", json=BODY)
+        assert answer.status_code == 404 and "--readings-model" in answer.json()["error"]
+        take_up(app, readings_training.model)
+        assert (
+            client.post("/readings/disaggregate", json=BODY).json()["model_version"]
+            == readings_training.version
+        )
+        assert client.get("/model").json()["version"] == "c5af217833e8"
 
 
 def test_a_bento_holds_both_kinds(readings_training):
