@@ -34,6 +34,7 @@ def main() -> None:
             ("mixtures",),
             ("disaggregate",),
             ("history", *model),
+            ("readings",),
             ("patterns",),
             ("health",),
             ("fleet",),

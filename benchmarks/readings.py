@@ -6,12 +6,14 @@
 `peer`       the same for sequence-to-point, which trains for `--peer-seconds` of CPU in each fold
 `lightgbm`   the same for plain LightGBM
 `intervals`  as `ours`, at the coarser intervals
+`absent`     what each appliance is given once its sub-meter is subtracted from a held-out house's mains
 """
 
 import argparse
 import resource
 import shutil
 import time
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from statistics import fmean
@@ -61,6 +63,29 @@ def ours(data: Path, regions: list[str], coarser: bool) -> None:
             )
     for title, rows in pairs.items():
         print_pairs(title, rows)
+
+
+def absent(data: Path, regions: list[str]) -> None:
+    rows = []
+    for region in regions:
+        interval_s, sites, _ = REGIONS[region]
+        homes = {home.site: home for home in read_homes(data / region)}
+        for site in sites:
+            with scratch() as folder:
+                train_readings(
+                    [it for it in homes.values() if it.site != site], folder, intervals=[f"{interval_s}s"]
+                )
+                rows += absent_rows(load_readings_model(folder), homes[site].on_grid(interval_s))
+    print_table("Without the appliance", ["House", "Appliance", "It drew, W", "It is given, W"], rows)
+
+
+def absent_rows(model, home: Home) -> list[list]:
+    rows = []
+    for name, true_w in home.appliances_w.items():
+        without = replace(home, mains_w=(home.mains_w - np.nan_to_num(true_w)).clip(0))
+        given_w = split_power(model, without, home.interval_s).appliances_w[name]
+        rows.append([home.site, name, float(np.nanmean(true_w)), float(np.nanmean(given_w))])
+    return rows
 
 
 def cpu_seconds() -> float:
@@ -123,7 +148,7 @@ def main() -> None:
         "part",
         nargs="?",
         default="speed",
-        choices=["speed", "training", "ours", "peer", "lightgbm", "intervals"],
+        choices=["speed", "training", "ours", "peer", "lightgbm", "intervals", "absent"],
     )
     parser.add_argument("--data", type=Path, default=SHARED_DATA / "readings")
     parser.add_argument("--regions", nargs="+", default=list(REGIONS), choices=list(REGIONS))
@@ -135,6 +160,7 @@ def main() -> None:
         "training": partial(training, *where),
         "ours": partial(ours, *where, coarser=False),
         "intervals": partial(ours, *where, coarser=True),
+        "absent": partial(absent, *where),
         "peer": partial(peer, *where, "Sequence-to-point", network),
         "lightgbm": partial(peer, *where, "Plain LightGBM", plain_lightgbm),
     }

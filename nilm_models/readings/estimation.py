@@ -51,10 +51,8 @@ def _possible(
     for start in range(-lead, len(gaps), _BLOCK):
         low, high = max(start, 0), min(start + _BLOCK, len(gaps))
         if not gaps[low:high].all():
-            block, asked = (
-                padded[start + lead :][: _BLOCK + 2 * margin],
-                np.flatnonzero(~gaps[low:high]) + low,
-            )
+            block = padded[start + lead :][: _BLOCK + 2 * margin]
+            asked = low + np.flatnonzero(~gaps[low:high])
             appliances, rows, *answers = _block_answers(model, resolution, block, asked - start + margin)
             yield appliances, rows + start - margin, *answers
 

@@ -63,7 +63,7 @@ def training_samples(homes: Iterable[Home], intervals: Sequence[str], seed: int)
         )
     if not samples[intervals_s[-1]]:
         raise InputError(" ".join(["training needs a home with a mains and a sub-meter.", *notes]))
-    seconds = {interval_s: sum(it.seconds for it in samples[interval_s]) for interval_s in intervals_s}
+    seconds = {interval_s: sum(it.labelled_s for it in samples[interval_s]) for interval_s in intervals_s}
     if asked_s and not seconds[asked_s[0]]:
         raise InputError(f"no home is read as often as every {in_words(asked_s[0])}: give a longer interval")
     least_s = 0 if asked_s else _LEAST_SHARE * max(seconds.values())
@@ -108,6 +108,5 @@ def _fit(samples: Samples, steps: int, seed: int, fit: _MemberFit) -> bytes:
 
     layout, own_seed = NetworkLayout.at(fit.interval_s), seed * _MEMBERS + fit.number
     windows = Windows(_others(samples[fit.interval_s], fit.without), fit.appliances, layout, own_seed)
-    return fit_network(
-        windows, steps if fit.interval_s <= 60 else 1 + int(steps * _COARSE_STEP_SHARE), own_seed
-    )
+    own_steps = steps if fit.interval_s <= 60 else 1 + int(steps * _COARSE_STEP_SHARE)
+    return fit_network(windows, own_steps, own_seed)

@@ -25,6 +25,7 @@ class HomeSample:
     interval_s: float
     appliances: list[str]
     watts: np.ndarray  # a row for the mains and then each appliance, less its standby; NaN where unmetered
+    labelled_s: float = 0.0  # before any thinning
 
     @classmethod
     def of(cls, home: Home, interval_s: float) -> "HomeSample":
@@ -36,9 +37,8 @@ class HomeSample:
             for name, watts in metered.items()
             if not np.isnan(watts).all()
         }
-        return cls(
-            home.site, interval_s, list(rows), np.array([home.mains_w[read], *rows.values()], np.float32)
-        )
+        watts = np.array([home.mains_w[read], *rows.values()], np.float32)
+        return cls(home.site, interval_s, list(rows), watts, float(home.duration_s.sum()))
 
     def __len__(self) -> int:
         return self.watts.shape[1]

@@ -129,9 +129,8 @@ def _unseen(model: ReadingsModel, home: Home) -> list[str]:
     known = dict.fromkeys(name for it in model.description.resolutions for name in it.on_w)
     unseen = [name for name in known if not resolution or name not in resolution.appliances]
     every = in_words(round(home.interval_s, 1))
-    return [
-        f"Not reported, as the model cannot see them in a reading every {every}: {', '.join(unseen)}."
-    ] * bool(unseen)
+    note = f"Not reported, as the model cannot see them in a reading every {every}: {', '.join(unseen)}."
+    return [note] if unseen else []
 
 
 def energy_table(split: Home) -> pa.Table:

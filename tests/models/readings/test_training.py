@@ -52,6 +52,12 @@ def test_a_little_fine_data_gets_no_members_of_its_own_unless_asked():
     assert list(training_samples(homes, ["6s"], 0)[0]) == [6]
 
 
+def test_thinning_does_not_count_against_fine_readings(monkeypatch):
+    monkeypatch.setattr(samples, "_MOST_READINGS", 2**13)
+    homes = [made_up_home(0, 4, 6), made_up_home(1, 4)]
+    assert list(training_samples(homes, (), 0)[0]) == [6, 60, 300, 900]
+
+
 def test_a_large_fleet_is_sampled_to_a_bound(monkeypatch):
     monkeypatch.setattr(samples, "_MOST_HOMES", 4)
     monkeypatch.setattr(samples, "_MOST_READINGS", 2**15)
