@@ -36,6 +36,7 @@ REGIONS = {
 NEVER_ON = ("redd-2", "Washer dryer")
 FIGURES = {"f1": "F1", "mae_w": "Error, W", "zero_mae_w": "Always zero, W", "energy_error": "Energy error"}
 YEAR_MINUTES = 525_600
+FLEETS = (2, 12)
 
 
 def print_pairs(title: str, pairs: list[dict]) -> None:
@@ -111,7 +112,7 @@ def peer(data: Path, regions: list[str], title: str, fit) -> None:
 def speed(data: Path) -> None:
     """Time does not depend on how long a network trained, except that a good one has less to fuse."""
     homes = [home.on_grid(60) for home in read_homes(data / "uk")]
-    mains_w = without_gaps(max(homes, key=lambda home: len(home.time)), [])[0][:YEAR_MINUTES]
+    mains_w = np.resize(without_gaps(max(homes, key=lambda home: len(home.time)), [])[0], YEAR_MINUTES)
     year = Home("year", np.arange(YEAR_MINUTES).astype("M8[m]").astype("M8[ns]"), 60, mains_w)
     with scratch() as folder:
         train_readings(homes, folder / "model", intervals=["1min"], steps=300)
@@ -123,7 +124,7 @@ def speed(data: Path) -> None:
         header = ["Ours, s", "With energy rows, s", "Sequence-to-point (10 x a tenth), s", "Theirs over ours"]
         print_table("A home-year of minutes, one core", header, [[split, with_rows, theirs, theirs / split]])
         rows = []
-        for count in (1, 4, 16):
+        for count in FLEETS:
             (fleet := folder / f"fleet-{count}").mkdir()
             for number in range(count):
                 shutil.copyfile(data / "uk/refit-2.parquet", fleet / f"home-{number}.parquet")
@@ -152,7 +153,7 @@ def main() -> None:
     )
     parser.add_argument("--data", type=Path, default=SHARED_DATA / "readings")
     parser.add_argument("--regions", nargs="+", default=list(REGIONS), choices=list(REGIONS))
-    parser.add_argument("--peer-seconds", type=float, default=70)
+    parser.add_argument("--peer-seconds", type=float, default=70, help="CPU seconds a fold")
     given = parser.parse_args()
     where, network = (given.data, given.regions), partial(sequence_to_point, cpu_s=given.peer_seconds)
     parts = {

@@ -1,6 +1,5 @@
 """From trained networks to a model: adding the trees, and finding what can be seen at each interval."""
 
-from collections import defaultdict
 from collections.abc import Iterator
 
 import numpy as np
@@ -13,10 +12,11 @@ from nilm_models.readings.layout import NetworkLayout
 from nilm_models.readings.samples import HomeSample
 from nilm_models.readings.scores import Tally, on_w
 from nilm_models.readings.trees import fit_trees
-from nilm_models.readings.windows import averaged, learnable
+from nilm_models.readings.windows import Windows, averaged, learnable
 
-_LEAST_F1 = 0.3  # on the training homes. Below it, most of what is reported in other homes is wrong
-_MOST_READINGS = 2**17  # of each home, for the trees and for that F1
+_LEAST_F1 = 0.35  # below it, an estimate for another home is no better than zero
+_TRIAL_BATCHES, _TRIAL_SEED = 32, 2**33  # no network trains with such a seed
+_MOST_READINGS = 2**17  # of each home, for the trees
 
 Series = tuple[np.ndarray, dict[str, np.ndarray]]  # a home's mains, and its appliances
 
@@ -32,9 +32,8 @@ def assemble(
         series = [_series(home, interval_s) for home in homes[interval_s]]
         for number, graph in enumerate(trained, 1):
             graphs[ReadingsMember(name=f"network-{interval_s}s-{number}", interval_s=interval_s)] = graph
-        # Before the trees are added, since they know these very readings by heart.
-        f1 = scores[str(interval_s)] = _training_f1(_draft(graphs), resolution, series)
         graphs.update(_trees(resolution, series, seed))
+        f1 = scores[str(interval_s)] = _window_f1(_draft(graphs), resolution, homes[interval_s], seed)
         resolutions.append(resolution.model_copy(update={"unseen": [it for it in f1 if f1[it] < _LEAST_F1]}))
     draft, used = _draft(graphs), [home for each in homes.values() for home in each]
     sites = sorted({home.site for home in used})
@@ -42,7 +41,7 @@ def assemble(
         members=[it.model_copy(update={"known_answer": draft.known_answer(it)}) for it in graphs],
         checksums={name: checksum(graph) for name, graph in draft.graphs.items()},
         training={"sites": sites, "steps": steps, "seed": seed, "notes": _notes(used, resolutions)},
-        evaluation={"protocol": "training homes", "f1": scores},
+        evaluation={"protocol": "training windows", "f1": scores},
         resolutions=resolutions,
     )
     return ReadingsModel(description.model_copy(update={"version": description.fingerprint()}), draft.graphs)
@@ -84,14 +83,19 @@ def _draft(graphs: dict[ReadingsMember, bytes]) -> ReadingsModel:
     return ReadingsModel(empty, {member.name: graph for member, graph in graphs.items()})
 
 
-def _training_f1(model: ReadingsModel, resolution: Resolution, series: list[Series]) -> dict[str, float]:
-    """On the training homes' own mains. It flatters, but what fails even there cannot be seen."""
-    tallies: dict[str, Tally] = defaultdict(Tally)
-    for mains_w, parts in series:
-        for name, estimate_w in estimate(model, resolution, mains_w).items():
-            if name in parts:
-                tallies[name] += Tally.of(parts[name], estimate_w, resolution.on_w[name])
-    return {name: round(tallies[name].f1, 3) for name in resolution.on_w}
+def _window_f1(
+    model: ReadingsModel, resolution: Resolution, homes: list[HomeSample], seed: int
+) -> dict[str, float]:
+    """On new training windows. The homes' own mains would flatter, as a network learns a few by heart."""
+    windows = Windows(
+        homes, list(resolution.on_w), NetworkLayout.at(resolution.interval_s), _TRIAL_SEED + seed
+    )
+    mains_w, true_w = map(np.concatenate, zip(*(windows.batch() for _ in range(_TRIAL_BATCHES)), strict=True))
+    estimates = estimate(model, resolution, mains_w.ravel())
+    return {
+        name: round(Tally.of(true_w[:, index].ravel(), estimates[name], threshold_w).f1, 3)
+        for index, (name, threshold_w) in enumerate(resolution.on_w.items())
+    }
 
 
 def _notes(homes: list[HomeSample], resolutions: list[Resolution]) -> list[str]:

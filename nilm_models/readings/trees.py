@@ -3,6 +3,8 @@
 They learn from the homes as they are, with nothing pasted or stretched, so their errors are their own.
 """
 
+from typing import Any
+
 import numpy as np
 from scipy.ndimage import maximum_filter1d as highest
 from scipy.ndimage import minimum_filter1d as lowest
@@ -18,7 +20,7 @@ _PULSE_W = 200.0
 _ROWS = np.array([12_000, 24_000, 12_000])
 _LEAST_ON_ROWS = 30
 _GAIN = 0.06  # the spread of each row's scale, as another home's appliance differs a little
-_SETTINGS = {
+_SETTINGS: dict[str, Any] = {
     "n_estimators": 70,
     "learning_rate": 0.12,
     "num_leaves": 24,
