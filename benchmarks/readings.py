@@ -120,9 +120,20 @@ def speed(data: Path) -> None:
         split = time_call(lambda: split_power(model, year), repeats=3).seconds
         with_rows = time_call(lambda: energy_table(split_power(model, year)), repeats=3).seconds
         answer = sequence_to_point(homes, list(model.description.resolutions[0].on_w), 0.1)
-        theirs = 10 * time_call(partial(answer, mains_w[: YEAR_MINUTES // 10]), repeats=2).seconds
-        header = ["Ours, s", "With energy rows, s", "Sequence-to-point (10 x a tenth), s", "Theirs over ours"]
-        print_table("A home-year of minutes, one core", header, [[split, with_rows, theirs, theirs / split]])
+        tenth = mains_w[: YEAR_MINUTES // 10]
+        seconds = {
+            "Ours": split,
+            "Ours, with energy rows": with_rows,
+            "Sequence-to-point, window by window": 10
+            * time_call(lambda: answer(tenth, True), repeats=2).seconds,
+            "Sequence-to-point, sharing work": 10 * time_call(lambda: answer(tenth), repeats=2).seconds,
+        }
+        title = "A home-year of minutes on one core. The peer is timed on a tenth"
+        print_table(
+            title,
+            ["Method", "Seconds", "Over ours"],
+            [[name, it, it / split] for name, it in seconds.items()],
+        )
         rows = []
         for count in FLEETS:
             (fleet := folder / f"fleet-{count}").mkdir()

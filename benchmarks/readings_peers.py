@@ -69,12 +69,17 @@ def sequence_to_point(homes: list[Home], names: list[str], cpu_s: float) -> Peer
         optimiser.step()
 
     @torch.no_grad()
-    def answer(watts: np.ndarray) -> np.ndarray:
+    def answer(watts: np.ndarray, window_by_window: bool = False) -> np.ndarray:
+        """`window_by_window` gives the same answer in the published way, which shares no work."""
         series, parts = scaled(watts), []
         with narrow:
             for start in range(0, len(watts), 2048):
-                hidden = convolve(series[None, start : start + 2048 + window - 1])
-                parts.append(head(dense(hidden.unfold(1, left, 1).transpose(0, 1).flatten(1)).relu()))
+                stretch = series[start : start + 2048 + window - 1]
+                if window_by_window:
+                    hidden = convolve(stretch.unfold(0, window, 1)[:, None])
+                else:
+                    hidden = convolve(stretch[None]).unfold(1, left, 1).transpose(0, 1)
+                parts.append(head(dense(hidden.flatten(1)).relu()))
         return torch.cat(parts).float().numpy().T.clip(0) * scales_w
 
     return answer
