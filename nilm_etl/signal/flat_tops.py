@@ -9,6 +9,8 @@ from nilm_etl.core.jit import kernel
 _STRICT, _LENIENT = (0.004, 0.14), (0.015, 0.125)
 _WIDEST_ROUND = 0.09  # of the cycle, in the lenient band: the current of such a voltage is judged leniently
 _WIDEST_ALONE = 0.4  # a half-wave load rests for half of the cycle, on one side
+# Power supplies take the peaks off an inverter's export. With noise, that may look level on one side.
+_NARROWEST_ALONE = 0.175
 # Shares of the amplitude: the most by which a top's thirds differ, and the least fall just beside it.
 _MOST_SLANT, _LEAST_SHOULDER = 0.003, 0.06
 _SHOULDER_STEPS = 4  # of the converter; beside a round peak that coarse steps flatten, the fall is less
@@ -82,7 +84,7 @@ def _is_cut(cycle: np.ndarray, peaks: tuple[int, int, float], limits: tuple[floa
         return False
     above = _cut_share(cycle, top, 1.0, amplitude, limits)
     below = _cut_share(cycle, bottom, -1.0, amplitude, limits)
-    return min(above, below) > 0 or 0 < max(above, below) <= _WIDEST_ALONE
+    return min(above, below) > 0 or _NARROWEST_ALONE <= max(above, below) <= _WIDEST_ALONE
 
 
 @kernel
