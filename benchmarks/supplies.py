@@ -5,6 +5,7 @@ python -m benchmarks.supplies [homes] [clips] [--recipe NAME] [--first-seed N]
 
 import argparse
 from collections import Counter
+from collections.abc import Iterable
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -104,7 +105,7 @@ def clips(work: Path, recipe: str, first_seed: int) -> None:
     print_table(f"{CLIPS} sound homes, each seen once for {CLIP_S} s, with no supply stated", header, rows)
 
 
-def measure_clips(supply: str, one_voltage: bool, has_solar: bool, seeds: range) -> pa.Table:
+def measure_clips(supply: str, one_voltage: bool, has_solar: bool, seeds: Iterable[int]) -> pa.Table:
     """With one voltage, every other split-phase home has its second clamp the other way round."""
     legs, is_opposite = 2 + (supply == "three"), one_voltage and supply == "split"
     with scratch() as folder:

@@ -17,7 +17,7 @@ _RECTIFIERS = 2.5  # a current whose sign they tell lies where a home's does
 _RIGHT_WAY_ROUND = 1.5  # it does so with the sensor's own sign
 _NEARLY_RESISTIVE = 1.5
 _INVERTER = 3.0  # it exports 30 degrees off
-_SLIGHT = 0.5  # by less than this, no fitting is favoured over the usual one
+_SLIGHT = 0.25  # by less than this, no fitting is favoured over the usual one
 _REMEMBERED = MOST / 2  # so that one day outweighs all before it, if the clamp was moved
 
 # Degrees of lag that count for nothing, in full, in full, and for nothing.
@@ -26,6 +26,9 @@ _HEATER_LAG = 12  # a heater between two phases lies 30 degrees from each
 _LEAST_INVERTER_VA = 200.0
 _FLOOR_SHARE, _FLOOR_SPAN = 0.1, 2.0  # the floor is up to twice what the quietest tenth of the time draws
 _EXPORTING_SHARE = 0.5  # of the time, on the first clamp
+_SUNLIT_SHARE = 0.1  # likewise: with so much export, the sun is in the other seconds too
+_MOST_THIRD_SHARE = 0.9  # of the fundamental, even in a bare rectifier's current
+_LARGER_SHARE = 0.9  # of the mean current, so that a steady one counts in full
 _WANDER_POWER = 8  # angles that are spread over 90 degrees then count for less than half
 _MOST_SAMPLES = 2000  # of a day's seconds
 
@@ -58,10 +61,15 @@ def find_phases(
     evidence = [ClampEvidence(track, 0, len(track)) for track in tracks]
     exports = bool(np.mean(tracks[0].flow < 0) > _EXPORTING_SHARE)
     floors_va = [_floor_va(track, exports) for track in tracks]
+    is_unclear = supply != "split" and _is_unclear(tracks)
+    if is_unclear and has_legs and len(tracks) == 2:
+        floors_va = [it[:0] for it in floors_va]
     odds = np.array([_odds(*it, has_legs) for it in zip(tracks, evidence, floors_va, strict=True)]) + known
+    if is_unclear and (supply, len(tracks)) == ("two", 2):
+        odds += _inverter_odds(tracks[0])
     odds -= odds.max(axis=1, keepdims=True)
     found = (
-        _choose(odds, supply, _spread(tracks[0], evidence))
+        _choose(odds, supply, _spread(tracks[0], evidence), is_unclear)
         if len(tracks) <= 3
         else _choose_each(odds, supply)
     )
@@ -73,10 +81,11 @@ def find_phases(
     ]
 
 
-def _choose(odds: np.ndarray, supply: str | None, spread: float) -> list[tuple[int, bool]]:
+def _choose(odds: np.ndarray, supply: str | None, spread: float, is_unclear: bool) -> list[tuple[int, bool]]:
     """Each clamp's phase in the likeliest fitting, and whether that is settled.
 
-    The usual fitting is, unless the samples favour another. Any other must be beyond doubt.
+    The usual fitting is, unless the samples favour another or the sun makes them unclear. Any other
+    must be beyond doubt.
     """
     count = len(odds)
     fittings = np.array(list(product(range(3), repeat=count)))
@@ -88,7 +97,7 @@ def _choose(odds: np.ndarray, supply: str | None, spread: float) -> list[tuple[i
     scores += _FIRST_ON_VOLTAGE * (fittings[:, 0] == 0) + _AS_LISTED * is_listed * (supply == "three")
     best = int(scores.argmax())
     if is_listed[best] if supply == "three" else is_together[best] and together > 0:
-        if supply or shown[best] > shown[is_apart].max() - _SLIGHT:
+        if supply or (shown[best] > shown[is_apart].max() - _SLIGHT and not is_unclear):
             return [(int(thirds), True) for thirds in fittings[best]]
         scores = shown
     return [
@@ -106,10 +115,18 @@ def _choose_each(odds: np.ndarray, supply: str | None) -> list[tuple[int, bool]]
 
 
 def _odds(track: Track, evidence: ClampEvidence, floor_va: np.ndarray, has_legs: bool) -> list[float]:
-    if not len(floor_va):
-        return [0.0] * 3
     heaters = evidence.heaters()
     heaters_va = heaters["change_va"][~_lie_between_phases(heaters["change_va"])]
+    odds = _standing_odds(track, evidence, floor_va, has_legs) if len(floor_va) else [0.0] * 3
+    for thirds in range(3):
+        count = _count_in_line(own_power_va(heaters_va, thirds))
+        odds[thirds] += tally(np.ones(count)) * count / max(len(heaters_va), 1)
+    return odds
+
+
+def _standing_odds(
+    track: Track, evidence: ClampEvidence, floor_va: np.ndarray, has_legs: bool
+) -> list[float]:
     rectified, floor_a = evidence.rectified_a(), np.abs(floor_va).mean() / np.nanmax(track.v_rms)
     rectified = rectified[np.abs(rectified) <= _FLOOR_SPAN * floor_a]
     # Where solar nearly cancels the load, what is left may lie at any angle, and wanders.
@@ -122,9 +139,45 @@ def _odds(track: Track, evidence: ClampEvidence, floor_va: np.ndarray, has_legs:
             + _NEARLY_RESISTIVE * (_share(own, _RESISTIVE_LAG) + _share(-own, _RESISTIVE_LAG))
             + _RECTIFIERS * _share(own_power_va(rectified, thirds), _USUAL_LAG)
         )
-        count = np.sum(np.abs(np.angle(own_power_va(heaters_va, thirds) ** 2, deg=True)) < 2 * _HEATER_LAG)
-        odds.append(steadiness * standing + tally(np.ones(count)) * count / max(len(heaters_va), 1))
+        odds.append(steadiness * standing)
     return odds
+
+
+def _is_unclear(tracks: Sequence[Track]) -> bool:
+    """Whether an inverter may lie between two phases. Beside it, a current may stand at any angle."""
+    first = tracks[0]
+    if first.knows_its_night and first.is_night.any():
+        return False
+    fundamental, third, _ = np.abs(first.minutes[2]).T
+    is_cancelled = third > _MOST_THIRD_SHARE * fundamental
+    if max(np.mean(first.flow < 0), np.mean(is_cancelled)) <= _SUNLIT_SHARE:
+        return False
+    # An inverter on one phase, or on opposite legs, keeps two clamps in line with the voltage as it exports.
+    seconds = first.second[first.flow < 0] if np.any(first.flow < 0) else first.second
+    in_line = [_lies_in_line(it.power_va[np.isin(it.second, seconds)]) for it in tracks]
+    return not (in_line[0] and any(in_line[1:]))
+
+
+def _inverter_odds(first: Track) -> np.ndarray:
+    """For two stated phases, the voltage's own first. An export between them leans away from the other."""
+    exported_va = first.power_va[first.power_va.real < -_LEAST_INVERTER_VA]
+    leans = (
+        np.sign(exported_va.imag)
+        * _lie_between_phases(exported_va)
+        * (abs(exported_va.imag) < -exported_va.real)
+    )
+    lean = _INVERTER * leans.sum() / max(len(leans), 1)
+    return np.array([[abs(lean), 0, 0], [0, max(lean, 0), max(-lean, 0)]])
+
+
+def _lies_in_line(power_va: np.ndarray) -> bool:
+    """Whether the larger of these currents mostly lie along the recorded voltage, one way or the other."""
+    large = power_va[np.abs(power_va) * len(power_va) >= np.abs(power_va).sum() * _LARGER_SHARE]
+    return bool(2 * _count_in_line(large) >= len(large))
+
+
+def _count_in_line(power_va: np.ndarray) -> int:
+    return int(np.sum(np.abs(np.angle(power_va**2, deg=True)) < 2 * _HEATER_LAG))
 
 
 def _floor_va(track: Track, exports: bool) -> np.ndarray:
