@@ -36,7 +36,7 @@ class Waveforms:
     channels : tuple of str
         Their names.
     shares_voltage : bool
-        Whether one voltage serves several channels.
+        Whether one voltage serves several channels, or may: a lone channel with a name has others beside it.
     sample_count : int
         Of one channel. It includes samples that a time column shows to be missing, which read as NaN.
     sample_rate : float
@@ -63,7 +63,7 @@ class Waveforms:
             _check_count(self.sample_count)
             self.sample_rate: float = _sample_rate(recording, table, self._timeline)
         self.channels: tuple[str, ...] = options.name_channels(self._selection.channels)
-        self.shares_voltage: bool = len(set(self._selection.voltages)) == 1 < len(self.channels)
+        self.shares_voltage: bool = len(set(self._selection.voltages)) == 1 and self.channels != ("1",)
         pairs = zip(self._selection.voltages, self._selection.currents, strict=True)
         self._skews_s = [table.skew_s(*pair) + recording.current_lead_s for pair in pairs]
         self._margin = (

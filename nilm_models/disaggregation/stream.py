@@ -14,6 +14,7 @@ from nilm_etl.core.progress import log
 from nilm_etl.mains.steps import MIN_STEP_W
 from nilm_etl.parsing.dates import DAY_S
 from nilm_etl.signal import SURVEY_SECONDS
+from nilm_etl.signal.legs import LEG_COUNTS
 from nilm_etl.sources.options import SUPPLIES
 from nilm_models.disaggregation.engine.booking import LONGEST_RUN_S, Book
 from nilm_models.disaggregation.engine.channel import NO_SWITCHINGS, Channel, decidable_s
@@ -28,7 +29,7 @@ from nilm_models.disaggregation.engine.columns import (
 from nilm_models.disaggregation.engine.framer import Framer, voltage_signs
 from nilm_models.disaggregation.engine.legs import name_legs, share_names, whole_events, whole_runs
 from nilm_models.disaggregation.engine.naming import ModelNamer, Namer
-from nilm_models.disaggregation.engine.spanning import Wiring
+from nilm_models.disaggregation.engine.spanning import Wiring, may_be_half
 from nilm_models.disaggregation.engine.switchings import switchings_of
 from nilm_models.disaggregation.results import Energy, Event, Run
 
@@ -279,7 +280,7 @@ class Disaggregator:
             )
         for name in () if self._channels else self._names or default_names(len(amps)):
             observe = partial(self._observe, name) if self._observe else None
-            self._channels[name] = Channel(self._namer, len(amps) == 1, self._min_step_w, observe)
+            self._channels[name] = Channel(self._namer, self._is_alone(len(amps)), self._min_step_w, observe)
         if len(amps) != len(self._channels):
             raise InputError(
                 f"The stream has {len(self._channels)} channel(s), but this chunk has {len(amps)}."
@@ -318,6 +319,10 @@ class Disaggregator:
                 channel.end()
             self._decide(is_all=True)
 
+    def _is_alone(self, channels: int) -> bool:
+        """Whether one channel carries the whole of every load."""
+        return max(channels, LEG_COUNTS[self._supply]) == 1
+
     def _jump_to(self, start_s: float, sample_rate: float) -> None:
         self._rate, self._unbroken_from_s, self._samples = sample_rate, start_s, 0
         for channel in self._channels.values():
@@ -335,6 +340,9 @@ class Disaggregator:
         across, events = NO_SWITCHINGS, []
         if any(count for _, count in found):
             across = name_legs([switchings for switchings, _ in found], self._namer, Wiring(self._supply))
+            if len(channels) < LEG_COUNTS[self._supply]:
+                for switchings, _ in found:
+                    self._namer.doubt_halves(switchings, may_be_half(switchings))
         if len(across):
             tried = [one.if_followed(*own) for one, own in zip(channels, found, strict=True)]
             share_names([switchings for switchings, _ in found], tried, across)

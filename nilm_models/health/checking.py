@@ -27,8 +27,9 @@ class Checked(NamedTuple):
     rows : pyarrow.Table
         The measurements in their order, with the column `verdicts`: a list of spans that tile the row, each
         with `start_s` and `stop_s` in seconds of the recording, the `gain` by which the current is multiplied
-        (NaN if nothing may be booked), `suspect`, if its energy must be marked, and the `thirds` of a period
-        by which the clamp's own voltage lags the recorded one.
+        (NaN if nothing may be booked), `suspect`, if its energy must be marked, the `thirds` of a period
+        by which the clamp's own voltage lags the recorded one, and `lacks_leg`, if another of the site's
+        channels has nothing to book.
     health : pyarrow.Table
         As the lake's table of that name.
     problems : list of str

@@ -154,3 +154,12 @@ def possible_shifts_s(
                 and span_s[0] + sign * total < stop_s + LONGEST_RECORDING_S
             }
     return totals
+
+
+def is_withdrawn(channel: str, span_s: SpanS, corrections: Sequence[Correction]) -> bool:
+    """Whether any of this span is."""
+    start_s, stop_s = span_s
+    return any(
+        it.action == "withdraw" and it.is_for(channel) and it.span_s[0] < stop_s and start_s < it.span_s[1]
+        for it in corrections
+    )

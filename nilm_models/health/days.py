@@ -10,9 +10,11 @@ from itertools import pairwise
 import numpy as np
 
 from nilm_etl.core.spans import true_spans
+from nilm_etl.mains.seconds import LONGEST_BRIDGED_GAP_S
 from nilm_etl.parsing.dates import ONE_DAY
+from nilm_etl.signal.legs import LEG_COUNTS
 from nilm_models.health import sentences
-from nilm_models.health.corrections import Correction
+from nilm_models.health.corrections import Correction, is_withdrawn
 from nilm_models.health.measurements import ShiftedHour
 from nilm_models.health.moments import day_span_s, named_zone
 from nilm_models.health.records import ChannelDay, SiteDay, Verdict
@@ -28,7 +30,7 @@ _LEAST_CLIPPED_S = 0.5  # in one run. A motor's inrush may pass the range for le
 _LEAST_DEAD_S = 2.0  # a recloser's interruption is shorter
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False)
 class _Judged:
     """A track, with a value for each of its seconds."""
 
@@ -39,6 +41,7 @@ class _Judged:
     problems: dict[str, str]
     memory: SensorMemory
     was_turned: bool  # round, either way
+    lacks_leg: np.ndarray
 
     @property
     def track(self) -> Track:
@@ -87,6 +90,10 @@ def judge_day(
                     clamp = judge_clamp(leg.track, leg.memory, judge_clamp(alike, clamp.memory).hindsight)
             found[track] = _judge_track(leg, clamp, stated[track], is_alone)
         _accept_opposite_legs([found[track] for track in group])
+        absent = names - {it.channel for it in group}
+        span_s = min(it.second[0] for it in group), max(it.second[-1] for it in group) + 1
+        retired = sum(is_withdrawn(channel, span_s, corrections) for channel in absent)
+        _mark_lacking_legs({found[it]: stated[it] for it in group}, len(absent), retired)
 
     channels, verdicts = {}, list[Verdict]()
     for tracks in by_channel:
@@ -152,6 +159,32 @@ class _Stated:
             self.is_trusted |= inside & (correction.action == "trust")
 
 
+def _mark_lacking_legs(group: dict[_Judged, _Stated], absent: int, retired: int) -> None:
+    """Mark the seconds with fewer channels to book than the supply has legs, or than the site has had.
+
+    `absent` counts its channels that have nothing today, and `retired` those of them that were withdrawn.
+    """
+    supply = next(iter(group)).leg.supply
+    legs, first = LEG_COUNTS[supply], min(it.track.second.min() for it in group)
+    places = {it: it.track.second - first for it in group}
+    recorded, booked, withdrawn = np.zeros((3, max(it.max() for it in places.values()) + 1), int)
+    for one, own in places.items():
+        is_recorded = one.track.recorded_s > 0
+        recorded[own[is_recorded]] += 1
+        booked[own[is_recorded & ~np.isnan(one.gain)]] += 1
+        withdrawn[own[~one.is_kept]] += 1
+    names = len({it.track.channel for it in group})
+    for one, own in places.items():
+        together = int(np.count_nonzero(recorded[own] >= names)) > LONGEST_BRIDGED_GAP_S
+        one.memory = replace(one.memory, channels=max(one.memory.channels, names * together))
+        needed = np.maximum(legs, one.memory.channels - retired - withdrawn[own])
+        lacks = (booked[own] < needed) & ~np.isnan(one.gain) & ~group[one].is_trusted
+        # Two loggers never begin and end in the same moment.
+        one.lacks_leg = _in_runs_of(lacks, min(LONGEST_BRIDGED_GAP_S + 1, len(own)))
+        if one.lacks_leg.any() and len(group) + absent < legs and one is next(iter(group)):
+            one.problems["missing_leg"] = sentences.missing_leg(supply, len(group) + absent)
+
+
 def _judge_track(leg: Leg, clamp: Clamp, stated: _Stated, is_alone: bool) -> _Judged:
     track = leg.track
     is_off, memory = fallen_off(track, clamp.memory, is_alone=is_alone)
@@ -187,7 +220,7 @@ def _judge_track(leg: Leg, clamp: Clamp, stated: _Stated, is_alone: bool) -> _Ju
     if leg.is_contradicted and is_doubted.any():
         problems["wrong_supply"] = sentences.wrong_supply(track, leg.supply)
     was_turned = bool(turned_at) or (leg.may_be_opposite and bool(np.any(is_reversed[:-1] & (gain[1:] > 0))))
-    return _Judged(leg, gain, is_clipped, is_kept, problems, memory, was_turned)
+    return _Judged(leg, gain, is_clipped, is_kept, problems, memory, was_turned, np.zeros(len(track), bool))
 
 
 def _in_runs_of(amounts_s: np.ndarray, least_s: float) -> np.ndarray:
@@ -199,14 +232,15 @@ def _in_runs_of(amounts_s: np.ndarray, least_s: float) -> np.ndarray:
 
 
 def _verdicts(judged: _Judged) -> Iterator[Verdict]:
-    track, gain, is_suspect = judged.track, np.nan_to_num(judged.gain), judged.is_suspect
-    cuts = np.union1d(np.flatnonzero((np.diff(gain) != 0) | np.diff(is_suspect)) + 1, track.bounds)
-    for first, stop in pairwise(cuts):
-        if gain[first] != 1 or is_suspect[first] or track.thirds:
+    track, gain = judged.track, np.nan_to_num(judged.gain)
+    changes = (np.diff(gain) != 0) | np.diff(judged.is_suspect) | np.diff(judged.lacks_leg)
+    for first, stop in pairwise(np.union1d(np.flatnonzero(changes) + 1, track.bounds)):
+        is_suspect, lacks_leg = bool(judged.is_suspect[first]), bool(judged.lacks_leg[first])
+        if gain[first] != 1 or is_suspect or track.thirds or lacks_leg:
             key = track.parts[np.searchsorted(track.bounds, first, "right") - 1].hour.key
             span_s = float(track.second[first]), float(track.second[stop - 1] + 1)
             yield Verdict(
-                key, track.channel, *span_s, float(gain[first]) or None, bool(is_suspect[first]), track.thirds
+                key, track.channel, *span_s, float(gain[first]) or None, is_suspect, track.thirds, lacks_leg
             )
 
 

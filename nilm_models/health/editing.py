@@ -267,10 +267,10 @@ def _store(
             if _touches(changed, then) and row["start"]:
                 spans_s.append((row["start"].timestamp(), row["stop"].timestamp()))
             has_undated |= _touches(changed, then) and not row["start"]
-    first, _ = lake.mains_spans()[changed.site]
-    if changed.action == "withdraw" and first:  # its missing days change too
+    first, last = lake.mains_spans()[changed.site]
+    if changed.action == "withdraw" and first and last:  # its missing days, and the other legs, change too
         start_s = max(changed.span_s[0], first.timestamp())
-        spans_s.append((start_s, start_s + 1))
+        spans_s.append((start_s, max(start_s + 1, min(changed.span_s[1], last.timestamp()))))
     spans = [(changed.site, as_time(start_s), as_time(stop_s)) for start_s, stop_s in merged(spans_s)]
     pending.note(lake.storage, [*spans, *[(changed.site, None, None)] * has_undated])
     write_corrections(lake.storage, changed.site, corrections)

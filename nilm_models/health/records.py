@@ -17,6 +17,7 @@ class Verdict(NamedTuple):
     gain: float | None  # multiplies the current; None if nothing may be booked
     suspect: bool
     thirds: int = 0  # of a period, by which the clamp's own voltage lags the recorded one
+    lacks_leg: bool = False  # another of the site's channels has nothing to book for this time
 
 
 @dataclass(frozen=True)

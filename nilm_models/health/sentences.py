@@ -4,6 +4,7 @@ from datetime import datetime
 
 import numpy as np
 
+from nilm_etl.signal.legs import LEG_COUNTS
 from nilm_models.health.moments import clock, named_zone
 from nilm_models.health.sensor.tracks import UNDATED, Track
 from nilm_models.reports.wording import duration
@@ -51,6 +52,13 @@ def wrong_supply(track: Track, shown: str | None) -> str:
     return (
         f"The supply is stated as {stated or 'another'!r}, but the waveforms show {_SUPPLIES[shown]}. "
         f"Energy is booked as they show: state `supply` as {shown!r}, or check the leads and clamps."
+    )
+
+
+def missing_leg(supply: str | None, count: int) -> str:
+    return (
+        f"The supply is {supply!r}, but only {count} of its {LEG_COUNTS[supply]} legs came. The site's "
+        "energy is too low, and is marked. Deliver the rest, or correct `supply` if this is the whole home."
     )
 
 

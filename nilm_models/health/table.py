@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from nilm_etl.parsing.dates import ONE_DAY
 from nilm_models.health import sentences
-from nilm_models.health.corrections import Correction
+from nilm_models.health.corrections import Correction, is_withdrawn
 from nilm_models.health.moments import day_of, day_span_s
 from nilm_models.health.records import ChannelDay, SiteDay
 from nilm_models.health.sensor.memory import SensorMemory
@@ -76,7 +76,7 @@ def health_rows(
                 yield HealthRow(channel, day, measured, known.timezone)
             elif day < min(last_recorded, date.today()) or _is_due(known, day, as_of):
                 is_due = True
-                if not _is_withdrawn(channel, day, known.timezone, corrections):
+                if not is_withdrawn(channel, day_span_s(day, known.timezone), corrections):
                     problems = {"missing": sentences.missing(known.delivered_to_s or 0, known.timezone)}
                     yield HealthRow(channel, day, ChannelDay(0, 0, 0, 0, problems), known.timezone)
         day = day + ONE_DAY if is_due or day <= last_recorded else None
@@ -112,15 +112,7 @@ def _with_gap(
     if (
         not records_all_day
         or lacking_s < _LEAST_GAP_S
-        or _is_withdrawn(channel, day, before.timezone, corrections)
+        or is_withdrawn(channel, (start_s, stop_s), corrections)
     ):
         return measured
     return replace(measured, problems=measured.problems | {"gap": sentences.gap(lacking_s)})
-
-
-def _is_withdrawn(channel: str, day: date, zone: str | None, corrections: Sequence[Correction]) -> bool:
-    start_s, stop_s = day_span_s(day, zone)
-    return any(
-        it.action == "withdraw" and it.is_for(channel) and it.span_s[0] < stop_s and start_s < it.span_s[1]
-        for it in corrections
-    )

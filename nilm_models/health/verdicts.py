@@ -19,10 +19,12 @@ _TYPE = pa.list_(
             "gain": pa.float64(),
             "suspect": pa.bool_(),
             "thirds": pa.int8(),
+            "lacks_leg": pa.bool_(),
         }
     )
 )
-_Tile = tuple[float, float, float, bool, int]
+_Tile = tuple[float, float, float, bool, int, bool]
+_SOUND = 1.0, False, 0, False
 _SLIVER_S = 1e-4  # left over where times are rounded
 
 
@@ -43,23 +45,19 @@ def with_verdicts(rows: pa.Table, verdicts: Iterable[Verdict]) -> pa.Table:
 def _tiles(verdicts: Sequence[Verdict], began_s: float, start_s: float, stop_s: float) -> list[_Tile]:
     tiles: list[_Tile] = []
 
-    def extend(until_s: float, gain: float = 1.0, suspect: bool = False, thirds: int = 0) -> None:
+    def extend(until_s: float, finding: tuple[float, bool, int, bool] = _SOUND) -> None:
         from_s = tiles[-1][1] if tiles else start_s
         until_s = stop_s if until_s > stop_s - _SLIVER_S else until_s
         if until_s > from_s + _SLIVER_S or (until_s == stop_s and not tiles):
-            if tiles and tiles[-1][2:] == (
-                gain,
-                suspect,
-                thirds,
-            ):  # in a tuple, `math.nan` is equal to itself
+            if tiles and tiles[-1][2:] == finding:  # in a tuple, `math.nan` is equal to itself
                 from_s = tiles.pop()[0]
-            tiles.append((from_s, until_s, gain, suspect, thirds))
+            tiles.append((from_s, until_s, *finding))
 
     for verdict in verdicts[bisect_right(verdicts, began_s + start_s, key=lambda it: it.stop_s) :]:
         if verdict.start_s - began_s >= stop_s:
             break
         extend(verdict.start_s - began_s)
         gain = math.nan if verdict.gain is None else verdict.gain
-        extend(verdict.stop_s - began_s, gain, verdict.suspect, verdict.thirds)
+        extend(verdict.stop_s - began_s, (gain, verdict.suspect, verdict.thirds, verdict.lacks_leg))
     extend(stop_s)
     return tiles

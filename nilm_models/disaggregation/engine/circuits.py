@@ -66,6 +66,8 @@ def wiring_of(circuits: list[Circuit]) -> Wiring:
     stated = next(filter(None, (hour.row.supply for hour in hours)), None)
     # Two clamps that share a step with opposite signs are on two legs, whatever was stated.
     is_doubted = stated == "single" and any(one.gain < 0 for hour in hours for one in hour.verdicts)
+    # So are two that share it on one voltage, where different phases were stated and none was found.
+    is_doubted |= stated in ("two", "three") and len(circuits) == 2 and not any(it.is_turned for it in hours)
     return Wiring(None if is_doubted else stated, errors_s)
 
 

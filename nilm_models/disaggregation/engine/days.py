@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from nilm_etl.core.spans import union
 from nilm_etl.mains.seconds import LONGEST_BRIDGED_GAP_S
 from nilm_etl.parsing.dates import DAY_S
 from nilm_models.disaggregation.engine.booking import Book, Shares
@@ -30,6 +31,7 @@ from nilm_models.disaggregation.engine.naming import Namer
 from nilm_models.disaggregation.engine.openings import stored_opening
 from nilm_models.disaggregation.engine.pairing import follow, take_opening
 from nilm_models.disaggregation.engine.seams import steps_of
+from nilm_models.disaggregation.engine.spanning import may_be_half
 from nilm_models.disaggregation.engine.switchings import SWITCHING, in_dropout, switchings_of
 
 REACH_DAYS = 1  # on either side of a day
@@ -74,8 +76,13 @@ def _day(day: int, circuits: list[Circuit], namer: Namer, interval_s: int, min_s
     found = [switchings_of(own, min_step_w) for own in steps]
     switchings, channels = [own for own, _ in found], [circuit[0].row.channel for circuit in circuits]
     across = name_legs(switchings, namer, wiring_of(circuits) if len(circuits) > 1 else None)
+    lacking = [[span for hour in circuit for span in hour.lacks_leg] for circuit in circuits]
+    for own, spans in zip(switchings, lacking, strict=True):
+        if spans:
+            is_inside = np.searchsorted(np.ravel(union(spans)), own["time_s"], "right") % 2 == 1
+            namer.doubt_halves(own, is_inside & may_be_half(own))
     # One leg of a 240 V load would pass for a kettle. And what runs as the window opens ends before the day.
-    opens_after_s = (day - REACH_DAYS) * DAY_S + 1 if len(circuits) == 1 else np.inf
+    opens_after_s = (day - REACH_DAYS) * DAY_S + 1 if len(circuits) == 1 and not lacking[0] else np.inf
     paired = [
         _pair(circuit, *own, namer, opens_after_s) for circuit, own in zip(circuits, found, strict=True)
     ]
@@ -152,7 +159,8 @@ def _trusted(
     """False where a circuit is suspect or may be counted twice, or where one lacks time that another has."""
     time_s, trusted = energy["time"], np.ones(len(energy["time"]), bool)
     for circuit, own in zip(circuits, shares, strict=True):
-        for start_s, stop_s in (span for hour in circuit for span in (*hour.suspect, *hour.doubled)):
+        marked = (span for hour in circuit for span in (*hour.suspect, *hour.doubled, *hour.lacks_leg))
+        for start_s, stop_s in marked:
             trusted[time_s.searchsorted(start_s - interval_s, "right") : time_s.searchsorted(stop_s)] = False
         if any(
             other is not circuit and _overlap_s(circuit, other) > LONGEST_BRIDGED_GAP_S for other in circuits

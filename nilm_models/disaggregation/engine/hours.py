@@ -43,6 +43,7 @@ class GainSpan(NamedTuple):
     gain: float
     suspect: bool
     thirds: int  # of a period, by which the clamp's own voltage lags the recorded one
+    lacks_leg: bool
 
 
 @dataclass(eq=False)
@@ -108,9 +109,18 @@ class Hour:
         ]
 
     @cached_property
+    def lacks_leg(self) -> list[Span]:
+        """The spans for which another of the site's channels has nothing to book."""
+        return [
+            (self.origin_s + one.start_s, self.origin_s + one.stop_s)
+            for one in self.verdicts
+            if one.lacks_leg
+        ]
+
+    @cached_property
     def steps(self) -> np.ndarray:
         steps = self.row.steps
-        if len(self.verdicts) > 1 or self.verdicts[0].gain != 1:
+        if any(one.gain != 1 for one in self.verdicts):
             gains = self.gains(steps["offset_s"])
             sound = (self.gains(steps["offset_s"] - _TURNING_S) == gains) & (
                 self.gains(steps["offset_s"] + _TURNING_S) == gains

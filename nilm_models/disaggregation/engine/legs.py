@@ -11,7 +11,7 @@ import numpy as np
 
 from nilm_models.disaggregation.engine.booking import Book
 from nilm_models.disaggregation.engine.naming import Namer
-from nilm_models.disaggregation.engine.spanning import SpanningLoad, Wiring, spanning_loads
+from nilm_models.disaggregation.engine.spanning import SpanningLoad, Wiring, spanning_loads, unmatched_halves
 from nilm_models.disaggregation.engine.switchings import NAME, SWITCHING
 
 _MOST_LEGS = 62  # a bit for each
@@ -26,7 +26,8 @@ def name_legs(found: Sequence[np.ndarray], namer: Namer, wiring: Wiring | None =
     if len(found) == 1:
         namer.name(found[0])
         return np.zeros(0, SWITCHING)
-    loads = list(spanning_loads(found, wiring or Wiring())) if len(found) <= _MOST_LEGS else []
+    wiring, legs = wiring or Wiring(), found if len(found) <= _MOST_LEGS else []
+    loads = list(spanning_loads(legs, wiring)) if legs else []
     across = np.array([_join(load, row) for row, load in enumerate(loads)], SWITCHING)
     alone = [own["legs"] == 0 for own in found]
     named = np.concatenate(
@@ -39,6 +40,8 @@ def name_legs(found: Sequence[np.ndarray], namer: Namer, wiring: Wiring | None =
         own[rows] = named[first:stop]
         for name in _NAME_FIELDS:
             own[name][~rows] = across[name][own["across"][~rows]]
+    for own, rows in zip(legs, unmatched_halves(legs, wiring), strict=True):
+        namer.doubt_halves(own, rows)
     return across
 
 

@@ -5,7 +5,7 @@ import numpy as np
 from nilm_etl.core.jit import scanning_kernel
 from nilm_etl.signal import POINTS
 from nilm_models.disaggregation.engine.booking import REMEMBERED_LOADS, SIGNATURE_ORDERS, Book, Record
-from nilm_models.disaggregation.engine.switchings import distance
+from nilm_models.disaggregation.engine.switchings import HALF, distance
 
 _ANGLES = np.outer(SIGNATURE_ORDERS, 2 * np.pi * np.arange(POINTS) / POINTS)
 _BASIS = np.concatenate([np.cos(_ANGLES), np.sin(_ANGLES)]).astype(np.float32) / POINTS
@@ -87,5 +87,5 @@ def _count(load: Record, step: Record, signature: np.ndarray) -> None:
     for row in range(len(signature)):
         load.signature[row] += weight * (signature[row] - load.signature[row])
     # One leg of a 240 V load may draw what a kettle does.
-    if step.reason != 0 and not step.legs and load.doubted <= _MOST_DOUBTED * load.trusted:
+    if step.reason not in (0, HALF) and not step.legs and load.doubted <= _MOST_DOUBTED * load.trusted:
         step.reason = 0

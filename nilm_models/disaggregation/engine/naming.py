@@ -9,7 +9,7 @@ from nilm_etl.core.jit import kernel
 from nilm_etl.core.paths import Location
 from nilm_etl.signal import FEATURE_NAMES, POINTS, describe
 from nilm_models.answers import SiteAnswers
-from nilm_models.disaggregation.engine.switchings import NAME, distance
+from nilm_models.disaggregation.engine.switchings import HALF, NAME, distance
 from nilm_models.disaggregation.results import NUMBERED, UNKNOWN
 
 if TYPE_CHECKING:
@@ -36,7 +36,11 @@ class Namer:
     def __init__(self, answers: SiteAnswers | None = None) -> None:
         self.answers = answers or SiteAnswers()
         self.names: list[str] = [UNKNOWN]
-        self.reasons: list[str | None] = [None, "it was not recognised when it came on"]  # see UNNAMED
+        self.reasons: list[str | None] = [
+            None,
+            "it was not recognised when it came on",  # see UNNAMED
+            "it may be part of a load across legs",  # see HALF
+        ]
         self.loads = np.zeros(0, LOAD)  # those that it has numbered
 
     def name(self, switchings: np.ndarray) -> None:
@@ -45,6 +49,9 @@ class Namer:
     def appliances_in(self, wave: np.ndarray, frequency_hz: float) -> list[tuple[int, float]]:
         """The name and the watts of each appliance that is surely in a wave of the whole mains."""
         return []
+
+    def doubt_halves(self, switchings: np.ndarray, rows: np.ndarray) -> None:
+        """These may each be one leg's share of a larger load, which a model would take for a smaller one."""
 
     def _code(self, reason: str | None) -> int:
         if reason not in self.reasons:
@@ -84,6 +91,11 @@ class ModelNamer(Namer):
         found = self._model.identify(wave[None], frequency_hz, kind="mains")
         found = self.answers.apply(found, wave[None], self._model.classes, self._model)
         return list(zip(map(self.names.index, found.appliances[0]), found.appliance_powers_w[0], strict=True))
+
+    def doubt_halves(self, switchings: np.ndarray, rows: np.ndarray) -> None:
+        rows = rows & (switchings["confidence"] < 1)  # the site's answers stand
+        for name, value in (("reason", HALF), ("runner_up", 0), ("follows_run", True)):
+            switchings[name][rows] = value
 
     def _runners_up(self, found: "Identification") -> list[int]:
         """Each second guess that is likely too, unless the load is unfamiliar or the site has named it."""

@@ -5,7 +5,7 @@ three-phase load draws the same from each phase, a third of a period apart. Both
 """
 
 from collections.abc import Iterator, Sequence
-from itertools import combinations
+from itertools import combinations, permutations
 from typing import NamedTuple
 
 import numpy as np
@@ -26,6 +26,10 @@ _ELEMENT_DISTORTION = 0.07
 # Three unrelated loads never switch within a cycle, so the phases need only be roughly alike.
 _BALANCED_SIZES, _BALANCED_ANGLE, _CLEAN_DISTORTION = 0.55, np.radians(45), 0.02
 _LEAST_UNTIMED_VA = 500.0  # between two clocks, smaller loads are too often alike by chance
+_LEAST_HALF_VA = 400.0  # smaller loads are seldom wired across legs
+_MERGED_CYCLES = 8  # within so many, two switchings on one leg may be measured as one
+_FARTHEST_CLOCKS_S, _SAME_OFFSET_S = 600.0, 0.1  # between two loggers: at most, and from one step to another
+_MOST_COMPARED = 200  # steps, to find that offset
 
 
 class Wiring(NamedTuple):
@@ -34,6 +38,9 @@ class Wiring(NamedTuple):
     supply: str | None = None  # as stated
     # For each two channels: 0 if they were sampled together, and NaN if they cannot be legs of one supply.
     clock_errors_s: np.ndarray | None = None
+
+    def errors_s(self, channels: int) -> np.ndarray:
+        return np.zeros((channels, channels)) if self.clock_errors_s is None else self.clock_errors_s
 
 
 class _LegStep(NamedTuple):
@@ -49,7 +56,7 @@ class SpanningLoad(NamedTuple):
 
 def spanning_loads(found: Sequence[np.ndarray], wiring: Wiring) -> Iterator[SpanningLoad]:
     """Among each channel's switchings. Starts that stand for several steps are matched with each other."""
-    errors_s = np.zeros((len(found),) * 2) if wiring.clock_errors_s is None else wiring.clock_errors_s
+    errors_s = wiring.errors_s(len(found))
     depths = [_depths(own) for own in found]
     for depth in range(max(own.max(initial=0) for own in depths) + 1):
         parts = [
@@ -78,6 +85,50 @@ def spanning_loads(found: Sequence[np.ndarray], wiring: Wiring) -> Iterator[Span
             if best := min(candidates, key=lambda found: found[0].error, default=None):
                 taken.update(best[1])
                 yield best[0]
+
+
+def may_be_half(switchings: np.ndarray) -> np.ndarray:
+    """Whether each is large enough to be one leg's share of a load, and is not known for one."""
+    sizes_va = np.sqrt(np.mean(switchings["wave"] ** 2, axis=2).prod(axis=1))
+    return (switchings["legs"] == 0) & (sizes_va >= _LEAST_HALF_VA)
+
+
+def unmatched_halves(found: Sequence[np.ndarray], wiring: Wiring) -> list[np.ndarray]:
+    """For each channel, the switchings that were not joined, though another leg had one in the same moment.
+
+    A third load may have switched with them, or the two clocks may be too far apart to join them by.
+    """
+    errors_s = wiring.errors_s(len(found))
+    doubted, large = [np.zeros(len(own), bool) for own in found], [may_be_half(own) for own in found]
+    for one, other in permutations(range(len(found)), 2):
+        ours, theirs, error_s = found[one], found[other], errors_s[one, other]
+        if np.isnan(error_s) or not large[one].any():
+            continue
+        rows, alone = np.flatnonzero(large[one]), np.flatnonzero(theirs["legs"] == 0)
+        alone = alone[np.argsort(theirs["time_s"][alone])]
+        times_s, within_s = ours["time_s"][rows], _MERGED_CYCLES / ours["frequency_hz"][rows] + error_s
+        if error_s > ONE_LOAD_S and not np.any(ours["legs"] >> other & 1):
+            times_s += _clock_offset_s(ours[rows[-_MOST_COMPARED:]], theirs[large[other]])
+        firsts, stops = theirs["time_s"][alone].searchsorted([times_s - within_s, times_s + within_s])
+        for row, first, stop in np.transpose([rows, firsts, stops])[firsts < stops].tolist():
+            for near in alone[first:stop]:
+                if _lags(_LegStep(one, ours[row]), _LegStep(other, theirs[near]), wiring.supply, errors_s):
+                    doubted[one][row] = doubted[other][near] = True
+    return doubted
+
+
+def _clock_offset_s(ours: np.ndarray, theirs: np.ndarray) -> float:
+    """By how much the other's clock is ahead, if an on and an off step of one size both show that; else 0."""
+    pairs = []
+    for time_s, power_w, is_on in ours[["time_s", "power_w", "on"]].tolist():
+        is_like = (np.abs(theirs["power_w"] - power_w) < _CLAMP_ERROR * power_w) & (theirs["on"] == is_on)
+        is_like &= np.abs(theirs["time_s"] - time_s) < _FARTHEST_CLOCKS_S
+        pairs += [(it - time_s, is_on) for it in theirs["time_s"][is_like].tolist()]
+    offsets_s, are_on = np.array(sorted(pairs)).reshape(-1, 2).T
+    stops, ons = offsets_s.searchsorted(offsets_s + _SAME_OFFSET_S), np.append(0, np.cumsum(are_on))
+    on_counts = ons[stops] - ons[:-1]
+    uses = np.minimum(on_counts, stops - np.arange(len(stops)) - on_counts)
+    return float(offsets_s[uses.argmax()]) if uses.any() else 0.0
 
 
 def _depths(switchings: np.ndarray) -> np.ndarray:

@@ -13,6 +13,7 @@ LONGEST_DROPOUT_S = 3.0  # a longer loss of the current is a fault, on which hea
 
 # `predicted` and `reason` count in a namer's lists. Reason 0 is none: the name is trusted.
 UNNAMED = 1  # the reason of a current that the model has not seen on its own
+HALF = 2  # the reason of a step that may be one leg's share of a load across legs
 NAME = np.dtype([("confidence", "f8"), ("predicted", "i4"), ("reason", "i4")], align=True)
 SWITCHING = np.dtype(
     [

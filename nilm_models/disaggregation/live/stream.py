@@ -132,7 +132,8 @@ class LiveStream(Disaggregator):
 
     def _open(self, channels: Sequence[str]) -> None:
         self._live = {
-            name: LiveChannel(self._namer, len(channels) == 1, self._min_step_w) for name in channels
+            name: LiveChannel(self._namer, self._is_alone(len(channels)), self._min_step_w)
+            for name in channels
         }
         self._channels = dict(self._live)
 

@@ -16,6 +16,7 @@ class SensorMemory:
     polarity: float = 0.0  # positive when the clamp is the right way round
     phase: float = 0.0  # positive when it is on its voltage's phase
     phase_odds: tuple[float, float, float] = (0.0, 0.0, 0.0)  # for each phase, where one voltage serves all
+    channels: int = 1  # the most that have been recorded at one time, with this one
     generates: bool = False
     has_floor: bool | None = None  # whether some current always flows; None until that shows
     is_off: bool = False

@@ -9,7 +9,7 @@ import pytest
 
 from nilm_etl import InputError, SourceOptions, ingest, simulate
 from nilm_etl.simulation import Use, mains_capture
-from nilm_models import disaggregate, disaggregate_lake, train
+from nilm_models import Disaggregator, correct, disaggregate, disaggregate_lake, train
 
 RATE = 2400
 START = datetime(2024, 3, 4, 7, tzinfo=UTC)
@@ -244,3 +244,75 @@ def test_a_supply_that_is_stated_anew_reaches_the_lake_s_tables(tmp_path):
         health = pd.concat(map(pd.read_parquet, (tmp_path / "lake" / "health").rglob("*.parquet")))
         found.append((health.fault.dropna().tolist(), {day.day for day in health.day}))
     assert found == [(["wrong_supply"], {4}), ([], {4}), ([], {3})]
+
+
+@pytest.mark.parametrize("later_s", [0, 0.05])
+@pytest.mark.parametrize("at_start", [True, False])
+def test_halves_get_no_name_when_a_third_load_switches_with_them(run, stream, models, at_start, later_s):
+    kettle_s = (2 + later_s, 11) if at_start else (4, 8 + later_s)
+    mains = home("split", (Use("Water heater", (2, 8)), Use("Kettle", kettle_s, legs=(0,))), 14)
+    summary, events, _ = run((mains.voltage, mains.current, {}), model=models[0])
+    assert set(events.channel[~events.unknown]) == {"1"}
+    for found in (summary.energy_wh, stream(models[0], mains.voltage, mains.current, RATE)[1].energy_wh()):
+        assert found["Kettle"] == pytest.approx(mains.energy_wh["Kettle"], rel=0.06)
+
+
+@pytest.mark.parametrize("late_s", [4.3, -47.2])
+def test_halves_get_no_name_where_the_legs_clocks_are_far_apart(run, models, late_s):
+    mains, starts = home("split"), (START, START + timedelta(0, late_s))
+    files = zip(mains.voltage, mains.current, ("L1", "L2"), starts, strict=True)
+    found = run(*((*it, {"channel": name, "start_time": at}) for *it, name, at in files), model=models[0])
+    assert sorted(found[2].appliance) == ["Kettle", "Vacuum cleaner", "unknown", "unknown"]
+
+
+@pytest.mark.parametrize("stated", ["single", "two", "three"])
+def test_a_wrong_statement_does_not_divide_a_load_across_legs(run, stated):
+    mains = home("split")
+    assert run((mains.voltage[0], mains.current, {}), supply=stated)[2].channel.tolist() == ["1+2", "2", "1"]
+
+
+def test_one_leg_of_a_stated_two_is_reported_and_names_no_half(run, models):
+    mains = home("split", (Use("Water heater", (-1, 4)), Use("Water heater", (10, 13), unit=1)), 15)
+    summary, events, runs = run((mains.voltage[0], mains.current[0], {}), model=models[0], supply="split")
+    assert ["only 1 of its 2 legs" in problem for problem in summary.problems] == [True]
+    assert set(events.unknown_reason) == {"it may be part of a load across legs"}
+    assert set(runs.appliance) == {"unknown"}
+    fed = Disaggregator(models[0], RATE, supply="split")
+    assert {it.unknown for it in (*fed.feed(mains.voltage[0], mains.current[0]), *fed.finish())} == {True}
+    assert "Kettle" not in fed.energy_wh()
+
+
+def test_a_leg_that_stays_away_leaves_the_other_marked_until_it_comes_or_is_retired(tmp_path, models):
+    mains, lake = home("split", (Use("Water heater", (2, 7)),), 10), tmp_path / "lake"
+
+    def night(name, *days_and_legs):
+        files = [
+            (
+                mains.voltage[leg],
+                mains.current[leg],
+                {"channel": f"L{leg}", "start_time": START + timedelta(day)},
+            )
+            for day, leg in days_and_legs
+        ]
+        (tmp_path / "in").mkdir(exist_ok=True)
+        if files:
+            write(tmp_path / "in" / name, files)
+        ingest(tmp_path / "in", lake)
+        disaggregate_lake(lake, models[0])
+        energy = pd.concat(map(pd.read_parquet, (lake / "energy").rglob("*.parquet"))).sort_values("time")
+        return energy.groupby("time").trusted.all().tolist(), "Kettle" in set(energy.appliance)
+
+    assert night("first", (0, 0), (0, 1), (5, 0), (9, 0)) == ([True, False, False], False)
+    assert night("late", (5, 1)) == ([True, True, False], False)
+    correct(lake, "home", channel="L1", start=START + timedelta(6), withdraw=True)
+    assert night("none")[0] == [True, True, True]
+
+
+def test_a_motor_s_start_keeps_its_energy_with_one_voltage_in_each_phase_s_file(run):
+    uses = (*USES, *(Use("Vacuum cleaner", (at, at + 2.5), unit=1, legs=(2,)) for at in (2, 8, 14, 20)))
+    mains = home("three", uses)
+    summary = run(*((mains.voltage[0], it, {"channel": f"L{leg}"}) for leg, it in enumerate(mains.current)))[
+        0
+    ]
+    together = run((mains.voltage[0], mains.current, {}))[0]
+    assert sum(summary.energy_wh.values()) == pytest.approx(sum(together.energy_wh.values()), rel=1e-4)

@@ -8,6 +8,7 @@ import pyarrow as pa
 import pytest
 
 from benchmarks import switch_ons
+from benchmarks.supplies import judge_clips, measure_clips
 from nilm_etl.simulation import Use
 from nilm_etl.sources import list_recordings
 from nilm_models.health import check
@@ -154,3 +155,39 @@ def test_one_voltage_places_no_clamp_of_a_real_building_wrongly(shared_data):
         assert all((own, gain) == (leg, 1) for leg, own, gain in booked)
         placed += len(booked) == 3
     assert (len(snapshots), placed >= 24) == (40, True)
+
+
+@pytest.mark.parametrize(("supply", "seeds"), [("two", (2, 31, 34, 36, 157, 207, 214)), ("three", (28,))])
+def test_clamps_that_the_sun_leaves_unclear_are_not_booked(supply, seeds):
+    """Each of these passes for another fitting, by the angles at which its currents stand."""
+    assert set(judge_clips(measure_clips(supply, True, True, seeds), supply, True).values()) == {"not booked"}
+
+
+@pytest.mark.parametrize("first", [0, 1])
+def test_two_stated_phases_are_placed_by_their_inverter(first):
+    volts, amps = home("two", 4000, idle=True)
+    unstated, stated = (
+        check(measure(volts[first], amps[[first, 1 - first]], supply=it)) for it in (None, "two")
+    )
+    assert faults(unstated) == ["unknown_phase"] * 2
+    assert thirds(stated) == [0, 1 + first]
+    assert "unknown_phase" not in faults(stated)
+
+
+def test_an_export_that_a_heat_pump_flattens_is_not_clipped():
+    assert check(measure_clips("three", True, True, [15])).problems == []
+
+
+def test_a_leg_is_lacking_while_its_clamp_is_off_but_not_when_a_meter_is_renamed():
+    volts, amps = home("split")
+    found = check(measure(volts, amps * [np.ones(20 * RATE), np.arange(20 * RATE) < 12.5 * RATE]))
+    [(start_s, stop_s)] = [
+        (it["start_s"], it["stop_s"]) for it in found.rows["verdicts"][0].as_py() if it["lacks_leg"]
+    ]
+    assert (start_s, stop_s) == pytest.approx((13, 20), abs=1)
+    days = [
+        measure(volts[0], amps[0], NOON + day * DAY, channel=name) for day, name in enumerate(["old", "new"])
+    ]
+    assert not any(
+        it["lacks_leg"] for row in check(pa.concat_tables(days)).rows["verdicts"].to_pylist() for it in row
+    )
