@@ -36,7 +36,7 @@ REGIONS = {
 NEVER_ON = ("redd-2", "Washer dryer")
 FIGURES = {"f1": "F1", "mae_w": "Error, W", "zero_mae_w": "Always zero, W", "energy_error": "Energy error"}
 YEAR_MINUTES = 525_600
-FLEETS = (2, 12)
+FLEETS = (1, 12, 24)  # beyond eight, workers share them
 
 
 def print_pairs(title: str, pairs: list[dict]) -> None:
