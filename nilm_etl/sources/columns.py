@@ -243,11 +243,13 @@ def _pair(
         ]
     if all(len(found) == 1 for found in fitting):
         return [(found[0], current) for found, current in zip(fitting, currents, strict=True)]
+    has_one_voltage = len(voltages) == 1 < len(currents)
+    as_mains = ". If it is a mains, state that `kind`, and one voltage serves all" if has_one_voltage else ""
     raise ask_for(
         "voltage_column",
         "current_column",
         cause=f"cannot tell which voltage goes with which current; {_describe(columns)}",
-        then=". To list them in pairs, as in U1,U2 and I1,I2, ",
+        then=f"{as_mains}. To list them in pairs, as in U1,U2 and I1,I2, ",
     )
 
 

@@ -17,7 +17,8 @@ _TEXTS = {
     "wrong_phase": "The clamp is on the wrong phase for its voltage {when}. {unbooked}.",
     "unknown_phase": (
         "It is open which phase the clamp is on {when}, since one voltage serves several clamps. {unbooked}. "
-        "State the `supply`, list the clamps in the order of their phases, and read the files again."
+        "State the `supply`, give the clamps as `channel` L1, L2, L3 from the voltage's own phase on, and "
+        "read the files again."
     ),
     "reversed": "The clamp {turned}is reversed {when}. Its energy is corrected.",
     "unknown_polarity": (

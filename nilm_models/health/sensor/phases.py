@@ -59,7 +59,9 @@ def find_phases(
 ) -> list[Phase]:
     """`has_legs` says that the opposite of the voltage may be a leg, on which a right clamp reads export."""
     evidence = [ClampEvidence(track, 0, len(track)) for track in tracks]
-    exports = bool(np.mean(tracks[0].flow < 0) > _EXPORTING_SHARE)
+    # A load on another phase than the voltage reads export too, but further from it than an inverter does.
+    is_export = (tracks[0].flow < 0) & (np.abs(tracks[0].power_va.imag) < -tracks[0].power_va.real)
+    exports = bool(np.mean(is_export) > _EXPORTING_SHARE)
     floors_va = [_floor_va(track, exports) for track in tracks]
     is_unclear = supply != "split" and _is_unclear(tracks)
     if is_unclear and has_legs and len(tracks) == 2:

@@ -174,6 +174,16 @@ def test_two_stated_phases_are_placed_by_their_inverter(first):
     assert "unknown_phase" not in faults(stated)
 
 
+@pytest.mark.parametrize("stated", [None, "three"])
+@pytest.mark.parametrize("voltage", [1, 2])
+def test_a_first_clamp_on_another_phase_is_not_taken_to_export(voltage, stated):
+    volts, amps = home("three", idle=True)
+    motor = np.roll(volts, round(RATE / 50 / 10), axis=1) / 50  # it lags by 36 degrees
+    motor *= (np.arange(20 * RATE) > 5 * RATE) & (np.arange(20 * RATE) < 13 * RATE)
+    found = check(measure(volts[voltage], amps + motor, supply=stated))
+    assert (found.problems, thirds(found)) == ([], [(leg - voltage) % 3 for leg in range(3)])
+
+
 def test_an_export_that_a_heat_pump_flattens_is_not_clipped():
     assert check(measure_clips("three", True, True, [15])).problems == []
 
