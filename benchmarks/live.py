@@ -30,7 +30,7 @@ from benchmarks.http_load import (
 )
 from nilm_etl.core.telemetry import disable_telemetry
 from nilm_etl.simulation import mains_capture
-from nilm_models.disaggregation.live.past import MOST_SPANS
+from nilm_models.disaggregation.live.precision import PRECISIONS
 from nilm_serving import LiveFeed
 from nilm_serving.decoding.captures import BINARY
 
@@ -47,8 +47,10 @@ def requests_of_a_home(server: Server) -> tuple[dict[str, list[bytes]], int]:
     requests, largest = {"binary": list[bytes](), "JSON": list[bytes]()}, 0
     with httpx.Client(trust_env=False, timeout=60) as http:
         feed = LiveFeed(server.url, RATE, http=http)
-        for number in range(MOST_SPANS + 1):  # over two days
-            feed.send(*chunks[number % CHUNKS], start_time=START + timedelta(minutes=15 * number))
+        for number in range(PRECISIONS[0].spans):  # over two days
+            feed.send(*chunks[number % CHUNKS], start_time=START + timedelta(minutes=4 * number))
+        for _ in range(PRECISIONS[0].levels // (CHUNK_S * CHUNKS) + 1):  # a level for each second
+            feed.send(mains.voltage, mains.current)
         for volts, amps in chunks:
             state = feed.state or ""
             path = f"/disaggregate?sample_rate={RATE}&more=true&state_bytes={len(state)}"

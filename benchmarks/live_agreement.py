@@ -28,6 +28,7 @@ HOMES: dict[str, dict[str, Any]] = {
     "Large loads": {"appliances": [*APPLIANCES, *LARGE_APPLIANCES]},
     "Three phases": {"supply": "three"},
 }
+_LEAST_SHARE = 0.001  # of all energy, for a name's own error to count
 
 
 def chunks_of(folder: Path, longest_s: float) -> Iterator[list[np.ndarray]]:
@@ -57,9 +58,10 @@ def compare(model: Model, folder: Path, longest_s: float) -> list[object]:
     errors_w = [abs(watts[key(event)] - event.delta_power_w) for event in expected if key(event) in watts]
     true_wh = pd.Series(whole.energy_wh())
     errors_wh = true_wh.sub(pd.Series(live.standing().energy_wh), fill_value=0)
-    shares = (100 * abs(error) / true_wh.sum() for error in (errors_wh.abs().max(), errors_wh.sum()))
+    own = (errors_wh / true_wh)[true_wh.abs() > _LEAST_SHARE * true_wh.abs().sum()].abs()
+    shares = 100 * np.abs([own.max(), errors_wh.abs().max() / true_wh.sum(), errors_wh.sum() / true_wh.sum()])
     counts = len(expected), len(found), len(errors_w)
-    return [*counts, max(errors_w), *(f"{share:.4f}" for share in shares), largest / 1000]
+    return [*counts, max(errors_w), own.idxmax(), *(f"{share:.4f}" for share in shares), largest / 1000]
 
 
 def main() -> None:
@@ -75,10 +77,10 @@ def main() -> None:
         for name in arguments.homes:
             simulate_mains(folder / "mains", activity=5, **usual, **HOMES[name])
             rows.append([name, *compare(model, folder / "mains", arguments.longest_chunk_s)])
-    counts, shares = ["Events", "Live", "The same"], ["Worst name, % of all energy", "Sum, %"]
+    counts, shares = ["Events", "Live", "The same"], ["% of its own", "Most, % of all", "Sum, %"]
     print_table(
         f"A live feed of {arguments.hours:g} h against the whole",
-        ["Home", *counts, "Worst step, W", *shares, "Largest state, kB"],
+        ["Home", *counts, "Worst step, W", "Worst name", *shares, "Largest state, kB"],
         rows,
     )
 

@@ -11,6 +11,7 @@ from nilm_etl.signal import Flag, Frame
 from nilm_etl.signal.levels import I_RMS, POWER, V_RMS
 
 LONGEST_BRIDGED_GAP_S = 5.0  # a logger's pause between files; after a longer one, anything may have switched
+LEAST_CLIPPED_S = 0.5  # in one run. A motor's inrush may pass the range for less, and holds little energy
 
 # The rows of an array of sums. Each is an integral over the second's sound cycles.
 RECORDED, JOULES, CLIPPED, SQUARED_VOLTS, SQUARED_AMPS = range(5)

@@ -10,7 +10,7 @@ from itertools import pairwise
 import numpy as np
 
 from nilm_etl.core.spans import true_spans
-from nilm_etl.mains.seconds import LONGEST_BRIDGED_GAP_S
+from nilm_etl.mains.seconds import LEAST_CLIPPED_S, LONGEST_BRIDGED_GAP_S
 from nilm_etl.parsing.dates import ONE_DAY
 from nilm_etl.signal.legs import LEG_COUNTS
 from nilm_models.health import sentences
@@ -26,7 +26,6 @@ from nilm_models.health.sensor.tracks import UNDATED, Track, tracks_of
 
 WHOLE_DAY_S = 20 * 3600  # a meter that delivers so much records all the time
 
-_LEAST_CLIPPED_S = 0.5  # in one run. A motor's inrush may pass the range for less, and holds little energy
 _LEAST_DEAD_S = 2.0  # a recloser's interruption is shorter
 
 
@@ -196,7 +195,7 @@ def _judge_track(leg: Leg, clamp: Clamp, stated: _Stated, is_alone: bool) -> _Ju
     is_wrong = clamp.is_on_wrong_phase & is_doubted & is_measured & ~is_unplaced
     is_unstated = is_doubted & (stated.sign == 0) & ~is_unplaced
     is_reversed, is_open = clamp.is_reversed & is_unstated, clamp.is_open & is_unstated & is_measured
-    is_clipped = _in_runs_of(track.series("clipped_s"), _LEAST_CLIPPED_S) & is_doubted
+    is_clipped = _in_runs_of(track.series("clipped_s"), LEAST_CLIPPED_S) & is_doubted
     # Where the samples themselves are missing, the voltage is NaN.
     is_dead = _in_runs_of(track.delivered_s * ((track.recorded_s == 0) & (track.v_rms >= 0)), _LEAST_DEAD_S)
 

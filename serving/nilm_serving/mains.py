@@ -43,7 +43,7 @@ def events_and_energy(
         "always_on_w": standing.always_on_w,
         "duration_s": stream.duration_s,
         "repeated_s": stream.repeated_s,
-        "problems": problems,
+        "problems": problems + stream.clamp_problems,
         "state": state,
         "model_version": model.version,
     }

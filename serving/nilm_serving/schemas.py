@@ -231,7 +231,7 @@ class MainsAnswer(BaseModel):
     always_on_w: float
     duration_s: float = Field(description="Since the first chunk, gaps included.")
     repeated_s: float = Field(description="How much of this chunk came before, and was left out.")
-    problems: list[str] = Field(description="A sentence for each channel with no mains, or a reversed clamp.")
+    problems: list[str] = Field(description="Sentences on channels that are dead, reversed or clipped.")
     state: str | None = Field(description="Send it with the next chunk. Null unless `more` was true.")
     model_version: str
 

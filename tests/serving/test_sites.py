@@ -174,6 +174,7 @@ def test_days_are_the_sites_own_and_say_what_they_lack(client):
         "11-04",
     ]
     assert [day[5:10] for day, row in days.items() if not row["trusted"]] == ["10-20"]
+    assert rows(client, start="", end="", interval="") == rows(client) != []
     assert rows(client, start="2024-10-10T01:00+01:00", end="2024-10-11T12:00Z", interval="hour") == []
 
 

@@ -58,7 +58,8 @@ class Channel:
     def end(self) -> None:
         """Nothing is known of the time that follows, so the runs end."""
         if self.finder is not None:
-            self.held, self.finder = joined([self.held, self.finder.find(final=True)]), None
+            self._hold(self.finder.find(final=True))
+            self.finder = None
             self.found_s = self.stretches[-1][1] = self.recorded_to_s
 
     def decidable_s(self, time_s: float) -> float:
@@ -104,17 +105,29 @@ class Channel:
         first, stop = math.floor(cycles.start_s[0]), math.floor(self.recorded_to_s) + 1
         cycles.add_to(sums := np.zeros((SUM_COUNT, stop - first)), first)
         self.book = self.book.covering(first, stop)
-        self.book.measure(first, sums[RECORDED], sums[JOULES])
+        self._measure(first, sums)
         self.book.note_export(self.recorded_to_s)
         if self._observe is not None:
             self._observe(cycles.start_s, cycles.frame.active_power_w[cycles.rows])
-        is_new = self._is_alone and len(self.finder.series.time_s) < WINDOW
-        self.held, self.found_s = joined([self.held, self.finder.add(cycles)]), self.finder.decided_s
+        is_new = len(self.finder.series.time_s) < WINDOW
+        steps, self.found_s = self.finder.add(cycles), self.finder.decided_s
         if is_new and len(times_s := self.finder.series.time_s) >= WINDOW:
             first_cycles = self.finder.waves(0, WINDOW), 1 / float(np.median(np.diff(times_s[:WINDOW])))
             start_s = self.stretches[-1][0]
             start_s = start_s if start_s > -np.inf else float(self.book.state["recorded_from_s"][0])
-            self._openings[start_s] = already_running(self._namer, *first_cycles, start_s)
+            self._open(*first_cycles, start_s)
+        self._hold(steps)
+
+    def _measure(self, first_second: int, sums: np.ndarray) -> None:
+        self.book.measure(first_second, sums[RECORDED], sums[JOULES])
+
+    def _open(self, waves: np.ndarray, frequency_hz: float, start_s: float) -> None:
+        """With the first cycles of a stretch."""
+        if self._is_alone:
+            self._openings[start_s] = already_running(self._namer, waves, frequency_hz, start_s)
+
+    def _hold(self, steps: np.ndarray) -> None:
+        self.held = joined([self.held, steps])
 
 
 def decidable_s(channels: Sequence[Channel], least_s: float) -> float:

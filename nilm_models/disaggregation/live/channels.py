@@ -6,26 +6,35 @@ from dataclasses import astuple
 
 import numpy as np
 
-from nilm_etl.mains.steps import STEP
+from nilm_etl.mains.seconds import CLIPPED, LEAST_CLIPPED_S, SoundCycles
+from nilm_etl.mains.steps import STEP, with_gain
 from nilm_etl.parsing.dates import DAY_S
 from nilm_etl.signal import Supply
-from nilm_models.disaggregation.engine.booking import LONGEST_RUN_S, MOST_OPEN_PARTS, RECORDED, Book
+from nilm_models.disaggregation.engine.booking import (
+    JOULES,
+    LEAST_RECORDED_S,
+    LONGEST_RUN_S,
+    MOST_OPEN_PARTS,
+    RECORDED,
+    Book,
+)
 from nilm_models.disaggregation.engine.channel import Channel
 from nilm_models.disaggregation.engine.framer import Framer
 from nilm_models.disaggregation.engine.naming import Namer
 from nilm_models.disaggregation.live.checks import REACH_S, Bounds
 from nilm_models.disaggregation.live.cycles import pack_cycles, unpack_cycles
+from nilm_models.disaggregation.live.levels import Levels
 from nilm_models.disaggregation.live.packing import Packer, Unpacker, require
 from nilm_models.disaggregation.live.past import (
     DRAWN,
     MOST_LOWS,
-    MOST_SPANS,
     SPAN_RECORDED,
     START,
     STOP,
     Past,
 )
-from nilm_models.disaggregation.live.precision import Precision
+from nilm_models.disaggregation.live.polarity import Polarity
+from nilm_models.disaggregation.live.precision import PRECISIONS, Precision
 
 _MOST_ROWS = 4096  # of any array that grows; far more than fits in a state
 _MOST_STEPS, _CLOSEST_STEPS_S = 160, 0.03  # more, and closer, than the detector can find while they are held
@@ -36,7 +45,11 @@ _DRAWN_BITS = 17
 class LiveChannel(Channel):
     def __init__(self, namer: Namer, is_alone: bool, min_step_w: float) -> None:
         super().__init__(namer, is_alone, min_step_w, None)
-        self.past = Past.empty(len(namer.names))
+        self.past, self.polarity = Past.empty(len(namer.names)), Polarity()
+        self.has_own_voltage = True
+        self.clipped_at_s = self._clipped_for_s = (
+            0.0  # the last second of clipping, and how long it has lasted
+        )
 
     @property
     def _oldest_start_s(self) -> float:
@@ -49,14 +62,24 @@ class LiveChannel(Channel):
             return super().follow(switchings, count)
         first_second, self.book = self.book.first_second, self.past.written_out(self.book)
         events = super().follow(switchings, count)
-        self.past, self.book = self.past.take_back(self.book, first_second)
+        past = self.past._replace(levels=self.past.levels.taking_in(self.book, first_second))
+        self.past, self.book = past.take_back(self.book, first_second)
         return events
 
     def if_ended(self) -> tuple[Past, Book]:
         """As `book_if_ended`, with the past. What a varying load drew is read from the seconds of its run."""
         ended = copy(self)
         ended.book = self.past.written_out(self.book, self._oldest_start_s)
-        return self.past.take_back(ended.book_if_ended(), self.book.first_second)
+        return self.without_doubt(*self.past.take_back(ended.book_if_ended(), self.book.first_second))
+
+    def without_doubt(self, past: Past, book: Book) -> tuple[Past, Book]:
+        """Less the time for which the clamp may be reversed, or whose first export is yet to be judged."""
+        from_s, export_s = self.polarity.doubted_from_s, book.state["first_export_s"][0]
+        if not self.polarity.generates and self.finder is not None and self.found_s - 1 < export_s:
+            from_s = min(from_s, export_s)
+        if from_s == np.inf:
+            return past, book
+        return past.until(from_s), book._replace(seconds=book.seconds[:, : _place(book, from_s)])
 
     def stop(self) -> None:
         """No more cycles will come. Its runs stay open, to tell what was running."""
@@ -64,29 +87,76 @@ class LiveChannel(Channel):
             self.end()
             self.stretches[-1][1] = np.inf
 
-    def keep_only(self, recent_s: int) -> None:
+    def keep_only(self, precision: Precision, channel_count: int) -> None:
         """Move older seconds to the past."""
         self.book.take_ended()
         if self.decided_s > -np.inf:
-            self.past, self.book = self.past.take_in(
-                self.book, int(self.decided_s // recent_s - 1) * recent_s
+            second = int(self.decided_s // precision.recent_s - 1) * precision.recent_s
+            past, self.book = self.past.take_in(self.book, second)
+            counts = precision.spans // channel_count, precision.levels // channel_count
+            self.past = past.at_most(*counts, self.book, self.polarity.doubted_from_s)
+
+    def _add_unbroken(self, cycles: SoundCycles) -> None:
+        super()._add_unbroken(cycles.with_flat_tops_clipped())
+
+    def _measure(self, first_second: int, sums: np.ndarray) -> None:
+        sums[JOULES] *= self.polarity.sign
+        for place in np.flatnonzero(sums[RECORDED]) if self._clipped_for_s or sums[CLIPPED].any() else ():
+            self._clipped_for_s = (self._clipped_for_s + sums[CLIPPED, place]) * (sums[CLIPPED, place] > 0)
+            if self._clipped_for_s >= LEAST_CLIPPED_S:
+                self.clipped_at_s = float(first_second + place + 1)
+        super()._measure(first_second, sums)
+
+    def _open(self, waves: np.ndarray, frequency_hz: float, start_s: float) -> None:
+        for from_s in self.polarity.take_opening(waves.mean(axis=0) * [[1], [self.polarity.sign]], start_s):
+            self._turn(from_s)
+        if not self.polarity.is_doubted:
+            super()._open(waves * np.float32([[1], [self.polarity.sign]]), frequency_hz, start_s)
+
+    def _hold(self, steps: np.ndarray) -> None:
+        """Only those of loads, and only once it is known which are on and which are off."""
+        for step in steps[:, None]:
+            signed = with_gain(step, np.array([self.polarity.sign]))
+            turned_s, is_load = self.polarity.take_step(signed, has_own_voltage=self.has_own_voltage)
+            for from_s in turned_s:
+                self._turn(from_s)
+            if is_load and not self.polarity.is_doubted:
+                super()._hold(with_gain(step, np.array([self.polarity.sign])))
+
+    def _turn(self, from_s: float) -> None:
+        """What was measured from this time on had the wrong sign."""
+        book, state, first = self.book, self.book.state, _place(self.book, from_s)
+        self.past, joules = self.past.turned(from_s), book.seconds[JOULES]
+        if first and book.seconds[RECORDED, first - 1 : first + 1].min() > LEAST_RECORDED_S:
+            # This second holds both signs, which have cancelled.
+            joules[first] = (
+                joules[first - 1] * book.seconds[RECORDED, first] / book.seconds[RECORDED, first - 1]
             )
+            first += 1
+        joules[first:] *= -1
+        if state["first_export_s"][0] > from_s - 1:
+            state["first_export_s"], state["checked"] = np.inf, book.first_second + first
+            book.note_export(self.recorded_to_s)
 
     def pack(self, packer: Packer, precision: Precision) -> None:
         packer.numbers(self.decided_s, self.found_s, self.recorded_to_s, self.finder is not None)
+        packer.numbers(self.clipped_at_s, self._clipped_for_s, *astuple(self.polarity))
         packer.array(np.reshape(self.stretches, (-1, 2)).astype("<f8"))
         packer.records(self.held, precision.step_bits)
         if self.finder is not None:
             pack_cycles(packer, self.finder, precision)
         _pack_book(packer, self.book, precision)
-        _pack_past(packer, self.past)
+        _pack_past(packer, self.past, precision)
 
     def unpack(self, unpacker: Unpacker, bounds: Bounds) -> None:
         earliest_s, latest_s = bounds.recent_s
         self.decided_s, self.found_s, self.recorded_to_s = (
             unpacker.number(-np.inf, latest_s) for _ in range(3)
         )
-        has_finder, stretches = unpacker.number(0, 1), unpacker.array("<f8", [range(_MOST_STEPS), 2])
+        has_finder = unpacker.number(0, 1)
+        self.clipped_at_s, self._clipped_for_s = (unpacker.number(0, latest_s) for _ in range(2))
+        self.polarity = Polarity.unpacked(unpacker, latest_s)
+        stretches = unpacker.array("<f8", [range(_MOST_STEPS), 2])
         self.stretches, self.held = stretches.tolist(), unpacker.records(STEP, _MOST_STEPS)
         bounds.check(self.held)
         if has_finder:
@@ -108,6 +178,10 @@ class LiveChannel(Channel):
             not held_s or earliest_s <= state["first_second"] <= self.recorded_to_s + 1 - held_s,
             "its seconds are out of place",
         )
+
+
+def _place(book: Book, time_s: float) -> int:
+    return max(math.floor(time_s) - book.first_second, 0)
 
 
 def pack_framer(packer: Packer, framer: Framer, precision: Precision) -> None:
@@ -170,7 +244,7 @@ def _unpacked_book(unpacker: Unpacker, empty: Book, bounds: Bounds) -> Book:
     return Book(**arrays)
 
 
-def _pack_past(packer: Packer, past: Past) -> None:
+def _pack_past(packer: Packer, past: Past, precision: Precision) -> None:
     spans = past.spans
     packer.numbers(len(spans))
     if len(spans):
@@ -180,13 +254,16 @@ def _pack_past(packer: Packer, past: Past) -> None:
         packer.floats(spans[:, DRAWN:].T, _DRAWN_BITS)
         for day in past.days:
             packer.floats(past.lows_w.get(day, np.zeros(0)), _DRAWN_BITS)
+        packer.changes(np.diff(past.levels.seconds, prepend=origin_s)[None], 1.0, 0)
+        packer.changes(past.levels.watts, precision.level_w, 0)
 
 
 def _unpacked_past(unpacker: Unpacker, empty: Past, bounds: Bounds, first_second: int) -> Past:
-    if not (count := int(unpacker.number(0, MOST_SPANS))):
+    if not (count := int(unpacker.number(0, PRECISIONS[0].spans))):
         return empty
     spans = np.zeros((count, empty.spans.shape[1]))
-    times_s = unpacker.number(*bounds.recent_s) + unpacker.changes([2 * count], (), 0)
+    origin_s = unpacker.number(*bounds.recent_s)
+    times_s = origin_s + unpacker.changes([2 * count], (), 0)
     spans[:, : STOP + 1], spans[:, SPAN_RECORDED:DRAWN] = (
         times_s.reshape(-1, 2),
         unpacker.floats([2, count]).T,
@@ -196,8 +273,10 @@ def _unpacked_past(unpacker: Unpacker, empty: Past, bounds: Bounds, first_second
     require(_are_in_order(bounds.recent_s[0], *times_s.tolist(), first_second), "its past is out of order")
     is_recorded = (spans[:, SPAN_RECORDED] > 0) & (spans[:, SPAN_RECORDED] < length_s + 1)
     require(np.all(is_recorded & (length_s > 0) & (length_s <= DAY_S)), "its past is out of order")
-    past = Past(spans, {})
-    return past._replace(lows_w={day: unpacker.floats([range(MOST_LOWS + 1)]) for day in past.days})
+    lows_w = {day: unpacker.floats([range(MOST_LOWS + 1)]) for day in empty._replace(spans=spans).days}
+    seconds = np.floor(origin_s + unpacker.changes([1, range(PRECISIONS[0].levels + 1)], (), 0).cumsum())
+    require(np.all(np.diff(seconds, prepend=-1, append=first_second) > 0), "its past is out of order")
+    return Past(spans, lows_w, Levels(seconds.astype(np.int64), unpacker.changes([len(seconds)], (), 0)))
 
 
 def _are_in_order(*times_s: float) -> bool:

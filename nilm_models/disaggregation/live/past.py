@@ -23,9 +23,9 @@ from nilm_models.disaggregation.engine.booking import (
     fit_to,
     without_dips,
 )
+from nilm_models.disaggregation.live.levels import Levels, open_power_w
 
 MINUTE_S = 60
-MOST_SPANS = 96
 MOST_LOWS = math.ceil(BELOW_FLOOR * DAY_S) + 1  # a day's lowest seconds, of which the floor is one
 
 # The columns of a span. From `DRAWN` on, they are the joules of each name.
@@ -39,10 +39,11 @@ class Past(NamedTuple):
 
     spans: np.ndarray  # in order of time. Each lies within one day
     lows_w: dict[int, np.ndarray]  # for each day, in rising order
+    levels: Levels
 
     @classmethod
     def empty(cls, name_count: int) -> "Past":
-        return cls(np.zeros((0, DRAWN + name_count)), {})
+        return cls(np.zeros((0, DRAWN + name_count)), {}, Levels())
 
     @property
     def days(self) -> list[int]:
@@ -53,11 +54,16 @@ class Past(NamedTuple):
         seconds, past = book.seconds[:, : max(second - book.first_second, 0)], self
         if seconds[RECORDED].any():
             spans = np.vstack([self.spans, _minutes(seconds, book.first_second, self.spans.shape[1])])
-            past = Past(spans, _with_lows(self.lows_w, book, seconds.shape[1]))
-        past, book = past.take_back(book, max(second, book.first_second))
-        if len(past.spans) > MOST_SPANS:
-            past = past._replace(spans=past._fewer_spans(book))
-        return past, book
+            past = Past(
+                spans, _with_lows(self.lows_w, book, seconds.shape[1]), self.levels.taking_in(book, second)
+            )
+        return past.take_back(book, max(second, book.first_second))
+
+    def at_most(self, span_count: int, level_count: int, book: Book, doubted_from_s: float) -> "Past":
+        levels = self.levels.since(_reach_s(book)).at_most(level_count, book.first_second)
+        if len(self.spans) <= span_count:
+            return self._replace(levels=levels)
+        return Past(self._fewer_spans(span_count, book, doubted_from_s), self.lows_w, levels)
 
     def take_back(self, book: Book, second: int) -> tuple["Past", Book]:
         """The spans reach to this second. Move to them what has been booked before it."""
@@ -70,29 +76,23 @@ class Past(NamedTuple):
             np.add.at(spans.T, DRAWN + pieces["appliance"][early], joules)
             _start_at(pieces, early, second)
         is_cut = len(early) or second > book.first_second
-        return Past(spans, self.lows_w), book.since(second) if is_cut else book
+        return self._replace(spans=spans), book.since(second) if is_cut else book
 
     def written_out(self, book: Book, from_s: float = -np.inf) -> Book:
         """The book with every second from this time that a run could reach, for kernels to look back on."""
-        reach_s = max(from_s, book.state["recorded_from_s"][0], book.first_second - 1.5 * LONGEST_RUN_S)
-        spans = self.spans[self.spans[:, STOP] > reach_s]
+        spans = self.spans[self.spans[:, STOP] > max(from_s, _reach_s(book))]
         if not len(spans):
             return book
         first = int(spans[0, START])
         bounds = np.arange(first, max(book.first_second, math.ceil(spans[-1, STOP])) + 1.0)
         seconds = np.zeros((len(book.seconds), len(bounds) - 1 + book.seconds.shape[1]))
         older, seconds[:, len(bounds) - 1 :] = seconds[:, : len(bounds) - 1], book.seconds
-        amounts = (
-            spans[:, SPAN_RECORDED],
-            spans[:, DRAWN:].sum(axis=1),
-            spans[:, MEASURED] - _to_come(spans, book),
-        )
-        for row, amount in zip((RECORDED, BOOKED, JOULES), amounts, strict=True):
+        for row, amount in ((RECORDED, spans[:, SPAN_RECORDED]), (BOOKED, spans[:, DRAWN:].sum(axis=1))):
             totals = np.repeat(np.append(0, np.cumsum(amount)), 2)[1:-1]
             older[row] = np.diff(np.interp(bounds, spans[:, : STOP + 1].ravel(), totals))
-        for run in book.open[: book.state["open"][0]]:
-            since = max(round(run["start_s"]) - first, 0)
-            older[JOULES, since:] += run["power_w"] * older[RECORDED, since:]
+        count = older.shape[1]
+        unbooked_w = self.levels.by_second(first, first + count) + open_power_w(book, first, count)
+        older[JOULES] = older[BOOKED] + unbooked_w * older[RECORDED]
         state = book.state.copy()
         state["first_second"] = first
         return book._replace(state=state, seconds=seconds)
@@ -120,16 +120,29 @@ class Past(NamedTuple):
 
     def since(self, day: int) -> "Past":
         lows_w = {later: lows for later, lows in self.lows_w.items() if later >= day}
-        return Past(self.spans[self.spans[:, START] >= day * DAY_S], lows_w)
+        return Past(self.spans[self.spans[:, START] >= day * DAY_S], lows_w, self.levels)
 
-    def _fewer_spans(self, book: Book) -> np.ndarray:
+    def until(self, time_s: float) -> "Past":
+        return self._replace(spans=self.spans[self.spans[:, STOP] <= time_s])
+
+    def turned(self, from_s: float) -> "Past":
+        """With the other sign from this time on. A span that holds both is taken to import."""
+        spans = self.spans.copy()
+        is_later = np.where(spans[:, MEASURED] < 0, spans[:, STOP] > from_s, spans[:, START] > from_s - 1)
+        spans[is_later, MEASURED] *= -1
+        lows_w = {day: lows[(lows >= 0) | (day < from_s // DAY_S)] for day, lows in self.lows_w.items()}
+        seconds, watts = self.levels
+        return Past(spans, lows_w, Levels(seconds, np.where(seconds > from_s - 1, -watts, watts)))
+
+    def _fewer_spans(self, count: int, book: Book, doubted_from_s: float) -> np.ndarray:
         spans, room = self.spans.copy(), np.full(len(self.spans), np.inf)
         for day in self.days:
             own = spans[rows := spans[:, START] // DAY_S == day]
             if not book.generates(day, own[:, SPAN_RECORDED], own[:, MEASURED]):
                 room[rows] = own[:, MEASURED] - self._floor_w(own, book, day, False) * own[:, SPAN_RECORDED]
         sums = np.column_stack([room, spans[:, DRAWN:].sum(axis=1), _to_come(spans, book)])
-        return _merged(spans, sums, _must_stay_apart(spans, book.state["recorded_from_s"][0]), MOST_SPANS)
+        is_fixed = _must_stay_apart(spans, book.state["recorded_from_s"][0], doubted_from_s)
+        return _merged(spans, sums, is_fixed, count)
 
     def _floor_w(self, spans: np.ndarray, book: Book, day: int, generates: bool) -> float:
         """The book's own rule, on seconds drawn evenly from the spans and from those that it holds."""
@@ -149,6 +162,11 @@ class Past(NamedTuple):
         return min(
             floor_w, max(float(np.interp(BELOW_FLOOR * (total_s - 1), np.arange(len(lows_w)), lows_w)), 0.0)
         )
+
+
+def _reach_s(book: Book) -> float:
+    """No run that is still to be booked began earlier."""
+    return max(book.state["recorded_from_s"][0], book.first_second - 1.5 * LONGEST_RUN_S)
 
 
 def _minutes(seconds: np.ndarray, first_second: int, width: int) -> np.ndarray:
@@ -205,9 +223,9 @@ def _to_come(spans: np.ndarray, book: Book) -> np.ndarray:
     return _joules_in(spans, parts["start_s"], np.full(len(parts), np.inf), watts, watts).sum(axis=0)
 
 
-def _must_stay_apart(spans: np.ndarray, recorded_from_s: float) -> np.ndarray:
-    """Whether midnight or the last gap follows each span. No run that is still to be booked crosses a gap."""
-    side = 2 * (spans[:, START] // DAY_S) + (spans[:, STOP] > recorded_from_s)
+def _must_stay_apart(spans: np.ndarray, *times_s: float) -> np.ndarray:
+    """Whether midnight or one of these times follows each span."""
+    side = spans[:, START] // DAY_S + sum(spans[:, STOP] > time_s for time_s in times_s)
     return np.diff(side, append=np.inf) != 0
 
 

@@ -53,7 +53,7 @@ def standing_of(
             floors_w += [floor_w] if in_day_wh else []
         floor_w = min(floors_w[-2:], default=0.0)  # a day that has only begun may not have shown its own
         always_on_w += floor_w
-        if channel.stretches and channel.stretches[-1][1] == np.inf:
+        if channel.stretches and channel.stretches[-1][1] == np.inf and not channel.polarity.is_doubted:
             runs = _as_booked(_open_runs(name, channel, book, names), book, channel.decided_s, names)
             running += _fitted(name, runs, past, book, channel.decided_s, floor_w, least_w)
             recorded_s, joules = book.seconds[[RECORDED, JOULES]][:, book.seconds[RECORDED] > 0][:, -2:].sum(

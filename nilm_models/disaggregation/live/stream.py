@@ -14,11 +14,11 @@ from nilm_etl.parsing.dates import DAY_S
 from nilm_etl.signal.supply import check_settings
 from nilm_models.answers import SiteAnswers
 from nilm_models.disaggregation.engine.booking import LONGEST_RUN_S, Book
+from nilm_models.disaggregation.engine.columns import as_time
 from nilm_models.disaggregation.live.channels import LiveChannel, pack_framer, unpack_framer
 from nilm_models.disaggregation.live.checks import Bounds
 from nilm_models.disaggregation.live.decimation import Decimator
 from nilm_models.disaggregation.live.packing import MOST_CHARACTERS, Packer, Unpacker, require
-from nilm_models.disaggregation.live.past import MEASURED, SPAN_RECORDED
 from nilm_models.disaggregation.live.precision import PRECISIONS, Precision
 from nilm_models.disaggregation.live.standing import Standing, standing_of
 from nilm_models.disaggregation.results import UNKNOWN, Event
@@ -29,10 +29,9 @@ if TYPE_CHECKING:
 
 # Raise the number when a state is written otherwise. A change of the engine's records shows by itself.
 _LAYOUT = [STEP.descr, *((array.dtype.descr, array.shape) for array in Book.empty(1))]
-VERSION = f"1-{zlib.crc32(repr(_LAYOUT).encode()):08x}"
+VERSION = f"2-{zlib.crc32(repr(_LAYOUT).encode()):08x}"
 
 _JITTER_S = 0.05  # a chunk that is stamped this near to the last one's end follows straight on
-_NIGHT_AND_DAY_S = 20 * 3600
 _LATEST_S = 2.0**33  # in the year 2242
 _AFRESH = "Start afresh with a state of null."
 
@@ -88,13 +87,31 @@ class LiveStream(Disaggregator):
     def problems(self) -> list[str]:
         problems = []
         for (name, channel), framer in zip(self._live.items(), self._framers, strict=False):
-            recorded_s, joules = channel.past.spans[:, [SPAN_RECORDED, MEASURED]].T
             if framer.problem:
                 problems.append(f"Channel {name} is passed over: {framer.problem}.")
             elif framer.supply and channel.finder is None:
                 problems.append(f"Channel {name} has lost its mains or its samples.")
-            elif recorded_s.sum() > _NIGHT_AND_DAY_S and np.all(joules < 0):
-                problems.append(f"Channel {name} exports by night and by day, so its clamp seems reversed.")
+        return problems
+
+    @property
+    def clamp_problems(self) -> list[str]:
+        problems = []
+        for name, channel in self._live.items():
+            if channel.polarity.is_doubted:
+                problems.append(
+                    f"Channel {name} exports from {self._when(channel.polarity.doubted_from_s)}, and nothing "
+                    "shows yet whether it generates or its clamp is reversed. That time is left out."
+                )
+            elif channel.polarity.sign < 0:
+                problems.append(
+                    f"Channel {name} has a reversed clamp from {self._when(channel.polarity.turned_s)}. "
+                    "Its sign is corrected."
+                )
+            if channel.clipped_at_s:
+                problems.append(
+                    f"Channel {name} was clipped at times until {self._when(channel.clipped_at_s)}, "
+                    "so its energy is too low."
+                )
         return problems
 
     def take(self, volts: np.ndarray, amps: np.ndarray, start_time: datetime | None) -> list[Event]:
@@ -111,7 +128,7 @@ class LiveStream(Disaggregator):
                 self._flush(end_runs=True)
                 self._restart(self.start.start_s + self.duration_s)
             for precision in PRECISIONS[len(self._live) - 1 :]:
-                self._let_go(precision.recent_s)
+                self._let_go(precision)
                 if len(state := self._pack(precision)) <= MOST_CHARACTERS:
                     return self._decided(), state
         raise InputError("The names of the appliances are too many and too long for a state.")
@@ -129,6 +146,16 @@ class LiveStream(Disaggregator):
 
     def standing(self) -> Standing:
         return standing_of(self._live, self._namer.names, self._settled_wh, self._min_step_w)
+
+    def _when(self, time_s: float) -> str:
+        if self.start.timed:
+            return f"{as_time(time_s):%Y-%m-%d %H:%M:%S} UTC"
+        return f"{max(time_s - self.start.start_s, 0):,.0f} s into the feed"
+
+    def _voltage_of_each(self, voltage: np.ndarray, amps: np.ndarray) -> np.ndarray:
+        for channel in list(self._live.values())[1:]:
+            channel.has_own_voltage = self._supply == "single"
+        return super()._voltage_of_each(voltage, amps)
 
     def _open(self, channels: Sequence[str]) -> None:
         self._live = {
@@ -163,17 +190,18 @@ class LiveStream(Disaggregator):
     def _restart(self, start_s: float) -> None:
         self._decimator = Decimator(self._sent_rate, len(self._live))
         self._jump_to(start_s, self._rate)
-        self._let_go(PRECISIONS[0].recent_s)
+        self._let_go(PRECISIONS[0])
 
     def _settle(self) -> None:
         """Nothing is let go of until the state is written, so a feed of one chunk is worked out exactly."""
 
-    def _let_go(self, recent_s: int) -> None:
+    def _let_go(self, precision: Precision) -> None:
         for channel in self._live.values():
-            channel.keep_only(recent_s)
+            channel.keep_only(precision, len(self._live))
             for day in channel.past.days:
                 if (day + 1) * DAY_S + LONGEST_RUN_S + 1 < channel.decided_s:
-                    add_up(self._settled_wh, channel.past.share_out(channel.book, day, self._namer.names)[0])
+                    past, book = channel.without_doubt(channel.past, channel.book)
+                    add_up(self._settled_wh, past.share_out(book, day, self._namer.names)[0])
                     channel.past = channel.past.since(day + 1)
 
     def _pack(self, precision: Precision) -> str:

@@ -22,7 +22,7 @@ _SAME_LOAD_S = 60  # across a shorter pause, the loads are probably the same
 _LONGEST_FLIP_S = 3
 _ALIKE = 0.2  # powers that differ by less than this share are those of the same loads
 _LEAST_ROTATION = np.radians(45)  # another phase lies 60 degrees away, one way round or the other
-_LIKE_RESIDUE = 0.5
+LIKE_RESIDUE = 0.5
 
 
 class Break(NamedTuple):
@@ -67,8 +67,8 @@ def _odds(
 ) -> tuple[float, float] | None:
     """None if the clamp has surely stayed."""
     flows = flow_of(np.array([before, after]))
-    if pause_s <= _SAME_LOAD_S and flows.any() and _are_alike(abs(before), abs(after)):
-        if _are_alike(before, -after):
+    if pause_s <= _SAME_LOAD_S and flows.any() and are_alike(abs(before), abs(after)):
+        if are_alike(before, -after):
             return _MIRRORED, _STAYED
         if abs(np.angle(after / before)) > _LEAST_ROTATION:
             return _STAYED_THOUGH_FLOW_TURNED, 0.0
@@ -77,8 +77,13 @@ def _odds(
     return None if pause_s <= _SAME_VISIT_S else (_STAYED, _STAYED)
 
 
-def _are_alike(one: complex, other: complex) -> bool:
+def are_alike(one: complex, other: complex) -> bool:
     return abs(one - other) <= _ALIKE * max(abs(one), abs(other))
+
+
+def is_load(step: np.void) -> bool:
+    """Moving a clamp leaves the voltage alone, and has no inrush."""
+    return bool(abs(step["change_v"]) > LEAST_SAG_V or step["overshoot"] > OVERSHOOT)
 
 
 def _flips(track: Track) -> list[Break]:
@@ -90,12 +95,11 @@ def _flips(track: Track) -> list[Break]:
         if first < 1 or stop >= len(track) or stop - first > 2 + _LONGEST_FLIP_S:
             continue
         steps = track.steps[slice(*np.searchsorted(track.steps["place"], [first, stop]))]
-        if not len(steps) or not _are_alike(power[first - 1], -power[stop]):
+        if not len(steps) or not are_alike(power[first - 1], -power[stop]):
             continue
         step = steps[np.argmax(np.abs(steps["change_w"]))]
-        is_load = abs(step["change_v"]) > LEAST_SAG_V or step["overshoot"] > OVERSHOOT
-        if step["residue_likeness"] < -_LIKE_RESIDUE and not is_load:
+        if step["residue_likeness"] < -LIKE_RESIDUE and not is_load(step):
             flips.append(Break(int(step["place"]) + 1, _MIRRORED, DECISIVE, int(step["place"])))
-        elif step["residue_likeness"] < _LIKE_RESIDUE and not is_load:
+        elif step["residue_likeness"] < LIKE_RESIDUE and not is_load(step):
             flips.append(Break(int(step["place"]) + 1, 0.0, DECISIVE, int(step["place"])))
     return flips

@@ -16,9 +16,9 @@ PLAIN_SAG_V = 0.3  # a step that moves it so far counts in full
 OVERSHOOT = 1.5  # only a load that starts draws so much more than it settles at
 
 _VOTE = 3.0  # of one step
-_ONLY_IMPORTS = 5.5  # a reversed clamp reads so only beside solar, and by day
+ONLY_IMPORTS = 5.5  # a reversed clamp reads so only beside solar, and by day
 _ONLY_IMPORTS_BESIDE_SOLAR = 1.5
-_BOTH_WAYS = 2.0  # there is generation either way, and most clamps are fitted right
+BOTH_WAYS = 2.0  # there is generation either way, and most clamps are fitted right
 _EXPORTS_AT_NIGHT = -6.0  # less than a few steps, since batteries and wind export too
 _EXPORTS_AT_NIGHT_IN_UTC = -2.5
 _RECTIFIERS = 3.5
@@ -46,7 +46,7 @@ _MOST_DISTORTION, _HEATER_DISTORTION = 0.6, 0.07  # beyond the first, a dimmer m
 _LEAST_HEATER_VA = 700.0  # smaller motors often have a power factor of a half, and start gently
 _SAME_LOAD_SHARE = 0.2  # a motor draws that much less once it is warm
 # Reactive over active power: beyond a home's usual, and nearly that of a heater on another phase.
-_TURNED_VAR_SHARE, _SKEWED_VAR_SHARE = 0.5, 1.2
+_TURNED_VAR_SHARE, SKEWED_VAR_SHARE = 0.5, 1.2
 
 
 class ClampEvidence:
@@ -63,7 +63,7 @@ class ClampEvidence:
         """`generates` says that the site is known to export at times."""
         if not self.import_s + self.export_s:
             return 0.0
-        from_steps = self._sags() + self._inrushes()
+        from_steps = self._sags_and_inrushes()
         if self._track.first_leg_flow is not None:  # either sign is usual
             alike = (self._flow * self._track.first_leg_flow[self._span]).sum() / (
                 self.import_s + self.export_s
@@ -72,13 +72,13 @@ class ClampEvidence:
             return from_steps + self._night() + weaker
         if self._only_imports:  # the weaker signs alone must not turn an ordinary home into a generator
             weaker = self._rectifiers() + self._uses_return() if from_steps <= -DECISIVE else 0.0
-            usual = _ONLY_IMPORTS_BESIDE_SOLAR if generates else _ONLY_IMPORTS
+            usual = _ONLY_IMPORTS_BESIDE_SOLAR if generates else ONLY_IMPORTS
             return usual + from_steps + self._night() + weaker
         rectifiers, drift = self._rectifiers(), self._drift()
         if self._share_turned() > 1 / 2 and not (drift or generates):  # as they also look on another phase
             rectifiers = min(rectifiers, 0.0)
         weaker = rectifiers + self._uses_return() + drift
-        return _BOTH_WAYS * (not self._only_exports) + from_steps + self._night() + weaker
+        return BOTH_WAYS * (not self._only_exports) + from_steps + self._night() + weaker
 
     def phase(self) -> float:
         steps = self._steps[self._steps["partners"] != 1]  # a load between two phases lies 30 degrees off
@@ -105,27 +105,19 @@ class ClampEvidence:
 
     def rectified_a(self) -> np.ndarray:
         """The current at the angle of its power, in each minute whose third harmonic tells its true sign."""
-        first, alignment = self._third_alignment()
+        first, alignment = _third_alignment(*self._harmonics().T[:2])
         # Harmonics are counted from a sine, and a current that lags has a negative phase.
         return (first.conj() * np.sign(alignment))[np.abs(alignment) > _PEAKED[0]]
 
     def is_skewed(self) -> bool:
         """Whether the current lies so far from the voltage that to invert it may well be no cure."""
-        return bool(self._share_turned(_SKEWED_VAR_SHARE) > _MOSTLY)
+        return bool(self._share_turned(SKEWED_VAR_SHARE) > _MOSTLY)
 
-    def _sags(self) -> float:
-        """The wiring's resistance lowers the voltage when more is drawn, whatever the load or the sun."""
-        large = self._steps[np.abs(self._steps["change_w"]) >= _LEAST_LARGE_STEP_VA]
+    def _sags_and_inrushes(self) -> float:
+        steps = self._steps
         if self._track.borrows_voltage:  # a load on one leg raises the voltage of the others
-            large = large[large["partners"] > 0]
-        sag_v, amps = np.abs(large["change_v"]), np.abs(large["change_w"]) / self._track.v_rms[large["place"]]
-        weights = np.minimum(sag_v / PLAIN_SAG_V, _MOST_SAG_WEIGHT)
-        votes = -np.sign(large["change_w"] * large["change_v"]) * weights
-        return tally(votes[(sag_v >= LEAST_SAG_V) & (sag_v < _MOST_WIRING_OHMS * amps)])
-
-    def _inrushes(self) -> float:
-        steps = self._steps[np.abs(self._steps["change_w"]) >= _LEAST_STEP_W]
-        return tally(np.sign(steps["change_w"][steps["overshoot"] > OVERSHOOT]))
+            steps = steps[steps["partners"] > 0]
+        return sag_odds(steps, self._track.v_rms[steps["place"]]) + inrush_odds(self._steps)
 
     def _night(self) -> float:
         hours = self._track.local_hour[self._span]
@@ -139,19 +131,7 @@ class ClampEvidence:
         return MOST * (np.mean(night > 0) > _MOSTLY) + _EXPORTS_AT_NIGHT * (np.mean(night < 0) > _MOSTLY)
 
     def _rectifiers(self) -> float:
-        """Power supplies draw at the voltage's peaks, which gives the third harmonic a known phase."""
-        _, alignment = self._third_alignment()
-        if not len(alignment):
-            return 0.0
-        return _RECTIFIERS * float(
-            np.mean(np.sign(alignment) * np.interp(np.abs(alignment), _PEAKED, (0, 1)))
-        )
-
-    def _third_alignment(self) -> tuple[np.ndarray, np.ndarray]:
-        """For each minute with a clear third harmonic, the fundamental, and the third's cosine."""
-        first, third, _ = self._harmonics().T
-        is_clear = np.abs(third) > np.maximum(_LEAST_THIRD_SHARE * np.abs(first), _LEAST_THIRD_A)
-        return first[is_clear], np.cos(np.angle(third[is_clear]))
+        return rectifier_odds(*self._harmonics().T[:2])
 
     def _uses_return(self) -> float:
         """A use begins with a step up, and ends where it began."""
@@ -192,7 +172,7 @@ class ClampEvidence:
         # Where a home mostly imports in phase, a few steps that look reversed are the neighbours' doing.
         is_odd = self._share_turned() > 1 / 2 or not self._only_imports
         return _TURNED_BUT_NOT_REVERSED * bool(
-            exports_at_night or (is_odd and self._sags() + self._inrushes() <= -DECISIVE)
+            exports_at_night or (is_odd and self._sags_and_inrushes() <= -DECISIVE)
         )
 
     def _is_turned(self, var_share: float = _TURNED_VAR_SHARE) -> np.ndarray:
@@ -205,6 +185,35 @@ class ClampEvidence:
     def _harmonics(self) -> np.ndarray:
         firsts, stops, harmonics = self._track.minutes
         return harmonics[(firsts >= self._span.start) & (stops <= self._span.stop)]
+
+
+def sag_odds(steps: np.ndarray, v_rms: np.ndarray) -> float:
+    """The wiring's resistance lowers the voltage when more is drawn, whatever the load or the sun."""
+    is_large = np.abs(steps["change_w"]) >= _LEAST_LARGE_STEP_VA
+    large = steps[is_large]
+    sag_v, amps = np.abs(large["change_v"]), np.abs(large["change_w"]) / v_rms[is_large]
+    weights = np.minimum(sag_v / PLAIN_SAG_V, _MOST_SAG_WEIGHT)
+    votes = -np.sign(large["change_w"] * large["change_v"]) * weights
+    return tally(votes[(sag_v >= LEAST_SAG_V) & (sag_v < _MOST_WIRING_OHMS * amps)])
+
+
+def inrush_odds(steps: np.ndarray) -> float:
+    steps = steps[np.abs(steps["change_w"]) >= _LEAST_STEP_W]
+    return tally(np.sign(steps["change_w"][steps["overshoot"] > OVERSHOOT]))
+
+
+def rectifier_odds(first: np.ndarray, third: np.ndarray) -> float:
+    """Power supplies draw at the voltage's peaks, which gives the third harmonic a known phase."""
+    _, alignment = _third_alignment(first, third)
+    if not len(alignment):
+        return 0.0
+    return _RECTIFIERS * float(np.mean(np.sign(alignment) * np.interp(np.abs(alignment), _PEAKED, (0, 1))))
+
+
+def _third_alignment(first: np.ndarray, third: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For each current with a clear third harmonic, the fundamental, and the third's cosine."""
+    is_clear = np.abs(third) > np.maximum(_LEAST_THIRD_SHARE * np.abs(first), _LEAST_THIRD_A)
+    return first[is_clear], np.cos(np.angle(third[is_clear]))
 
 
 def _is_motor(steps: np.ndarray, is_large: np.ndarray) -> np.ndarray:

@@ -6,7 +6,7 @@ import numpy as np
 from fastapi import APIRouter, Query, Request, Response
 
 from nilm_models.disaggregation.engine.columns import as_time
-from nilm_models.disaggregation.live.past import MOST_SPANS
+from nilm_models.disaggregation.live.precision import PRECISIONS
 from nilm_serving import limits, schemas
 from nilm_serving.api import media, openapi
 from nilm_serving.api.access import site_answers
@@ -46,10 +46,10 @@ def warm_up(worker: ServiceWorker) -> None:
     events_and_energy(worker.model, read_mains(worker.bodies["mains"].content, JSON, schemas.MainsQuery()))
     query = schemas.MainsQuery(sample_rate=MAINS_SAMPLE_RATE, more=True)
     voltage, current, options = read_mains(worker.bodies["mains.f32"].content, BINARY, query)
-    legs = np.vstack([current, -current])
+    legs = np.vstack([current, -current, current])
     # Each gap begins a span, and the last chunk's steps then look back over merged ones.
     brief = slice(MAINS_SAMPLE_RATE // 5)
-    for minute, part in enumerate([slice(None), *[brief] * MOST_SPANS, slice(None)]):
+    for minute, part in enumerate([slice(None), *[brief] * (PRECISIONS[0].spans // len(legs)), slice(None)]):
         options.start_time = as_time(60.0 * minute)
         chunk = DecodedMains(voltage[:, part], legs[:, part], options)
         options.state = events_and_energy(worker.model, chunk)["state"]

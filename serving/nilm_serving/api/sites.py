@@ -64,7 +64,7 @@ async def site_energy(
     request: Request, site: SiteInPath, query: Annotated[shapes.EnergyQuery, Query()]
 ) -> Response:
     """A row for each interval and appliance. An interval in which nothing was recorded has no rows."""
-    interval = ClockInterval.named(query.interval)
+    interval = ClockInterval.named(query.interval or "day")
     return await _answer(request, site, query, "energy", lambda history: history.energy(interval))
 
 

@@ -16,6 +16,8 @@ from nilm_etl.core.errors import InputError
 from nilm_etl.simulation import Use, mains_capture
 from nilm_models import disaggregate
 from nilm_models.disaggregation import Disaggregator
+from nilm_models.disaggregation.live.levels import Levels
+from nilm_models.disaggregation.live.precision import PRECISIONS
 from nilm_models.disaggregation.live.stream import VERSION, LiveStream
 from tests.models.disaggregation.test_supplies import RATE, START, write
 
@@ -159,23 +161,49 @@ def test_what_was_on_at_the_start_gets_its_energy_when_it_goes_off_long_after(mo
     assert_same_energy(fed.energy_wh, stream(model, house.voltage, house.current, RATE)[1].energy_wh())
 
 
+def test_a_missed_switching_is_dated_to_the_second_minutes_later(model, stream, little_room):
+    house = mains_capture(260, uses=[("Kettle", -5, 250)], sample_rate=RATE)
+    idle = mains_capture(260, uses=[], sample_rate=RATE)
+    share = np.interp(np.arange(260 * RATE) / RATE, [30, 50], [0, 1])  # too slow for an event
+    current = idle.current + share * (house.current - idle.current)
+    fed = Feed(model).send_all(house.voltage, current, [20 * RATE])
+    assert [event.switch for event in fed.events] == ["off"]
+    assert_same_energy(fed.energy_wh, stream(model, house.voltage, current, RATE)[1].energy_wh(), share=5e-3)
+
+
+@settings(max_examples=25)
+@given(watts=st.lists(st.integers(-3000, 3000), min_size=1, max_size=60), count=st.integers(1, 20))
+def test_fewer_levels_keep_their_energy(watts, count):
+    levels, stop = Levels(np.arange(len(watts)) ** 2, np.array(watts, float)), len(watts) ** 2
+    fewer = levels.at_most(count, stop)
+    assert len(fewer.watts) <= count
+    assert fewer.by_second(0, stop).sum() == pytest.approx(levels.by_second(0, stop).sum(), abs=1e-3)
+
+
 def test_a_load_that_varies_for_longer_than_seconds_are_kept_gets_its_energy(model, stream):
     house = mains_capture(400, uses=[("Kettle", 10, 200), ("Kettle", 210, 999)], sample_rate=RATE)
     time_s = np.arange(400 * RATE) / RATE
     taper_w = np.interp(time_s, [20, 60, 199.9, 200, 220, 260], [0, 1100, 1100, 0, 0, 1100])
     current = house.current + house.voltage * taper_w / 230**2
     fed = Feed(model).send_all(house.voltage, current, [10 * RATE])
-    assert_same_energy(fed.energy_wh, stream(model, house.voltage, current, RATE)[1].energy_wh(), share=0.01)
+    assert_same_energy(fed.energy_wh, stream(model, house.voltage, current, RATE)[1].energy_wh(), share=1e-4)
     assert fed.running == running(("Kettle", house.events[0].delta_power_w + 1100, 210, 0.1))
 
 
-def test_days_with_gaps_keep_their_energy_in_a_state_that_stops_growing(model):
+@pytest.fixture
+def little_room(monkeypatch):
+    """So that a short feed must merge its past."""
+    less = [precision._replace(spans=24, levels=40) for precision in PRECISIONS]
+    monkeypatch.setattr("nilm_models.disaggregation.live.stream.PRECISIONS", less)
+
+
+def test_days_with_gaps_keep_their_energy_in_a_state_that_stops_growing(model, little_room):
     houses = [
         mains_capture(12, uses=[(name, 3, 8)], sample_rate=RATE) for name in ("Kettle", "Fan", "Fridge")
     ]
     start = datetime(2024, 3, 4, 23, 59, 53, 500_000, tzinfo=UTC)
     fed, whole, sizes = Feed(model, start=start), Disaggregator(model, RATE, start_time=start), []
-    times_s = [*range(0, 4 * 86_400, 1800), 400 * 86_400]
+    times_s = [*range(0, 4 * 86_400, 7200), 400 * 86_400]
     for time_s, house in zip(times_s, cycle(houses)):
         current = house.current * (1 + time_s // 86_400 % 3 / 10)  # each day has its own floor
         sizes.append(len(fed.send(house.voltage, current, time_s).state))
@@ -184,7 +212,7 @@ def test_days_with_gaps_keep_their_energy_in_a_state_that_stops_growing(model):
     whole.finish()
     assert len(fed.events) == 2 * len(times_s)
     assert_same_energy(fed.energy_wh, whole.energy_wh(), share=3e-3)
-    assert max(sizes[-48:]) < 1.1 * max(sizes[96:144])
+    assert max(sizes[-12:]) < 1.1 * max(sizes[24:36])
 
 
 def test_three_phases_with_every_load_on_fit_in_the_state_at_any_rate():
@@ -267,12 +295,49 @@ def test_a_feed_may_begin_in_an_outage(model, kettle):
     assert "lost its mains" in fed.send(*np.zeros((2, 7 * RATE))).stream.problems[0]
 
 
-@pytest.mark.parametrize(("sign", "count"), [(1, 0), (-1, 1)])
-def test_a_clamp_that_only_ever_exports_is_called_reversed(kettle, monkeypatch, sign, count):
-    monkeypatch.setattr("nilm_models.disaggregation.live.stream._NIGHT_AND_DAY_S", 20)
+@pytest.mark.parametrize("turned_s", [(0, 99), (1.6, 99), (12.5, 99), (12.5, 20.3)])
+def test_a_reversed_clamp_is_named_and_gives_what_a_right_one_does(model, kettle, turned_s):
     voltage, current = kettle(0, 30)
-    fed = Feed(None).send(voltage, sign * current).send(voltage, sign * current, 500)
-    assert ["reversed" in problem for problem in fed.stream.problems] == [True] * count
+    signs = np.where(between(np.arange(30 * RATE) / RATE, *turned_s), -1, 1)
+    right, fed = Feed(model).send(voltage, current, more=False), Feed(model)
+    for first in range(0, 30 * RATE, 7000):
+        fed.send(voltage[first:][:7000], (signs * current)[first:][:7000], more=first + 7000 < 30 * RATE)
+        assert "generation" not in fed.energy_wh
+    assert_same_events(fed.events, right.events)
+    assert_same_energy(fed.energy_wh, right.energy_wh)
+    assert [name for name, *_ in fed.running] == ["Fridge"] and not right.stream.clamp_problems
+    named = [
+        f"reversed clamp from 2024-03-04 07:00:{int(turned_s[0]):02}" in it
+        for it in fed.stream.clamp_problems
+    ]
+    assert named == [True] * (turned_s[1] > 30)
+
+
+@pytest.mark.parametrize(("sign", "solar_w"), [(1, 3000), (-1, 3000), (-1, 15_000)])
+def test_solar_is_told_from_a_reversed_clamp(model, stream, sign, solar_w):
+    house = mains_capture(20, uses=[("Kettle", 4, 14)], solar_w=solar_w, sample_rate=RATE, seed=1)
+    fed = Feed(model).send_all(house.voltage, sign * house.current, [3 * RATE])
+    expected = stream(model, house.voltage, house.current, RATE)[1].energy_wh()
+    assert expected["generation"] < 0 and len(fed.stream.clamp_problems) == (sign < 0)
+    assert_same_energy(fed.energy_wh, expected)
+
+
+@pytest.mark.parametrize(("sign", "name"), [(1, "generation"), (-1, "always_on")])
+def test_export_is_left_out_until_a_step_tells_what_it_is(sign, name):
+    time_s = np.arange(200 * RATE) / RATE
+    wave, is_on = np.sqrt(2) * np.sin(100 * np.pi * time_s), between(time_s, 190, 195)
+    voltage, current = (230 - is_on) * wave, sign * (2 * is_on - 3 * sign) * wave
+    fed = Feed(None).send_all(voltage[: 180 * RATE], current[: 180 * RATE], [45 * RATE], more=True)
+    assert (fed.energy_wh, fed.running, fed.standing.power_w) == ({}, [], None)
+    assert "left out" in fed.stream.clamp_problems[0]
+    fed.send(voltage[180 * RATE :], current[180 * RATE :], more=False)
+    assert [event.switch for event in fed.events] == ["on", "off"]
+    assert fed.energy_wh[name] == pytest.approx(-sign * 690 * 200 / 3600, rel=0.01)
+
+
+def test_a_clipped_current_is_named(kettle):
+    voltage, current = kettle(0, 6)
+    assert "clipped" in Feed(None).send_all(voltage, current.clip(-8, 8), [700]).stream.clamp_problems[0]
 
 
 def test_a_state_that_cannot_fit_ends_the_runs_and_keeps_the_energy(model, kettle, monkeypatch):
