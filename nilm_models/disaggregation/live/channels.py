@@ -33,7 +33,7 @@ from nilm_models.disaggregation.live.past import (
     STOP,
     Past,
 )
-from nilm_models.disaggregation.live.polarity import Polarity
+from nilm_models.disaggregation.live.polarity import ClampSign
 from nilm_models.disaggregation.live.precision import PRECISIONS, Precision
 
 _MOST_ROWS = 4096  # of any array that grows; far more than fits in a state
@@ -45,7 +45,7 @@ _DRAWN_BITS = 17
 class LiveChannel(Channel):
     def __init__(self, namer: Namer, is_alone: bool, min_step_w: float) -> None:
         super().__init__(namer, is_alone, min_step_w, None)
-        self.past, self.polarity = Past.empty(len(namer.names)), Polarity()
+        self.past, self.polarity = Past.empty(len(namer.names)), ClampSign()
         self.has_own_voltage = True
         self.clipped_at_s = self._clipped_for_s = (
             0.0  # the last second of clipping, and how long it has lasted
@@ -111,7 +111,7 @@ class LiveChannel(Channel):
         for from_s in self.polarity.take_opening(waves.mean(axis=0) * [[1], [self.polarity.sign]], start_s):
             self._turn(from_s)
         if not self.polarity.is_doubted:
-            super()._open(waves * np.float32([[1], [self.polarity.sign]]), frequency_hz, start_s)
+            super()._open(waves * np.array([[1], [self.polarity.sign]], "f4"), frequency_hz, start_s)
 
     def _hold(self, steps: np.ndarray) -> None:
         """Only those of loads, and only once it is known which are on and which are off."""
@@ -155,7 +155,7 @@ class LiveChannel(Channel):
         )
         has_finder = unpacker.number(0, 1)
         self.clipped_at_s, self._clipped_for_s = (unpacker.number(0, latest_s) for _ in range(2))
-        self.polarity = Polarity.unpacked(unpacker, latest_s)
+        self.polarity = ClampSign.unpacked(unpacker, latest_s)
         stretches = unpacker.array("<f8", [range(_MOST_STEPS), 2])
         self.stretches, self.held = stretches.tolist(), unpacker.records(STEP, _MOST_STEPS)
         bounds.check(self.held)

@@ -26,7 +26,7 @@ from nilm_models.health.sensor.tracks import flow_of
 
 
 @dataclass
-class Polarity:
+class ClampSign:
     """Its methods take currents that already have `sign`.
 
     Each returns the times from which all that was measured is to be turned round.
@@ -40,7 +40,7 @@ class Polarity:
     turned_s: float = np.inf  # when the sign last changed
 
     @classmethod
-    def unpacked(cls, unpacker: Unpacker, latest_s: float) -> "Polarity":
+    def unpacked(cls, unpacker: Unpacker, latest_s: float) -> "ClampSign":
         sign, margin, generates = (unpacker.number(-most, most) for most in (1, MOST, 1))
         times_s = [unpacker.number(-1, np.inf) for _ in range(3)]
         require(abs(sign) == 1 and all(at <= latest_s or at == np.inf for at in times_s), "a clamp is wrong")

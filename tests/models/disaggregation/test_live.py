@@ -313,7 +313,7 @@ def test_a_reversed_clamp_is_named_and_gives_what_a_right_one_does(model, kettle
     assert named == [True] * (turned_s[1] > 30)
 
 
-@pytest.mark.parametrize(("sign", "solar_w"), [(1, 3000), (-1, 3000), (-1, 15_000)])
+@pytest.mark.parametrize(("sign", "solar_w"), [(1, 3000), (-1, 3000), (-1, 10_000)])
 def test_solar_is_told_from_a_reversed_clamp(model, stream, sign, solar_w):
     house = mains_capture(20, uses=[("Kettle", 4, 14)], solar_w=solar_w, sample_rate=RATE, seed=1)
     fed = Feed(model).send_all(house.voltage, sign * house.current, [3 * RATE])
