@@ -25,6 +25,7 @@ RECORDED, JOULES, BOOKED = range(3)  # the rows of `Book.seconds`
 
 _EXPORT_W = 20.0  # more than a sensor's error at no load
 _QUIET_SHARE = 0.25  # of a day: the seconds with the least booked, which show the floor best
+_SAME_BOOKED_W = 0.01  # rounding must not choose among the seconds of one steady run
 _BOOKING_ERROR = 0.05  # booked power is this far out, at worst
 LEAST_RECORDED_S = 0.1  # of a second, for its mean power to count
 _LONGEST_DIP_S, _DIP_DEPTH, _MOST_DIPS = 4, 0.9, 0.35  # what is too brief to be the floor, unless it is usual
@@ -342,7 +343,7 @@ def always_on_w(seconds: np.ndarray, generates: bool) -> float:
     if generates:
         return max(float(np.quantile(measured_w - booked_w, 0.75)), 0.0)
     # Booked power is a few per cent out, so busy seconds must not pull the floor below what was measured.
-    is_quiet = booked_w <= np.quantile(booked_w, _QUIET_SHARE)
+    is_quiet = booked_w <= np.quantile(booked_w, _QUIET_SHARE) + _SAME_BOOKED_W
     floor_w = np.quantile((measured_w - (1 - _BOOKING_ERROR) * booked_w)[is_quiet], 0.1)
     return max(float(min(floor_w, np.quantile(measured_w, BELOW_FLOOR))), 0.0)
 

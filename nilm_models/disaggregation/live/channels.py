@@ -21,7 +21,7 @@ from nilm_models.disaggregation.engine.booking import (
 from nilm_models.disaggregation.engine.channel import Channel
 from nilm_models.disaggregation.engine.framer import Framer
 from nilm_models.disaggregation.engine.naming import Namer
-from nilm_models.disaggregation.live.checks import REACH_S, Bounds
+from nilm_models.disaggregation.live.checks import EARLIER_REASON, REACH_S, Bounds
 from nilm_models.disaggregation.live.cycles import pack_cycles, unpack_cycles
 from nilm_models.disaggregation.live.levels import Levels
 from nilm_models.disaggregation.live.packing import Packer, Unpacker, require
@@ -215,8 +215,8 @@ def _pack_book(packer: Packer, book: Book, precision: Precision) -> None:
             packer.floats(array, 23)
         else:
             rows = array[: book.state[name][0]] if name in (book.state.dtype.names or ()) else array
-            if "reason" in array.dtype.names:  # only whether there is one matters from here on
-                rows["reason"] = rows["reason"] != 0
+            if "reason" in array.dtype.names:
+                rows["reason"] = rows["reason"].clip(0, EARLIER_REASON)
             packer.records(rows, precision.run_bits)
 
 

@@ -6,9 +6,11 @@ from typing import NamedTuple
 import numpy as np
 
 from nilm_etl.parsing.dates import DAY_S
+from nilm_models.disaggregation.engine.naming import Namer
 from nilm_models.disaggregation.live.packing import LARGEST, require
 
 REACH_S = 4 * DAY_S  # nothing that is still unsettled is this old
+EARLIER_REASON = len(Namer().reasons)  # stands for any that is not fixed, as their codes last for one call
 
 
 class Bounds(NamedTuple):
@@ -31,7 +33,7 @@ class Bounds(NamedTuple):
             **{name: (count, count) for name, count in (counts or {}).items()},
             "predicted": names,
             "appliance": names,
-            "reason": (0, 1),
+            "reason": (0, EARLIER_REASON),
             **dict.fromkeys(("legs", "run_legs"), (0, 2**self.channel_count - 1)),
         }
         for name in records.dtype.names or () if len(records) else ():

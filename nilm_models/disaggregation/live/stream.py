@@ -15,8 +15,9 @@ from nilm_etl.signal.supply import check_settings
 from nilm_models.answers import SiteAnswers
 from nilm_models.disaggregation.engine.booking import LONGEST_RUN_S, Book
 from nilm_models.disaggregation.engine.columns import as_time
+from nilm_models.disaggregation.engine.switchings import UNNAMED
 from nilm_models.disaggregation.live.channels import LiveChannel, pack_framer, unpack_framer
-from nilm_models.disaggregation.live.checks import Bounds
+from nilm_models.disaggregation.live.checks import EARLIER_REASON, Bounds
 from nilm_models.disaggregation.live.decimation import Decimator
 from nilm_models.disaggregation.live.packing import MOST_CHARACTERS, Packer, Unpacker, require
 from nilm_models.disaggregation.live.precision import PRECISIONS, Precision
@@ -66,6 +67,7 @@ class LiveStream(Disaggregator):
         )
         self._unbroken_from_s = self._stamped_to_s = 0.0 if start_time is None else _checked_s(start_time)
         self._recordings = [RecordingStart(None, self._unbroken_from_s, start_time is not None)]
+        self._namer.reasons.insert(EARLIER_REASON, self._namer.reasons[UNNAMED])
         self.repeated_s = 0.0  # of the last chunk
         self._live: dict[str, LiveChannel] = {}
         if state is None:

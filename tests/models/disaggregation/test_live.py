@@ -318,7 +318,7 @@ def test_solar_is_told_from_a_reversed_clamp(model, stream, sign, solar_w):
     house = mains_capture(20, uses=[("Kettle", 4, 14)], solar_w=solar_w, sample_rate=RATE, seed=1)
     fed = Feed(model).send_all(house.voltage, sign * house.current, [3 * RATE])
     expected = stream(model, house.voltage, house.current, RATE)[1].energy_wh()
-    assert expected["generation"] < 0 and len(fed.stream.clamp_problems) == (sign < 0)
+    assert expected["generation"] < 0 and ("reversed" in "".join(fed.stream.clamp_problems)) == (sign < 0)
     assert_same_energy(fed.energy_wh, expected)
 
 
