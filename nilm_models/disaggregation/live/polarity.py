@@ -86,9 +86,10 @@ class ClampSign:
             self.generates, self.doubted_from_s = self.generates or exports, np.inf
         elif not exports and self.untested_from_s == np.inf:
             self.margin = max(self.margin, 0.0)  # the neighbours' steps must never make it a generator
-        elif self.margin <= (-DECISIVE if exports else -ONLY_IMPORTS):
-            self.doubted_from_s = min(self.doubted_from_s, time_s if exports else self.untested_from_s)
-            if not _is_skewed(wave):
+        elif self.margin <= -DECISIVE:
+            if not self.is_doubted:
+                self.doubted_from_s = min(self.untested_from_s, time_s)
+            if (exports or self.margin <= -ONLY_IMPORTS) and not _is_skewed(wave):
                 return self._turn(self.doubted_from_s)
         return []
 

@@ -46,7 +46,7 @@ def warm_up(worker: ServiceWorker) -> None:
     events_and_energy(worker.model, read_mains(worker.bodies["mains"].content, JSON, schemas.MainsQuery()))
     query = schemas.MainsQuery(sample_rate=MAINS_SAMPLE_RATE, more=True)
     voltage, current, options = read_mains(worker.bodies["mains.f32"].content, BINARY, query)
-    legs = np.vstack([current, -current, current])
+    legs = np.vstack([current, -current])
     # Each gap begins a span, and the last chunk's steps then look back over merged ones.
     brief = slice(MAINS_SAMPLE_RATE // 5)
     for minute, part in enumerate([slice(None), *[brief] * (PRECISIONS[0].spans // len(legs)), slice(None)]):
