@@ -3,23 +3,28 @@
 import re
 from collections.abc import Mapping
 from dataclasses import replace
+from itertools import compress
 
 import numpy as np
 
 from nilm_etl.core.errors import InputError
 from nilm_etl.homes.home import Home
 from nilm_etl.homes.series import MeterPower, usual_interval_s
-from nilm_etl.meters import Readings, choose_loads
+from nilm_etl.meters import OFFSETS, Loads, Readings, choose_loads
 from nilm_etl.meters.loads.columns import stated_unit
 from nilm_etl.meters.readings.intervals import spacing
 from nilm_etl.meters.vocabulary import terms
-from nilm_etl.meters.vocabulary.names import is_plain, unit_of
+from nilm_etl.meters.vocabulary.names import GENERATED, is_export, is_import, is_plain, unit_of
 from nilm_etl.parsing.units import read_unit
 
 # With a column of this name, those that name no unit are in watts.
 _MAINS = re.compile(r"\b(?:mains|aggregate)\b")
 # A home's peak lies within these. Outside them, a unit that was assumed is wrong.
 _LEAST_PEAK_W, _MOST_PEAK_W, _PEAK = 30, 100_000, 0.999
+_CHANGING_OFFSET = "The offset from UTC changes, so days are those of UTC. For local days, give --timezone."
+_REPEATED_HOUR = (
+    "The times name no zone, so the hour that autumn repeats holds the energy of both. Give --timezone."
+)
 _UNIT_AT_END = re.compile(r"[\s_-]*(?:[(\[][^()\[\]]*[)\]]|(?<=[\s_-])\w+)\s*$")
 
 
@@ -27,19 +32,42 @@ def home_of(site: str, readings: Readings) -> Home:
     loads = [name for name in readings.names if not readings.why_no_load(name)]
     whole = [name for name in loads if is_plain(name) and terms.says(name, terms.WHOLE_SITE)]
     is_assumed = not readings.usual_unit and not any(stated_unit(readings, name) for name in whole or loads)
-    if is_assumed and any(terms.says(name, _MAINS) for name in whole):
+    if in_watts := is_assumed and any(terms.says(name, _MAINS) for name in whole):
         readings = replace(readings, usual_unit="W")
     try:
         home = _from_power(site, readings, whole, loads) or _from_loads(site, readings)
     except InputError as error:
         raise InputError(f"{site}: {error}") from None
     peak_w = float(np.quantile(np.abs(home.mains_w), _PEAK))
-    if is_assumed and peak_w and not _LEAST_PEAK_W <= peak_w <= _MOST_PEAK_W:
+    # An empty home draws a few watts too, but kilowatts would have decimals.
+    may_be_kilowatts = in_watts and peak_w < _LEAST_PEAK_W and (home.mains_w % 1).any()
+    if may_be_kilowatts or (is_assumed and peak_w > _MOST_PEAK_W):
         raise InputError(
             f"{site} names no unit, and in the usual one its peak would be {peak_w:,.4g} W, which is no "
             "home's. Give --unit"
         )
-    return home
+    return _with_clock(home, readings)
+
+
+def _with_clock(home: Home, readings: Readings) -> Home:
+    offsets_min = np.round((readings.clock - readings.moments) / np.timedelta64(1, "m")).astype(int)
+    if readings.zone == OFFSETS and np.ptp(offsets_min):
+        return replace(home, zone="UTC", notes=[*home.notes, _CHANGING_OFFSET])
+    if readings.zone == OFFSETS:
+        hours, minutes = divmod(abs(offsets_min[0]), 60)
+        return replace(home, zone=f"{'-' if offsets_min[0] < 0 else '+'}{hours:02}:{minutes:02}")
+    is_folded = readings.zone is None and (readings.clock != readings.moments).any()
+    return replace(home, notes=[*home.notes, _REPEATED_HOUR]) if is_folded else home
+
+
+def _folded(moments: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Seconds since 1970, and the values. With no zone, autumn's two hours share their times, and add up."""
+    again = np.flatnonzero(np.diff(moments) == np.timedelta64(1, "us")) + 1
+    if len(again):
+        values, both = values.copy(), values[[again - 1, again]]
+        values[again - 1] = np.where(np.isnan(both).all(axis=0), np.nan, np.nansum(both, axis=0))
+        moments, values = np.delete(moments, again), np.delete(values, again, axis=0)
+    return moments.astype(np.int64) / 1e6, values
 
 
 def _from_power(site: str, readings: Readings, whole: list[str], loads: list[str]) -> Home | None:
@@ -49,8 +77,8 @@ def _from_power(site: str, readings: Readings, whole: list[str], loads: list[str
     usual = read_unit(readings.usual_unit or "") or stated_unit(readings, whole[0])
     units = {name: stated_unit(readings, name) or usual for name in loads}
     factors = {name: unit.factor for name, unit in units.items() if unit and unit.quantity == "power"}
-    start_s = readings.moments.astype(np.int64) / 1e6
-    columns = dict(zip(readings.names, readings.values.T, strict=True))
+    start_s, values = _folded(readings.moments, readings.values)
+    columns = dict(zip(readings.names, values.T, strict=True))
     if len(factors) < len(loads) or _changes_interval(start_s[~np.isnan(columns[whole[0]])]):
         return None
 
@@ -70,23 +98,49 @@ def _changes_interval(start_s: np.ndarray) -> bool:
 
 def _from_loads(site: str, readings: Readings) -> Home:
     """Energy, registers, phases and changing intervals are as `nilm patterns` reads them."""
-    loads = choose_loads(readings)
-    interval_s = loads.interval / np.timedelta64(1, "s")
-    start_s, to_watts = loads.moments.astype(np.int64) / 1e6, loads.kwh_per_unit * 3.6e6 / interval_s
-
-    def series(values: np.ndarray) -> MeterPower:
-        read = ~np.isnan(values)
-        spells = np.minimum(np.diff(start_s[read], append=np.inf), interval_s)
-        return MeterPower(start_s[read], spells, values[read] * to_watts)
-
+    loads = choose_loads(readings, most_w=_MOST_PEAK_W)
     parts = loads.weights > 0
     appliances = (
-        (_without_unit(name), series(loads.values[:, at] * loads.factors[at]))
+        (_without_unit(name), _power(loads, loads.values[:, at] * loads.factors[at]))
         for at, name in enumerate(loads.names)
         if not parts[at] and not is_plain(name)
     )
-    mains, notes = series(loads.values[:, parts] @ loads.weights[parts]), _left_out_notes(loads.left_out)
-    return Home.of(site, mains, appliances, zone=readings.zone, notes=notes + loads.notes)
+    mains, register_wh, exports = _whole_power(loads), loads.register_wh, _exports(readings, loads)
+    notes = _left_out_notes({name: why for name, why in loads.left_out.items() if name not in exports})
+    if exports:  # import alone is zero while the sun shines, which would hide the home's loads
+        sent = choose_loads(readings, exports, are_registers=bool(loads.differenced))
+        sent_w, _ = _whole_power(sent).over(mains.start_s, mains.start_s + mains.duration_s)
+        mains = mains._replace(watts=mains.watts - np.nan_to_num(sent_w))
+        counts_wh = register_wh and sent.register_wh and np.subtract(register_wh, sent.register_wh)
+        register_wh = None if counts_wh is None else tuple(counts_wh)
+        notes.append(f"The mains is the import less {' and '.join(map(repr, exports))}.")
+    notes += loads.notes
+    return Home.of(site, mains, appliances, zone=readings.zone, notes=notes, register_wh=register_wh)
+
+
+def _exports(readings: Readings, loads: Loads) -> list[str]:
+    """The columns of what went to the grid, if the whole load is what came from it."""
+
+    def texts(name: str) -> tuple[str, ...]:
+        return name, *readings.labels.get(name, ())
+
+    if not all(any(map(is_import, texts(name))) for name in compress(loads.names, loads.weights)):
+        return []
+    generated = [name for name, why in loads.left_out.items() if why == GENERATED]
+    return [name for name in generated if any(map(is_export, texts(name)))]
+
+
+def _whole_power(loads: Loads) -> MeterPower:
+    parts = loads.weights > 0
+    return _power(loads, loads.values[:, parts] @ loads.weights[parts])
+
+
+def _power(loads: Loads, values: np.ndarray) -> MeterPower:
+    """`values` are in the unit of the whole load."""
+    interval_s, (start_s, values) = loads.interval / np.timedelta64(1, "s"), _folded(loads.moments, values)
+    read = ~np.isnan(values)
+    spells = np.minimum(np.diff(start_s[read], append=np.inf), interval_s)
+    return MeterPower(start_s[read], spells, values[read] * loads.kwh_per_unit * 3.6e6 / interval_s)
 
 
 def _without_unit(name: str) -> str:

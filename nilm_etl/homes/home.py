@@ -34,9 +34,11 @@ class Home:
         The seconds that each reading of the mains stands for, so that its energy is `mains_w * duration_s`.
         By default, the interval.
     zone : str or None
-        The zone of the home's clock, or None where the file's times name none and are taken as they stand.
+        The zone or offset of the home's clock. None if the file's times name none, and stand as they are.
     notes : list of str
         Sentences on what was assumed or left out in reading it.
+    register_wh : pair of float, or None
+        Where the mains comes of a running register, its first and last count, in watt-hours.
     """
 
     site: str
@@ -47,6 +49,7 @@ class Home:
     duration_s: np.ndarray = field(default_factory=lambda: np.empty(0))
     zone: str | None = "UTC"
     notes: list[str] = field(default_factory=list)
+    register_wh: tuple[float, float] | None = None
 
     def __post_init__(self) -> None:
         if not len(self.duration_s):

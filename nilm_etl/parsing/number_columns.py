@@ -16,6 +16,8 @@ _MISSING = "(?i)|[-?—]+|#.*|unavailable|unknown|" + "|".join(map(re.escape, MI
 # What loggers write for "no value", beside the largest float32.
 _PLACEHOLDERS = (-999.0, -9999.0, -99999.0, -999.9, -9999.9, 2**31 - 1, -(2**31), 2**32 - 1)
 _LARGEST = 1e30
+# Export passes through -999 W too. So few in a row, beside a value this near to them, are readings.
+_MOST_IN_A_ROW, _NEAR = 5, 0.25
 _FOOTNOTE = r"\s*(?:\*+|\([eE]\)|\s[eE])$"  # marks an estimate
 _SUFFIX = r"^(?P<digits>.*\d[.,]?) ?(?P<unit>[a-zA-Zμ]+)$"
 _MANY_VALUES = 10  # beside this many different numbers, a word that recurs stands for "no value"
@@ -53,8 +55,18 @@ def to_numbers(table: pd.DataFrame, *, decimal: str | None, separator: str | Non
 
 
 def _without_placeholders(values: np.ndarray) -> np.ndarray:
+    """`values` are in the order of the rows."""
     placeholders = (np.abs(values) > _LARGEST) | np.isin(values, _PLACEHOLDERS)
-    return np.where(placeholders, np.nan, values) if placeholders.any() else values
+    if not placeholders.any():
+        return values
+    cleared, rows = np.where(placeholders, np.nan, values), np.flatnonzero(placeholders)
+    if len(others := np.flatnonzero(~np.isnan(cleared))):
+        after = others.searchsorted(rows)
+        beside = values[others[np.clip([after - 1, after], 0, len(others) - 1)]]
+        is_near = np.isclose(beside, values[rows], _NEAR).any(axis=0)
+        readings = rows[is_near & (np.bincount(after)[after] <= _MOST_IN_A_ROW)]
+        cleared[readings] = values[readings]
+    return cleared
 
 
 def _is_all_words(column: pd.Series) -> bool:
@@ -115,7 +127,8 @@ class _Spelling:
         if unit is None and self.written.str.contains("[$€£]").any():
             unit = "$"
         unread = tuple(self.written[self.codes[self.unread[self.codes]]])
-        return Numbers((_without_placeholders(values) * factors)[self.codes], unit, unread)
+        scale = np.broadcast_to(factors, len(values))[self.codes]
+        return Numbers(_without_placeholders(values[self.codes]) * scale, unit, unread)
 
 
 def _split_units(texts: pd.Series) -> tuple[pd.Series, pd.Series]:

@@ -148,7 +148,10 @@ def disaggregate_readings(
 def _readable(homes: Iterable[Home], set_aside: list[Problem]) -> Iterator[Home]:
     """One home that cannot be read does not hold up a fleet."""
     if not isinstance(homes, Homes):
-        yield from homes
+        for home in homes:
+            if not isinstance(home, Home):
+                raise InputError("give homes, not files: `nilm_etl.homes.read_homes` reads those")
+            yield home
         return
     set_aside += homes.set_aside
     for site, read in homes.readers.items():

@@ -5,7 +5,8 @@ import pandas as pd
 import pyarrow as pa
 
 from nilm_etl.homes import Home
-from nilm_etl.parsing.dates import DAY_S, zone_named
+from nilm_etl.parsing.dates import DAY_S
+from nilm_models.health.moments import clock
 from nilm_models.model.readings import ReadingsModel
 from nilm_models.readings.splitting import energy_table, split_power
 
@@ -49,6 +50,4 @@ def local_days(home: Home) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 def clock_times(home: Home) -> np.ndarray:
     if home.zone in (None, "UTC"):
         return home.time
-    return (
-        pd.DatetimeIndex(home.time, tz="UTC").tz_convert(zone_named(home.zone)).tz_localize(None).to_numpy()
-    )
+    return pd.DatetimeIndex(home.time, tz="UTC").tz_convert(clock(home.zone)).tz_localize(None).to_numpy()

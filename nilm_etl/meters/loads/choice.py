@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -61,6 +61,8 @@ class Loads:
         Sentences on what was assumed or changed.
     unused : Counter
         The rows that were left out, by the reason.
+    register_wh : pair of float, or None
+        Where the whole load comes of registers, their first and last count, in watt-hours.
     """
 
     names: tuple[str, ...]
@@ -77,6 +79,7 @@ class Loads:
     temperature: np.ndarray | None
     notes: list[str] = field(default_factory=list)
     unused: Counter[str] = field(default_factory=Counter)
+    register_wh: tuple[float, float] | None = None
 
     @property
     def kwh_per_unit(self) -> float:
@@ -89,7 +92,13 @@ class Loads:
         return float(np.nansum(self.values, axis=0) @ self.weights * self.kwh_per_unit)
 
 
-def choose_loads(readings: Readings, wanted: Sequence[str] | None = None) -> Loads:
+def choose_loads(
+    readings: Readings,
+    wanted: Sequence[str] | None = None,
+    *,
+    most_w: float = np.inf,
+    are_registers: bool | None = None,
+) -> Loads:
     """Find the loads among a meter's columns.
 
     Parameters
@@ -98,6 +107,10 @@ def choose_loads(readings: Readings, wanted: Sequence[str] | None = None) -> Loa
         One meter's, from `read_meters`.
     wanted : sequence of str, optional
         The columns to use, in place of those that their names and values suggest.
+    most_w : float
+        Energy that never falls, and would always mean more watts than this, is a register that hardly moved.
+    are_registers : bool, optional
+        Whether the loads are running registers, where that is known. By default their values show it.
 
     Returns
     -------
@@ -112,9 +125,11 @@ def choose_loads(readings: Readings, wanted: Sequence[str] | None = None) -> Loa
     values = np.nan_to_num(readings.values) if readings.absent_is_zero else readings.values
     columns = dict(zip(readings.names, values[times.order].T, strict=True))
     names, left_out = _by_name_and_values(readings, columns, times, wanted)
-    registers = (
-        [] if readings.absent_is_zero else _registers(readings, {name: columns[name] for name in names})
-    )
+    most_wh, chosen = most_w * times.spacing.step / HOUR_S, {name: columns[name] for name in names}
+    if are_registers is None:
+        registers = [] if readings.absent_is_zero else _registers(readings, chosen, most_wh)
+    else:
+        registers = names if are_registers else []
     units, assumed = _units(readings, names, registers)
     loads = {
         name: LoadColumn(times, columns[name], unit.quantity == "power", name in registers, readings.ends)
@@ -150,7 +165,10 @@ def choose_loads(readings: Readings, wanted: Sequence[str] | None = None) -> Loa
         {name: watts[name] for name in units}, sums, readings.labels, is_comparable=is_comparable
     )
     notes = _notes(units, whole, assumed, registers) + notes
-    return _loads(grid, units, whole, left_out, registers, notes)
+    found = _loads(grid, units, whole, left_out, registers, notes)
+    first_wh, last_wh = np.sum([columns[name][[0, -1]] * factors[name] for name in whole], axis=0)
+    is_counted = set(whole) <= set(registers) and np.isfinite(first_wh + last_wh)
+    return replace(found, register_wh=(first_wh, last_wh)) if is_counted else found
 
 
 def _by_name_and_values(
@@ -213,7 +231,7 @@ def _watt_hours(unit: Unit, step_s: float) -> float:
     return unit.factor * (step_s / HOUR_S if unit.quantity == "power" else 1)
 
 
-def _registers(readings: Readings, columns: Columns) -> list[str]:
+def _registers(readings: Readings, columns: Columns, most_wh: float) -> list[str]:
     def is_power(name: str) -> bool:
         unit = stated_unit(readings, name) or read_unit(readings.usual_unit or "")
         return unit is not None and unit.quantity == "power"
@@ -221,6 +239,9 @@ def _registers(readings: Readings, columns: Columns) -> list[str]:
     def is_sure(name: str, column: np.ndarray) -> bool:
         if is_power(name):  # a register is sometimes headed kW, but so is an even ramp
             return is_register(column) and stands_high(column) and float(np.nanstd(np.diff(column))) > 1e-6
+        unit = stated_unit(readings, name)
+        if unit and len(column) > 1 and never_falls(column) and np.nanmin(column) * unit.factor > most_wh:
+            return True
         return is_register(column) or (says(name, REGISTER) and says(name, NET) and stands_high(column))
 
     def is_likely(name: str, column: np.ndarray) -> bool:

@@ -145,6 +145,11 @@ def is_import(name: str) -> bool:
     return (says(name, known.IMPORT) or bool(code and code[2] == "1")) and not says(name, known.EQUIPMENT)
 
 
+def is_export(name: str) -> bool:
+    """As against what was generated, some of which the site uses."""
+    return _by_code(name) == GENERATED or (says(name, known.EXPORT) and not says(name, known.FROM_GRID))
+
+
 def find_column(wanted: str, names: Iterable[str], option: str) -> str:
     """The column that a user named, whatever the case and the spaces around it."""
     names = list(names)

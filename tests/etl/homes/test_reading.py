@@ -203,3 +203,40 @@ def test_another_or_a_cut_hdf5_file_is_refused(tmp_path):
     for name in ("cut.h5", "other.h5"):
         with pytest.raises(InputError, match="is not a whole file of NILMTK"):
             one_home(tmp_path / name)
+
+
+def saved(tmp_path, rows):
+    rows.to_csv(tmp_path / "home.csv", index=False)
+    return tmp_path / "home.csv"
+
+
+def test_export_that_passes_through_a_missing_mark_is_a_reading(tmp_path):
+    mains = np.r_[-990, -999, -999, -1010, 200, -999, 210, -950, [-999] * 8, MAINS[16:]]
+    home = one_home(saved(tmp_path, table(mains=mains)))
+    np.testing.assert_array_equal(home.mains_w, np.delete(mains, [5, *range(8, 16)]))
+
+
+def test_an_empty_home_is_not_taken_for_kilowatts(tmp_path):
+    assert one_home(saved(tmp_path, table(mains=9 + np.arange(ROWS) % 3))).mains_w.mean() == 10
+
+
+def test_a_register_that_stands_still_used_nothing(tmp_path):
+    assert not one_home(saved(tmp_path, table(kWh=12_345.6))).mains_w.any()
+
+
+@pytest.mark.parametrize("column, watts_each", [("mains", 1), ("Usage (Wh)", 60)])
+def test_the_hour_that_autumn_repeats_keeps_its_energy_with_no_zone(tmp_path, column, watts_each):
+    time = pd.date_range("2024-10-27", periods=ROWS, freq="min", tz="Europe/London").tz_localize(None)
+    home = one_home(saved(tmp_path, pd.DataFrame({"time": time, column: MAINS / watts_each})))
+    assert home.mains_w @ home.duration_s == pytest.approx(MAINS.sum() * 60)
+    assert "--timezone" in home.notes[-1]
+
+
+@pytest.mark.parametrize("are_registers", [False, True])
+@pytest.mark.parametrize("names", [("Import (Wh)", "Export (Wh)"), ("1.8.0 (Wh)", "2.8.0 (Wh)")])
+def test_the_mains_is_import_less_export(tmp_path, names, are_registers):
+    net = MAINS - 10 * np.arange(ROWS)
+    flows = [(sign * net).clip(0) / 60 for sign in (1, -1)]
+    flows = [5e6 + it.cumsum() - it for it in flows] if are_registers else flows
+    home = one_home(saved(tmp_path, table(**dict(zip(names, flows, strict=True)))))
+    np.testing.assert_allclose(home.mains_w, net[: ROWS - are_registers], atol=0.01)
