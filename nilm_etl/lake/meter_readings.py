@@ -4,6 +4,7 @@ A site has a file for each month in which readings start. Write them only under 
 """
 
 import json
+import time
 from contextlib import suppress
 from datetime import UTC, datetime
 from typing import NamedTuple, Self
@@ -14,12 +15,21 @@ import pyarrow.compute as pc
 
 from nilm_etl.core.errors import InputError
 from nilm_etl.core.storage import Storage
-from nilm_etl.lake.site_tables import SITES, SPARE_SUFFIX, read_kept, site_folder, write_kept
+from nilm_etl.lake.site_tables import (
+    HOLDING,
+    SITES,
+    SPARE_SUFFIX,
+    read_kept,
+    site_folder,
+    write_kept,
+    write_table,
+)
 
 INDEX = f"{SITES}/readings.parquet"  # each site's first and last reading, so that a fleet is listed at once
 FILES_READ = f"{SITES}/state-files-read.parquet"  # digests. Without it, all files are read again
 STATE = "state-readings.json"  # in a site's folder. Without it, the site is worked out afresh
 LONGEST_S = 3600  # longer readings, spread over their minutes, would be given the wrong prices
+BRIDGED_S = 2 * LONGEST_S  # what a register counted between two files is spread over a gap this long
 
 _TIME = pa.timestamp("us", "UTC")
 SCHEMA = pa.schema(
@@ -29,6 +39,8 @@ SCHEMA = pa.schema(
         "power_w": pa.float32(),
         "interval_s": pa.float32(),  # the usual one of its file
         "timezone": pa.string(),
+        "opening_wh": pa.float64(),  # a register's count, before the first reading of a file
+        "closing_wh": pa.float64(),  # and after its last
     }
 )
 _INDEX_SCHEMA = pa.schema({"site": pa.string(), "first": _TIME, "last": _TIME})
@@ -38,6 +50,7 @@ _ENCODING = {  # regular times then take next to no room
 }
 _US = 10**6
 _SEAM_SHARE = 0.9  # of an interval. A shorter gap between two files is a logger's jitter
+_MOST_BRIDGED_W = 100_000  # more than a home draws, so the meter was changed between two files
 
 
 class ReadingsSpan(NamedTuple):
@@ -80,18 +93,41 @@ def read_month(storage: Storage, site: str, month: np.datetime64) -> pa.Table:
     return read_kept(storage, f"{folder_of(site)}/{month}.parquet") or SCHEMA.empty_table()
 
 
+def read_bridged_month(storage: Storage, site: str, month: np.datetime64) -> pa.Table:
+    """As `read_month`, with what registers counted between files."""
+    rows = read_readings(storage, site, *(month + np.arange(2)).astype("M8[s]").astype(float))
+    return rows.filter(spells_us(rows)[0].view("M8[us]") >= month)
+
+
 def read_readings(storage: Storage, site: str, start_s: float, stop_s: float) -> pa.Table:
     """In order, those that overlap this span of Unix seconds."""
-    rows = pa.concat_tables([SCHEMA.empty_table(), *_read_months(storage, site, start_s, stop_s).values()])
+    months = _read_months(storage, site, start_s - BRIDGED_S, stop_s + BRIDGED_S)
+    rows = _bridged(pa.concat_tables([SCHEMA.empty_table(), *months.values()]))
     starts_us, stops_us = spells_us(rows)
     return rows.filter((stops_us > start_s * _US) & (starts_us < stop_s * _US))
 
 
+def _bridged(rows: pa.Table) -> pa.Table:
+    """With a reading for the time from one file's last count of a register to the next file's first."""
+    if rows["closing_wh"].null_count == len(rows):
+        return rows
+    starts_us, stops_us = spells_us(rows)
+    gaps_s = (starts_us[1:] - stops_us[:-1]) / _US
+    used_wh = rows["opening_wh"].to_numpy()[1:] - rows["closing_wh"].to_numpy()[:-1]
+    power_w = used_wh * 3600 / np.where((gaps_s > 0) & (gaps_s <= BRIDGED_S), gaps_s, np.nan)
+    at = np.flatnonzero((power_w >= 0) & (power_w <= _MOST_BRIDGED_W))
+    before, unknown = rows.take(at), pa.nulls(len(at), pa.float64())
+    columns = [stops_us[at], starts_us[at + 1], power_w[at], before["interval_s"], before["timezone"]]
+    return pa.concat_tables([rows, pa.table([*columns, unknown, unknown], schema=SCHEMA)]).sort_by("time")
+
+
 def add_readings(storage: Storage, site: str, new: pa.Table) -> list[ReadingsSpan]:
-    """They replace what the lake has of the time that they cover. Returns the spans that changed."""
+    """They replace what the lake has of their time, which is held. Returns the spans that changed."""
     span = ReadingsSpan.of(new)
     stored = _read_months(storage, site, span.first.timestamp(), span.last.timestamp() + LONGEST_S)
-    rows = overlaid(pa.concat_tables([SCHEMA.empty_table(), *stored.values()]), new)
+    old = pa.concat_tables([SCHEMA.empty_table(), *stored.values()])
+    _hold(storage, site, contradicted(old, new))
+    rows = overlaid(old, new)
     months, changed = spells_us(rows)[0].view("M8[us]").astype("M8[M]"), []
     for month in np.unique(months):
         own = rows.filter(months == month)
@@ -99,6 +135,26 @@ def add_readings(storage: Storage, site: str, new: pa.Table) -> list[ReadingsSpa
             write_kept(storage, f"{folder_of(site)}/{month}.parquet", own, **_ENCODING)
             changed = [span]
     return changed
+
+
+def _hold(storage: Storage, site: str, rows: pa.Table) -> None:
+    if len(rows):
+        write_table(storage, f"{site_folder(site)}/{HOLDING}/{time.time_ns()}.parquet", rows, **_ENCODING)
+
+
+def contradicted(old: pa.Table, new: pa.Table) -> pa.Table:
+    """The old readings for whose time `new` says something else. Both are in order."""
+    if not len(new):
+        return new
+    (old_starts, old_stops), (new_starts, new_stops) = spells_us(old), spells_us(new)
+    first = new_stops.searchsorted(old_starts, "right").clip(max=len(new) - 1)
+    is_overlapped = (new_starts[first] < old_stops) & (new_stops[first] > old_starts)
+    is_same = (new_starts[first] == old_starts) & (new_stops[first] >= old_stops)
+    is_same &= new["power_w"].to_numpy()[first] == old["power_w"].to_numpy()
+    differing = is_overlapped & ~is_same
+    # A logger's last reading may reach a little into the next file.
+    is_seam = differing.sum() == 1 and (new_starts[0] > (old_starts + old_stops)[differing] // 2).all()
+    return old[:0] if is_seam else old.filter(differing)
 
 
 def overlaid(old: pa.Table, new: pa.Table) -> pa.Table:
@@ -129,12 +185,15 @@ def spells_us(rows: pa.Table) -> tuple[np.ndarray, np.ndarray]:
 
 
 def move_site(storage: Storage, site: str, to: str) -> None:
-    """Where both have readings, those of `to` stand."""
+    """Where both have readings, those of `to` stand, and the others are held."""
     for month in months_of(storage, site):
         rows = read_month(storage, site, month)
         first, last = (moment.timestamp() for moment in ReadingsSpan.of(rows))
         there = read_readings(storage, to, first, last)
+        _hold(storage, to, contradicted(rows, there))
         add_readings(storage, to, overlaid(rows, there) if len(there) else rows)
+    for name in storage.files(f"{site_folder(site)}/{HOLDING}"):
+        storage.move(name, name.replace(site_folder(site), site_folder(to)))
     if span := (spans := read_index(storage)).pop(site, None):
         write_index(storage, spans | {to: span.joined(spans.get(to))})
     storage.remove_folder(folder_of(site))

@@ -19,6 +19,7 @@ from nilm_etl.core.errors import InputError
 from nilm_etl.core.storage import Storage
 
 SITES = "sites"
+HOLDING = "holding"  # in a site's folder: a meter's readings that were replaced
 SPARE_SUFFIX = ".spare.parquet"
 TIME_COLUMNS = {"energy": "time", "events": "time", "runs": "start", "health": "day"}
 
@@ -37,7 +38,8 @@ def site_folder(site: str | None) -> str:
 
 def is_users_file(name: str) -> bool:
     """Whether this file of a lake holds what users said of a site."""
-    return name.startswith(f"{SITES}/") and name.endswith(".parquet") and "/state" not in name
+    is_passing = "/state" in name or f"/{HOLDING}/" in name
+    return name.startswith(f"{SITES}/") and name.endswith(".parquet") and not is_passing
 
 
 def forget_state(storage: Storage, site: str | None) -> None:

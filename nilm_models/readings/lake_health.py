@@ -46,7 +46,9 @@ def _days_read(storage: Storage, site: str, first: date | None) -> Iterator[Site
     zone = meter_readings.read_month(storage, site, months[-1])["timezone"][-1].as_py()
     read_s, last_s = dict[date, float](), dict[date, float]()
     for month in (it for it in months if first is None or it >= np.datetime64(first, "M")):
-        starts_us, stops_us = meter_readings.spells_us(meter_readings.read_month(storage, site, month))
+        starts_us, stops_us = meter_readings.spells_us(
+            meter_readings.read_bridged_month(storage, site, month)
+        )
         day, last_day = day_of(starts_us[0] / 1e6, zone), day_of((stops_us[-1] - 1) / 1e6, zone)
         while day <= last_day:
             start_us, stop_us = (10**6 * at for at in day_span_s(day, zone))

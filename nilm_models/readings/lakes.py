@@ -3,7 +3,7 @@
 import time
 from collections import Counter
 from dataclasses import dataclass, field
-from datetime import date, datetime
+from datetime import UTC, date, datetime, timedelta
 from functools import partial
 from typing import NamedTuple
 
@@ -15,7 +15,8 @@ from nilm_etl.core.storage import Storage
 from nilm_etl.core.wording import counted, first_few
 from nilm_etl.homes.deliveries import HomesFile, list_deliveries
 from nilm_etl.lake import Lake, meter_readings, site_tables
-from nilm_etl.lake.meter_readings import ReadingsSpan
+from nilm_etl.lake.held_readings import held_of
+from nilm_etl.lake.meter_readings import BRIDGED_S, ReadingsSpan
 from nilm_etl.lake.redirects import Redirects
 from nilm_etl.lake.store.writing import BACKUP_MARKER, write_lake
 from nilm_etl.meters import Files, MeterOptions
@@ -31,6 +32,7 @@ from nilm_models.readings.lake_health import update_health
 
 _BRIEF_FILES, _BRIEF_SITES = 100, 16  # so few take less time than workers take to start
 _NOTES_SHOWN = 20
+_REPLACED = "Stored readings were replaced by others. `nilm restore` lists them, and brings them back."
 _NO_MODEL = ReadingsDescription(members=[], checksums={}, training={}, evaluation={}, resolutions=[])
 
 
@@ -116,8 +118,9 @@ def disaggregate_lake_readings(
 ) -> LakeReadingsSummary:
     """Add meters' readings to a lake, and bring the `energy` and `health` of their sites up to date.
 
-    New readings replace those that the lake has of the same time. Only the days that they bear on are worked
-    out. With another model all are, from the lake's own readings. After a kill, call it again.
+    New readings replace those that the lake has of the same time, which are held for `nilm_etl.restore`. Only
+    the days that they bear on are worked out. With another model all are, from the lake's own readings.
+    After a kill, call it again.
 
     Parameters
     ----------
@@ -223,7 +226,11 @@ def _update_site(storage: Storage, model: ReadingsModel, as_of: AsOf, task: _Sit
         if lost := meter_readings.lost_months(storage, site):
             raise InputError(f"{lost[0]} is missing: put it back, or run `nilm verify --repair`")
         outdated = outdated_days(storage, site, model)
+        held = held_of(storage, site)
         changed = join_staged(storage, site)
+        replaced = [_REPLACED] if changed and held_of(storage, site) != held else []
+        for expired in (it for it in held if it.until < datetime.now(UTC)):
+            storage.remove(expired.file)
         if outdated is None:  # a kill may have come between a file and its spare
             site_tables.mend_kept(storage, meter_readings.folder_of(site))
         if not meter_readings.months_of(storage, site):
@@ -231,10 +238,11 @@ def _update_site(storage: Storage, model: ReadingsModel, as_of: AsOf, task: _Sit
         days, notes = update_energy(storage, site, model, outdated, changed)
         if not task.has_sensor:  # whose own health is the site's
             is_whole = outdated is not None and task.last and site_tables.month_files(storage, "health", site)
-            since = min([task.last, *(it.first for it in changed)]) if is_whole and task.last else None
+            firsts = (it.first - timedelta(seconds=BRIDGED_S) for it in changed)
+            since = min([task.last, *firsts]) if is_whole and task.last else None
             problems = update_health(storage, site, since, as_of)
         if outdated != [] or changed:
             EnergyState.now(storage, site, model).save(storage, site)
     except InputError as error:  # one damaged file must not stop the other sites
         return _SiteOutcome(failure=str(error))
-    return _SiteOutcome(days, tuple(notes), tuple(problems))
+    return _SiteOutcome(days, (*replaced, *notes), tuple(problems))

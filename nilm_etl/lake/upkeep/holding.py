@@ -10,6 +10,8 @@ from nilm_etl.core.compute import Compute
 from nilm_etl.core.errors import InputError
 from nilm_etl.core.paths import Location
 from nilm_etl.core.storage import Storage
+from nilm_etl.lake import meter_readings
+from nilm_etl.lake.held_readings import HeldReadings, held_of
 from nilm_etl.lake.ingestion import circuits
 from nilm_etl.lake.ingestion.corrections import is_same_file, moment
 from nilm_etl.lake.store import entries, ledger, parts
@@ -72,6 +74,10 @@ def list_holding(lake: Location) -> Holding:
         )
         for it in entries.read_entries(storage, ledger.read_ledger(storage).of(RECORDINGS, held=True))
     ]
+    held += [
+        HeldRecording(it.site, it.key, it.site, it.until, f"{it.describe(storage)}, replaced by later ones")
+        for it in _held_readings(storage)
+    ]
     return Holding(sorted(held, key=lambda it: it.until), len(_unclaimed_files(storage)))
 
 
@@ -86,7 +92,7 @@ def restore(
         The lake's folder.
     recordings : list of str
         Each one's name, full path or key. Its most recently held rows come back, and ingest passes over
-        the file that replaced them until that file changes again.
+        the file that replaced them until that file changes again. For readings, the site or the key.
     unclaimed : bool
         Take in what killed runs wrote, for recordings that the lake does not have. It may be only a part.
     compute : Compute, optional
@@ -105,15 +111,25 @@ def restore(
     with write_lake(Storage.at(lake), compute) as writer:
         names = [recordings] if isinstance(recordings, str) else recordings
         held = list(entries.read_entries(writer.storage, writer.ledger.of(RECORDINGS, held=True)))
-        chosen = list(
-            {entry.recording_key: entry for entry in (_named(name, held) for name in names)}.values()
-        )
+        readings = {name: it for it in _held_readings(writer.storage) for name in (it.site, it.key)}
+        named = (_named(name, held) for name in names if name not in readings)
+        chosen = list({entry.recording_key: entry for entry in named}.values())
         if chosen:
             _bring_back(writer, chosen)
         done = [
             f"{entry.recording} is as it was before {entry.held_at:%Y-%m-%d %H:%M} UTC." for entry in chosen
         ]
+        for it in dict.fromkeys(readings[name] for name in names if name in readings):
+            done.append(
+                f"{it.site} has its earlier {it.describe(writer.storage)} again. "
+                "Run `nilm readings disaggregate --lake` to work out their energy."
+            )
+            it.bring_back(writer.storage)
         return done + (_take_in_unclaimed(writer) if unclaimed else [])
+
+
+def _held_readings(storage: Storage) -> list[HeldReadings]:
+    return [it for site in meter_readings.read_index(storage) for it in held_of(storage, site)]
 
 
 def _named(name: str, held: list[Entry]) -> Entry:

@@ -284,7 +284,8 @@ def test_new_readings_replace_just_the_time_that_they_cover(old, new):
         starts, stops = np.array(edges[:-1:2]) * 10**6, np.array(edges[1::2]) * 10**6
         watts = np.arange(len(starts), dtype=np.float32) + base
         return pa.table(
-            [starts, stops, watts, watts * 0 + 1, ["UTC"] * len(starts)], schema=meter_readings.SCHEMA
+            [starts, stops, watts, watts * 0 + 1, ["UTC"] * len(starts), *[[None] * len(starts)] * 2],
+            schema=meter_readings.SCHEMA,
         )
 
     def by_second(*tables):
