@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test lint bench programs object-store check-install lock
+.PHONY: install demo test lint bench programs object-store compiled check-install lock
 
 install: .venv/.installed
 
@@ -28,8 +28,14 @@ object-store: install
 		(micromamba create --yes --quiet --prefix "$(CURDIR)/.venv/seaweedfs" --override-channels --channel conda-forge seaweedfs && \
 		ln -sf ../seaweedfs/bin/weed $(BIN)/weed)
 
-test: install programs object-store
-	$(BIN)/pytest -q -n 2 --dist loadscope
+# Compiled once here, the code is not compiled again by every process that the tests start.
+compiled: install
+	@$(BIN)/python -m compileall -q nilm_etl nilm_models serving flows benchmarks
+	@$(BIN)/python -m tests.kernels
+
+# Three workers keep two cores busy, as many tests wait for a server.
+test: install programs object-store compiled
+	$(BIN)/pytest -q -n 3 --dist loadscope
 
 lint: install
 	$(BIN)/ruff check .

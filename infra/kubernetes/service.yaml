@@ -19,7 +19,7 @@ spec:
           env:
             - name: NILM_API_KEY
               valueFrom: { secretKeyRef: { name: nilm, key: api-key } }
-          startupProbe: { httpGet: { path: /readyz, port: 3000 }, periodSeconds: 3, failureThreshold: 60 }
+          startupProbe: { httpGet: { path: /readyz, port: 3000 }, periodSeconds: 3, failureThreshold: 120 }
           readinessProbe: { httpGet: { path: /readyz, port: 3000 }, timeoutSeconds: 5 }
           livenessProbe: { httpGet: { path: /livez, port: 3000 }, timeoutSeconds: 5 }
           # Calls keep arriving for a moment after a pod is told to stop.

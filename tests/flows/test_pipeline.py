@@ -15,6 +15,7 @@ import pytest
 
 from nilm_etl.core.storage import Storage
 from nilm_models import load_model
+from tests.kernels import reuse_compiled_kernels
 
 ROOT = Path(__file__).parents[2]
 CHATTER = re.compile(r"Warning|WARNING|INFO|ERROR|distributed\.|prefect\.")
@@ -36,7 +37,9 @@ def python(wheel):
     python = home / "bin" / "python"
     install = [sys.executable, "-m", "pip", "--python", python, "install", "--no-deps", "--no-index", wheel]
     subprocess.run(install, check=True, capture_output=True)
-    next(home.glob("lib/*/site-packages")).joinpath("libraries.pth").write_text(sysconfig.get_path("purelib"))
+    installed = next(home.glob("lib/*/site-packages"))
+    (installed / "libraries.pth").write_text(sysconfig.get_path("purelib"))
+    reuse_compiled_kernels(installed)
     where = subprocess.check_output([python, "-c", "import nilm_etl; print(nilm_etl.__file__)"], cwd=home)
     assert where.decode().startswith(str(home))
     return python

@@ -2,16 +2,13 @@
 
 import os
 import re
-import shutil
-from pathlib import Path
 from types import SimpleNamespace
 
 import httpx
 import pytest
 
-import nilm_etl
-import nilm_models
 from benchmarks.http_load import BENTOML, running
+from tests.kernels import reuse_compiled_kernels
 
 # A label is users' text: it passes through JSON, Parquet, Prometheus and the page.
 ODD_LABEL = '<img src=x> "Fan" é'
@@ -65,16 +62,6 @@ def hide_unpinned(requirements, folder):
     }
     assert {"torch", "dask", "prefect", "sklearn"} <= absent
     (folder / "sitecustomize.py").write_text(ONLY_PINNED.format(absent=absent))
-
-
-def reuse_compiled_kernels(source):
-    """Saves the tests a compilation. Numba checks each entry against the source's hash."""
-    for package in (nilm_etl, nilm_models):
-        root = Path(package.__file__).parents[1]
-        for cached in (root / package.__name__).rglob("*.nb[ic]"):
-            copy = source / cached.relative_to(root)
-            copy.parent.mkdir(exist_ok=True)
-            shutil.copy(cached, copy)
 
 
 @pytest.fixture(scope="session")

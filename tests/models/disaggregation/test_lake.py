@@ -14,7 +14,7 @@ from nilm_etl.core.storage import Storage
 from nilm_etl.lake import ingest
 from nilm_etl.simulation import mains_capture
 from nilm_models import disaggregate, disaggregate_lake
-from nilm_models.disaggregation import history
+from nilm_models.disaggregation import lake_days
 
 RATE = 2000
 MIDNIGHT = datetime(2024, 2, 1, tzinfo=UTC)  # and the end of a month
@@ -149,14 +149,14 @@ def test_files_in_any_order_and_twice_give_the_tables_of_one_run(
 
 def test_a_night_reads_only_the_days_beside_what_is_new(at_once, files, model, lake, monkeypatch):
     shutil.copytree(at_once["named"], lake)
-    read, real = [], history.checked_measurements
+    read, real = [], lake_days.checked_measurements
 
     def counting(*arguments, **options):
         rows = real(*arguments, **options)
         read.extend(rows["start"].to_pylist())
         return rows
 
-    monkeypatch.setattr(history, "checked_measurements", counting)
+    monkeypatch.setattr(lake_days, "checked_measurements", counting)
     before = {path: path.stat().st_mtime_ns for name in TABLES for path in (lake / name).rglob("*.parquet")}
     assert (disaggregate_lake(lake, model).days, read) == (0, [])
     summary = night(lake, [("d", "home", 7 * DAY_S, files[4][3])], model)

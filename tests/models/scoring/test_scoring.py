@@ -122,9 +122,9 @@ def test_one_small_file_loads_no_heavy_library(folder, tmp_path):
     assert not {"dask", "distributed", "zarr", "torch", "sklearn", "prefect"} & set(loaded)
 
 
-@pytest.mark.parametrize("name", ["notes.xlsx", "readings.parquet", "annotated.parquet"])
+@pytest.mark.parametrize("name", ["notes.bin", "readings.parquet", "annotated.parquet"])
 def test_only_earlier_scores_are_replaced_and_the_rest_is_refused_before_any_work(folder, tmp_path, name):
-    (tmp_path / "notes.xlsx").write_bytes(b"PK\x03\x04")
+    (tmp_path / "notes.bin").write_bytes(b"PK\x03\x04")
     pd.DataFrame({"recording": ["a"]}).to_parquet(tmp_path / "readings.parquet")
     read(folder / "scores.parquet").assign(checked=True).to_parquet(tmp_path / "annotated.parquet")
     before = (tmp_path / name).read_bytes()
