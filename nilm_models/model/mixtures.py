@@ -24,6 +24,8 @@ _SECONDED = 0.7  # enough for the name that the members trust too
 _STANDBY_W, _CLEAR_OF_STANDBY = 100.0, 0.25
 # From this chance of a mixture, one name is trusted only if the mixture probably holds it too.
 _SUSPECTED = 0.5
+# A wave with less novelty is a recorded appliance again, and a mere suspicion does not tell against it.
+_MET_BEFORE = 0.2
 
 
 class Mixtures:
@@ -94,4 +96,4 @@ def _listed(sure: np.ndarray, power_w: np.ndarray, mains_w: float) -> np.ndarray
 def _is_mixture(explained: "Explanation", found: Identification) -> np.ndarray:
     chance = explained.in_company.max(axis=1)
     holds_guess = explained.running[np.arange(len(chance)), found.probabilities.argmax(axis=1)] > _SUSPECTED
-    return (chance > _SURE) | ((chance > _SUSPECTED) & ~holds_guess)
+    return (chance > _SURE) | ((chance > _SUSPECTED) & ~holds_guess & (found.novelty > _MET_BEFORE))
