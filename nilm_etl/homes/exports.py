@@ -1,7 +1,7 @@
 """A meter export's readings as a home: which column is the mains, which are appliances, and their watts."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from itertools import compress
 
@@ -21,6 +21,7 @@ from nilm_etl.parsing.units import read_unit
 _MAINS = re.compile(r"\b(?:mains|aggregate)\b")
 # A home's peak lies within these. Outside them, a unit that was assumed is wrong.
 _LEAST_PEAK_W, _MOST_PEAK_W, _PEAK = 30, 100_000, 0.999
+_IDLE_SHARE = 0.1  # of the intervals with export. A load that is zero in more of them is the import
 _CHANGING_OFFSET = "The offset from UTC changes, so days are those of UTC. For local days, give --timezone."
 _REPEATED_HOUR = (
     "The times name no zone, so the hour that autumn repeats holds the energy of both. Give --timezone."
@@ -105,29 +106,26 @@ def _from_loads(site: str, readings: Readings) -> Home:
         for at, name in enumerate(loads.names)
         if not parts[at] and not is_plain(name)
     )
-    mains, register_wh, exports = _whole_power(loads), loads.register_wh, _exports(readings, loads)
-    notes = _left_out_notes({name: why for name, why in loads.left_out.items() if name not in exports})
-    if exports:  # import alone is zero while the sun shines, which would hide the home's loads
-        sent = choose_loads(readings, exports, are_registers=bool(loads.differenced))
-        sent_w, _ = _whole_power(sent).over(mains.start_s, mains.start_s + mains.duration_s)
-        mains = mains._replace(watts=mains.watts - np.nan_to_num(sent_w))
-        counts_wh = register_wh and sent.register_wh and np.subtract(register_wh, sent.register_wh)
-        register_wh = None if counts_wh is None else tuple(counts_wh)
-        notes.append(f"The mains is the import less {' and '.join(map(repr, exports))}.")
-    notes += loads.notes
+    mains, register_wh, notes = _whole_power(loads), loads.register_wh, loads.notes
+    generated = (name for name, why in loads.left_out.items() if why == GENERATED)
+    exports, left_out = [name for name in generated if _is_named(readings, name, is_export)], loads.left_out
+    if exports:
+        sent = choose_loads(readings, exports, most_w=_MOST_PEAK_W, beside=loads)
+        sent_w = np.nan_to_num(_whole_power(sent).over(mains.start_s, mains.start_s + mains.duration_s)[0])
+        # Import is zero while the sun shines, which would hide the home's loads. Consumption never is.
+        is_named = all(_is_named(readings, name, is_import) for name in compress(loads.names, parts))
+        if is_named or (mains.watts[sent_w > 0] == 0).sum() > _IDLE_SHARE * (sent_w > 0).sum():
+            mains = mains._replace(watts=mains.watts - sent_w)
+            counts_wh = register_wh and sent.register_wh and np.subtract(register_wh, sent.register_wh)
+            register_wh = None if counts_wh is None else tuple(counts_wh)
+            notes = [f"The mains is the import less {' and '.join(map(repr, exports))}.", *notes]
+            left_out = {name: why for name, why in left_out.items() if name not in exports}
+    notes = _left_out_notes(left_out) + notes
     return Home.of(site, mains, appliances, zone=readings.zone, notes=notes, register_wh=register_wh)
 
 
-def _exports(readings: Readings, loads: Loads) -> list[str]:
-    """The columns of what went to the grid, if the whole load is what came from it."""
-
-    def texts(name: str) -> tuple[str, ...]:
-        return name, *readings.labels.get(name, ())
-
-    if not all(any(map(is_import, texts(name))) for name in compress(loads.names, loads.weights)):
-        return []
-    generated = [name for name, why in loads.left_out.items() if why == GENERATED]
-    return [name for name in generated if any(map(is_export, texts(name)))]
+def _is_named(readings: Readings, name: str, fits: Callable[[str], bool]) -> bool:
+    return any(map(fits, (name, *readings.labels.get(name, ()))))
 
 
 def _whole_power(loads: Loads) -> MeterPower:

@@ -126,7 +126,8 @@ def add_readings(storage: Storage, site: str, new: pa.Table) -> list[ReadingsSpa
     span = ReadingsSpan.of(new)
     stored = _read_months(storage, site, span.first.timestamp(), span.last.timestamp() + LONGEST_S)
     old = pa.concat_tables([SCHEMA.empty_table(), *stored.values()])
-    _hold(storage, site, contradicted(old, new))
+    if len(contradicted(old, new)):  # a file that only fills the time between two others replaces nothing
+        _hold(storage, site, contradicted(_bridged(old), new))
     rows = overlaid(old, new)
     months, changed = spells_us(rows)[0].view("M8[us]").astype("M8[M]"), []
     for month in np.unique(months):

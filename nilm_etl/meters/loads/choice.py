@@ -97,7 +97,7 @@ def choose_loads(
     wanted: Sequence[str] | None = None,
     *,
     most_w: float = np.inf,
-    are_registers: bool | None = None,
+    beside: Loads | None = None,
 ) -> Loads:
     """Find the loads among a meter's columns.
 
@@ -109,8 +109,8 @@ def choose_loads(
         The columns to use, in place of those that their names and values suggest.
     most_w : float
         Energy that never falls, and would always mean more watts than this, is a register that hardly moved.
-    are_registers : bool, optional
-        Whether the loads are running registers, where that is known. By default their values show it.
+    beside : Loads, optional
+        The import, where `wanted` is its export. That is then counted once, and in the same way.
 
     Returns
     -------
@@ -126,19 +126,22 @@ def choose_loads(
     columns = dict(zip(readings.names, values[times.order].T, strict=True))
     names, left_out = _by_name_and_values(readings, columns, times, wanted)
     most_wh, chosen = most_w * times.spacing.step / HOUR_S, {name: columns[name] for name in names}
-    if are_registers is None:
-        registers = [] if readings.absent_is_zero else _registers(readings, chosen, most_wh)
-    else:
-        registers = names if are_registers else []
+    registers = [] if readings.absent_is_zero else _registers(readings, chosen, most_wh)
+    if beside:  # a morning's export rises as a register does, and in winter its register stands still
+        readings = replace(readings, usual_unit=readings.usual_unit or beside.unit)
+        still = [name for name, column in chosen.items() if never_falls(column)]
+        high = [name for name in registers if stands_high(chosen[name])]
+        registers = list(dict.fromkeys(registers + still)) if beside.differenced else high
+    is_given = bool(wanted) and not beside
     units, assumed = _units(readings, names, registers)
     loads = {
         name: LoadColumn(times, columns[name], unit.quantity == "power", name in registers, readings.ends)
         for name, unit in units.items()
     }
-    may_leave_out = not wanted and not readings.absent_is_zero and len(names) > 1
+    may_leave_out = not is_given and not readings.absent_is_zero and len(names) > 1
     factors = {name: unit.factor for name, unit in units.items()}
     repeats = restated(loads, factors) if may_leave_out else {}
-    multiplier = 1.0 if wanted or not registers else _multiplier(columns)
+    multiplier = 1.0 if is_given or not registers else _multiplier(columns)
     if any(units[name].quantity == "energy" for name in repeats):
         multiplier = 1.0  # a register that agrees with the use beside it is multiplied already
     if multiplier != 1:

@@ -233,10 +233,45 @@ def test_the_hour_that_autumn_repeats_keeps_its_energy_with_no_zone(tmp_path, co
 
 
 @pytest.mark.parametrize("are_registers", [False, True])
-@pytest.mark.parametrize("names", [("Import (Wh)", "Export (Wh)"), ("1.8.0 (Wh)", "2.8.0 (Wh)")])
+@pytest.mark.parametrize(
+    "names", [("Import (Wh)", "Export (Wh)"), ("1.8.0 (Wh)", "2.8.0 (Wh)"), ("E1 (Wh)", "B1 export (Wh)")]
+)
 def test_the_mains_is_import_less_export(tmp_path, names, are_registers):
     net = MAINS - 10 * np.arange(ROWS)
     flows = [(sign * net).clip(0) / 60 for sign in (1, -1)]
     flows = [5e6 + it.cumsum() - it for it in flows] if are_registers else flows
     home = one_home(saved(tmp_path, table(**dict(zip(names, flows, strict=True)))))
     np.testing.assert_allclose(home.mains_w, net[: ROWS - are_registers], atol=0.01)
+
+
+def test_consumption_beside_export_is_the_mains(tmp_path):
+    columns = {"Consumption (Wh)": MAINS / 60, "Export (Wh)": (2000 - MAINS).clip(0) / 60}
+    assert_is_the_home(one_home(saved(tmp_path, table(**columns))))
+
+
+SENT = np.where(np.arange(ROWS) % 50 > 20, 600.0 + np.arange(ROWS) % 11, 0)
+DRAWN = np.where(SENT, 0, MAINS)
+
+
+@pytest.mark.parametrize(
+    "columns",
+    [
+        {"Import (Wh)": DRAWN / 60, "Export": SENT / 60},
+        {"Import (Wh)": DRAWN / 60, "Export (Wh)": SENT / 60, "Export (kW)": SENT / 1000},
+        {"Import (W)": DRAWN, "Export (W)": -SENT, "Solar (W)": 2 * SENT},
+        {
+            "Import (W)": DRAWN,
+            "Export L1 (W)": SENT * 0.3,
+            "Export L2 (W)": SENT * 0.7,
+            "Export total (W)": SENT,
+        },
+        {
+            "Import (Wh)": 1e6 + (DRAWN.cumsum() - DRAWN) / 600,
+            "Export (Wh)": 1e4 + (SENT.cumsum() - SENT) / 600,
+            "Multiplier": 10,
+        },
+    ],
+)
+def test_export_counts_once_and_as_its_import_does(tmp_path, columns):
+    home = one_home(saved(tmp_path, table(**columns)))
+    np.testing.assert_allclose(home.mains_w[: ROWS - 1], (DRAWN - SENT)[:-1], atol=0.01)

@@ -105,3 +105,12 @@ def test_times_with_offsets(deliver, lake, tmp_path, readings_model, zone, first
     days = pd.read_parquet(tmp_path / "out" / "energy.parquet")
     assert [kwh(lake), days.energy_wh.sum() / 1000] == pytest.approx([USE_KWH.sum()] * 2)
     assert f"{days.time.min():%m-%d %H:%M}" == first_day
+
+
+def test_restoring_brings_back_what_a_register_counted_between_its_files(deliver, lake):
+    counts = USE.assign(kWh=5000 + USE_KWH.cumsum() - USE_KWH)
+    deliver({"1/home.csv": counts[:48], "2/home.csv": counts[48:]})
+    deliver({"3/home.csv": USE.assign(kWh=2.0)[:48]})
+    restore(lake, "home")
+    deliver({})
+    assert kwh(lake) == pytest.approx(USE_KWH[:-1].sum(), rel=1e-5)
