@@ -30,6 +30,15 @@ def scanning_kernel(function: Function) -> Function:
     return njit(_nrt=False, **_OPTIONS)(function)
 
 
+def scanning_helper(function: Function) -> Function:
+    """Like `scanning_kernel`, for one that only kernels call. It is compiled with them, and far sooner.
+
+    Python must not call it: it has no entry for that.
+    """
+    options = _OPTIONS | {"cache": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+    return njit(_nrt=False, **options)(function)
+
+
 def inline_kernel(function: Function) -> Function:
     """A piece of a hot loop, always merged into the kernels that call it."""
     return njit(forceinline=True, nogil=True, error_model="numpy")(function)

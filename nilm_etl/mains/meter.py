@@ -4,10 +4,11 @@ import math
 
 import numpy as np
 
+from nilm_etl.mains.detector import WINDOW
 from nilm_etl.mains.edges import head_of, tail_of
 from nilm_etl.mains.rows import HARMONIC_ORDERS, Measurement
 from nilm_etl.mains.seconds import LONGEST_BRIDGED_GAP_S, RECORDED, SUM_COUNT, SoundCycles
-from nilm_etl.mains.steps import NO_STEPS, StepFinder, joined, rounded
+from nilm_etl.mains.steps import NO_STEPS, StepFinder, joined, resumption, rounded
 from nilm_etl.signal import FEATURE_NAMES, Frame
 from nilm_etl.signal.features import features_from
 from nilm_etl.signal.legs import FUNDAMENTAL
@@ -40,7 +41,7 @@ class ChannelMeter:
         self._harmonics = np.zeros((count, len(HARMONIC_ORDERS)), complex)
         self._sampled = np.zeros(count, bool)
         self._steps, self._unbroken_s = [NO_STEPS], list[list[float]]()
-        self._finder = StepFinder(min_step_w)
+        self._finder, self._resumptions = StepFinder(min_step_w), [NO_STEPS]
         self._wants_head = row.offset_s == 0
 
     def add(self, cycles: SoundCycles) -> None:
@@ -51,7 +52,10 @@ class ChannelMeter:
                 self._end_steps()
                 self._unbroken_s.append([part.start_s[0], part.start_s[0]])
             self._unbroken_s[-1][1] = part.stop_s[-1]
+            follows_gap = not self._wants_head and len(self._finder.series.time_s) < WINDOW
             self._steps.append(self._finder.add(part))
+            if follows_gap and len(self._finder.series.time_s) >= WINDOW:
+                self._resumptions.append(resumption(self._finder))
             if self._finder.cursor >= _HEAD_KNOWN_CYCLES:
                 self._keep_head()
 
@@ -73,8 +77,10 @@ class ChannelMeter:
             is_all_head = len(self._unbroken_s) == 1 and row.head and row.head.boundary_s == np.inf
             row.tail = None if is_all_head else tail_of(self._finder)
         self._end_steps()
-        steps = joined(self._steps)
-        row.steps = steps[(steps["offset_s"] >= self._span_s[0]) & (steps["offset_s"] < self._span_s[1])]
+        row.steps, row.resumptions = (
+            steps[(steps["offset_s"] >= self._span_s[0]) & (steps["offset_s"] < self._span_s[1])]
+            for steps in map(joined, (self._steps, self._resumptions))
+        )
         unbroken_s = np.clip(np.reshape(self._unbroken_s, (-1, 2)), *self._span_s)
         row.unbroken_s = unbroken_s[unbroken_s[:, 0] < unbroken_s[:, 1]]
         self._fill_in_series()

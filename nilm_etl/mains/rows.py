@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from nilm_etl.core.errors import InputError
 from nilm_etl.mains.edges import Edge, shuffled, unshuffled
-from nilm_etl.mains.steps import STEP
+from nilm_etl.mains.steps import STEP, joined
 
 VERSION = 1  # these rows outlive the samples, so every earlier version must stay readable
 HARMONIC_ORDERS = (1, 3, 5)
@@ -78,6 +78,8 @@ class Measurement:
         For each minute from `first_second`, the complex RMS amps of orders 1, 3 and 5; NaN without cycles.
     steps : numpy.ndarray
         Records of the type `nilm_etl.mains.steps.STEP`.
+    resumptions : numpy.ndarray
+        The same, with no cycles before: the wave after each gap. They are stored after the steps.
     head, tail : nilm_etl.mains.edges.Edge or None
         The cycles at the recording's ends, in its first and last hour.
     """
@@ -105,6 +107,7 @@ class Measurement:
     i_rms: np.ndarray = _UNREAD
     harmonics: np.ndarray = _UNREAD
     steps: np.ndarray = _UNREAD
+    resumptions: np.ndarray = _UNREAD
     head: Edge | None = None
     tail: Edge | None = None
 
@@ -145,7 +148,11 @@ def decode(rows: pa.Table) -> list[Measurement]:
     ]
     fields = [f"{name}_s" if name in ("start", "stop") else name for name in names]
     columns = [_values(name, rows[name]) for name in names]
-    return [Measurement(**dict(zip(fields, values, strict=True))) for values in zip(*columns, strict=True)]
+    found = [Measurement(**dict(zip(fields, values, strict=True))) for values in zip(*columns, strict=True)]
+    for row in found if "steps" in names else ():
+        count = np.count_nonzero(row.steps["before_cycles"])
+        row.steps, row.resumptions = row.steps[:count], row.steps[count:]
+    return found
 
 
 def _row(measurement: Measurement) -> dict[str, Any]:
@@ -156,7 +163,9 @@ def _row(measurement: Measurement) -> dict[str, Any]:
         "stop": stop_s and round(stop_s * 1e6),
         "unbroken_s": measurement.unbroken_s.ravel(),
         "harmonics": measurement.harmonics.astype(np.complex64).view(np.float32).ravel(),
-        "steps": shuffled(measurement.steps, 2),
+        "steps": shuffled(
+            joined([steps for steps in (measurement.steps, measurement.resumptions) if steps is not None]), 2
+        ),
         "head": head and head.packed,
         "tail": tail and tail.packed,
     }

@@ -48,6 +48,7 @@ NO_STEPS = np.zeros(0, STEP)
 
 _KEPT_CYCLES = max(HISTORY, 3 * LONGEST_TRANSIENT)
 _SETTLED_WITHIN = 0.05  # of the step
+_STEADY_SHARE = 0.1  # by which the power of a state's cycles may differ
 _LARGEST_HALF = float(np.finfo(np.float16).max)
 _MOST_COUNTS = np.iinfo(np.int16).max
 
@@ -124,6 +125,24 @@ def steps_in(
         _measure(steps[index], cycles, series.cut(cycles[0], cycles[4]), waves(cycles[0], cycles[4]))
         steps[index]["ramp_w"] = _ramp_w(series, cycles)
     return steps, cursor
+
+
+def resumption(finder: StepFinder) -> np.ndarray:
+    """The mean wave of a finder's first cycles as a step with none before it, unless their power moves."""
+    waves = finder.waves(0, WINDOW)
+    if not is_steady(waves):
+        return NO_STEPS
+    step, wave = np.zeros(1, STEP), waves.mean(axis=0)[None]
+    set_side_waves(step, wave, wave)
+    times_s = finder.series.time_s[:WINDOW]
+    step["offset_s"], step["frequency_hz"] = times_s[0], 1 / np.median(np.diff(times_s))
+    return step
+
+
+def is_steady(waves: np.ndarray) -> bool:
+    """Whether these cycles, taken in pairs, draw about the same power."""
+    power_w = (waves[:, 0] * waves[:, 1]).mean(axis=1)
+    return bool(np.ptp(power_w + np.roll(power_w, 1)) / 2 <= _STEADY_SHARE * abs(power_w.mean()))
 
 
 def side_waves(steps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

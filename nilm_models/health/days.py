@@ -177,7 +177,7 @@ def _mark_lacking_legs(group: dict[_Judged, _Stated], absent: int, retired: int)
         together = int(np.count_nonzero(recorded[own] >= names)) > LONGEST_BRIDGED_GAP_S
         one.memory = replace(one.memory, channels=max(one.memory.channels, names * together))
         needed = np.maximum(legs, one.memory.channels - retired - withdrawn[own])
-        lacks = (booked[own] < needed) & ~np.isnan(one.gain) & ~group[one].is_trusted
+        lacks = (booked[own] > 0) & (booked[own] < needed) & ~np.isnan(one.gain) & ~group[one].is_trusted
         # Two loggers never begin and end in the same moment.
         one.lacks_leg = _in_runs_of(lacks, min(LONGEST_BRIDGED_GAP_S + 1, len(own)))
         if one.lacks_leg.any() and len(group) + absent < legs and one is next(iter(group)):

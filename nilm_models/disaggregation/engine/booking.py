@@ -55,6 +55,7 @@ _PART = _records(
     ("power_w", "f8"),
     ("background_w", "f8"),  # what no run explained when this one began
     ("carried_s", "f8"),  # until when the mains was seen to carry it
+    ("held_s", "f8"),  # when the wave of the whole mains last showed its current
     ("legs", "i8"),  # as in a switching
     # The run's parts that have ended: their first start, last stop, energy and name.
     *((name, "f8") for name in ("run_start_s", "run_stop_s", "joules")),
@@ -81,9 +82,10 @@ _PIECE = _records(*((name, "f8") for name in ("start_s", "stop_s", "start_w", "s
 _LOAD = _records(
     ("seen_s", "f8"),
     ("predicted", "i4"),
-    *((name, "f4") for name in ("trusted", "doubted", "alone", "accompanied")),
+    *((name, "f4") for name in ("power_w", "trusted", "doubted", "alone", "accompanied", "staged")),
+    ("appliance", "i4"),  # whose stage it was, in the `staged` of its starts
     ("signature", "f4", 2 * len(SIGNATURE_ORDERS)),
-    ("varies", "?"),
+    ("varying", "f4"),  # up to 1 if its appliance's latest runs changed their power, and down to -1 if not
 )
 
 Record = Any  # a row of one of these arrays, or of the switchings
@@ -108,15 +110,16 @@ class Book(NamedTuple):
     pieces: np.ndarray
     lengths_s: np.ndarray  # for each name, its latest runs
     loads: np.ndarray
+    scratch: np.ndarray  # a table for the kernels, which holds nothing between calls
 
     @classmethod
     def empty(cls, name_count: int) -> "Book":
         state = np.zeros(1, _STATE)
         state["first_export_s"], state["longest_run_s"] = np.inf, LONGEST_RUN_S
-        # The last open part and the last load are the kernels' scratch.
+        # The places after the open parts, and the last load, are the kernels' scratch too.
         runs = np.zeros(MOST_OPEN_PARTS + 2, _PART), np.zeros(0, ENDED_RUN), np.zeros(0, _PIECE)
         memory = np.zeros((name_count, REMEMBERED_RUNS)), np.zeros(REMEMBERED_LOADS + 1, _LOAD)
-        return cls(state, np.zeros((3, 0)), *runs, *memory)
+        return cls(state, np.zeros((3, 0)), *runs, *memory, np.zeros((MOST_OPEN_PARTS + 4,) * 2))
 
     @property
     def first_second(self) -> int:
@@ -344,7 +347,7 @@ def always_on_w(seconds: np.ndarray, generates: bool) -> float:
         return max(float(np.quantile(measured_w - booked_w, 0.75)), 0.0)
     # Booked power is a few per cent out, so busy seconds must not pull the floor below what was measured.
     is_quiet = booked_w <= np.quantile(booked_w, _QUIET_SHARE) + _SAME_BOOKED_W
-    floor_w = np.quantile((measured_w - (1 - _BOOKING_ERROR) * booked_w)[is_quiet], 0.1)
+    floor_w = np.median((measured_w - (1 - _BOOKING_ERROR) * booked_w)[is_quiet])
     return max(float(min(floor_w, np.quantile(measured_w, BELOW_FLOOR))), 0.0)
 
 

@@ -128,7 +128,7 @@ def _pair(
         book.begin(span_s[0])
         first, stop = times_s.searchsorted(span_s)
         if span_s[0] > opens_after_s:
-            book = take_opening(book, stored_opening(circuit, switchings[first:stop], namer, span_s[0]))
+            book = take_opening(book, stored_opening(circuit, namer, span_s[0]))
         book = book.with_room(stop - first)
         events.append(follow(book, switchings, range(first, stop), span_s[1], ends=True))
     return book, np.concatenate(events, dtype=SWITCHING)

@@ -15,7 +15,7 @@ from nilm_models.disaggregation.engine.spanning import SpanningLoad, Wiring, spa
 from nilm_models.disaggregation.engine.switchings import NAME, SWITCHING
 
 _MOST_LEGS = 62  # a bit for each
-_NAME_FIELDS = [*(NAME.names or ()), "runner_up", "follows_run"]
+_NAME_FIELDS = [*(NAME.names or ()), "runner_up", "possible", "follows_run"]
 
 
 def name_legs(found: Sequence[np.ndarray], namer: Namer, wiring: Wiring | None = None) -> np.ndarray:

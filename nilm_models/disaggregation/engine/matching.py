@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from nilm_etl.core.jit import scanning_kernel
+from nilm_etl.core.jit import scanning_helper
 from nilm_etl.signal import POINTS
 from nilm_models.disaggregation.engine.booking import Book, Record, open_w
-from nilm_models.disaggregation.engine.loads import varies
+from nilm_models.disaggregation.engine.loads import LARGE_W, may_vary, varies
 from nilm_models.disaggregation.engine.runs import ALIKE
-from nilm_models.disaggregation.engine.switchings import distance, likeness, unlikeness
+from nilm_models.disaggregation.engine.switchings import HALF, distance, likeness, unlikeness
 from nilm_models.disaggregation.engine.watching import is_doubted
 
 _COMBINED_PARTS = 12  # the latest, among which two or three may go off together
@@ -26,21 +26,26 @@ _EXPLAINED = 0.35  # of a difference in power, which may be left over once the m
 Chosen = tuple[int, int, int]  # places of open parts, or -1. The latest is first: ending it moves no other
 
 
-@scanning_kernel
+@scanning_helper
 def is_another(part: Record, step: Record) -> bool:
     """Both have trusted names, and they differ."""
     return part.reason == 0 and step.reason == 0 and part.predicted != step.predicted
 
 
-@scanning_kernel
+@scanning_helper
+def is_surely_another(part: Record, step: Record) -> bool:
+    is_sure = min(part.confidence, step.confidence) > _SURE and part.power_w < _SMALL_W
+    return is_sure and is_another(part, step)
+
+
+@scanning_helper
 def ended_by(book: Book, step: Record) -> Chosen:
     """The part, or the two or three, that this step ends. Of parts alike, the latest."""
     parts, best, least = book.open[: book.state[0].open], (-1, -1, -1), np.inf
     allowed = ALIKE + _NOISE_W / max(abs(step.power_w), 4 * _NOISE_W)
     for index in range(len(parts) - 1, -1, -1):
         part = parts[index]
-        is_sure = min(part.confidence, step.confidence) > _SURE and part.power_w < _SMALL_W
-        if is_sure and is_another(part, step):
+        if is_surely_another(part, step):
             continue
         apart, bonus = distance(part.amps, step.wave[1]), _NAMESAKE * (part.predicted == step.predicted)
         apart = min(apart if apart <= allowed + bonus else np.inf, _resized_distance(book, part, step))
@@ -54,7 +59,7 @@ def ended_by(book: Book, step: Record) -> Chosen:
     return best
 
 
-@scanning_kernel
+@scanning_helper
 def with_hidden(book: Book, step: Record, ending: Chosen) -> Chosen:
     """A small part hardly changes a large step's shape. It ends too if the mains has no room left for it."""
     state, total_w, hidden = book.state[0], 0.0, -1
@@ -72,7 +77,7 @@ def with_hidden(book: Book, step: Record, ending: Chosen) -> Chosen:
     return first, ending[0] + ending[1] + hidden - first - last, last
 
 
-@scanning_kernel
+@scanning_helper
 def leaves_rest(book: Book, part: Record, step: Record) -> bool:
     """Whether a smaller load came on with the part and stays on, or the part has only warmed up."""
     rest_w, drift_w = part.power_w - step.power_w, _drift_w(book, part, step)
@@ -89,7 +94,7 @@ def leaves_rest(book: Book, part: Record, step: Record) -> bool:
     return abs(drift_w) < _EXPLAINED * rest_w and rest_w > _MAINS_SHARE * step.mains_after_w
 
 
-@scanning_kernel
+@scanning_helper
 def likeliest_to_hold(book: Book, step: Record) -> int:
     """The larger part that the step would best be a share of: a namesake first. Or -1."""
     best, chosen = (False, -np.inf), -1
@@ -101,13 +106,13 @@ def likeliest_to_hold(book: Book, step: Record) -> int:
     return chosen
 
 
-@scanning_kernel
+@scanning_helper
 def _drift_w(book: Book, part: Record, step: Record) -> float:
     """How far the mains had moved without a step, from the part's start until just before this one."""
     return step.mains_after_w + step.power_w - open_w(book) - part.background_w
 
 
-@scanning_kernel
+@scanning_helper
 def _resized_distance(book: Book, part: Record, step: Record) -> float:
     """A load may have risen or fallen without a step, as inverters and chargers do, and kept its shape."""
     change_w, drift_w = step.power_w - part.power_w, _drift_w(book, part, step)
@@ -116,10 +121,13 @@ def _resized_distance(book: Book, part: Record, step: Record) -> float:
         return np.inf
     if is_namesake and not part.start_seen:  # its current and its power are estimates
         return _RESIZED if 0.5 < step.power_w / max(part.power_w, 1.0) < 2 else np.inf
-    if not is_namesake:
+    if step.reason != 0 and change_w < 0 and step.power_w > LARGE_W and may_vary(book, part):
+        # The model has not met it at this power, and other loads that vary blur the drift.
+        fits = drift_w < change_w / 3
+    elif not is_namesake:
         fits = abs(drift_w - change_w) < _EXPLAINED * abs(change_w)
     elif change_w > 0:
-        fits = part.reason == step.reason == 0 or drift_w > change_w / 2
+        fits = part.reason == step.reason == 0 or varies(book, part) or drift_w > change_w / 2
     elif book.state[0].first_export_s < step.time_s:
         fits = varies(book, part) and cosine >= _SAME_SHAPE
     else:
@@ -130,12 +138,13 @@ def _resized_distance(book: Book, part: Record, step: Record) -> float:
     return _RESIZED + unlikeness(part.amps, step.wave[1]) + (0.0 if varies(book, part) else unexplained)
 
 
-@scanning_kernel
+@scanning_helper
 def _cost(part: Record, step: Record) -> float:
-    return _EACH_PART + _DOUBTED * is_doubted(part, step.time_s) + _OTHER_LEGS * (part.legs != step.legs)
+    has_other_legs = part.legs != step.legs and step.reason != HALF
+    return _EACH_PART + _DOUBTED * is_doubted(part, step.time_s) + _OTHER_LEGS * has_other_legs
 
 
-@scanning_kernel
+@scanning_helper
 def _together(parts: np.ndarray, step: Record, amps: np.ndarray) -> tuple[Chosen, float]:
     """The two or three parts whose currents best add up to the step's, and their cost. `amps` is scratch."""
     best, least, most_w, oldest, count = (-1, -1, -1), np.inf, 1.1 * step.power_w, len(parts), 0
@@ -152,7 +161,7 @@ def _together(parts: np.ndarray, step: Record, amps: np.ndarray) -> tuple[Chosen
     return best, least
 
 
-@scanning_kernel
+@scanning_helper
 def _cost_together(parts: np.ndarray, chosen: Chosen, step: Record, amps: np.ndarray) -> float:
     cost, total_w, count, namesakes, is_blurred = 0.0, 0.0, 0, 0, False
     for index in chosen:

@@ -9,7 +9,7 @@ from nilm_etl.core.jit import kernel
 from nilm_etl.core.paths import Location
 from nilm_etl.signal import FEATURE_NAMES, POINTS, describe
 from nilm_models.answers import SiteAnswers
-from nilm_models.disaggregation.engine.switchings import HALF, NAME, distance
+from nilm_models.disaggregation.engine.switchings import HALF, NAME, POSSIBLE_TYPES, distance
 from nilm_models.disaggregation.results import NUMBERED, UNKNOWN
 
 if TYPE_CHECKING:
@@ -21,10 +21,12 @@ LOAD = np.dtype([("first_s", "f8"), ("number", "i8"), ("amps", "f4", POINTS)], a
 _SAME_LOAD = 0.15  # the distance between currents: a supply's swings and warming up stay within it
 _SAME_VOLTAGE = 0.2  # a share: the voltage across legs is 1.7 times that of one, or more
 _LIKELY = 0.15  # the probability of a second guess that the runs under way may make the first
+_POSSIBLE = 0.003  # and of one that they may, if the run is also too long for the first
 _MOST_LOADS = 1000  # at a site; this bounds the comparisons
 _SIZE_STEP, _LEAST_VA, _SIZE_COUNT = 1.5, 10.0, 20
 _DISTORTED, _RESISTIVE = 0.4, 0.95  # the THD of electronics, and the power factor of heaters
 _NUMBERS_APART = 100  # between loads of one size and shape
+_GUESSES = np.dtype([*NAME.descr, ("runner_up", "i4"), ("possible", "i4", POSSIBLE_TYPES)])
 TOO_FEW_CYCLES = "too few cycles round the switching"
 
 
@@ -69,7 +71,7 @@ class ModelNamer(Namer):
         self._model = load_model(model)
         self.version = self._model.version
         self.names += [*self._model.classes, *self.answers.new_types(self._model.classes)]
-        self._known: dict[tuple[float, float], tuple[float, int, int, int]] = {}
+        self._known: dict[tuple[float, float], tuple[float, int, int, int, list[int]]] = {}
 
     def name(self, switchings: np.ndarray) -> None:
         keys = list(zip(switchings["time_s"].tolist(), switchings["power_w"].tolist(), strict=True))
@@ -78,11 +80,11 @@ class ModelNamer(Namer):
             found = self._model.identify_steps(waves, *about)
             found = self.answers.apply(found, waves, self._model.classes)
             names, reasons = map(self.names.index, found.predicted), map(self._code, found.unknown_reason)
-            answers = zip(found.confidence.tolist(), names, reasons, self._runners_up(found), strict=True)
+            answers = zip(found.confidence.tolist(), names, reasons, *self._other_guesses(found), strict=True)
             self._known.update(zip((keys[row] for row in new), answers, strict=True))
         self._known = {key: self._known[key] for key in keys}
-        named = np.array([self._known[key] for key in keys], [*NAME.descr, ("runner_up", "i4")])
-        for name in ("predicted", "confidence", "runner_up"):
+        named = np.array([self._known[key] for key in keys], _GUESSES)
+        for name in ("predicted", "confidence", "runner_up", "possible"):
             switchings[name] = named[name]
         switchings["reason"] = np.where(switchings["nameable"], named["reason"], self._code(TOO_FEW_CYCLES))
         switchings["follows_run"] = switchings["reason"] != 0
@@ -94,19 +96,19 @@ class ModelNamer(Namer):
 
     def doubt_halves(self, switchings: np.ndarray, rows: np.ndarray) -> None:
         rows = rows & (switchings["confidence"] < 1)  # the site's answers stand
-        for name, value in (("reason", HALF), ("runner_up", 0), ("follows_run", True)):
+        for name, value in (("reason", HALF), ("runner_up", 0), ("possible", 0), ("follows_run", True)):
             switchings[name][rows] = value
 
-    def _runners_up(self, found: "Identification") -> list[int]:
-        """Each second guess that is likely too, unless the load is unfamiliar or the site has named it."""
+    def _other_guesses(self, found: "Identification") -> tuple[list[int], list[list[int]]]:
+        """Each step's `runner_up` and `possible`: none if it is unfamiliar or the site has named it."""
         from nilm_models.model.decision import REASONS
 
-        seconds = np.argsort(-found.probabilities, axis=1)[:, :2][:, -1]
+        padded = np.pad(found.probabilities, [(0, 0), (0, POSSIBLE_TYPES)])
+        ranked = np.argsort(-padded, axis=1)[:, 1 : POSSIBLE_TYPES + 1]
         is_open = np.array([reason in (None, REASONS[-1]) for reason in found.unknown_reason])
-        is_open &= (found.probabilities[np.arange(len(seconds)), seconds] >= _LIKELY) & (found.confidence < 1)
-        return (
-            is_open * np.array([self.names.index(name) for name in self._model.classes])[seconds]
-        ).tolist()
+        odds = np.take_along_axis(padded, ranked, axis=1) * (is_open & (found.confidence < 1))[:, None]
+        codes = np.take([self.names.index(name) for name in self._model.classes], ranked, mode="clip")
+        return (codes * (odds >= _LIKELY))[:, 0].tolist(), (codes * (odds >= _POSSIBLE)).tolist()
 
 
 class LoadNumberer(Namer):

@@ -6,7 +6,7 @@ to a lower state, or several had switched in one step.
 
 import numpy as np
 
-from nilm_etl.core.jit import scanning_kernel
+from nilm_etl.core.jit import scanning_helper, scanning_kernel
 from nilm_etl.signal import POINTS
 from nilm_models.disaggregation.engine.booking import (
     MOST_OPEN_PARTS,
@@ -15,11 +15,12 @@ from nilm_models.disaggregation.engine.booking import (
     name_of,
     open_w,
 )
-from nilm_models.disaggregation.engine.loads import note_start, recognise
+from nilm_models.disaggregation.engine.loads import name_as_usual_stage, note_start, recognise
 from nilm_models.disaggregation.engine.matching import (
     Chosen,
     ended_by,
     is_another,
+    is_surely_another,
     leaves_rest,
     likeliest_to_hold,
     with_hidden,
@@ -29,6 +30,7 @@ from nilm_models.disaggregation.engine.runs import (
     STAGE_TIMES,
     close_part,
     copy_name,
+    drop_part,
     heir_of,
     open_part,
     resume,
@@ -51,6 +53,8 @@ _INHERITED_CONFIDENCE = 0.9  # at most, of what is left of a part: its own off s
 _LEAST_STATE = 0.12  # of a part. A smaller rest of the same shape is warming up, or another load
 _SURER = 4.0  # times less doubt. Changes of state are far more common than two switchings at once
 _LARGE_SHARE = 0.25  # of a part: a step this large is unlikely to be some load that was always on
+_TOO_LONG, _LEAST_SHORTER_RUNS = 2.0, 2  # times a name's recent runs, and so many more of them than not
+_LEAST_REST_W = 12.0  # a smaller rest is the two steps' error, and no off step would end it
 _KNOWN_FLOOR_S = 3600.0  # after so long, few loads are left that were on when the recording began
 
 
@@ -94,7 +98,7 @@ def _follow(
     return count
 
 
-@scanning_kernel
+@scanning_helper
 def _take(book: Book, events: np.ndarray) -> int:
     """Take in the first of `events`, and count the events that it makes."""
     step, state, count = events[0], book.state[0], 1
@@ -112,6 +116,8 @@ def _take(book: Book, events: np.ndarray) -> int:
             check_floor(book, step.base, step.mains_after_w - step.power_w, step.time_s)
         _start(book, step, load)
     else:
+        if load >= 0:
+            name_as_usual_stage(book.loads[load], step)
         count = _stop(book, events)
         check_floor(book, step.base, step.mains_after_w, step.time_s)
     state.background_w = step.mains_after_w - open_w(book)
@@ -122,7 +128,7 @@ def _take(book: Book, events: np.ndarray) -> int:
     return 0 if step.is_inferred else count
 
 
-@scanning_kernel
+@scanning_helper
 def _is_running(book: Book, step: Record) -> bool:
     """Whether an off step looks like one of the open parts."""
     nearest = np.inf
@@ -131,7 +137,7 @@ def _is_running(book: Book, step: Record) -> bool:
     return nearest <= ALIKE
 
 
-@scanning_kernel
+@scanning_helper
 def _start(book: Book, step: Record, load: int) -> None:
     state = book.state[0]
     for index, part in enumerate(book.open[: state.open]):
@@ -139,16 +145,20 @@ def _start(book: Book, step: Record, load: int) -> None:
         if is_again and seems_gone(book, part, step.time_s):
             abandon(book, index, step.time_s)  # if it comes on again, it had gone off
             break
-    is_stage, is_alone = _name_as_stage(book, step), True
+    is_stage, is_alone, known = _name_as_stage(book, step), True, book.loads[load]
+    if load >= 0 and is_stage and step.predicted != known.predicted:
+        known.staged, known.appliance = known.staged * (known.appliance == step.predicted) + 1, step.predicted
+    elif load >= 0 and not is_stage:
+        is_stage = name_as_usual_stage(known, step)
     for part in book.open[: state.open]:
         is_alone &= name_of(part) != step.predicted
     state.background_w = step.mains_after_w - max(step.power_w, 0.0) - open_w(book)
     part = book.open[open_part(book, step, step.time_s)]
-    part.is_stage, part.runs_alone = is_stage, load >= 0 and note_start(book.loads[load], is_alone)
+    part.is_stage, part.runs_alone = is_stage, load >= 0 and note_start(known, is_alone)
     resume(book, part)
 
 
-@scanning_kernel
+@scanning_helper
 def _name_as_stage(book: Book, step: Record) -> bool:
     """A dryer's element, alone, looks like any heater's. It is known by the run that it left."""
     parts = book.open[: book.state[0].open]
@@ -163,24 +173,28 @@ def _name_as_stage(book: Book, step: Record) -> bool:
     return _name_by_motor(book, step, step.time_s)
 
 
-@scanning_kernel
+@scanning_helper
 def _name_by_motor(book: Book, step: Record, start_s: float) -> bool:
-    """A heater that may be a dishwasher's is one if that dishwasher's pump was running as it came on."""
+    """A heater that may be a dishwasher's is one if that dishwasher's pump was running as it came on.
+
+    It may be so by the model's close second guess, or by any guess if it ran far too long for the first.
+    """
+    shorter = 0
+    for length_s in book.lengths_s[step.predicted]:
+        shorter += (length_s > 0) * (1 if step.time_s - start_s > _TOO_LONG * length_s else -1)
     for host in book.open[: book.state[0].open]:
         # One that has shown its heater is known by that.
         is_motor = host.start_s < start_s and not host.stage_w and STAGE_TIMES * host.power_w < step.power_w
-        if (
-            is_motor
-            and name_of(host)
-            and step.runner_up
-            and host.predicted in (step.predicted, step.runner_up)
-        ):
+        is_likely = step.runner_up != 0 and host.predicted in (step.predicted, step.runner_up)
+        for guess in step.possible:
+            is_likely |= shorter >= _LEAST_SHORTER_RUNS and guess == host.predicted
+        if is_motor and is_likely and name_of(host):
             copy_name(host, step)
             return True
     return False
 
 
-@scanning_kernel
+@scanning_helper
 def _stop(book: Book, events: np.ndarray) -> int:
     step = events[0]
     ending = ended_by(book, step)
@@ -203,7 +217,7 @@ def _stop(book: Book, events: np.ndarray) -> int:
     return 1
 
 
-@scanning_kernel
+@scanning_helper
 def _agree_on_name(part: Record, step: Record) -> None:
     """The surer of a part's two steps names it."""
     if part.legs != step.legs and not part.is_stage:  # one was not seen whole, and has the name of a leg
@@ -218,7 +232,7 @@ def _agree_on_name(part: Record, step: Record) -> None:
         copy_name(step, part)
 
 
-@scanning_kernel
+@scanning_helper
 def _switch_off(book: Book, step: Record, index: int) -> None:
     part = book.open[index]
     if not part.is_stage and _name_by_motor(book, step, part.start_s):
@@ -229,7 +243,7 @@ def _switch_off(book: Book, step: Record, index: int) -> None:
     close_part(book, index, heir_of(book, index), step.time_s, max(step.power_w, 0.0), after_w)
 
 
-@scanning_kernel
+@scanning_helper
 def _switch_off_together(book: Book, events: np.ndarray, ending: Chosen) -> int:
     """Stages of one appliance end as one run. Several appliances each get an event."""
     step, total_w, is_one = events[0], 0.0, True
@@ -254,7 +268,7 @@ def _switch_off_together(book: Book, events: np.ndarray, ending: Chosen) -> int:
     return count
 
 
-@scanning_kernel
+@scanning_helper
 def _whole_w(events: np.ndarray) -> float:
     total_w = 0.0
     for event in events:
@@ -262,7 +276,7 @@ def _whole_w(events: np.ndarray) -> float:
     return total_w
 
 
-@scanning_kernel
+@scanning_helper
 def _share_event(book: Book, events: np.ndarray, ending: Chosen, is_one: bool) -> int:
     """Give each other appliance its own event, and leave the rest of the step to the largest part."""
     step, largest, count, is_named_so = events[0], book.open[ending[0]], 1, False
@@ -294,14 +308,14 @@ def _share_event(book: Book, events: np.ndarray, ending: Chosen, is_one: bool) -
     return count
 
 
-@scanning_kernel
+@scanning_helper
 def _was_swap(earlier: Record, later: Record, step: Record, ending: Chosen) -> bool:
     """One appliance had gone off just as this one came on, so the later part is only their difference."""
     is_odd = later.reason != 0 or (later.predicted != step.predicted and later.confidence < step.confidence)
     return ending[2] < 0 and is_another(earlier, step) and is_odd and not step.follows_run
 
 
-@scanning_kernel
+@scanning_helper
 def _undo_swap(book: Book, index: int, later_index: int, step: Record) -> None:
     earlier, later = book.open[index], book.open[later_index]
     power_w = earlier.power_w
@@ -312,13 +326,13 @@ def _undo_swap(book: Book, index: int, later_index: int, step: Record) -> None:
     close_part(book, index, -1, later.start_s, power_w, later.background_w)
 
 
-@scanning_kernel
+@scanning_helper
 def _is_share_of(book: Book, part: Record, step: Record, start_s: float) -> bool:
     """Whether an off step that ends nothing is of this part, or of a load that was on from `start_s`."""
     state, trusted = book.state[0], step.reason == 0
     if trusted and part.predicted == step.predicted:
         return True
-    if state.first_export_s < step.time_s and trusted:
+    if (state.first_export_s < step.time_s and trusted) or is_surely_another(part, step):
         return False
     if step.mains_after_w - open_w(book) < -0.5 * step.power_w:
         return True
@@ -328,7 +342,7 @@ def _is_share_of(book: Book, part: Record, step: Record, start_s: float) -> bool
     return is_joint or part.start_s - state.recorded_from_s > _KNOWN_FLOOR_S
 
 
-@scanning_kernel
+@scanning_helper
 def _divide(book: Book, step: Record, index: int) -> None:
     """Some of a part goes off. Whichever step has the surer name tells what had been running."""
     state, part, power_w = book.state[0], book.open[index], max(step.power_w, 0.0)
@@ -360,10 +374,13 @@ def _divide(book: Book, step: Record, index: int) -> None:
                 UNNAMED,
             )  # that name was of two loads together
         copy_name(step, part)
-    close_part(book, index, place if is_stage else -1, step.time_s, part.power_w, after_w)
+    has_rest = rest_w > _LEAST_REST_W
+    close_part(book, index, place if is_stage and has_rest else -1, step.time_s, part.power_w, after_w)
+    if not has_rest:
+        drop_part(book, place - 1)
 
 
-@scanning_kernel
+@scanning_helper
 def _backdate(book: Book, step: Record, start_s: float) -> None:
     """Something goes off that was not seen to come on."""
     state = book.state[0]

@@ -2,10 +2,11 @@
 
 import numpy as np
 
-from nilm_etl.core.jit import scanning_kernel
+from nilm_etl.core.jit import scanning_helper
 from nilm_etl.parsing.dates import DAY_S
 from nilm_etl.signal import POINTS
 from nilm_models.disaggregation.engine.booking import REMEMBERED_RUNS, Book, Record, name_of
+from nilm_models.disaggregation.engine.loads import is_drum
 from nilm_models.disaggregation.engine.switchings import UNNAMED, distance, likeness
 from nilm_models.disaggregation.engine.varying import book_part
 
@@ -15,18 +16,19 @@ STAGE_TIMES = 4.0  # a programme's heater draws at least so much more than its m
 _SAME_SHAPE = 0.9  # the likeness of two units of one type
 _PAUSE_S = 5.0  # as of a hob that regulates by switching
 _PAUSE_SHARE, _LONGEST_PAUSE_S = 0.1, 300.0  # of a programme so far, as when a dishwasher soaks
+_DRUM_PAUSE_S = 120.0  # it may take some turns before one passes for a start
 _SAME_POWER = 0.1  # the relative difference across a pause
 _RESUMABLE_RUNS = 8  # the latest
 # Runs that follow on without end are cut at midnight, as each day knows only its neighbours.
 _PAST_MIDNIGHT_S = 6 * 3600
 
 
-@scanning_kernel
+@scanning_helper
 def copy_name(source: Record, target: Record) -> None:
     target.predicted, target.confidence, target.reason = source.predicted, source.confidence, source.reason
 
 
-@scanning_kernel
+@scanning_helper
 def open_part(book: Book, step: Record, start_s: float) -> int:
     """With the step's current and name, and the background as it is now. Returns its place."""
     state = book.state[0]
@@ -36,14 +38,14 @@ def open_part(book: Book, step: Record, start_s: float) -> int:
     for point in range(POINTS):
         part.amps[point] = step.wave[1, point]
     part.start_s, part.power_w, part.background_w = start_s, max(step.power_w, 0.0), state.background_w
-    part.carried_s, part.start_seen = step.steady_s, step.on and not step.is_inferred
+    part.carried_s, part.held_s, part.start_seen = step.steady_s, start_s, step.on and not step.is_inferred
     part.run_start_s, part.run_stop_s, part.joules, part.appliance = start_s, start_s, 0.0, 0
     part.stage_w, part.is_stage, part.runs_alone, part.has_stages = 0.0, False, False, False
     state.open += 1
     return state.open - 1
 
 
-@scanning_kernel
+@scanning_helper
 def resume(book: Book, part: Record) -> None:
     """If a run of its appliance has only paused, the part carries it on."""
     state = book.state[0]
@@ -63,7 +65,7 @@ def resume(book: Book, part: Record) -> None:
             return
 
 
-@scanning_kernel
+@scanning_helper
 def heir_of(book: Book, index: int) -> int:
     """The open part of the same run, if this one is a stage of it and not another unit; or -1."""
     part = book.open[index]
@@ -79,7 +81,7 @@ def heir_of(book: Book, index: int) -> int:
     return -1
 
 
-@scanning_kernel
+@scanning_helper
 def close_part(book: Book, index: int, heir: int, stop_s: float, last_w: float, after_w: float) -> None:
     """Book a part. Its run goes on in `heir`, or ends if that is -1. `after_w` is as in `book_part`."""
     part = book.open[index]
@@ -105,7 +107,7 @@ def close_part(book: Book, index: int, heir: int, stop_s: float, last_w: float, 
     drop_part(book, index)
 
 
-@scanning_kernel
+@scanning_helper
 def drop_part(book: Book, index: int) -> None:
     state = book.state[0]
     state.open -= 1
@@ -113,12 +115,12 @@ def drop_part(book: Book, index: int) -> None:
         book.open[later] = book.open[later + 1]
 
 
-@scanning_kernel
+@scanning_helper
 def _may_join(start_s: float, other_s: float) -> bool:
     return start_s // DAY_S == other_s // DAY_S or abs(other_s - start_s) <= _PAST_MIDNIGHT_S
 
 
-@scanning_kernel
+@scanning_helper
 def _inherit(book: Book, heir: Record, part: Record) -> None:
     _keep_to(book, heir, part.appliance)
     if part.run_start_s < heir.run_start_s:
@@ -128,7 +130,7 @@ def _inherit(book: Book, heir: Record, part: Record) -> None:
     heir.appliance, heir.has_stages = part.appliance, part.appliance != 0
 
 
-@scanning_kernel
+@scanning_helper
 def _keep_to(book: Book, part: Record, appliance: int) -> None:
     """Earlier parts that turn out to be another appliance's are a run of their own."""
     if part.joules > 0 and part.appliance != appliance:
@@ -139,15 +141,16 @@ def _keep_to(book: Book, part: Record, appliance: int) -> None:
         part.run_legs = part.legs
 
 
-@scanning_kernel
+@scanning_helper
 def _end_run(book: Book, part: Record, stop_seen: bool, last_w: float) -> None:
     state = book.state[0]
     run = book.ended[state.ended]
     run.start_s, run.stop_s, run.energy_wh = part.run_start_s, part.run_stop_s, part.joules / 3600
     run.appliance, run.start_seen, run.stop_seen = part.appliance, part.start_seen, stop_seen
     pause_s = min(_PAUSE_SHARE * (run.stop_s - run.start_s), _LONGEST_PAUSE_S) if part.has_stages else 0.0
-    may_resume = stop_seen and last_w < np.inf
+    turns = is_drum(book, part)  # its pauses pass for its end, seen or not
+    pause_s, may_resume = max(pause_s, _DRUM_PAUSE_S * turns), (stop_seen or turns) and last_w < np.inf
     run.resumes_until_s = run.stop_s + max(pause_s, _PAUSE_S) if may_resume else run.stop_s
-    run.power_w, run.has_stages = last_w if may_resume else 0.0, part.has_stages
+    run.power_w, run.has_stages = last_w if may_resume else 0.0, part.has_stages or turns
     run.legs = part.run_legs or part.legs
     state.ended += 1

@@ -11,6 +11,8 @@ from nilm_etl.signal import POINTS
 LONGEST_START_S = 2.0  # a motor's start winding drops out within this time
 LONGEST_DROPOUT_S = 3.0  # a longer loss of the current is a fault, on which health decides
 
+POSSIBLE_TYPES = 4
+
 # `predicted` and `reason` count in a namer's lists. Reason 0 is none: the name is trusted.
 UNNAMED = 1  # the reason of a current that the model has not seen on its own
 HALF = 2  # the reason of a step that may be one leg's share of a load across legs
@@ -36,6 +38,7 @@ SWITCHING = np.dtype(
         ("settled", "?"),
         ("nameable", "?"),  # there were enough cycles on both sides
         ("runner_up", "i4"),  # the model's second guess if that is likely too, or else 0
+        ("possible", "i4", POSSIBLE_TYPES),  # its further guesses that are not ruled out, or 0
         ("is_inferred", "?"),  # no step: the load was on when the recording began
         ("follows_run", "?"),  # an off step that takes the name of its run, if that is trusted
     ],

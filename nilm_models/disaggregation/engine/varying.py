@@ -6,7 +6,7 @@ was restless for just as long as it ran.
 
 import numpy as np
 
-from nilm_etl.core.jit import scanning_kernel
+from nilm_etl.core.jit import scanning_helper
 from nilm_models.disaggregation.engine.booking import MOST_PIECES, Book, Record, background_w, book_piece
 from nilm_models.disaggregation.engine.loads import is_masked, note_varying, varies
 
@@ -17,11 +17,12 @@ _MOST_TIMES = 4.0  # its larger step: the most that an inverter works itself up 
 _SAMPLES = 16  # seconds of a part that show whether it varies
 _SMALL_W = 300.0  # of a part whose steps another load's changes can blur beyond its own
 _SHORTEST_S = 4.0
+_STEADY_S = 60.0  # a shorter part shows no steadiness: it may be one turn of a drum
 _OTHERS_BEND = 0.6  # of the others' change from end to end: how far they may stray from a straight line
 _STEADY_WEIGHT = 0.05  # of a part not known to vary, when a change is laid to the open parts
 
 
-@scanning_kernel
+@scanning_helper
 def book_part(book: Book, part: Record, stop_s: float, last_w: float, after_w: float) -> float:
     """Book a part that is still open, and return its joules.
 
@@ -32,17 +33,17 @@ def book_part(book: Book, part: Record, stop_s: float, last_w: float, after_w: f
     # Generation hides what any load draws, and so does a larger load that varies.
     is_hidden = max(first_w, last_w) < _SMALL_W and is_masked(book, part)
     if book.state[0].first_export_s >= stop_s >= start_s + _SHORTEST_S and not is_hidden:
-        if not warmed_up or _was_restless(book, part, stop_s, after_w):
-            note_varying(book, part)
-            return _follow_mains(book, part, stop_s, last_w, after_w)
-        if varies(book, part):
+        has_varied = not warmed_up or _was_restless(book, part, stop_s, after_w)
+        if has_varied or (stop_s >= start_s + _STEADY_S and not np.isnan(after_w)):
+            note_varying(book, part, has_varied)
+        if has_varied or varies(book, part):
             return _follow_mains(book, part, stop_s, last_w, after_w)
     warm_s = start_s + min(_WARM_UP_S, (stop_s - start_s) / 4) if warmed_up else stop_s
     joules = book_piece(book, part, (start_s, warm_s), (first_w, last_w))
     return joules + book_piece(book, part, (warm_s, stop_s), (last_w, last_w))
 
 
-@scanning_kernel
+@scanning_helper
 def _was_restless(book: Book, part: Record, stop_s: float, after_w: float) -> bool:
     """The mains strayed while it ran, no further than it could, and is now back where it was."""
     first, count, mean_w, most_w = np.ceil(part.start_s), int(stop_s) - np.ceil(part.start_s), 0.0, 0.0
@@ -61,7 +62,7 @@ def _was_restless(book: Book, part: Record, stop_s: float, after_w: float) -> bo
     return most_w < (_MOST_TIMES - 1) * part.power_w
 
 
-@scanning_kernel
+@scanning_helper
 def _follow_mains(book: Book, part: Record, stop_s: float, last_w: float, after_w: float) -> float:
     """The more the other loads have changed meanwhile, the nearer it stays to a straight line."""
     start_s, first_w, before_w = part.start_s, part.power_w, part.background_w
@@ -81,7 +82,7 @@ def _follow_mains(book: Book, part: Record, stop_s: float, last_w: float, after_
     return joules
 
 
-@scanning_kernel
+@scanning_helper
 def _piece_s(length_s: float) -> float:
     """The finest that fits. Pieces end on the clock's intervals, so that each gets its own energy."""
     for every_s in (1.0, 10.0):
@@ -90,7 +91,7 @@ def _piece_s(length_s: float) -> float:
     return 60 * np.ceil(length_s / (60 * MOST_PIECES))
 
 
-@scanning_kernel
+@scanning_helper
 def _others_progress(book: Book, part: Record, time_s: float, stop_s: float) -> float:
     """How much of the other loads' change had come by this time. One that starts later changes later."""
     done = total = 0.0

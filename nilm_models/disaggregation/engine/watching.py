@@ -7,7 +7,7 @@ step still confirms it.
 
 import numpy as np
 
-from nilm_etl.core.jit import scanning_kernel
+from nilm_etl.core.jit import scanning_helper
 from nilm_etl.signal import POINTS
 from nilm_models.disaggregation.engine.booking import (
     JOULES,
@@ -17,22 +17,22 @@ from nilm_models.disaggregation.engine.booking import (
     open_w,
     unbooked_w,
 )
-from nilm_models.disaggregation.engine.loads import is_masked, varies
+from nilm_models.disaggregation.engine.loads import is_drum, is_masked, may_vary, varying
+from nilm_models.disaggregation.engine.presence import FADED_SHARE, MISSING_SHARE, weigh_parts
 from nilm_models.disaggregation.engine.runs import close_part, drop_part, heir_of
+from nilm_models.disaggregation.engine.switchings import likeness
 
 _DOUBT_S = 3.0  # a switching disturbs up to this many seconds
-_MISSING_SHARE = 0.7  # of a part's power: if the mains lacks as much, it does not carry the part
-_FADED_SHARE, _FADING_W = 0.9, 500.0  # the same for a part so large that it may be a charger's, tapering
 _LEAST_LACK_W, _DRIFT_SHARE = 8.0, 0.03  # what the mains may lack with nothing gone: also a share of itself
-_LEAST_EXPLAINED = 0.2  # of the square of the lacking current, by one part
 _ENOUGH_EVIDENCE = 10.0  # against an earlier change: that of 20 calm seconds
 _USUAL_AFTER = 3  # runs of an appliance, from which its longest is judged
 _OVERDUE = 1.5  # times an appliance's longest recent run
 _RIPPLE_SHARE = 0.3  # of a part: a smaller step that never settles is its ripple
+_RUN_UP_S, _SAME_SHAPE = 5.0, 0.8  # ripples may seem to settle this soon after a start; their likeness
 _SWING_S, _SWING_SHARE = 20, 0.2  # how lately, and how nearly, the mains was where a swing takes it
 
 
-@scanning_kernel
+@scanning_helper
 def watch(book: Book, until_s: float) -> None:
     """Note which parts the mains has carried up to this time, and end those that are too old."""
     state = book.state[0]
@@ -54,44 +54,38 @@ def watch(book: Book, until_s: float) -> None:
     state.decided_s = until_s
 
 
-@scanning_kernel
+@scanning_helper
 def check_floor(book: Book, amps: np.ndarray, mains_w: float, time_s: float) -> None:
     """End the parts that this current of the whole mains cannot hold, and learn the floor from it."""
-    state, lacking = book.state[0], book.open[-1].amps
-    for index in range(state.open - 1, -1, -1):
-        above_w, drift_w = mains_w - state.floor_w, _DRIFT_SHARE * state.floor_w
-        least_w = (1 - _FADED_SHARE) * book.open[index].power_w + _LEAST_LACK_W / 4 - drift_w / 3
-        # Even a load that varies is off when the mains is down at its floor.
-        if state.first_export_s >= time_s and -drift_w - _LEAST_LACK_W < above_w < least_w:
-            abandon(book, index, time_s)
-    while state.first_export_s >= time_s:
-        unsure_w, left_w = (
-            _LEAST_LACK_W + _DRIFT_SHARE * (mains_w - 2 / 3 * state.floor_w),
-            mains_w - open_w(book),
-        )
-        for point in range(POINTS):
-            lacking[point] = state.floor_amps[point] - amps[point]
-        for part in book.open[: state.open]:
-            unsure_w += part.power_w * varies(book, part)
-            for point in range(POINTS):
-                lacking[point] += part.amps[point]
-        lack_w = state.floor_w - left_w
-        if unsure_w < lack_w < open_w(book) + unsure_w:
-            index, is_gone = _best_explains(book, lacking, lack_w)
-            if is_gone:
-                abandon(book, index, time_s)
-                continue
-            if index >= 0:
-                return
-        # A small lack beside open parts may be one that has gone, and must not wear the floor down.
-        if not state.has_floor or lack_w > (unsure_w if state.open else 0.0):
-            state.floor_w, state.has_floor = max(left_w, 0.0), True
-            for point in range(POINTS):
-                state.floor_amps[point] -= lacking[point]
+    state = book.state[0]
+    if state.first_export_s < time_s:
         return
+    above_w, drift_w = mains_w - state.floor_w, _DRIFT_SHARE * state.floor_w
+    while True:
+        gone = weigh_parts(book, amps, time_s)
+        for index, part in enumerate(book.open[: state.open]):
+            # Even a load that varies is off when the mains is down at its floor.
+            least_w = (1 - FADED_SHARE) * part.power_w + _LEAST_LACK_W / 4 - drift_w / 3
+            gone = index if -drift_w - _LEAST_LACK_W < above_w < least_w else gone
+        if gone < 0:
+            break
+        abandon(book, gone, time_s)
+    left_w = mains_w - open_w(book)
+    unsure_w = _LEAST_LACK_W + _DRIFT_SHARE * (mains_w - 2 / 3 * state.floor_w)
+    for part in book.open[: state.open]:
+        unsure_w += part.power_w * may_vary(book, part)
+    # A lack beside open parts may be one that has gone, and must not wear the floor down.
+    is_lower = state.floor_w - left_w > (unsure_w if state.open else 0.0)
+    is_blurred = state.open > 0 and (left_w < -unsure_w or above_w > -unsure_w)
+    if not state.has_floor or (is_lower and not is_blurred):
+        state.floor_w, state.has_floor = max(left_w, 0.0), True
+        for point in range(POINTS):
+            state.floor_amps[point] = amps[point] * (left_w > 0)
+            for part in book.open[: state.open]:
+                state.floor_amps[point] -= part.amps[point] * (left_w > 0)
 
 
-@scanning_kernel
+@scanning_helper
 def lower_floor(book: Book, step: Record) -> None:
     """A load that was on from the first goes off."""
     state = book.state[0]
@@ -102,12 +96,12 @@ def lower_floor(book: Book, step: Record) -> None:
         state.floor_amps[point] -= step.wave[1, point]
 
 
-@scanning_kernel
+@scanning_helper
 def is_doubted(part: Record, time_s: float) -> bool:
     return time_s - part.carried_s > _DOUBT_S
 
 
-@scanning_kernel
+@scanning_helper
 def seems_gone(book: Book, part: Record, time_s: float) -> bool:
     """Under generation, where the floor cannot be checked."""
     return book.state[0].first_export_s < time_s and (
@@ -115,14 +109,18 @@ def seems_gone(book: Book, part: Record, time_s: float) -> bool:
     )
 
 
-@scanning_kernel
+@scanning_helper
 def is_swing(book: Book, step: Record) -> bool:
     """The step only takes the mains back to where it was a moment ago, as when a drum turns again."""
     has_owner, after_w, count = False, step.mains_after_w - open_w(book), 0
     for part in book.open[: book.state[0].open]:
         is_namesake = part.predicted == step.predicted and part.reason == 0
-        has_owner |= is_namesake and step.power_w < (1.5 if step.on else 0.9) * part.power_w
-        if is_namesake and not step.settled and step.power_w < _RIPPLE_SHARE * part.power_w:
+        is_within = is_namesake and step.power_w < (1.5 if step.on else 0.9) * part.power_w
+        has_owner |= is_within and varying(book, part) >= 0
+        is_ripple, turns = is_namesake and step.power_w < _RIPPLE_SHARE * part.power_w, is_drum(book, part)
+        is_own = is_within and step.on and turns
+        is_own |= is_ripple and (turns or step.time_s - part.start_s < _RUN_UP_S)
+        if (is_ripple and not step.settled) or (is_own and likeness(part.amps, step.wave[1]) > _SAME_SHAPE):
             return True
     is_clear = step.power_w > 3 * _DRIFT_SHARE * book.state[0].floor_w
     if not (has_owner and is_clear) or book.state[0].first_export_s < step.time_s:
@@ -132,7 +130,7 @@ def is_swing(book: Book, step: Record) -> bool:
     return count >= (3 if step.on else 2)
 
 
-@scanning_kernel
+@scanning_helper
 def unseen_start_s(book: Book, step: Record) -> float:
     """Since when the mains had room for a load that goes off now."""
     state, after_w = book.state[0], step.mains_after_w - open_w(book)
@@ -144,21 +142,21 @@ def unseen_start_s(book: Book, step: Record) -> float:
     return _changed_s(book, span_s, earlier_w, max(step.power_w, 1.0))
 
 
-@scanning_kernel
+@scanning_helper
 def abandon(book: Book, index: int, time_s: float) -> None:
     """End a part where its power left the mains or, under generation, where its appliance usually stops."""
     part = book.open[index]
     if book.state[0].first_export_s < time_s:
         stop_s = min(part.carried_s, part.start_s + _usual_s(book, part))
     else:
-        stop_s = _changed_s(book, (part.start_s, time_s), part.background_w, -max(part.power_w, 1.0))
-        stop_s = min(stop_s, part.start_s + _OVERDUE * _usual_s(book, part))
+        stop_s = _changed_s(book, (part.held_s, time_s), part.background_w, -max(part.power_w, 1.0))
+        stop_s = max(min(stop_s, part.start_s + _OVERDUE * _usual_s(book, part)), part.held_s)
     stop_s, power_w = max(stop_s, part.start_s), part.power_w
     close_part(book, index, heir_of(book, index), stop_s, power_w, np.nan)
     _lift_backgrounds(book, stop_s, power_w)
 
 
-@scanning_kernel
+@scanning_helper
 def end_all(book: Book, time_s: float) -> None:
     """The recording stops. Doubted parts end early as far as that accounts for the missing power."""
     state = book.state[0]
@@ -166,7 +164,7 @@ def end_all(book: Book, time_s: float) -> None:
         least, chosen = np.inf, -1
         for index, part in enumerate(book.open[: state.open]):
             lacks = (part.background_w - state.background_w) / max(part.power_w, 1.0)
-            if is_doubted(part, time_s) and _MISSING_SHARE < lacks < least and not is_masked(book, part):
+            if is_doubted(part, time_s) and MISSING_SHARE < lacks < least and not is_masked(book, part):
                 least, chosen = lacks, index
         if chosen < 0:
             break
@@ -180,27 +178,7 @@ def end_all(book: Book, time_s: float) -> None:
         run.resumes_until_s = min(run.resumes_until_s, time_s)
 
 
-@scanning_kernel
-def _best_explains(book: Book, lacking: np.ndarray, lack_w: float) -> tuple[int, bool]:
-    """The part whose loss accounts for most of the lacking current, or -1, and whether all of it is lost."""
-    chosen, is_gone, most, whole = -1, False, 0.0, 0.0
-    for point in range(POINTS):
-        whole += lacking[point] ** 2
-    for index, part in enumerate(book.open[: book.state[0].open]):
-        product = size = 1e-18
-        for point in range(POINTS):
-            product, size = product + lacking[point] * part.amps[point], size + part.amps[point] ** 2
-        share = min(max(product / size, 0.0), 1.0, lack_w / max(part.power_w, 1e-9) / _MISSING_SHARE)
-        least = _FADED_SHARE if part.power_w > _FADING_W or varies(book, part) else _MISSING_SHARE
-        explained = 2 * share * product - share**2 * size
-        # A part that has gone is the simpler reason, beside a larger one that has sunk a little.
-        explained *= 1.0 if share >= least or part.power_w > _FADING_W else 0.5
-        if explained > max(most, _LEAST_EXPLAINED * whole):
-            chosen, is_gone, most = index, share >= least, explained
-    return chosen, is_gone
-
-
-@scanning_kernel
+@scanning_helper
 def _changed_s(book: Book, span_s: tuple[float, float], earlier_w: float, change_w: float) -> float:
     """When in this span the background most likely changed by so much. Busy seconds count less."""
     first_s, time_s = span_s
@@ -217,14 +195,14 @@ def _changed_s(book: Book, span_s: tuple[float, float], earlier_w: float, change
     return first_s if changed_s <= first_s + 1 else changed_s
 
 
-@scanning_kernel
+@scanning_helper
 def _compare(book: Book, until_s: float) -> None:
     state, total_w = book.state[0], open_w(book)
     first, stop = state.watched, max(int(until_s), state.watched)
     state.watched = stop
     for part in book.open[: state.open]:
         second = _last_second_with(
-            book, first, stop, total_w + part.background_w - _MISSING_SHARE * part.power_w
+            book, first, stop, total_w + part.background_w - MISSING_SHARE * part.power_w
         )
         if second >= first:
             part.carried_s = second + 1
@@ -233,7 +211,7 @@ def _compare(book: Book, until_s: float) -> None:
         state.background_w = unbooked_w(book.seconds, second - state.first_second) - total_w
 
 
-@scanning_kernel
+@scanning_helper
 def _last_second_with(book: Book, first: int, stop: int, least_w: float) -> int:
     seconds, origin, second = book.seconds, book.state[0].first_second, stop - 1
     while second >= first and not unbooked_w(seconds, second - origin) >= least_w:
@@ -241,7 +219,7 @@ def _last_second_with(book: Book, first: int, stop: int, least_w: float) -> int:
     return second
 
 
-@scanning_kernel
+@scanning_helper
 def _usual_s(book: Book, named: Record) -> float:
     """The longest recent run of a part's or a step's appliance."""
     lengths_s, longest_s = book.lengths_s[named.predicted], 0.0
@@ -250,14 +228,14 @@ def _usual_s(book: Book, named: Record) -> float:
     return longest_s if lengths_s[_USUAL_AFTER - 1] > 0 else book.state[0].longest_run_s
 
 
-@scanning_kernel
+@scanning_helper
 def _is_overdue(book: Book, part: Record, time_s: float) -> bool:
     """Generation hides whether the mains still carries a part, so there its age must tell."""
     has_exported = book.state[0].first_export_s < time_s
     return has_exported and time_s - part.start_s > _OVERDUE * _usual_s(book, part)
 
 
-@scanning_kernel
+@scanning_helper
 def _lift_backgrounds(book: Book, since_s: float, power_w: float) -> None:
     book.state[0].background_w += power_w
     for part in book.open[: book.state[0].open]:

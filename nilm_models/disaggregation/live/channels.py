@@ -208,7 +208,7 @@ def unpack_framer(unpacker: Unpacker, framer: Framer, sample_rate: float, count:
 
 def _pack_book(packer: Packer, book: Book, precision: Precision) -> None:
     """Where `Book.state` has a field of an array's name, that counts the rows in use."""
-    for name, array in book._asdict().items():
+    for name, array in _kept(book).items():
         if name == "seconds":
             packer.floats(array[:, : np.flatnonzero(array[RECORDED]).max(initial=-1) + 1], 23)
         elif not array.dtype.names:
@@ -223,7 +223,7 @@ def _pack_book(packer: Packer, book: Book, precision: Precision) -> None:
 def _unpacked_book(unpacker: Unpacker, empty: Book, bounds: Bounds) -> Book:
     """A new model may have brought more names, so an array may be shorter than the empty book's."""
     arrays, longest_run_s = {}, empty.state["longest_run_s"][0]
-    for name, blank in empty._asdict().items():
+    for name, blank in _kept(empty).items():
         if name == "seconds":
             arrays[name] = unpacker.floats([len(blank), range(_MOST_ROWS)])
         elif not blank.dtype.names:
@@ -236,12 +236,16 @@ def _unpacked_book(unpacker: Unpacker, empty: Book, bounds: Bounds) -> Book:
     require(np.all(np.abs(arrays["lengths_s"]) <= REACH_S), "a run is too long")
     require(np.all(arrays["open"]["start_s"] >= bounds.recent_s[0]), "a run is too long")
     require(np.all(np.abs(arrays["seconds"][RECORDED] - 0.5) < 0.501), "a second is too long")
-    for name, blank in empty._asdict().items():
+    for name, blank in _kept(empty).items():
         if blank.dtype.names:
             bounds.check(arrays[name], counts)
         if name != "seconds" and counts[name] < len(blank):
             blank[: counts[name]], arrays[name] = arrays[name], blank
-    return Book(**arrays)
+    return empty._replace(**arrays)
+
+
+def _kept(book: Book) -> dict[str, np.ndarray]:
+    return {name: array for name, array in book._asdict().items() if name != "scratch"}
 
 
 def _pack_past(packer: Packer, past: Past, precision: Precision) -> None:

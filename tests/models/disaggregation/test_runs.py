@@ -147,6 +147,20 @@ def test_a_steady_load_does_not_get_another_load_s_slow_rise(stream, resistor):
     assert run.energy_wh == pytest.approx(500 * 60 / 3600, rel=0.01)
 
 
+def test_a_charger_s_first_taper_ends_no_other_run_and_leaves_the_floor(stream, resistor):
+    def watts(t):
+        return (
+            300
+            + between(t, 5, 110) * np.interp(t, [20, 100], [6000, 1500])
+            + 150 * between(t, 10, 120)
+            + 900 * between(t, 40, 60)
+        )
+
+    fed = stream(None, *resistor(130, watts), 2000)[1]
+    assert spans(fed.take_runs()) == about((5, 110), (10, 120), (40, 60))
+    assert fed.energy_wh()["always_on"] == pytest.approx(300 * 130 / 3600, rel=0.02)
+
+
 def test_small_loads_on_a_restless_base_keep_their_names(follow):
     uses = [(name, start + 20 * turn, start + 20 * turn + 11) for turn in range(15) for name, start in SMALL]
     _, _, found, true = follow(305, uses, rate=2000, base_w=1000)
@@ -166,11 +180,10 @@ def test_the_floor_gets_no_name(follow, base_w):
     assert found["always_on"] == pytest.approx(true["always_on"], rel=0.05)
 
 
+@pytest.mark.parametrize("later", [[], [("Fridge", 25, 35)]])
 @pytest.mark.parametrize("has_gap", [False, True])
-def test_the_batch_names_what_is_running_as_the_stream_does(stream, model, tmp_path, has_gap):
-    house = mains_capture(
-        40, uses=[("Kettle", 8 if has_gap else -10, 99), ("Fridge", 25, 35)], sample_rate=RATE
-    )
+def test_the_batch_names_what_is_running_as_the_stream_does(stream, model, tmp_path, has_gap, later):
+    house = mains_capture(40, uses=[("Kettle", 8 if has_gap else -10, 99), *later], sample_rate=RATE)
     house.current[5 * RATE : 15 * RATE * has_gap] = np.nan
     pd.DataFrame({"voltage": house.voltage, "current": house.current}).to_parquet(tmp_path / "mains.parquet")
     options = SourceOptions(sample_rate=RATE)
