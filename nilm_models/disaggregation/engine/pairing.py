@@ -54,6 +54,7 @@ _LEAST_STATE = 0.12  # of a part. A smaller rest of the same shape is warming up
 _SURER = 4.0  # times less doubt. Changes of state are far more common than two switchings at once
 _LARGE_SHARE = 0.25  # of a part: a step this large is unlikely to be some load that was always on
 _TOO_LONG, _LEAST_SHORTER_RUNS = 2.0, 2  # times a name's recent runs, and so many more of them than not
+_LEAST_HEATING_S = 300.0  # a programme heats for minutes. The length of a briefer run tells nothing
 _LEAST_REST_W = 12.0  # a smaller rest is the two steps' error, and no off step would end it
 _KNOWN_FLOOR_S = 3600.0  # after so long, few loads are left that were on when the recording began
 
@@ -182,6 +183,7 @@ def _name_by_motor(book: Book, step: Record, start_s: float) -> bool:
     shorter = 0
     for length_s in book.lengths_s[step.predicted]:
         shorter += (length_s > 0) * (1 if step.time_s - start_s > _TOO_LONG * length_s else -1)
+    shorter *= step.time_s - start_s > _LEAST_HEATING_S
     for host in book.open[: book.state[0].open]:
         # One that has shown its heater is known by that.
         is_motor = host.start_s < start_s and not host.stage_w and STAGE_TIMES * host.power_w < step.power_w
