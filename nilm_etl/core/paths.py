@@ -2,7 +2,9 @@
 
 import os
 import re
+from collections.abc import Iterable
 from pathlib import Path
+from typing import TypeVar
 
 from nilm_etl.core.errors import InputError
 
@@ -10,6 +12,7 @@ Location = str | os.PathLike[str]
 
 # `Path("s3://bucket")` keeps only one of the slashes. A scheme has two letters or more, unlike a drive.
 _SCHEME = re.compile(r"([a-z][a-z0-9+]+):/+", re.IGNORECASE)
+Other = TypeVar("Other")
 
 
 def as_location(location: Location) -> str:
@@ -38,3 +41,8 @@ def without_credentials(text: str) -> str:
 def as_text(path: str) -> str:
     """A file's name may hold bytes that are no text, which Parquet could not store."""
     return os.fsencode(path).decode(errors="backslashreplace")
+
+
+def one_or_many(given: Location | Iterable[Location | Other]) -> list[Location | Other]:
+    """A lone path or URL, or several things, as a list."""
+    return [given] if isinstance(given, str | os.PathLike) else list(given)

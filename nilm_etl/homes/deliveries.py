@@ -1,12 +1,11 @@
 """A fleet's files one by one, unread, so that workers can read those that are new."""
 
-import os
 from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
 from nilm_etl.batch.identity import digest, source_name
-from nilm_etl.core.paths import as_location
+from nilm_etl.core.paths import as_location, one_or_many
 from nilm_etl.homes.reading import Homes, find_houses, read_exports
 from nilm_etl.meters import Files, MeterOptions
 from nilm_etl.meters.files import list_files
@@ -25,7 +24,7 @@ class HomesFile(NamedTuple):
 
 def list_deliveries(files: Files, options: MeterOptions | None = None) -> dict[str, list[HomesFile]]:
     """The files of each source, by a digest of its name. A folder may be empty."""
-    sources = [files] if isinstance(files, str | os.PathLike) else files
+    sources = one_or_many(files)
     return {digest(source_name(it)): _files_of(as_location(it), options or MeterOptions()) for it in sources}
 
 

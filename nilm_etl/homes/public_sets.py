@@ -1,7 +1,6 @@
 """What the public data sets have in common: labels of their own, and meters that each keep their own time."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import chain
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -75,13 +74,11 @@ def _interval_s(meter: Logger) -> float:
 
 def _series(meter: Logger, interval_s: float) -> MeterPower:
     """The mean of the readings in each interval. They may come in any order, and twice."""
-
-    def sums(blocks: Iterable[Block]) -> Iterator[np.ndarray]:
-        for start_s, watts in blocks:
-            read = np.isfinite(start_s + watts)
-            yield _summed(start_s[read] // interval_s, watts[read], np.ones(read.sum()))
-
-    numbers, watts, counts = _summed(*np.hstack(list(chain([np.empty((3, 0))], sums(meter.blocks())))))
+    sums = [np.empty((3, 0))]
+    for start_s, watts in meter.blocks():
+        read = np.isfinite(start_s + watts)
+        sums.append(_summed(start_s[read] // interval_s, watts[read], np.ones(read.sum())))
+    numbers, watts, counts = _summed(*np.hstack(sums))
     return MeterPower.of(numbers * interval_s, watts / counts, max(_HOLD_S, 1.5 * interval_s))
 
 

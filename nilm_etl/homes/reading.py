@@ -1,6 +1,5 @@
 """Files in, homes out, one at a time."""
 
-import os
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -10,7 +9,7 @@ from typing import Any
 from nilm_etl.batch.problems import Problem
 from nilm_etl.core.compute import Compute
 from nilm_etl.core.errors import InputError
-from nilm_etl.core.paths import Location, as_location
+from nilm_etl.core.paths import Location, as_location, one_or_many
 from nilm_etl.homes import channel_folders, nilmtk, refit
 from nilm_etl.homes.exports import home_of
 from nilm_etl.homes.home import Home
@@ -98,7 +97,7 @@ def read_homes(
     """
     options, exports = options or MeterOptions(), []
     readers: dict[str, Callable[[], Home]] = {}
-    for source in [files] if isinstance(files, str | os.PathLike) else files:
+    for source in one_or_many(files):
         _add(readers, houses := find_houses(files_at(as_location(source))))
         if not houses:
             exports.append(source)

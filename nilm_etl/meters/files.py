@@ -10,7 +10,7 @@ from pathlib import PurePosixPath
 from typing import NamedTuple
 
 from nilm_etl.core.errors import InputError
-from nilm_etl.core.paths import Location, as_location, without_credentials
+from nilm_etl.core.paths import Location, as_location, one_or_many, without_credentials
 from nilm_etl.sources.files import File
 from nilm_etl.sources.tree import files_at, source_location
 
@@ -32,7 +32,7 @@ class MeterFile(NamedTuple):
 
 def list_files(sources: Files | Sequence[MeterFile], results: Collection[Location]) -> list[MeterFile]:
     """`results` are files that the caller will write, which may lie among the others."""
-    given = [sources] if isinstance(sources, str | os.PathLike) else sources
+    given = one_or_many(sources)
     written = {source_location(as_location(path)) for path in results}
     listed = ([it] if isinstance(it, MeterFile) else _files_at(as_location(it), written) for it in given)
     files = [file for found in listed for file in found]

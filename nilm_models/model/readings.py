@@ -6,16 +6,15 @@ from typing import Any, Literal, Self
 import numpy as np
 from pydantic import BaseModel, Field
 
-from nilm_etl.core.errors import InputError
+from nilm_etl.parsing.dates import DAY_S
 from nilm_models.model.card import BaseDescription
-from nilm_models.model.runtime import start_session
+from nilm_models.model.runtime import answers_changed, start_session
 
 # Readings this much coarser than a network's own still serve it: a plug's 8 s pass for 6 s.
 COARSER_BY = 1.5
 
 HISTORY_DAYS = 28  # a run is compared with those of so many days before
 
-_DAY_S = 86_400
 _KNOWN_ANSWER_TOLERANCE = 0.01  # of a probability, for another processor's rounding
 
 
@@ -94,8 +93,8 @@ class ReadingsModel:
         """For readings at this interval, the seconds before and after a UTC day that bear on its result."""
         resolution = self.resolution_for(interval_s)
         # A gap is filled from its nearer end, which may lie as far again.
-        around_s = max(_DAY_S, 2 * resolution.reach * resolution.interval_s if resolution else 0)
-        return HISTORY_DAYS * _DAY_S + around_s, around_s
+        around_s = max(DAY_S, 2 * resolution.reach * resolution.interval_s if resolution else 0)
+        return HISTORY_DAYS * DAY_S + around_s, around_s
 
     def ask_networks(self, interval_s: int, mains_w: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each appliance's chance of being on, and its watts if it is, as (members, appliances, readings)."""
@@ -125,9 +124,7 @@ class ReadingsModel:
         """Start the members, and check that they give the answers that they were saved with."""
         for member in self.description.members:
             if not np.allclose(self.known_answer(member), member.known_answer, atol=_KNOWN_ANSWER_TOLERANCE):
-                raise InputError(
-                    f"model {self.version} no longer gives the answers it was saved with: train it again"
-                )
+                raise answers_changed(self.version)
         return self
 
     def _session(self, member: ReadingsMember) -> Any:

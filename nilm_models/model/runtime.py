@@ -23,6 +23,10 @@ _KNOWN_ANSWER_TOLERANCE = 0.05
 _LARGEST_SAMPLE = 1e9
 
 
+def answers_changed(version: str) -> InputError:
+    return InputError(f"model {version} no longer gives the answers it was saved with: train it again")
+
+
 def start_session(graph: bytes, threads: int) -> onnxruntime.InferenceSession:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
@@ -157,9 +161,7 @@ class Model:
             cards = self.description.members
             members = [Graph(card, self.graphs[card.name], self._threads) for card in cards]
             if not self._gives_known_answers(members):
-                raise InputError(
-                    f"model {self.version} no longer gives the answers it was saved with: train it again"
-                )
+                raise answers_changed(self.version)
             self._members = members
         return self._members
 

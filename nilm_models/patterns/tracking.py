@@ -1,6 +1,5 @@
 """From meter exports, or a lake's energy, to what changed, when, and which loads caused it."""
 
-import os
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext
@@ -11,7 +10,7 @@ from typing import Any
 from nilm_etl.core.compute import Compute
 from nilm_etl.core.errors import InputError
 from nilm_etl.core.lock import exclusive
-from nilm_etl.core.paths import Location
+from nilm_etl.core.paths import Location, one_or_many
 from nilm_etl.core.progress import track
 from nilm_etl.core.storage import Storage
 from nilm_etl.lake import made_from
@@ -147,7 +146,7 @@ def track_patterns(
 
 
 def _sources(files: Files | None, lake: Location | None) -> tuple[list[Location], dict[str, LakeSite]]:
-    given = [files] if isinstance(files, str | os.PathLike) else list(files or ())
+    given = [] if files is None else one_or_many(files)
     found = [lake_at(each) for each in given]
     lakes = {each for each in [*found, None if lake is None else Storage.at(lake)] if each}
     if not given and not lakes:

@@ -1,13 +1,12 @@
 """Reading examples from lakes of any size, evenly across types and sites, in bounded memory."""
 
 import hashlib
-import os
 from collections.abc import Collection, Iterator, Sequence
 
 import numpy as np
 
 from nilm_etl.core.errors import InputError
-from nilm_etl.core.paths import Location
+from nilm_etl.core.paths import Location, one_or_many
 from nilm_etl.core.progress import log
 from nilm_etl.core.storage import Storage
 from nilm_etl.signal.columns import Flag
@@ -104,7 +103,7 @@ def labelled_batches(lake: Lakes) -> Iterator[Examples]:
 
 
 def locations_of(lake: Lakes) -> list[Location]:
-    return [lake] if isinstance(lake, str | os.PathLike) else list(dict.fromkeys(lake))
+    return list(dict.fromkeys(one_or_many(lake)))
 
 
 def without(examples: Examples, sites: Collection[str], recordings: Collection[str]) -> Examples:

@@ -2,11 +2,10 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from os import PathLike
 
 from nilm_etl.batch.problems import list_problems
 from nilm_etl.core.errors import InputError
-from nilm_etl.core.paths import Location
+from nilm_etl.core.paths import Location, one_or_many
 from nilm_etl.core.storage import Storage
 from nilm_etl.core.wording import counted, first_few
 from nilm_etl.lake import Lake
@@ -113,9 +112,8 @@ def store_answers(
     """
     if timezone:
         zone_named(timezone)
-    tables = [tables] if isinstance(tables, str | PathLike) else tables
     unused = list[str]()
-    labels = [label for table in tables for label in read_labels(table, encoding, unused)]
+    labels = [label for table in one_or_many(tables) for label in read_labels(table, encoding, unused)]
     if not (labels or unused):
         raise InputError("the table names nothing: write the appliances in the column `label`, and save it")
     return _store(lake, labels, timezone, within_s, unused)
