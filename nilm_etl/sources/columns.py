@@ -93,12 +93,8 @@ def select(columns: tuple[Column, ...], options: SourceOptions, voltage_leads: b
         channels=_channel_names([columns[current] for _, current in pairs]),
         voltages=tuple(voltage for voltage, _ in pairs),
         currents=tuple(current for _, current in pairs),
-        voltage_scales=tuple(
-            options.voltage_scale or _scale("voltage", columns[voltage]) for voltage, _ in pairs
-        ),
-        current_scales=tuple(
-            options.current_scale or _scale("current", columns[current]) for _, current in pairs
-        ),
+        voltage_scales=tuple(options.voltage_scale or _own_scale(columns[voltage]) for voltage, _ in pairs),
+        current_scales=tuple(_current_scale(columns[current], options) for _, current in pairs),
         time=time,
         seconds_per_unit=None if time is None else _meaning(columns[time]).multiple,
     )
@@ -270,14 +266,25 @@ def _time_column(stated: str | int | None, columns: Sequence[Column], taken: set
     return min(free, key=lambda index: columns[index].is_clock, default=None)
 
 
-def _scale(role: str, column: Column) -> float:
+def _own_scale(column: Column) -> float:
     if column.factor is None:
         cause = "audio samples lie between -1 and 1, so the volts and amps at full scale are needed"
         raise ask_for("voltage_scale", "current_scale", cause=cause)
-    if role == "current" and _meaning(column).unit_role == "voltage":
+    return column.factor * (_meaning(column).multiple or 1.0)
+
+
+def _current_scale(column: Column, options: SourceOptions) -> float:
+    """A wrong voltage shows in its level, but any current is plausible, so it is never guessed."""
+    if options.current_scale:
+        return options.current_scale
+    scale = _own_scale(column)
+    if _meaning(column).unit_role == "voltage":
         cause = f"the current column {column.name!r} is in volts, as from a probe"
         raise ask_for("current_scale", cause=cause, then="; to convert it, ")
-    return column.factor * (_meaning(column).multiple or 1.0)
+    if abs(options.voltage_scale or 1) != 1 and scale == 1 and role_of(column) != "current":
+        cause = "the voltage needs a scale, and nothing says that the current is in amps"
+        raise ask_for("current_scale", cause=cause, then="; to convert it, or to confirm that with 1, ")
+    return scale
 
 
 def _channel_names(currents: list[Column]) -> tuple[str, ...]:

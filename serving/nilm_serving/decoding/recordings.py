@@ -116,5 +116,3 @@ def _ask_for_scales(found: FileFindings, upload: Upload) -> None:
     volts, amps = (np.nanmax(np.abs(samples), initial=0) for samples in (upload.voltage, upload.current))
     if volts > 0 and max(volts, amps) < LEAST_VOLTS and found.given.voltage_scale is None:
         found.ask_for(_SCALES, _UNSCALED)
-    elif abs(found.given.voltage_scale or 1) != 1 and not any(column.name for column in found.columns):
-        found.ask_for(_SCALES, "the voltage needs a scale, and nothing says that the current is in amps")

@@ -211,6 +211,29 @@ def test_audio_needs_its_scales_and_keeps_its_rate(tmp_path, signal, refusal):
     )
 
 
+@pytest.mark.parametrize("name", ["a.wav", "a.npy", "a.csv"])
+def test_a_scale_for_the_voltage_alone_leaves_no_current_in_doubt(name, tmp_path, signal, load, refusal):
+    samples, file = np.transpose(signal) / [400, 1], tmp_path / name
+    writers = {
+        "a.wav": lambda: soundfile.write(file, samples, 2000, "FLOAT"),
+        "a.npy": lambda: np.save(file, samples),
+        "a.csv": lambda: np.savetxt(file, samples, header="CH1 CH2", comments=""),
+    }
+    writers[name]()
+    given = {"voltage_column": 0, "current_column": 1, "voltage_scale": 400, **RATE}
+    assert "nothing says that the current is in amps" in refusal(file, **given)
+    assert load(file, current_scale=1, **given).current.max() == pytest.approx(4, rel=0.01)
+    (tmp_path / "manifest.csv").write_text(f"path,{','.join(given)}\n{name},0,1,400,2000")
+    assert "--current-scale, or current_scale in the manifest" in refusal(tmp_path)
+
+
+@pytest.mark.parametrize("header", ["voltage,current", "CH1 (V),CH2 (A)"])
+def test_a_column_that_is_named_as_a_current_is_in_amps(header, tmp_path, csv_text, load):
+    (tmp_path / "a.csv").write_text(csv_text(header))
+    opened = load(tmp_path, voltage_scale=2, **RATE)
+    assert (opened.voltage.max(), opened.current.max()) == pytest.approx((650, 4), rel=0.01)
+
+
 def test_pickled_arrays_are_never_loaded(tmp_path, refusal):
     np.save(tmp_path / "a.npy", np.array([[{}, {}]] * 9), allow_pickle=True)
     assert "Python objects" in refusal(tmp_path, **RATE)
