@@ -17,11 +17,11 @@ from nilm_etl.core.spill import Spill
 from nilm_etl.meters.files import Files, MeterFile, list_files
 from nilm_etl.meters.large_parquet import read_in_piles
 from nilm_etl.meters.loads.restated import once_at_each_interval
-from nilm_etl.meters.readings.intervals import usual_step
 from nilm_etl.meters.readings.losses import NoReadingsError
 from nilm_etl.meters.readings.options import MeterOptions
 from nilm_etl.meters.readings.readings import Readings, combine, contradict, shared_columns
 from nilm_etl.meters.readings.renamed import under_earlier_names
+from nilm_etl.meters.readings.steps import usual_step
 from nilm_etl.meters.tables.cells import parquet_table, sheet_table, text_table
 from nilm_etl.meters.tables.green_button import green_button_table
 from nilm_etl.meters.tables.layouts import Contents, read_table

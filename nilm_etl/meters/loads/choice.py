@@ -12,9 +12,10 @@ from nilm_etl.meters.loads.columns import DERIVED, Columns, no_loads, stated_uni
 from nilm_etl.meters.loads.grid import LoadGrid, on_one_grid
 from nilm_etl.meters.loads.restated import restated
 from nilm_etl.meters.loads.totals import find_sums, imports_beside_use, whole_site
-from nilm_etl.meters.readings.intervals import HOUR_S, LoadColumn, ReadingTimes
+from nilm_etl.meters.readings.intervals import LoadColumn, ReadingTimes
 from nilm_etl.meters.readings.readings import Readings, check_load_count
 from nilm_etl.meters.readings.registers import is_register, never_falls, stands_high
+from nilm_etl.meters.readings.steps import HOUR_S
 from nilm_etl.meters.vocabulary.names import (
     GENERATED,
     find_column,

@@ -7,9 +7,10 @@ import numpy as np
 
 from nilm_etl.core.errors import InputError
 from nilm_etl.core.wording import in_words
-from nilm_etl.meters.readings.intervals import DAY_S, Binned, LoadColumn, ReadingTimes, common_phase
+from nilm_etl.meters.readings.intervals import Binned, LoadColumn, ReadingTimes, common_phase
 from nilm_etl.meters.readings.losses import is_too_many
 from nilm_etl.meters.readings.registers import use_between
+from nilm_etl.parsing.dates import DAY_S
 
 _ENDS = "The times mark the end of each interval, and are moved to its start."
 

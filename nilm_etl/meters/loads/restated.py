@@ -7,10 +7,11 @@ from itertools import combinations, product
 import numpy as np
 
 from nilm_etl.core.errors import InputError
-from nilm_etl.meters.readings.intervals import HOUR_S, LoadColumn, ReadingTimes, common_phase, usual_step
+from nilm_etl.meters.readings.intervals import LoadColumn, ReadingTimes, common_phase
 from nilm_etl.meters.readings.losses import is_too_many
 from nilm_etl.meters.readings.readings import Readings, combine, shared_columns
 from nilm_etl.meters.readings.renamed import under_earlier_names
+from nilm_etl.meters.readings.steps import HOUR_S, usual_step
 from nilm_etl.meters.vocabulary.names import is_import, is_numbered, is_plain, without_unit
 from nilm_etl.meters.vocabulary.terms import DEMAND, PART, says
 

@@ -3,9 +3,11 @@
 import numpy as np
 import pandas as pd
 
+from nilm_etl.meters.readings.steps import HOUR_S, longest_hold_s, usual_step
 from nilm_etl.parsing.date_columns import Stamps
 
 SECOND, HOUR, DAY = np.timedelta64(1, "s"), np.timedelta64(1, "h"), np.timedelta64(1, "D")
+_MOST_OUT_OF_ORDER = 0.1  # of the rows. With more, the file's order says nothing of the clocks
 # One zone for each set of dates and hours at which clocks change.
 _ZONES = (
     *("America/New_York", "America/Mexico_City", "America/Santiago", "America/Sao_Paulo"),
@@ -43,18 +45,33 @@ def _is_ambiguous(clock: np.ndarray, zone: str) -> np.ndarray:
 
 def _second_time_round(clock: np.ndarray, values: np.ndarray, timezone: str | None) -> np.ndarray:
     """Which rows repeat a time because the clocks went back, as opposed to being duplicates."""
-    repeated = np.zeros(len(clock), bool)
     if (np.diff(clock) > 0 * SECOND).all():
-        return repeated
+        return np.zeros(len(clock), bool)
+    onwards = slice(None, None, -1 if clock[0] > clock[-1] else 1)
+    repeated = _after_setting_back(clock[onwards], timezone)[onwards]
     times, counts = np.unique(clock, return_counts=True)
     twice = times[counts > 1]
-    newest_first = clock[0] > clock[-1]
     for time in twice[may_come_twice(twice, timezone)] if len(twice) else ():
-        rows = np.flatnonzero(clock == time)[:: -1 if newest_first else 1]
+        rows = np.flatnonzero(clock == time)[onwards]
         copies = np.median(counts[np.abs(times - time) <= 3 * HOUR])
         if len(rows) >= 2 * copies:
             differs = (np.nan_to_num(values[rows]) != np.nan_to_num(values[rows[0]])).any(axis=1)
             repeated[rows[differs] if differs.any() else rows[-1]] = True
+    return repeated
+
+
+def _after_setting_back(clock: np.ndarray, timezone: str | None) -> np.ndarray:
+    """The rest of autumn's hour, from where the times jump back in it. Uneven times show it only so."""
+    repeated, steps = np.zeros(len(clock), bool), np.diff(clock) / SECOND
+    jumps = np.flatnonzero(steps < 0)
+    if not 0 < len(jumps) <= max(_MOST_OUT_OF_ORDER * len(clock), 1):
+        return repeated
+    hours = clock.astype("M8[h]")
+    # Two rows that only swapped places would have most of an hour between them.
+    is_step = steps[jumps] + HOUR_S <= max(longest_hold_s(steps[steps > 0]), HOUR_S / 2)
+    jumps = jumps[is_step & (hours[jumps] == hours[jumps + 1])]
+    for jump in jumps[may_come_twice(hours[jumps] + np.timedelta64(30, "m"), timezone)] if len(jumps) else ():
+        repeated[jump + 1 :] |= np.logical_and.accumulate(hours[jump + 1 :] == hours[jump])
     return repeated
 
 
@@ -97,11 +114,14 @@ def elapsed(moments: np.ndarray, clock: np.ndarray, zone: str | None) -> np.ndar
     even, again = clock.copy(), moments != clock
     for day in np.unique((clock[again] + 3 * HOUR).astype("M8[D]")):  # some clocks go back at midnight
         that_night = again & ((clock + 3 * HOUR).astype("M8[D]") == day)
-        even[that_night | (clock > clock[that_night].max())] += HOUR
+        last = pd.Timestamp(clock[that_night].max())
+        even[that_night | ((clock > last) & (clock >= last.ceil("h")))] += HOUR
     steps = np.diff(clock)
-    jumps = (
-        np.flatnonzero((steps[1:] == steps[:-1] + HOUR) & (steps[:-1] > SECOND) & (steps[:-1] <= HOUR)) + 1
-    )
+    jumps = np.flatnonzero((steps > HOUR) & (steps <= 2 * HOUR))
+    if len(jumps):  # spring's hour lies within what would be an ordinary step without it
+        rest, usual = steps[jumps] - HOUR, usual_step(clock)
+        longest = longest_hold_s(steps / SECOND) if (steps % max(usual, SECOND)).any() else usual / SECOND
+        jumps = jumps[(rest / SECOND <= longest) & (usual <= HOUR)]
     for jump in jumps[_is_skipped(clock[jumps + 1] - HOUR)] if len(jumps) else ():
         even[jump + 1 :] -= HOUR
     return even

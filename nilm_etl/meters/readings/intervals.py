@@ -9,13 +9,13 @@ import numpy as np
 from nilm_etl.meters.readings.clock_changes import elapsed
 from nilm_etl.meters.readings.readings import Readings
 from nilm_etl.meters.readings.registers import use_between
+from nilm_etl.meters.readings.steps import HELD_STEPS, HOUR_S, longest_hold_s
+from nilm_etl.parsing.dates import DAY_S
 
-HOUR_S, DAY_S = 3600.0, 86400.0
 _ROUND = np.array([1.0, 2, 5, 10, 15, 20, 30])
 _ROUND_STEPS_S = np.concatenate([_ROUND, 60 * _ROUND, HOUR_S * np.array([1, 2, 3, 6, 12, 24])])
 _JITTER = 0.2  # of an interval: a stamp this near to its place is taken to be there
 _LONG_RUN = 16  # equal steps in a row are an interval; lost readings would hardly fall so evenly
-_BRIDGED_STEPS = 4.5  # a register's use is spread over a gap this long, or of an hour
 _LATE_S = 90  # a logger may stamp its readings this long after the round time
 _MOST = 0.9  # of the steps or stamps, which decide for the rest
 _LEAST_COVER = 0.5  # of an interval, for it to have a value
@@ -50,17 +50,13 @@ class ReadingTimes:
     def of_intervals(self, starts: np.ndarray, step: float) -> tuple[np.ndarray, np.ndarray]:
         """The moment and the wall-clock time of each start."""
         axis = self.axis(step)
-        near = (
-            np.maximum.accumulate(axis).searchsorted(starts + _JITTER * min(step, HOUR_S), "right") - 1
-        ).clip(0)
+        rising = np.maximum.accumulate(axis)
+        after = rising.searchsorted(starts + _JITTER * min(step, HOUR_S), "right")
+        # Clocks change on the hour, so a reading in the same hour is on the same clock.
+        is_same_hour = np.append(rising, np.inf)[after] < (starts // HOUR_S + 1) * HOUR_S
+        near = np.where(is_same_hour, after, after - 1).clip(0)
         clock = ((starts + np.round(self.local - axis)[near]) * 1e6).round().astype("M8[us]")
         return clock + (self.moments - self.clock)[near], clock
-
-
-def usual_step(moments: np.ndarray) -> np.timedelta64:
-    """The median time from one reading to the next, or an hour for a single reading."""
-    steps = np.sort(np.diff(moments))
-    return steps[len(steps) // 2] if len(steps) else np.timedelta64(1, "h")
 
 
 def spacing(seconds: np.ndarray) -> Spacing:
@@ -160,15 +156,16 @@ class LoadColumn:
         if own.is_regular and not own.changes and own.step == step and is_near.mean() > _MOST:
             shift = np.where(is_near, np.round((at - phase) / step) * step + phase - at, 0)
             at, even = at + shift, even + shift
-        bridged = max(_BRIDGED_STEPS * own.step, HOUR_S + own.step)
         if self.is_register:
+            bridged = max(HELD_STEPS * own.step, HOUR_S + own.step)  # the use is spread over such a gap
             kept, use = use_between(even, values)
             lengths = np.diff(even[kept])
             is_known = (lengths <= bridged) | ((use == 0) & (lengths <= DAY_S))
             return at[kept][:-1], np.where(is_known, lengths, np.nan), use
         onwards = slice(None, None, -1 if self.ends else 1)  # from a stamp through its interval
         lengths = np.append(np.diff(even)[onwards], np.nan)
-        lengths[lengths > ((1 + _JITTER) * own.step if own.is_regular else bridged)] = np.nan
+        longest = 0 if own.is_regular else longest_hold_s(lengths[:-1])
+        lengths[lengths > max(longest, (1 + _JITTER) * own.step)] = np.nan
         lengths = _filled_from_neighbours(lengths, own.step)[onwards]
         return at - lengths * self.ends, lengths, values * lengths if self.is_power else values
 

@@ -88,3 +88,36 @@ def test_files_with_and_without_a_zone_need_one(read, write):
     with pytest.raises(InputError, match="--timezone"):
         read(files)
     assert len(read(files, timezone="UTC")) == 2
+
+
+def uneven_logger(zone, day, mean_s):
+    """Power at uneven times from noon to noon, and the kWh in it."""
+    random = np.random.default_rng(mean_s)
+    seconds = random.integers(mean_s // 3, 5 * mean_s // 3, 86400 // mean_s).cumsum()
+    times = pd.Timestamp(f"{day} 12:00", tz=zone) + pd.to_timedelta(seconds - seconds[0], "s")
+    kw = np.where((times.hour >= 1) & (times.hour < 3), 9, 0.2) + random.uniform(0, 0.1, len(times))
+    table = pd.DataFrame({"Time": times.tz_localize(None), "kW": kw.round(3)})
+    return table, kw[:-1] @ np.diff(seconds) / 3600
+
+
+@pytest.mark.parametrize(("zone", "day"), CHANGES)
+@pytest.mark.parametrize(("mean_s", "order"), [(60, 1), (420, -1)])
+def test_an_uneven_logger_neither_loses_nor_gains_an_hour(read, zone, day, mean_s, order):
+    table, kwh = uneven_logger(zone, day, mean_s)
+    for timezone in (None, zone):
+        frame = read(table[::order].to_csv(index=False), timezone=timezone)
+        assert frame.attrs["kwh"] == pytest.approx(kwh, rel=0.003)
+        assert len(set(frame.attrs["moments"])) == len(frame)
+
+
+def test_rows_that_swapped_places_in_autumns_hour_are_not_its_repeat(read):
+    table, kwh = uneven_logger("UTC", "2024-10-26", 60)
+    at = table["Time"].searchsorted(pd.Timestamp("2024-10-27 02:10"))
+    table.iloc[[at, at + 1]] = table.iloc[[at + 1, at]]
+    assert read(table.to_csv(index=False)).attrs["kwh"] == pytest.approx(kwh, rel=0.003)
+
+
+def test_an_outage_of_a_logger_that_polls_is_a_gap(read):
+    table, kwh = uneven_logger("UTC", "2024-06-01", 60)
+    out = table["Time"].between("2024-06-02 01:10", "2024-06-02 01:50")
+    assert read(table[~out].to_csv(index=False)).attrs["kwh"] == pytest.approx(kwh - 9.05 * 40 / 60, abs=0.4)
