@@ -7,6 +7,9 @@ import numpy as np
 from numba import njit
 from numpy.typing import ArrayLike
 
+from nilm_etl.core.jit_helpers import copy_record as copy_record
+from nilm_etl.core.jit_helpers import scanning_helper as scanning_helper
+
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 _OPTIONS = {"nogil": True, "cache": True, "error_model": "numpy"}
@@ -28,15 +31,6 @@ def scanning_kernel(function: Function) -> Function:
     Numba has no public name for this option. A test fails if it goes or loses its effect.
     """
     return njit(_nrt=False, **_OPTIONS)(function)
-
-
-def scanning_helper(function: Function) -> Function:
-    """Like `scanning_kernel`, for one that only kernels call. It is compiled with them, and far sooner.
-
-    Python must not call it: it has no entry for that.
-    """
-    options = _OPTIONS | {"cache": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
-    return njit(_nrt=False, **options)(function)
 
 
 def inline_kernel(function: Function) -> Function:

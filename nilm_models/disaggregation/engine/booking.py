@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nilm_etl.core.jit import exact_kernel, scanning_kernel
+from nilm_etl.core.jit import exact_kernel, scanning_helper
 from nilm_etl.parsing.dates import DAY_S
 from nilm_etl.signal import POINTS
 from nilm_models.disaggregation.engine.switchings import NAME
@@ -228,7 +228,7 @@ class Book(NamedTuple):
         return Shares(first_s, recorded_s, {name: values / 3600 for name, values in joules.items()}, floor_w)
 
 
-@scanning_kernel
+@scanning_helper
 def unbooked_w(seconds: np.ndarray, index: int) -> float:
     """The mean power of a second that no booking accounts for; NaN where nothing was recorded."""
     if not 0 <= index < seconds.shape[1] or seconds[RECORDED, index] <= LEAST_RECORDED_S:
@@ -246,7 +246,7 @@ def _fill(seconds: np.ndarray, first: int, recorded_s: np.ndarray, joules: np.nd
             seconds[JOULES, first + index] += share * joules[index]
 
 
-@scanning_kernel
+@scanning_helper
 def book_piece(book: Book, part: Record, span_s: tuple[float, float], watts: tuple[float, float]) -> float:
     """Book a part's power, moving straight from one value to another, and return the joules."""
     state, (start_s, stop_s), (start_w, stop_w) = book.state[0], span_s, watts
@@ -263,13 +263,13 @@ def book_piece(book: Book, part: Record, span_s: tuple[float, float], watts: tup
     return _spread(book.seconds, state.first_second, piece, book.seconds[BOOKED], state.first_second, 1)
 
 
-@scanning_kernel
+@scanning_helper
 def name_of(named: Record) -> int:
     """That of a part or a switching, or `unknown` unless it is trusted."""
     return named.predicted if named.reason == 0 else 0
 
 
-@scanning_kernel
+@scanning_helper
 def open_w(book: Book) -> float:
     total_w = 0.0
     for part in book.open[: book.state[0].open]:
@@ -277,7 +277,7 @@ def open_w(book: Book) -> float:
     return total_w
 
 
-@scanning_kernel
+@scanning_helper
 def background_w(book: Book, first: int, stop: int) -> float:
     """The mean power of these seconds that neither bookings nor open parts explain; NaN if unrecorded."""
     state, seconds, joules, recorded_s = book.state[0], book.seconds, 0.0, 0.0
@@ -292,7 +292,7 @@ def background_w(book: Book, first: int, stop: int) -> float:
     return watts
 
 
-@scanning_kernel
+@scanning_helper
 def _spread(
     seconds: np.ndarray, first_second: int, piece: Any, joules: np.ndarray, first_s: int, interval_s: int
 ) -> float:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from nilm_etl.core.jit import scanning_helper
+from nilm_etl.core.jit import copy_record, scanning_helper
 from nilm_etl.signal import POINTS
 from nilm_models.disaggregation.engine.booking import REMEMBERED_LOADS, SIGNATURE_ORDERS, Book, Record
 from nilm_models.disaggregation.engine.switchings import HALF, distance
@@ -40,7 +40,7 @@ def recognise(book: Book, step: Record) -> int:
                 place, nearest = index, apart
     if place < 0 and step.reason == 0:
         place, seen.predicted, seen.power_w = stalest, step.predicted, step.power_w
-        book.loads[place] = seen
+        copy_record(seen, book.loads[place])
         seen.predicted, seen.power_w = 0, 0.0
     if place >= 0:
         _count(book.loads[place], step, seen.signature)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from nilm_etl.core.jit import scanning_helper
+from nilm_etl.core.jit import copy_record, scanning_helper
 from nilm_etl.parsing.dates import DAY_S
 from nilm_etl.signal import POINTS
 from nilm_models.disaggregation.engine.booking import REMEMBERED_RUNS, Book, Record, name_of
@@ -61,7 +61,7 @@ def resume(book: Book, part: Record) -> None:
             part.appliance, part.start_seen, part.has_stages = run.appliance, run.start_seen, run.has_stages
             part.run_legs, state.ended = part.legs or run.legs, state.ended - 1
             for later in range(index, state.ended):
-                book.ended[later] = book.ended[later + 1]
+                copy_record(book.ended[later + 1], book.ended[later])
             return
 
 
@@ -112,7 +112,7 @@ def drop_part(book: Book, index: int) -> None:
     state = book.state[0]
     state.open -= 1
     for later in range(index, state.open):
-        book.open[later] = book.open[later + 1]
+        copy_record(book.open[later + 1], book.open[later])
 
 
 @scanning_helper
