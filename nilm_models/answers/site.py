@@ -15,7 +15,7 @@ from nilm_etl.core.storage import Storage
 from nilm_etl.signal.columns import POINTS
 from nilm_models.answers.likeness import SAME_APPLIANCE, Prints, distances
 from nilm_models.model.card import name_key
-from nilm_models.model.decision import REASONS, SEVERAL, Identification, listed_alone
+from nilm_models.model.decision import SEVERAL, UNCLEAR, Identification, listed_alone
 from nilm_models.model.inputs import Harmonics
 
 if TYPE_CHECKING:
@@ -27,7 +27,6 @@ _METHOD_VERSION = 2
 
 DISPUTED = "the site's answers give it two names"
 _UNSUPPORTED = "the model's guess does not agree with the site's answers"
-_NO_TYPE_FITS = REASONS[3]
 
 # These were chosen on every other house of PLAID, and the results change little around them.
 _OTHER_STATE = 2.5  # at this distance an answer doubles the odds of its type, as another state might lie here
@@ -123,7 +122,7 @@ class SiteAnswers:
         predicted = np.array(types, object)[best]
 
         reason = found.unknown_reason.copy()
-        reason[(reason == _NO_TYPE_FITS) & (confidence >= _LEAST_CONFIDENCE)] = None
+        reason[(reason == UNCLEAR) & (confidence >= _LEAST_CONFIDENCE)] = None
         is_weak = (support[np.arange(len(best)), best] < _LEAST_SUPPORT) | (confidence < _LEAST_CONFIDENCE)
         reason[~reason.astype(bool) & (((predicted != found.predicted) & is_weak) | ~owned[best])] = (
             _UNSUPPORTED

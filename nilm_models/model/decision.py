@@ -19,13 +19,12 @@ _FREQUENCY_MARGIN_HZ = 5  # halfway between 50 and 60
 _VOLTAGE_GAP = 1.2  # a ratio: voltages of one nominal level lie closer together than this
 _STRAY_SHARE = 0.01  # of a supply's voltages, at each end, so that one wrong scale does not widen it
 
-REASONS = (
-    "the load is off, or too small to measure",
-    "the supply is unlike that of the training data",
-    "the load is unlike any in the training data",
-    "no one type fits clearly",
-)
+OFF = "the load is off, or too small to measure"
+OTHER_SUPPLY = "the supply is unlike that of the training data"
+UNFAMILIAR = "the load is unlike any in the training data"
+UNCLEAR = "no one type fits clearly"
 SEVERAL = "several appliances seem to be running, so no one name holds"
+_REASONS = np.array([OFF, OTHER_SUPPLY, UNFAMILIAR, UNCLEAR], dtype=object)
 
 
 @dataclass(frozen=True)
@@ -108,9 +107,7 @@ class Decider(BaseModel, frozen=True):
             predicted=predicted,
             confidence=fused.probabilities.max(axis=1),
             unknown=unknown,
-            unknown_reason=np.where(
-                unknown, np.array(REASONS, dtype=object)[faults.argmax(axis=0)], np.array(None)
-            ),
+            unknown_reason=np.where(unknown, _REASONS[faults.argmax(axis=0)], np.array(None)),
             novelty=distance,  # doubt is as common for known types that resemble each other as for new ones
             probabilities=fused.probabilities,
             member_probabilities=fused.member_probabilities,

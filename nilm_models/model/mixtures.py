@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from nilm_etl.core.errors import InputError
-from nilm_models.model.decision import REASONS, SEVERAL, Identification
+from nilm_models.model.decision import OFF, OTHER_SUPPLY, SEVERAL, Identification
 from nilm_models.model.inputs import Harmonics
 from nilm_models.model.states import SteadyState
 
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from nilm_models.model.explainer import Explainer, Explanation
 
 _KINDS = ("appliance", "mains", "switching")
-_UNMEASURABLE = REASONS[:2]  # off, or on another supply
+_UNMEASURABLE = (OFF, OTHER_SUPPLY)
 # A type is listed when its chance of running is above this. Loads never met make a mains less certain than
 # the search can know, so more is asked there.
 _SURE, _SURE_ON_MAINS = 0.8, 0.95

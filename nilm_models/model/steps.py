@@ -11,7 +11,7 @@ from typing import Any, Self
 import numpy as np
 from pydantic import BaseModel
 
-from nilm_models.model.decision import REASONS, Identification, listed_alone
+from nilm_models.model.decision import UNCLEAR, UNFAMILIAR, Identification, listed_alone
 from nilm_models.model.inputs import ORDERS, Harmonics
 
 # Standard deviations between two steps of one appliance.
@@ -38,7 +38,6 @@ _MOST_BLUR = 0.03  # of the step, so that a busy mains does not make every load 
 _LEAST_CONFIDENCE = 0.5
 
 _ROWS_AT_ONCE = 128  # bounds the tables of distances
-_UNFAMILIAR, _UNCLEAR = REASONS[2:4]
 
 
 def step_phasors(harmonics: Harmonics) -> np.ndarray:
@@ -89,10 +88,10 @@ class KnownSteps(BaseModel, frozen=True):
         probabilities = (joint / joint.sum(axis=1, keepdims=True)).round(7)
         best, confidence = probabilities.argmax(axis=1), probabilities.max(axis=1)
         predicted, reasons = np.array(classes, dtype=object)[best], found.unknown_reason.copy()
-        is_open = ~found.unknown | (reasons == _UNFAMILIAR) | (reasons == _UNCLEAR)
-        reasons[~found.unknown & (predicted != found.predicted)] = _UNCLEAR
+        is_open = ~found.unknown | (reasons == UNFAMILIAR) | (reasons == UNCLEAR)
+        reasons[~found.unknown & (predicted != found.predicted)] = UNCLEAR
         reasons[is_open & self._are_known(seen, best)] = None
-        reasons[~reasons.astype(bool) & (confidence < _LEAST_CONFIDENCE)] = _UNCLEAR
+        reasons[~reasons.astype(bool) & (confidence < _LEAST_CONFIDENCE)] = UNCLEAR
         return replace(
             found,
             predicted=predicted,

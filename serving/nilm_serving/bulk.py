@@ -15,9 +15,9 @@ from nilm_models.answers import SiteAnswers
 from nilm_models.model.runtime import Model, checked_waves
 from nilm_models.scoring.table import answer_table
 from nilm_serving import limits
-from nilm_serving.answers import Signature, signature_of
 from nilm_serving.decoding.captures import DecodedCapture
 from nilm_serving.decoding.tables import Kind, is_list, numbers, read_table, require_columns, samples, texts
+from nilm_serving.identification import Signature, signature_of
 
 CAPTURE_COLUMNS: dict[str, Kind] = {
     "recording": "text",

@@ -15,8 +15,8 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from nilm_serving import limits
 from nilm_serving.limits import Refusal, busy, check_limit
 from nilm_serving.metrics import TURNED_AWAY
+from nilm_serving.served_lake import Caller
 from nilm_serving.settings import HOW_TO_SET_A_KEY, is_loopback
-from nilm_serving.sites import Caller
 
 PROBES = frozenset({"/livez", "/healthz", "/readyz"})
 CALLER, PATH_SITE = "nilm.caller", "nilm.site"  # what the gate adds to a request's scope

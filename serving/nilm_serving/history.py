@@ -15,9 +15,8 @@ from nilm_models.disaggregation.tables import LAKE_COLUMNS
 from nilm_models.fleet.intervals import ENERGY_SCHEMA, ClockInterval, energy_by_interval
 from nilm_models.health.table import SCHEMA as HEALTH_SCHEMA
 from nilm_serving.limits import Refusal
-from nilm_serving.sites import ServedLake
+from nilm_serving.served_lake import ServedLake
 
-EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 MICROSECOND = timedelta(microseconds=1)
 
 _UTC_TIME = pa.timestamp("us", "UTC")

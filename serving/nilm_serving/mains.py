@@ -10,13 +10,13 @@ from nilm_models.disaggregation.results import UNKNOWN
 from nilm_models.disaggregation.stream import RecordingStart, default_names
 from nilm_models.model import Model
 from nilm_serving.decoding.captures import DecodedMains
-from nilm_serving.schemas import MainsEvent
+from nilm_serving.schemas.mains import MainsEvent
 
 
 def events_and_energy(
     model: Model, mains: DecodedMains, answers: SiteAnswers | None = None
 ) -> dict[str, Any]:
-    """In the form of `schemas.MainsAnswer`."""
+    """In the form of `MainsAnswer`."""
     voltage, current, options = mains
     stream = LiveStream(
         model,

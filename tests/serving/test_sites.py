@@ -26,7 +26,7 @@ from nilm_models.disaggregation.tables import LAKE_COLUMNS
 from nilm_serving import add_keys, limits, list_keys, metrics, revoke_keys
 from nilm_serving.api.app import create_app
 from nilm_serving.gate import Gate
-from nilm_serving.sites import ServedLake
+from nilm_serving.served_lake import ServedLake
 from tests.models.fleet.made_up import HOSTILE, energy_rows, health_rows, lake_of, store
 
 ODD_NAMES = [HOSTILE, "..", "a/energy", "50% x", "O'Neil\"; DROP TABLE energy;--", "дом 家", "-", "a?b#c+d"]

@@ -101,11 +101,11 @@ class ModelNamer(Namer):
 
     def _other_guesses(self, found: "Identification") -> tuple[list[int], list[list[int]]]:
         """Each step's `runner_up` and `possible`: none if it is unfamiliar or the site has named it."""
-        from nilm_models.model.decision import REASONS
+        from nilm_models.model.decision import UNCLEAR
 
         padded = np.pad(found.probabilities, [(0, 0), (0, POSSIBLE_TYPES)])
         ranked = np.argsort(-padded, axis=1)[:, 1 : POSSIBLE_TYPES + 1]
-        is_open = np.array([reason in (None, REASONS[-1]) for reason in found.unknown_reason])
+        is_open = np.array([reason in (None, UNCLEAR) for reason in found.unknown_reason])
         odds = np.take_along_axis(padded, ranked, axis=1) * (is_open & (found.confidence < 1))[:, None]
         codes = np.take([self.names.index(name) for name in self._model.classes], ranked, mode="clip")
         return (codes * (odds >= _LIKELY))[:, 0].tolist(), (codes * (odds >= _POSSIBLE)).tolist()

@@ -3,18 +3,18 @@
 from fastapi import APIRouter, Request, Response
 
 from nilm_models.model import Model, ReadingsModel
-from nilm_serving import schemas
 from nilm_serving.api import media, openapi
 from nilm_serving.api.access import lake_of
 from nilm_serving.api.worker import main_model_of, worker_of
 from nilm_serving.gate import CALLER
+from nilm_serving.schemas.common import ModelCard, SimulatedAppliances
 from nilm_serving.simulated_bodies import APPLIANCES
 
 router = APIRouter()
 
 
 @router.head("/model", include_in_schema=False)
-@router.get("/model", name="model", summary="The model's card", response_model=schemas.ModelCard)
+@router.get("/model", name="model", summary="The model's card", response_model=ModelCard)
 async def model_card(request: Request) -> Response:
     """With a lake, `training` and `evaluation` are empty but for the service's own key: they name sites."""
     return card_of(request, main_model_of(request))
@@ -32,7 +32,7 @@ def card_of(request: Request, model: Model | ReadingsModel) -> Response:
     "/examples",
     name="examples",
     summary="The simulated appliances",
-    response_model=schemas.SimulatedAppliances,
+    response_model=SimulatedAppliances,
 )
 async def simulated_appliances(request: Request) -> Response:
     return media.respond_json({"examples": list(APPLIANCES) if request.app.state.worker else []})

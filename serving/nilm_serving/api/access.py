@@ -5,7 +5,7 @@ from fastapi import Request
 
 from nilm_models.answers import SiteAnswers
 from nilm_serving.gate import CALLER, needs_key
-from nilm_serving.sites import Caller, ServedLake
+from nilm_serving.served_lake import Caller, ServedLake
 
 _NO_ANSWERS = SiteAnswers()
 

@@ -17,7 +17,7 @@ from nilm_serving.api.jobs import JobQueue
 from nilm_serving.api.worker import ServiceWorker
 from nilm_serving.decoding.captures import explain
 from nilm_serving.gate import error_response
-from nilm_serving.sites import ServedLake
+from nilm_serving.served_lake import ServedLake
 
 
 def declare_app() -> FastAPI:

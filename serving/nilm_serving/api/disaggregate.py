@@ -7,12 +7,13 @@ from fastapi import APIRouter, Query, Request, Response
 
 from nilm_models.disaggregation.engine.columns import as_time
 from nilm_models.disaggregation.live.precision import PRECISIONS
-from nilm_serving import limits, schemas
+from nilm_serving import limits
 from nilm_serving.api import media, openapi
 from nilm_serving.api.access import site_answers
 from nilm_serving.api.worker import ServiceWorker, worker_of
 from nilm_serving.decoding.captures import BINARY, JSON, DecodedMains, read_mains
 from nilm_serving.mains import events_and_energy
+from nilm_serving.schemas.mains import MainsAnswer, MainsBody, MainsQuery
 from nilm_serving.simulated_bodies import MAINS_SAMPLE_RATE
 
 router = APIRouter(responses=openapi.BODY_ERRORS)
@@ -21,10 +22,10 @@ router = APIRouter(responses=openapi.BODY_ERRORS)
 @router.post(
     "/disaggregate",
     summary="Find events and energy in a stretch of mains, or in a live feed",
-    response_model=schemas.MainsAnswer,
-    openapi_extra=openapi.takes_capture("mains", MAINS_SAMPLE_RATE, schemas.MainsBody),
+    response_model=MainsAnswer,
+    openapi_extra=openapi.takes_capture("mains", MAINS_SAMPLE_RATE, MainsBody),
 )
-async def disaggregate(request: Request, query: Annotated[schemas.MainsQuery, Query()]) -> Response:
+async def disaggregate(request: Request, query: Annotated[MainsQuery, Query()]) -> Response:
     """Up to three channels of a building's mains. The service keeps nothing between calls.
 
     For a live feed, give every chunk but the last `more`, and the `state` of the last answer. In the binary
@@ -43,8 +44,8 @@ async def disaggregate(request: Request, query: Annotated[schemas.MainsQuery, Qu
 
 def warm_up(worker: ServiceWorker) -> None:
     """Compile the kernels and load every library, by answering each kind of body and then a long feed."""
-    events_and_energy(worker.model, read_mains(worker.bodies["mains"].content, JSON, schemas.MainsQuery()))
-    query = schemas.MainsQuery(sample_rate=MAINS_SAMPLE_RATE, more=True)
+    events_and_energy(worker.model, read_mains(worker.bodies["mains"].content, JSON, MainsQuery()))
+    query = MainsQuery(sample_rate=MAINS_SAMPLE_RATE, more=True)
     voltage, current, options = read_mains(worker.bodies["mains.f32"].content, BINARY, query)
     legs = np.vstack([current, -current])
     # Each gap begins a span, and the last chunk's steps then look back over merged ones.

@@ -6,8 +6,7 @@ from typing import Annotated
 from fastapi import APIRouter, Query, Request, Response
 
 from nilm_etl.core.errors import InputError
-from nilm_serving import answers, bulk, limits, metrics, schemas
-from nilm_serving.answers import Signature, signature_of
+from nilm_serving import bulk, identification, limits, metrics
 from nilm_serving.api import media, openapi
 from nilm_serving.api.access import site_answers_async
 from nilm_serving.api.jobs import stop_if_abandoned
@@ -15,6 +14,9 @@ from nilm_serving.api.worker import ServiceWorker, worker_of
 from nilm_serving.decoding.captures import BINARY, JSON, read_capture
 from nilm_serving.decoding.recordings import read_recording
 from nilm_serving.decoding.tables import format_of, write_table
+from nilm_serving.identification import Signature, signature_of
+from nilm_serving.schemas.captures import CaptureQuery, IdentifyAnswer, IdentifyQuery, RecordingQuery
+from nilm_serving.schemas.common import SiteQuery
 from nilm_serving.simulated_bodies import SAMPLE_RATE, TABLE_ENDINGS
 
 _QUICK_BODY_BYTES = limits.MIB  # analysed in a few milliseconds, which the event loop can spare
@@ -25,10 +27,10 @@ router = APIRouter(prefix="/identify", responses=openapi.BODY_ERRORS)
 @router.post(
     "",
     summary="Name the appliance in one capture",
-    response_model=schemas.IdentifyAnswer,
+    response_model=IdentifyAnswer,
     openapi_extra=openapi.takes_capture("kettle", SAMPLE_RATE),
 )
-async def identify(request: Request, query: Annotated[schemas.IdentifyQuery, Query()]) -> Response:
+async def identify(request: Request, query: Annotated[IdentifyQuery, Query()]) -> Response:
     """The answer is the one that `nilm score` gives for the same samples."""
     worker, (body, media_type) = worker_of(request), await media.capture_body(request)
 
@@ -44,10 +46,10 @@ async def identify(request: Request, query: Annotated[schemas.IdentifyQuery, Que
 @router.post(
     "/recording",
     summary="Name the appliance in one file",
-    response_model=schemas.IdentifyAnswer,
+    response_model=IdentifyAnswer,
     openapi_extra=openapi.takes_files({BINARY: "kettle.csv"}),
 )
-async def identify_recording(request: Request, query: Annotated[schemas.RecordingQuery, Query()]) -> Response:
+async def identify_recording(request: Request, query: Annotated[RecordingQuery, Query()]) -> Response:
     """The body is a CSV, TSV, WAV, FLAC or NPY file as it stands. The options are those of a manifest.
 
     A refusal lists in `missing` all that the file needs, and in `columns` those that it has.
@@ -72,7 +74,7 @@ async def identify_recording(request: Request, query: Annotated[schemas.Recordin
     responses=openapi.GIVES_TABLE,
     openapi_extra=openapi.takes_table("captures"),
 )
-async def identify_bulk(request: Request, query: Annotated[schemas.SiteQuery, Query()]) -> Response:
+async def identify_bulk(request: Request, query: Annotated[SiteQuery, Query()]) -> Response:
     """The body is a capture table: `sample_rate`, the list columns `voltage` and `current`, and optionally
     `recording` and `mains_frequency`.
     """
@@ -85,7 +87,7 @@ async def identify_bulk(request: Request, query: Annotated[schemas.SiteQuery, Qu
     responses=openapi.GIVES_TABLE,
     openapi_extra=openapi.takes_table("cycles"),
 )
-async def identify_cycles(request: Request, query: Annotated[schemas.SiteQuery, Query()]) -> Response:
+async def identify_cycles(request: Request, query: Annotated[SiteQuery, Query()]) -> Response:
     """The body is the lake's feature rows, each with its aligned cycle in the list column `cycle`: 128 volts,
     then 128 amps, in one list or in two. `recording`, `channel`, `stretch_start_s` and `frequency_hz` are
     required too. An item is one channel of one recording.
@@ -97,11 +99,11 @@ def warm_up(worker: ServiceWorker) -> None:
     """Compile the kernels and load every library, by answering each kind of body."""
     body = {name: each.content for name, each in worker.bodies.items()}
     captures = [
-        read_capture(body["kettle"], JSON, schemas.CaptureQuery()),
-        read_capture(body["kettle.f32"], BINARY, schemas.CaptureQuery(sample_rate=SAMPLE_RATE)),
-        read_recording(body["kettle.csv"], schemas.RecordingQuery(name="kettle.csv"))[0],
+        read_capture(body["kettle"], JSON, CaptureQuery()),
+        read_capture(body["kettle.f32"], BINARY, CaptureQuery(sample_rate=SAMPLE_RATE)),
+        read_recording(body["kettle.csv"], RecordingQuery(name="kettle.csv"))[0],
     ]
-    answers.identify(worker.model, [signature_of(capture) for capture in captures])
+    identification.identify(worker.model, [signature_of(capture) for capture in captures])
     for ending in TABLE_ENDINGS.values():
         items = [bulk.capture_items(body[f"captures.{ending}"]), bulk.cycle_items(body[f"cycles.{ending}"])]
         for some in items:

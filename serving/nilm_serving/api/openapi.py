@@ -6,11 +6,14 @@ from typing import Any
 import orjson
 from pydantic import BaseModel
 
-from nilm_serving import limits, schemas
+from nilm_serving import limits
 from nilm_serving.decoding.captures import BINARY, JSON
 from nilm_serving.decoding.tables import TABLE_TYPES
 from nilm_serving.gate import NEXT_CURSOR
-from nilm_serving.readings_schemas import ReadingsBody
+from nilm_serving.schemas.captures import BulkAnswer, CaptureBody
+from nilm_serving.schemas.common import ErrorAnswer
+from nilm_serving.schemas.mains import MainsBody
+from nilm_serving.schemas.readings import ReadingsBody
 from nilm_serving.simulated_bodies import TABLE_ENDINGS, SimulatedBody
 
 Json = dict[str, Any]
@@ -18,14 +21,14 @@ Responses = dict[int | str, Json]
 
 BYTES = {"schema": {"type": "string", "format": "binary"}}
 _JSON_BODIES: dict[str, type[BaseModel]] = {
-    "/identify": schemas.CaptureBody,
-    "/disaggregate": schemas.MainsBody,
+    "/identify": CaptureBody,
+    "/disaggregate": MainsBody,
     "/readings/disaggregate": ReadingsBody,
 }
 
 
 def _errors(meanings: Mapping[int | str, str]) -> Responses:
-    return {status: {"model": schemas.ErrorAnswer, "description": text} for status, text in meanings.items()}
+    return {status: {"model": ErrorAnswer, "description": text} for status, text in meanings.items()}
 
 
 INTRODUCTION = f"""\
@@ -64,14 +67,14 @@ SITE_ERRORS = _errors(
 NEEDS_KEY: Json = {"security": [{"bearer": []}, {"header": []}]}
 GIVES_TABLE: Responses = {
     200: {
-        "model": schemas.BulkAnswer,
+        "model": BulkAnswer,
         "description": "A table in the body's format, or in the one that `Accept` names. "
         "A bad item has its cause in `error`, and the others are answered.",
         "content": dict.fromkeys(TABLE_TYPES, BYTES),
     }
 }
 GIVES_BODY: Responses = {
-    200: {"model": schemas.CaptureBody, "content": dict.fromkeys((*TABLE_TYPES, BINARY, "text/csv"), BYTES)},
+    200: {"model": CaptureBody, "content": dict.fromkeys((*TABLE_TYPES, BINARY, "text/csv"), BYTES)},
     **_errors({404: "No such name."}),
 }
 
@@ -87,7 +90,7 @@ def gives_page(model: type) -> Json:
     return {"response_model": model, "responses": {200: page}, "openapi_extra": NEEDS_KEY}
 
 
-def takes_capture(name: str, sample_rate: int, body: type[BaseModel] = schemas.CaptureBody) -> Json:
+def takes_capture(name: str, sample_rate: int, body: type[BaseModel] = CaptureBody) -> Json:
     """A route's `openapi_extra`. `name` is that of a simulated body."""
     content = {
         JSON: {"schema": {"$ref": f"#/components/schemas/{body.__name__}"}} | _linked(name),

@@ -6,14 +6,15 @@ from typing import TYPE_CHECKING, Annotated
 import orjson
 from fastapi import APIRouter, Query, Request, Response
 
-from nilm_serving import limits, schemas
+from nilm_serving import limits
 from nilm_serving.api import media, openapi
 from nilm_serving.api.about import card_of
 from nilm_serving.api.jobs import stop_if_abandoned
 from nilm_serving.api.worker import readings_model_of
 from nilm_serving.decoding.captures import BINARY, JSON
 from nilm_serving.decoding.tables import TABLE_TYPES, write_table
-from nilm_serving.readings_schemas import ReadingsAnswer, ReadingsFileQuery
+from nilm_serving.schemas.common import ModelCard
+from nilm_serving.schemas.readings import ReadingsAnswer, ReadingsFileQuery
 
 if TYPE_CHECKING:
     from nilm_etl.homes import Home
@@ -79,7 +80,7 @@ async def disaggregate_export(request: Request, query: Annotated[ReadingsFileQue
 @router.get(
     "/model",
     summary="The readings model's card",
-    response_model=schemas.ModelCard,
+    response_model=ModelCard,
     responses=openapi.NO_MODEL,
 )
 async def readings_model(request: Request) -> Response:

@@ -10,19 +10,20 @@ import pyarrow as pa
 from fastapi import APIRouter, Depends, Path, Query, Request, Response
 
 from nilm_etl.core.errors import InputError
-from nilm_etl.parsing.dates import midnight, parse_moment, to_utc, zone_named
+from nilm_etl.parsing.dates import EPOCH, midnight, parse_moment, to_utc, zone_named
 from nilm_models.fleet.history import read_zone
 from nilm_models.fleet.intervals import ClockInterval
-from nilm_serving import history_schemas as shapes
 from nilm_serving.api import media, openapi
 from nilm_serving.api.access import caller_of, lake_of
 from nilm_serving.api.jobs import stop_if_abandoned
 from nilm_serving.decoding.captures import JSON
 from nilm_serving.decoding.tables import write_table
 from nilm_serving.gate import NEXT_CURSOR, PATH_SITE
-from nilm_serving.history import EPOCH, MICROSECOND, HistoryPage, SiteHistory
+from nilm_serving.history import MICROSECOND, HistoryPage, SiteHistory
 from nilm_serving.limits import Refusal
-from nilm_serving.sites import ServedLake, reading_lake
+from nilm_serving.schemas import history as shapes
+from nilm_serving.schemas.common import with_plus
+from nilm_serving.served_lake import ServedLake, reading_lake
 
 _UTC_TIME = pa.timestamp("us", "UTC")
 _SITES_SCHEMA = pa.schema({"site": pa.string(), "first_sample": _UTC_TIME, "last_sample": _UTC_TIME})
@@ -132,11 +133,10 @@ def _span(query: shapes.HistoryQuery, zone: tzinfo) -> tuple[datetime | None, da
 
 
 def _moment(name: str, text: str | None, zone: tzinfo) -> datetime | None:
-    """An offset's + that was not percent-encoded arrives as a space."""
     if not text:
         return None
     try:
-        parsed = parse_moment(re.sub(r"(T[\d:.]+) (\d\d:?\d\d)$", r"\1+\2", text.strip()))
+        parsed = parse_moment(with_plus(text.strip()))
         if parsed.year not in _YEARS:
             raise InputError(f"the year {parsed.year} is out of range")
         if parsed.tzinfo is None and parsed.time() == time():  # some zones change their clocks at midnight

@@ -6,9 +6,9 @@ from fastapi import Request
 
 from nilm_models.model import Model, ReadingsModel
 from nilm_serving import metrics
-from nilm_serving.answers import identify
 from nilm_serving.api.jobs import JobQueue
 from nilm_serving.batching import Batcher
+from nilm_serving.identification import identify
 from nilm_serving.limits import Refusal
 from nilm_serving.simulated_bodies import bodies_for
 

@@ -8,8 +8,11 @@ import orjson
 from pydantic import ValidationError
 
 from nilm_etl.core.errors import InputError
-from nilm_serving import limits, schemas
+from nilm_serving import limits
 from nilm_serving.limits import check_limit
+from nilm_serving.schemas.captures import CaptureBody, CaptureQuery
+from nilm_serving.schemas.common import FORMS
+from nilm_serving.schemas.mains import MainsBody, MainsQuery
 
 JSON = "application/json"
 BINARY = "application/octet-stream"
@@ -18,7 +21,7 @@ _SAMPLE = np.dtype("<f4")
 _FAULTS_SHOWN = 5
 _MARKS_BESIDE_SAMPLES = 20  # room for the brackets and commas of the other keys
 
-Body = TypeVar("Body", schemas.CaptureBody, schemas.MainsBody)
+Body = TypeVar("Body", CaptureBody, MainsBody)
 
 
 class DecodedCapture(NamedTuple):
@@ -34,22 +37,22 @@ class DecodedMains(NamedTuple):
 
     voltage: np.ndarray
     current: np.ndarray
-    options: schemas.MainsBody  # without its samples
+    options: MainsBody  # without its samples
 
 
-def read_capture(body: bytes, media_type: str, query: schemas.CaptureQuery) -> DecodedCapture:
+def read_capture(body: bytes, media_type: str, query: CaptureQuery) -> DecodedCapture:
     if media_type == BINARY:
         rate, (voltage, current) = _rate_of(query), _rows(body, 2)
         return DecodedCapture(voltage, current, rate, query.mains_frequency, query.site)
-    given = _from_json(body, query, schemas.CaptureBody)
+    given = _from_json(body, query, CaptureBody)
     voltage, current = _floats(given.voltage), _floats(given.current)
     return DecodedCapture(voltage, current, given.sample_rate, given.mains_frequency, given.site)
 
 
-def read_mains(body: bytes, media_type: str, query: schemas.MainsQuery) -> DecodedMains:
+def read_mains(body: bytes, media_type: str, query: MainsQuery) -> DecodedMains:
     if media_type == BINARY:
         return _binary_mains(body, query)
-    given = _from_json(body, query, schemas.MainsBody)
+    given = _from_json(body, query, MainsBody)
     voltage, current = (
         rows if rows and isinstance(rows[0], list) else [rows] for rows in (given.voltage, given.current)
     )
@@ -70,12 +73,12 @@ def read_mains(body: bytes, media_type: str, query: schemas.MainsQuery) -> Decod
 def explain(faults: Sequence[Mapping[str, Any]]) -> str:
     """Pydantic's faults in one line, each after the name of its field."""
     return "; ".join(
-        f"{'.'.join(str(part) for part in fault['loc'] if part not in schemas.FORMS)}: {fault['msg']}"
+        f"{'.'.join(str(part) for part in fault['loc'] if part not in FORMS)}: {fault['msg']}"
         for fault in faults[:_FAULTS_SHOWN]
     )
 
 
-def _binary_mains(body: bytes, query: schemas.MainsQuery) -> DecodedMains:
+def _binary_mains(body: bytes, query: MainsQuery) -> DecodedMains:
     rate, listed = _rate_of(query), query.channels or "1"
     names = None if listed in ("1", "2", "3") else [name.strip() for name in listed.split(",")]
     count = int(listed) if names is None else len(names)
@@ -83,7 +86,7 @@ def _binary_mains(body: bytes, query: schemas.MainsQuery) -> DecodedMains:
     if query.state_bytes > len(body):
         raise InputError(f"state_bytes is {query.state_bytes}, but the body has only {len(body)} bytes.")
     rows = _rows(memoryview(body)[query.state_bytes :], voltages + count)
-    options = schemas.MainsBody.model_construct(
+    options = MainsBody.model_construct(
         **query.model_dump(include={"mains_frequency", "site", "supply", "start_time", "more"}),
         sample_rate=rate,
         channels=names,
@@ -100,7 +103,7 @@ def _check_counts(voltages: int, currents: int) -> None:
         )
 
 
-def _rate_of(query: schemas.CaptureQuery) -> float:
+def _rate_of(query: CaptureQuery) -> float:
     if query.sample_rate is None:
         raise InputError("The binary form needs its rate in the URL, as in ?sample_rate=30000.")
     return query.sample_rate
@@ -119,7 +122,7 @@ def _floats(samples: Sequence[Any]) -> np.ndarray:
     return np.fromiter(samples, np.float64, len(samples))
 
 
-def _from_json(body: bytes, query: schemas.CaptureQuery, schema: type[Body]) -> Body:
+def _from_json(body: bytes, query: CaptureQuery, schema: type[Body]) -> Body:
     if misplaced := query.model_dump(exclude_defaults=True, exclude={"site", "show_cycle"}):
         raise InputError(
             f"With JSON, the options go in the body, but the URL has {', '.join(misplaced)}. "

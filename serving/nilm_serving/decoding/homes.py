@@ -16,7 +16,7 @@ from nilm_etl.sources.files import MemoryFile
 from nilm_serving import limits
 from nilm_serving.decoding.captures import explain
 from nilm_serving.decoding.isolation import isolated
-from nilm_serving.readings_schemas import ReadingsBody, ReadingsFileQuery
+from nilm_serving.schemas.readings import ReadingsBody, ReadingsFileQuery
 
 _OTHER_MARKS = 20  # room for the brackets and commas of the other keys
 _FIRST_S, _LAST_S = 0, 2**32  # from 1970 to 2106

@@ -16,7 +16,7 @@ from nilm_etl.sources.waveforms import read_columns
 from nilm_serving import limits
 from nilm_serving.decoding.captures import DecodedCapture
 from nilm_serving.decoding.isolation import isolated
-from nilm_serving.schemas import RecordingQuery
+from nilm_serving.schemas.captures import RecordingQuery
 
 _COLUMNS, _SCALES = ("voltage_column", "current_column"), ("voltage_scale", "current_scale")
 _STAND_INS = {"sample_rate": LOWEST_RATE_HZ, **dict.fromkeys(_SCALES, 1.0)}

@@ -10,9 +10,7 @@ from nilm_models.answers import SiteAnswers, apply_by_row
 from nilm_models.model import Identification, Model
 from nilm_models.model.runtime import checked_waves
 from nilm_serving.decoding.captures import DecodedCapture
-from nilm_serving.schemas import CycleMeasurements
-
-Answer = dict[str, Any]
+from nilm_serving.schemas.captures import CycleMeasurements
 
 _MEASURED = tuple(CycleMeasurements.model_fields)
 _MEASURED_COLUMNS = [FEATURE_NAMES.index(name) for name in _MEASURED]
@@ -36,8 +34,8 @@ def signature_of(capture: DecodedCapture) -> Signature:
     return Signature(wave, frequency_hz, int(np.bitwise_or.reduce(cycles.flags)))
 
 
-def identify(model: Model, signatures: Sequence[Signature]) -> list[Answer]:
-    """An answer for each signature, in the form of `schemas.IdentifyAnswer`."""
+def identify(model: Model, signatures: Sequence[Signature]) -> list[dict[str, Any]]:
+    """An answer for each signature, in the form of `IdentifyAnswer`."""
     waves = np.stack([signature.wave for signature in signatures])
     frequency_hz = np.array([signature.frequency_hz for signature in signatures])
     answers = [signature.answers for signature in signatures]

@@ -6,7 +6,7 @@ from typing import Literal
 from pydantic import BaseModel, ConfigDict, Field
 
 from nilm_serving.limits import MAX_PAGE_ROWS, PAGE_ROWS
-from nilm_serving.schemas import Name, StrictQuery
+from nilm_serving.schemas.common import Name, StrictQuery
 
 
 class PageQuery(StrictQuery):

@@ -6,7 +6,7 @@ from typing import Annotated
 from pydantic import AwareDatetime, BaseModel, ConfigDict, Field
 
 from nilm_serving.limits import MAX_READINGS
-from nilm_serving.schemas import Name
+from nilm_serving.schemas.common import Name
 
 _MOST_WATTS = 1e9
 
