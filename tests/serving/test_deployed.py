@@ -23,7 +23,7 @@ from tests.conftest import absent
 from tests.models.fleet.made_up import energy_rows, health_rows, lake_of, store
 from tests.servers import free_ports, nginx, wait_for
 
-MANUAL = Path(__file__).parents[2] / "docs" / "service.md"
+MANUAL = Path(__file__).parents[2] / "docs" / "hosting.md"
 SITE, OTHER = "Zebra 5%2F/дом", "../../Quagga"
 WORKERS = 2
 
