@@ -10,7 +10,7 @@ from nilm_etl.sources import Recording
 _MILLION = 10**6
 _OPENING = 50_000  # what it costs to open and survey a recording
 _BRIEF = 100 * _MILLION
-_FIRST_ROUND, _ROUND_PER_WORKER = 1000 * _MILLION, 2000 * _MILLION
+_FIRST_ROUND = _ROUND_PER_WORKER = 2000 * _MILLION
 _MOST_IN_ROUND = 15_000  # recordings
 _SMALLEST_TASK, _LARGEST_TASK = _MILLION, 128 * _MILLION
 _SMALLEST_SHARE = 16 * _MILLION
@@ -26,6 +26,11 @@ def cost(recording: Recording) -> int:
 
 def is_brief(recordings: Sequence[Recording]) -> bool:
     return sum(map(cost, recordings)) < _BRIEF
+
+
+def is_small(recordings: Sequence[Recording]) -> bool:
+    """Whether they leave room in a first round, which is then the whole job."""
+    return len(recordings) < _MOST_IN_ROUND and sum(map(cost, recordings)) < _FIRST_ROUND
 
 
 def rounds(recordings: Iterable[Recording], slots: Callable[[], int]) -> Iterator[list[Recording]]:

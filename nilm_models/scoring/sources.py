@@ -74,7 +74,8 @@ def _tables(
 ) -> Iterator[pa.Table]:
     for batch in plan.rounds(recordings, session.slots):
         tasks = plan.tasks(batch, most_shares=1)
-        for tables, problems in session.map(work, tasks, "Scoring, tasks", brief=plan.is_brief(batch)):
+        brief, small = plan.is_brief(batch), plan.is_small(batch)
+        for tables, problems in session.map(work, tasks, "Scoring, tasks", brief=brief, small=small):
             set_aside += problems
             yield from tables
 

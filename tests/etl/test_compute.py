@@ -2,10 +2,12 @@ import os
 import subprocess
 import sys
 
+import dask.distributed
 import pytest
 
 from nilm_etl.core.compute import Compute
 from nilm_etl.core.errors import InputError
+from tests.servers import background
 
 UNGUARDED = """
 import atexit, logging, multiprocessing, os
@@ -36,8 +38,35 @@ def test_brief_work_starts_no_cluster():
         assert set(session.map(lambda _: os.getpid(), range(5), "Testing", brief=True)) == {os.getpid()}
 
 
+SMALL = """
+import os, sys, time
+from nilm_etl.core.compute import Compute
+from nilm_etl.core.processes import own_this_process
+
+if sys.argv[1] == "command":
+    own_this_process()
+with Compute(workers=2).session() as session:
+    workers = set(session.map(lambda _: os.getpid(), range(4), "Testing", small=True))
+    print(os.getpid() in workers, "distributed" in sys.modules, *workers, flush=True)
+    list(session.map(time.sleep, [600, 600], "Testing", small=True))
+"""
+
+
+@pytest.mark.parametrize("caller", ["command", "script"])
+def test_small_work_needs_no_dask_and_its_workers_end_with_a_killed_run(caller, tmp_path):
+    (tmp_path / "script.py").write_text(SMALL)
+    with background(sys.executable, tmp_path / "script.py", caller, log=subprocess.PIPE, text=True) as run:
+        ran_here, has_dask, *workers = run.stdout.readline().split()
+        assert (ran_here, has_dask) == ("False", "False") and workers
+        run.kill()
+        assert run.stdout.read() == ""  # which ends only when no worker holds the pipe
+
+
 def test_a_task_that_kills_its_workers_is_reported():
-    with pytest.raises(OSError, match="killed every worker"):
+    with (
+        dask.config.set({"distributed.scheduler.allowed-failures": 0}),
+        pytest.raises(OSError, match="killed every worker"),
+    ):
         list(Compute(workers=1).map(os._exit, [1, 1], "Testing"))
 
 

@@ -9,6 +9,7 @@ import typer
 from typer.core import TyperGroup
 
 from nilm_etl.core.errors import InputError
+from nilm_etl.core.processes import own_this_process
 from nilm_etl.core.progress import log
 from nilm_flows.cli import (
     answers,
@@ -79,8 +80,7 @@ for group in (
 
 
 def main() -> None:
-    # Imports and listings make many objects and little garbage, so frequent collections only cost time.
-    gc.set_threshold(50_000)
+    own_this_process()
     log.addHandler(logging.StreamHandler())
     log.setLevel(logging.INFO)
     log.propagate = False
@@ -90,4 +90,4 @@ def main() -> None:
         typer.echo(f"Error: {error}", err=True)
         sys.exit(UNUSABLE_INPUT)
     finally:
-        gc.freeze()  # spares the exit a last walk over all of them
+        gc.freeze()  # spares the exit a last walk over all objects

@@ -258,7 +258,12 @@ class _Ingestion:
         ]
         work = partial(extract, self._writer.storage, self._source, self._cycles)
         receipts = self._writer.session.map(
-            work, tasks, "Ingesting, tasks", brief=plan.is_brief(recordings), if_killed=crashed
+            work,
+            tasks,
+            "Ingesting, tasks",
+            brief=plan.is_brief(recordings),
+            small=plan.is_small(recordings),
+            if_killed=crashed,
         )
         outcomes: dict[str, Outcome] = {}
         for (parts, results), task in zip(receipts, tasks, strict=True):

@@ -247,6 +247,7 @@ def write_lake(
             writer.recover()
             yield writer
         except (OSError, KeyboardInterrupt):
+            session.close()  # so that no worker is still writing
             if storage.is_local:  # on an object store, a commit that seemed to fail may yet arrive
                 writer.delete_own_leftovers(ledger.read_ledger(storage))
             raise

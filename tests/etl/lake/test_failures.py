@@ -89,7 +89,7 @@ def test_killed_workers(large, lake):
     client = start_ingest(source, lake, "--workers", 2)
     wait_for(lambda: list(lake.glob("arrays/*")), client)
     workers = [
-        child for child in psutil.Process(client.pid).children() if "spawn_main" in str(child.cmdline())
+        it for it in psutil.Process(client.pid).children() if "tracker import" not in str(it.cmdline())
     ]
     assert len(workers) == 2
     for worker in workers:

@@ -1,0 +1,111 @@
+"""A pool of plain worker processes, for jobs too small to repay the start of a Dask cluster."""
+
+import gc
+import multiprocessing
+import os
+import pickle
+import signal
+import sys
+import threading
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ProcessPoolExecutor
+from contextlib import contextmanager
+from functools import lru_cache
+from importlib.machinery import ModuleSpec
+from typing import Any, cast
+
+# By default the C library hands freed arrays back to the system, to be faulted in again page by page.
+MALLOC_SETTINGS = {"MALLOC_TRIM_THRESHOLD_": 128 * 2**20, "MALLOC_MMAP_THRESHOLD_": 32 * 2**20}
+# Imports and listings make many objects and little garbage, so frequent collections only cost time.
+_OBJECTS_BETWEEN_COLLECTIONS = 50_000
+
+_is_our_process = False
+
+
+def own_this_process() -> None:
+    """Say that this is the `nilm` command. Another program may hold anything, so it is never forked."""
+    global _is_our_process
+    _is_our_process = True
+    collect_garbage_rarely()
+
+
+def collect_garbage_rarely() -> None:
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+
+
+def is_our_process() -> bool:
+    return _is_our_process
+
+
+def _can_fork() -> bool:
+    """A forked worker has its imports already. But it would inherit the locks that other threads hold."""
+    return _is_our_process and sys.platform == "linux" and threading.active_count() == 1
+
+
+class WorkerPool(ProcessPoolExecutor):
+    """If one worker dies, every unfinished task raises `BrokenProcessPool`."""
+
+    def __init__(self, workers: int) -> None:
+        context = multiprocessing.get_context("fork" if _can_fork() else "spawn")
+        super().__init__(workers, context, _prepare_worker)
+
+    def start(self, function: Callable[[Any], Any], tasks: Sequence[Any]) -> list[Future[Any]]:
+        """Queue the tasks. Each worker unpickles `function` once."""
+        import cloudpickle
+
+        pickled = cloudpickle.dumps(function)
+        with main_not_rerun(), environment(MALLOC_SETTINGS), warnings.catch_warnings():
+            # Python counts the idle threads of Arrow and OpenBLAS, which both prepare for a fork.
+            warnings.filterwarnings("ignore", ".*use of fork", DeprecationWarning)
+            return [self.submit(_call, pickled, task) for task in tasks]
+
+
+def _call(pickled: bytes, task: Any) -> Any:
+    return _unpickled(pickled)(task)
+
+
+@lru_cache(1)
+def _unpickled(pickled: bytes) -> Callable[[Any], Any]:
+    from threadpoolctl import threadpool_limits
+
+    function = pickle.loads(pickled)
+    threadpool_limits(1)  # now that its libraries are loaded
+    return function
+
+
+def _prepare_worker() -> None:
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # Ctrl-C ends it at once, with no traceback
+    collect_garbage_rarely()
+    gc.freeze()  # a collection would copy every page that is shared with the parent
+    threading.Thread(target=_exit_with_parent, daemon=True).start()
+
+
+def _exit_with_parent() -> None:
+    cast(multiprocessing.process.BaseProcess, multiprocessing.parent_process()).join()
+    os._exit(1)
+
+
+@contextmanager
+def main_not_rerun() -> Iterator[None]:
+    """Spawned workers run the caller's script again, unless its spec names it `__main__`."""
+    main = sys.modules["__main__"]
+    spec, main.__spec__ = main.__spec__, ModuleSpec("__main__", None)
+    try:
+        yield
+    finally:
+        main.__spec__ = spec
+
+
+@contextmanager
+def environment(values: dict[str, Any], *others: str) -> Iterator[None]:
+    """Set variables for the workers that start meanwhile. Afterwards, these and `others` are as before."""
+    names = [*values, *others]
+    before = {name: os.environ[name] for name in names if name in os.environ}
+    os.environ.update({name: str(value) for name, value in values.items()} | before)
+    try:
+        yield
+    finally:
+        for name in names:
+            os.environ.pop(name, None)
+        os.environ.update(before)
