@@ -31,6 +31,10 @@ _ACCOUNT_NAME = re.compile(r"\b((?:abfss?|az|s?ftp|ssh|smb|hdfs)://)[^/:@]*@")
 
 def _location(text: str) -> str:
     """A URL free of secrets, or an absolute path: a scheduled run starts in a folder of its own."""
+    if re.search(r"[\x00-\x1f]", text):
+        raise ValueError(
+            "in double quotes a backslash starts a code such as \\n; write / or use single quotes"
+        )
     if "://" not in (text := as_location(text)):
         return str(Path(text).expanduser().resolve())
     unnamed = _ACCOUNT_NAME.sub(r"\1", text)

@@ -8,7 +8,8 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from nilm_etl.parsing.dates import REWRITES, STAMP, YEARS, offset_minutes, read_dates, seconds_of_day
+from nilm_etl.parsing.date_order import YEARS, read_dates
+from nilm_etl.parsing.dates import REWRITES, STAMP, offset_minutes, seconds_of_day
 
 _DAY, _NO_TIME = np.timedelta64(1, "D"), np.datetime64("NaT", "us")
 

@@ -51,7 +51,7 @@ def read_sheet(
     keys = (key,) if isinstance(key, str) else key
 
     def is_header(cells: Row) -> bool:
-        return any(_column_name(cell, columns) in keys for cell in cells)
+        return any(column_name(cell, columns) in keys for cell in cells)
 
     content = file.read_bytes()
     try:
@@ -64,7 +64,7 @@ def read_sheet(
     if header is None:
         wanted = " or ".join(map(repr, keys))
         raise InputError(f"{file.origin} has no column {wanted}; it starts with {','.join(first)[:80]!r}")
-    names = [_column_name(cell, columns) for cell in header]
+    names = [column_name(cell, columns) for cell in header]
     _check_names(names, columns, file.origin)
     places = {name: place for place, name in enumerate(names) if name in columns}
     lines: dict[tuple[tuple[str, ...], int], int] = {}
@@ -117,7 +117,8 @@ def _wanted_cells(cells: Row, places: Iterable[int], width: int) -> tuple[str, .
     return wanted
 
 
-def _column_name(cell: str, columns: Sequence[str]) -> str:
+def column_name(cell: str, columns: Sequence[str]) -> str:
+    """The one of `columns` that a header's cell means, whatever its case and spacing, or else the cell."""
     words = re.sub(r"[\W_]+", "", re.sub(r"(?i)[(\[_ ]hz\b", "", cell)).lower()
     return next((name for name in columns if name.replace("_", "") == words), cell)
 

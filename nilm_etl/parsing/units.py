@@ -33,9 +33,11 @@ _SPELT_OUT = {
     "^mega": "M",
     "^milli": "m",
     "^(?:micro|u(?=[as]$))": "μ",
+    r"(?<=^[μmk])[-\s_](?=[avws])": "",
     "volts?$": "V",
     "amp(?:ere)?s?$": "A",
     "sec(?:ond)?s?$": "s",
+    r"(?<=[mk][AV])[-\s_]?(?:ac|pk)$": "",
     "watts?": "W",
     r"(?<=W)[-\s·*._]*(?:h|hrs?|hours?|stunden?)$": "h",
 }

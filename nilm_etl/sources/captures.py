@@ -7,19 +7,32 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 
 from nilm_etl.core.errors import InputError
+from nilm_etl.parsing.sheets import column_name
 from nilm_etl.sources import limits
 from nilm_etl.sources.caching import per_thread_cache
 from nilm_etl.sources.columns import Column
 from nilm_etl.sources.files import File, is_failure_of_machine
 from nilm_etl.sources.formats.parquet import BatchCursor, open_parquet, to_numpy
 from nilm_etl.sources.formats.table import Table
+from nilm_etl.sources.manifest import cell_value
 from nilm_etl.sources.options import SourceOptions
 from nilm_etl.sources.recording import Recording
 
 _SIGNALS = ("voltage", "current")
-_SETTINGS = ("sample_rate", "label", "site", "mains_frequency", "kind", "start_time", "channel")
+_SETTINGS = (
+    "sample_rate",
+    "label",
+    "site",
+    "mains_frequency",
+    "kind",
+    "start_time",
+    "timezone",
+    "channel",
+    "supply",
+)
 _BYTES_AT_ONCE = 4 * limits.MB
 
 
@@ -44,11 +57,13 @@ def _is_list(kind: pa.DataType) -> bool:
     return pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind)
 
 
-def _spellings(parquet: Any) -> dict[str, str]:
-    return {name.strip().lower(): name for name in parquet.schema_arrow.names}
+def _spellings(parquet: pq.ParquetFile) -> dict[str, str]:
+    return {
+        column_name(name, ("recording", *_SIGNALS, *_SETTINGS)): name for name in parquet.schema_arrow.names
+    }
 
 
-def _describe_rows(parquet: Any) -> pa.Table:
+def _describe_rows(parquet: pq.ParquetFile) -> pa.Table:
     names = _spellings(parquet)
     for name in ("recording", *_SIGNALS):
         if name not in names:
@@ -58,12 +73,13 @@ def _describe_rows(parquet: Any) -> pa.Table:
     if parquet.metadata.num_rows == 0:
         raise InputError("the capture table has no rows")
     if _bytes_per_row(parquet) > limits.CAPTURE_BYTES:
-        raise InputError(f"captures are over the limit of {limits.CAPTURE_BYTES // limits.MB} MB each")
+        limit = f"{limits.CAPTURE_BYTES // limits.MB} MB"
+        raise InputError(f"captures are over the limit of {limit} each; save long ones as files")
     present = [name for name in ("recording", *_SETTINGS) if name in names]
     return parquet.read([names[name] for name in present], use_threads=False).rename_columns(present)
 
 
-def _bytes_per_row(parquet: Any) -> int:
+def _bytes_per_row(parquet: pq.ParquetFile) -> int:
     groups = map(parquet.metadata.row_group, range(parquet.metadata.num_row_groups))
     return max(group.total_byte_size // max(group.num_rows, 1) for group in groups)
 
@@ -89,8 +105,9 @@ def _setting(name: str, value: Any) -> Any:
     if value is None or value != value or value == "":
         return None
     if name in ("sample_rate", "mains_frequency"):
-        return float(value)
-    return str(value).strip().lower() if name == "kind" else str(value).strip()
+        return cell_value(name, value, ".") if isinstance(value, str) else float(value)
+    text = (value.decode() if isinstance(value, bytes) else str(value)).strip()
+    return text.lower() if name == "kind" else text
 
 
 @per_thread_cache(2)

@@ -85,7 +85,8 @@ def fetch(
                 url, f"md5:{md5}", known.file_name, os.fspath(folder), downloader=downloader
             )
         except ValueError as error:
-            raise InputError(without_credentials(str(error))) from None
+            cause = without_credentials(str(error))
+            raise InputError(f"{cause} Try again, or give a mirror's --url and --md5.") from None
     return FetchSummary(Path(path), known.credit)
 
 

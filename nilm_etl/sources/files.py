@@ -77,9 +77,10 @@ class File:
         return self._content()
 
     def read_text(self, encoding: str | None = None) -> str:
+        """Each line ends in a line feed, whatever the file has."""
         content = self.read_bytes()
         try:
-            return decoded(content, encoding)
+            return io.StringIO(decoded(content, encoding), newline=None).read()
         except InputError as error:
             raise InputError(f"{self.origin}: {error}") from None
 

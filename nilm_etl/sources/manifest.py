@@ -10,6 +10,7 @@ from functools import cached_property, lru_cache
 from nilm_etl.core.errors import InputError
 from nilm_etl.core.paths import without_credentials
 from nilm_etl.core.progress import log
+from nilm_etl.parsing.dates import in_one_order, parse_moment
 from nilm_etl.parsing.numbers import number
 from nilm_etl.parsing.sheets import read_sheet
 from nilm_etl.sources.files import File, UnusableFile
@@ -20,6 +21,7 @@ from nilm_etl.sources.tree import Tree, take_sheets
 
 _COLUMNS = ("path", *RECORDING_OPTIONS)
 _NOTHING = frozenset({"-", "na", "n/a", "nan", "null"})
+_YEAR_LAST = re.compile(r"\d\d?[-/. ]")
 
 
 def manifest_recordings(tree: Tree, options: SourceOptions) -> Iterator[Recording]:
@@ -68,6 +70,7 @@ def _recordings_of(manifest: File, finder: "_Finder", defaults: SourceOptions) -
     def options_of(cells: tuple[tuple[str, str], ...]) -> SourceOptions:
         return defaults.overridden(**{name: cell_value(name, text, decimal_mark) for name, text in cells})
 
+    _settle_dates([row for _, row in rows if _YEAR_LAST.match(row.get("start_time", ""))])
     mentions = Counter(row.get("path") for _, row in rows)
     for line, row in rows:
         written = row.pop("path", "")
@@ -81,6 +84,15 @@ def _recordings_of(manifest: File, finder: "_Finder", defaults: SourceOptions) -
             if mentions[written] > 1 and "current_column" in row:  # a row for each circuit of one file
                 recording = recording.as_part(row["current_column"])
             yield recording
+
+
+def _settle_dates(rows: list[dict[str, str]]) -> None:
+    """A start that can be read alone stays as it is written, since it is part of the fingerprint."""
+    for row, stamp in zip(rows, in_one_order([row["start_time"] for row in rows]), strict=True):
+        try:
+            parse_moment(row["start_time"])
+        except InputError:
+            row["start_time"] = stamp
 
 
 def _unusable(written: str, manifest: File, line: int, error: InputError) -> File:

@@ -100,7 +100,9 @@ class SourceOptions:
             return given
         if len(given) == 1:
             return tuple(f"{self.channel}/{name}" for name in found)
-        raise InputError(f"channel is {self.channel!r}, but the file has {len(found)} channel(s)")
+        raise InputError(
+            f"channel is {self.channel!r}, but the file has {len(found)} channel(s); give one name for each"
+        )
 
     def overridden(self, **values: object) -> "SourceOptions":
         """A copy with each value that is not None in place of the option of its name."""

@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Iterator
+from contextlib import suppress
 from datetime import UTC, datetime
 from functools import lru_cache
 
@@ -51,6 +52,15 @@ class PathPattern:
             return [self._cells(groups) for groups in found[: 1 + (found[:1] != found[1:])]]
         except ValueError:  # such as month 13
             return []
+
+    def misfit(self, path: str) -> str:
+        """Why a path has no reading. A pattern is most often wrong in the folders that it starts with."""
+        parts = self.text.replace("\\", "/").split("/")
+        for other in (f"**/{self.text}", *("/".join(parts[at:]) for at in range(1, len(parts)))):
+            with suppress(InputError):
+                if (pattern := path_pattern(other)).columns == self.columns and pattern.readings(path):
+                    return f"the path does not fit the pattern {self.text}, but would fit {other}"
+        return f"the path does not fit the pattern {self.text}; mend the pattern, or move the file away"
 
     def _cells(self, groups: dict[str, str]) -> dict[str, str]:
         cells = {name: groups[name] for name in _TEXT_FIELDS if name in groups}

@@ -56,7 +56,7 @@ class SiteDefaults:
             return {}
         readings = self._pattern.readings(path)
         if not readings:
-            raise InputError(f"the path does not fit the pattern {self._pattern.text}")
+            raise InputError(self._pattern.misfit(path))
         if len(readings) > 1:
             listed = [it for it in readings if table and table.rows_of(it.get("site", ""))]
             if len(listed) != 1:
@@ -69,12 +69,20 @@ class SiteDefaults:
         site = own.get("site", self.options.site)
         if table is not None and table.problem:
             raise InputError(table.problem)
-        if table is None or site is None:
+        if table is None:
+            return {}
+        lacks_scale = any(own.get(name, getattr(self.options, name)) is None for name in table.scales)
+        if site is None:
+            if lacks_scale:
+                raise InputError(
+                    f"{table.file.path} gives each site's scales, but nothing names this file's site; "
+                    "give --site, or a --path-pattern such as '**/{site}/*'"
+                )
             return {}
         if not table.rows_of(site):
-            if any(own.get(name, getattr(self.options, name)) is None for name in table.scales):
+            if lacks_scale:
                 raise InputError(
-                    f"{table.file.path} gives other sites their scales, but has no row for {site}"
+                    f"{table.file.path} gives other sites their scales, but has no row for {site}; add one"
                 )
             if site not in self._unlisted:
                 self._unlisted.add(site)
@@ -112,13 +120,15 @@ class _SiteTable:
             general = [(line, row) for line, row in rows if "channel" not in row]
             particular = [(line, row) for line, row in rows if row.get("channel") == channel]
             if not general + particular:
-                raise InputError(f"{self.file.path} has no row for channel {channel} of {site}")
+                raise InputError(f"{self.file.path} has no row for channel {channel} of {site}; add one")
             return self._values(general) | self._values(particular)
         return self._values(rows)
 
     def _values(self, rows: list[tuple[int, dict[str, str]]]) -> Cells:
         if len(rows) > 1:
-            raise InputError(f"{self.file.path}: lines {rows[0][0]} and {rows[1][0]} are for the same site")
+            raise InputError(
+                f"{self.file.path}: lines {rows[0][0]} and {rows[1][0]} are for the same site; keep one"
+            )
         line, row = rows[0] if rows else (0, {})
         try:
             values = {name: cell_value(name, text, self._decimal_mark) for name, text in row.items()}

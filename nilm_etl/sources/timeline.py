@@ -9,10 +9,10 @@ import numpy as np
 from nilm_etl.core.errors import InputError
 from nilm_etl.parsing.dates import DAY_S, SECOND_FRACTIONS, unix_unit
 from nilm_etl.sources.clock_change import SMALLEST_CHANGE_S, WallClock
-from nilm_etl.sources.columns import Selection
 from nilm_etl.sources.formats.settings import LOWEST_RATE_HZ
 from nilm_etl.sources.formats.table import Table
 from nilm_etl.sources.options import ask_for
+from nilm_etl.sources.selection import Selection
 
 RATE_TOLERANCE = 0.002  # clocks and rounded rates differ by less; 50 against 60 Hz by far more
 
@@ -121,7 +121,7 @@ def _check_steps(steps: np.ndarray, first_row: int, wall_clock_unit_s: float) ->
     if abs(steps[place] * wall_clock_unit_s + 3600) < 1:
         cause = f"{message}, by an hour as at a clock change"
         raise ask_for("timezone", cause=cause, then="; for the zone in which it is one, ")
-    raise InputError(message)
+    raise InputError(f"{message}; mend that row, or split the file there")
 
 
 def _usual_step(steps: np.ndarray) -> float:

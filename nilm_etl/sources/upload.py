@@ -92,4 +92,6 @@ def uploaded_recording(content: bytes, name: str, options: SourceOptions) -> Rec
 
 def _check_length(name: str, count: int, limit: int) -> None:
     if count > limit:
-        raise InputError(f"{name}: the recording has more than {limit:,} samples, which is the limit")
+        raise InputError(
+            f"{name}: the recording has more than {limit:,} samples, which is the limit; send a part"
+        )

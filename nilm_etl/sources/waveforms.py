@@ -8,16 +8,17 @@ import numpy as np
 
 from nilm_etl.core.errors import InputError, ReaderError
 from nilm_etl.parsing.dates import to_utc
-from nilm_etl.sources import limits, readings, skew
+from nilm_etl.sources import limits, low_rate, skew
 from nilm_etl.sources.caching import per_thread_cache
 from nilm_etl.sources.clock_change import WallClock, local_moment
-from nilm_etl.sources.columns import Column, Selection, select
+from nilm_etl.sources.columns import Column
 from nilm_etl.sources.files import is_failure_of_machine, raised_by_decoder
 from nilm_etl.sources.formats import open_table
 from nilm_etl.sources.formats.settings import LOWEST_RATE_HZ
 from nilm_etl.sources.formats.table import ROUNDED_RATE_TOLERANCE, Table
 from nilm_etl.sources.options import ask_for
 from nilm_etl.sources.recording import Recording
+from nilm_etl.sources.selection import Selection, select
 from nilm_etl.sources.timeline import RATE_TOLERANCE, Timeline, read_timeline
 
 
@@ -53,7 +54,7 @@ class Waveforms:
         options = recording.options
         self._recording = recording
         self._table = table
-        with readings.pointed_out(table):
+        with low_rate.pointed_out(table):
             self._selection = select(table.columns, table.choices(options), table.voltage_leads)
             table.select(self._selection)
             self._timeline = _timeline(recording, table, self._selection)
@@ -191,7 +192,7 @@ def _check_count(count: int) -> None:
     if count == 0:
         raise InputError("the file holds no samples")
     if count > limits.SAMPLES:
-        raise InputError(f"the file declares {count:,} samples; the limit is {limits.SAMPLES:,}")
+        raise InputError(f"the file declares {count:,} samples; the limit is {limits.SAMPLES:,}, so split it")
 
 
 def _timeline(recording: Recording, table: Table, selection: Selection) -> Timeline | None:
@@ -238,9 +239,12 @@ def _rate_from_times(timeline: Timeline) -> float:
         cause = f"the time column advances by {1 / timeline.sample_rate:g} a sample, too much for seconds"
         raise ask_for("sample_rate", cause=cause, then="; name its unit, as in time_ms, or ")
     if timeline.sample_rate < LOWEST_RATE_HZ:
-        raise readings.refusal()
+        raise low_rate.refusal()
     return timeline.sample_rate
 
 
 def _contradiction(stated: float, found: float, where: str) -> InputError:
-    return InputError(f"the sample rate is given as {stated:g} Hz, but {where} says {found:g} Hz")
+    return InputError(
+        f"the sample rate is given as {stated:g} Hz, but {where} says {found:g} Hz; "
+        "correct sample_rate, or leave it out"
+    )

@@ -43,6 +43,7 @@ def test_the_environment_overrides_single_settings(read, monkeypatch):
         ('[readings]\nsource = "a"\noptions = {timezone = "Mars/Base"}', "Mars/Base"),
         ('[readings]\nsource = "a"\noptions = {timzone = "UTC"}', "timzone"),
         ("source = C:\\data", "not TOML"),
+        ('source = "a"\nlake = "data\\new"', "lake: .*backslash"),
         ('source = "a"\nlakes = "b"', "lakes"),
         ('source = "a"\ntimezone = "Mars/Base"', "timezone"),
         ('source = "a"\n[nightly]\ncron = "at two"', "nightly.cron"),

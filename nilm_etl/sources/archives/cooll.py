@@ -12,6 +12,7 @@ from nilm_etl.sources.tree import Tree
 
 _SAMPLES = re.compile(r"scenario(?P<quantity>[CV])1_(?P<number>\d+)\.flac")
 _SCALES, _NAMES = "scaleFactors.txt", "appliances_and_action_delays.txt"
+_UNLISTED = f"COOLL's {_SCALES} or {_NAMES} is missing or has no line for it; keep both within the source"
 _CONFIGURATION = re.compile(r"scenario1_\d+\.txt")
 _APPLIANCE = re.compile(r"^\s*(?P<number>\d+):\s*(?P<unit>(?P<type>\S+?)_\d+)_\d+ms", re.MULTILINE)
 
@@ -40,7 +41,7 @@ def cooll_recordings(tree: Tree, options: SourceOptions) -> Iterator[Recording]:
             yield Recording(file.path, file, options, problem=f"its other half, {missing}, is missing")
         elif is_current:
             settings = read_settings(scales, names).get(number) if scales and names else None
-            problem = None if settings else f"COOLL's {_SCALES} or {_NAMES} is missing or has no line for it"
+            problem = None if settings else _UNLISTED
             yield Recording(file.path, file, options.overridden(**settings or {}), other, problem=problem)
 
 

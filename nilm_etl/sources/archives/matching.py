@@ -32,4 +32,6 @@ def metadata_errors(file: File, archive: str) -> Iterator[None]:
         raise
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         cause = f"it lacks {error}" if isinstance(error, KeyError) else str(error)
-        raise InputError(f"{file.origin} is not laid out as {archive} publishes it: {cause}") from None
+        raise InputError(
+            f"{file.origin} is not laid out as {archive} publishes it: {cause}. Download it again"
+        ) from None

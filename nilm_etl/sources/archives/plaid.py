@@ -30,6 +30,7 @@ _METADATA_NAMES = {
     "submetered": "metadata_submetered.json",
     "aggregated": "metadata_aggregated.json",
 }
+_UNLISTED = "PLAID's {} is missing or has no entry for it; keep that file within the source"
 _SPELLINGS = {"Iron solder": "Soldering Iron"}
 
 Editions = dict[str, dict[str, list[File]]]  # the copies of each metadata file of each edition
@@ -53,9 +54,7 @@ def plaid_recordings(tree: Tree, options: SourceOptions) -> Iterator[Recording]:
             if edition == "aggregated" and not found:  # as the publisher's 0.csv
                 found = [({"kind": "mains"}, ())]
             settings, events = found[0] if found else ({}, ())
-            problem = (
-                None if found else f"PLAID's {_METADATA_NAMES[edition]} is missing or has no entry for it"
-            )
+            problem = None if found else _UNLISTED.format(_METADATA_NAMES[edition])
             yield Recording(
                 file.path,
                 tree.pop(file.path),

@@ -40,11 +40,9 @@ def ukdale_recordings(tree: Tree, options: SourceOptions) -> Iterator[Recording]
         house = _house(file, {int(number[1]) for _, number in calibrations})
         calibration = nearest([it for it, number in calibrations if int(number[1]) == house], file)
         factors = read_calibration(calibration) if calibration else _PUBLISHED.get(house)
-        volts, amps = (
-            (it * _ADC_STEPS[house] for it in factors[:2])
-            if factors and house in _ADC_STEPS
-            else (None, None)
-        )
+        volts = amps = None
+        if factors and (steps := _ADC_STEPS.get(house)):
+            volts, amps = factors.volts_per_step * steps, factors.amps_per_step * steps
         settings = options.overridden(
             site=f"house_{house}" if house else None,
             kind="mains",
@@ -78,7 +76,7 @@ def _missing_calibration(options: SourceOptions) -> str | None:
 
 
 def _read_calibration(file: File) -> _Calibration:
-    parser = configparser.ConfigParser(interpolation=None)
+    parser = configparser.ConfigParser(interpolation=None, inline_comment_prefixes=("#", ";"))
     try:
         parser.read_string(file.read_text(), file.name)
     except configparser.Error as error:

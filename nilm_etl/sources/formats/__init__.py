@@ -32,6 +32,6 @@ def open_table(recording: Recording, resources: ExitStack) -> "Table":
         raise InputError(f"this type of file cannot be read; the known types are {' '.join(READERS)}")
     if file.size == 0 and file.stamp:
         raise InputError("the file is empty")
-    if file.size > limits.FILE_BYTES:
+    if recording.size_bytes > limits.FILE_BYTES:
         raise InputError(f"the file is over the limit of {limits.FILE_BYTES // limits.GB} GB; split it")
     return resolve_name(f"{__name__}.{READERS[file.suffix]}")(recording, resources)

@@ -8,9 +8,10 @@ import numpy as np
 
 from nilm_etl.core.errors import InputError
 from nilm_etl.sources import limits
-from nilm_etl.sources.columns import Column, Selection
+from nilm_etl.sources.columns import Column
 from nilm_etl.sources.formats.settings import UNITS, as_number, rate_among
 from nilm_etl.sources.formats.table import Table, common_length, common_rate
+from nilm_etl.sources.selection import Selection
 
 Attributes = Mapping[str, Any]
 

@@ -17,12 +17,13 @@ import numpy as np
 from nilm_etl.core.errors import InputError
 from nilm_etl.parsing.text import codec_for
 from nilm_etl.sources import limits
-from nilm_etl.sources.columns import Column, Selection
+from nilm_etl.sources.columns import Column
 from nilm_etl.sources.formats import text_rows
 from nilm_etl.sources.formats.table import Table
 from nilm_etl.sources.formats.text_blocks import Text, TextBlocks
 from nilm_etl.sources.options import SourceOptions
 from nilm_etl.sources.recording import Recording
+from nilm_etl.sources.selection import Selection
 
 _SECTION = re.compile(rb"--- *file type: *(\w+)", re.IGNORECASE)
 _UTC_OFFSET = re.compile(
@@ -89,6 +90,7 @@ class ComtradeTable(Table):
 class _TextRows:
     def __init__(self, settings: comtrade.Cfg, samples: Text, offset: int, selection: Selection) -> None:
         uses = [text_rows.UNUSED] * (_STAMP_FIELD + 1 + settings.analog_count + settings.status_count)
+        uses[0] = text_rows.KEY  # so that a title is not taken for a row of missing samples
         for place, column in enumerate(selection.signals):
             uses[_STAMP_FIELD + 1 + column] = place
         if selection.time is not None:
@@ -168,13 +170,13 @@ def _halves(recording: Recording, resources: ExitStack) -> tuple[str, Text, int]
     """The description, the file of the samples, and where they start in it."""
     file = recording.file if recording.file.suffix == ".cff" else recording.companion
     if file is None:
-        raise InputError("the .dat file of the same name, which holds the samples, is missing")
-    if file.size > limits.FILE_BYTES:
-        raise InputError(f"the record is over the limit of {limits.FILE_BYTES // limits.GB} GB; split it")
+        raise InputError(
+            "the .dat file of the same name, which holds the samples, is missing; put it beside this"
+        )
     stream = resources.enter_context(file.open())
     description = _description_section(stream) if file is recording.file else recording.file.read_bytes()
     text = description.decode(codec_for(description, recording.options.encoding), errors="replace")
-    return text.removeprefix("\ufeff").replace("\r\n", "\n"), Text(file, stream, file.size), stream.tell()
+    return re.sub("\r\n?", "\n", text.removeprefix("\ufeff")), Text(file, stream, file.size), stream.tell()
 
 
 def _description_section(stream: IO[bytes]) -> bytes:
@@ -195,7 +197,9 @@ def _description_section(stream: IO[bytes]) -> bytes:
 def _read_settings(description: str) -> comtrade.Cfg:
     lines = description.split("\n")
     if any(float(count) > len(lines) for line in lines[1:2] for count in re.findall("[0-9]+", line)):
-        raise InputError("the description is cut short: it has fewer lines than channels")
+        raise InputError(
+            "the description has fewer lines than its second line counts channels; export it again"
+        )
     settings = comtrade.Cfg(ignore_warnings=True)
     settings.read(description)
     if settings.ft.upper() not in ("ASCII", *_BINARY_TYPES):

@@ -12,11 +12,12 @@ import pyarrow.parquet as pq
 from nilm_etl.core.errors import InputError
 from nilm_etl.sources import limits
 from nilm_etl.sources.caching import per_thread_cache
-from nilm_etl.sources.columns import Column, Selection
+from nilm_etl.sources.columns import Column
 from nilm_etl.sources.files import File, open_kept
 from nilm_etl.sources.formats.settings import rate_among
 from nilm_etl.sources.formats.table import Table
 from nilm_etl.sources.recording import Recording
+from nilm_etl.sources.selection import Selection
 
 _ROWS_AT_ONCE = 1 << 19
 _BATCHES_KEPT = 2  # consecutive reads overlap a little

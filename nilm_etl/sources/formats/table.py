@@ -8,11 +8,13 @@ from datetime import datetime
 import numpy as np
 
 from nilm_etl.core.errors import InputError
-from nilm_etl.sources.columns import Column, Selection
+from nilm_etl.sources.columns import Column
+from nilm_etl.sources.low_rate import name_only_power
 from nilm_etl.sources.options import SourceOptions
-from nilm_etl.sources.readings import name_only_power
+from nilm_etl.sources.selection import Selection
 
 ROUNDED_RATE_TOLERANCE = 0.01  # an interval may be written with three digits, or two
+_CHOOSE = "choose columns that were recorded together with voltage_column and current_column"
 
 
 class Table(ABC):
@@ -57,7 +59,9 @@ def common_length(lengths: Sequence[int], selection: Selection) -> int:
     """For formats in which each column has a length of its own."""
     found = {lengths[column] for column in (*selection.signals, selection.time) if column is not None}
     if len(found) > 1:
-        raise InputError(f"the columns differ in length, from {min(found):,} to {max(found):,} samples")
+        raise InputError(
+            f"the columns differ in length, from {min(found):,} to {max(found):,} samples; {_CHOOSE}"
+        )
     return found.pop()
 
 
@@ -65,5 +69,7 @@ def common_rate(rates: Sequence[float | None]) -> float | None:
     """For formats in which each column may state a rate of its own."""
     stated = sorted(filter(None, rates))
     if stated and not math.isclose(stated[0], stated[-1], rel_tol=1e-6):
-        raise InputError(f"the columns differ in sample rate, from {stated[0]:g} to {stated[-1]:g} Hz")
+        raise InputError(
+            f"the columns differ in sample rate, from {stated[0]:g} to {stated[-1]:g} Hz; {_CHOOSE}"
+        )
     return stated[0] if stated else None

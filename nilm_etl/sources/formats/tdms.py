@@ -9,10 +9,11 @@ import numpy as np
 from nptdms import TdmsChannel, TdmsFile
 
 from nilm_etl.core.errors import InputError
-from nilm_etl.sources.columns import Column, Selection
+from nilm_etl.sources.columns import Column
 from nilm_etl.sources.formats.settings import as_number, rate_among, seconds_in
 from nilm_etl.sources.formats.table import Table, common_length, common_rate
 from nilm_etl.sources.recording import Recording
+from nilm_etl.sources.selection import Selection
 
 _LILAC_CHANNELS = {("data", f"{quantity}{phase}") for quantity in "UI" for phase in "123"}
 _LILAC_RATE_HZ = 50_000.0

@@ -11,15 +11,15 @@ import numpy as np
 
 from nilm_etl.core.errors import InputError
 from nilm_etl.parsing.text import codec_for, copy_as_utf8, wrong_encoding
-from nilm_etl.sources import readings
+from nilm_etl.sources import low_rate
 from nilm_etl.sources.caching import per_thread_cache
-from nilm_etl.sources.columns import Selection
 from nilm_etl.sources.files import File
 from nilm_etl.sources.formats import text_rows
 from nilm_etl.sources.formats.table import ROUNDED_RATE_TOLERANCE, Table
 from nilm_etl.sources.formats.text_blocks import BLOCK_BYTES, Text, TextBlocks, first_line
 from nilm_etl.sources.formats.text_layout import Layout, find_layout, read_segment
 from nilm_etl.sources.recording import Recording
+from nilm_etl.sources.selection import Selection
 
 _HEAD_BYTES = (1 << 11, 1 << 15, 1 << 19)
 _LOST_PREFIX = re.compile("(?<![^ (\\[_])\ufffd[AVs]\\b")  # µA in another encoding would pass for amps
@@ -42,7 +42,7 @@ class TextTable(Table):
             stream = _recoded(file, encoding)
             self._text = Text(file, stream, stream.seek(0, os.SEEK_END))
         self.columns = ()
-        with readings.pointed_out(self):
+        with low_rate.pointed_out(self):
             self._layout = self._find_layout()
         self.columns = self._layout.columns
         self.rounded_sample_rate = self._layout.segment.sample_rate
@@ -77,7 +77,7 @@ class TextTable(Table):
 
     def holds_readings(self) -> bool:
         head = self._text.lines_at(0, _HEAD_BYTES[1]).tobytes().decode(errors="replace")
-        return super().holds_readings() or readings.has_slow_stamps(head.splitlines())
+        return super().holds_readings() or low_rate.has_slow_stamps(head.splitlines())
 
     def _find_layout(self) -> Layout:
         """Look further only if the first lines were mostly titles."""

@@ -10,7 +10,7 @@ import numpy as np
 
 from nilm_etl.core.errors import InputError
 from nilm_etl.core.paths import Location
-from nilm_etl.parsing.dates import match_stamp, parse_moment, read_dates, to_utc
+from nilm_etl.parsing.dates import in_one_order, parse_moment, to_utc
 from nilm_etl.parsing.numbers import MISSING_WORDS, number
 from nilm_etl.parsing.sheets import read_sheet
 from nilm_etl.sources import Recording
@@ -144,13 +144,9 @@ def _why_no_name(row: dict[str, str]) -> list[str]:
 
 def _settle_dates(rows: list[dict[str, str]]) -> None:
     """Put each row's `date` in its `time`. One date such as 13/03/2024 tells how to read them all."""
-    for row in rows:
-        row["time"] = f"{row.get('date', '')} {row['time']}".strip()
-    stamps = [(row, found) for row in rows if (found := match_stamp(row["time"]))]
-    with suppress(InputError):  # which is raised again, with its line
-        days = read_dates([found["date"] for _, found in stamps], None) if stamps else []
-        for (row, found), day in zip(stamps, days, strict=True):
-            row["time"] = row["time"].replace(found["date"], str(day or found["date"]), 1)
+    stamps = in_one_order([f"{row.get('date', '')} {row['time']}".strip() for row in rows])
+    for row, stamp in zip(rows, stamps, strict=True):
+        row["time"] = stamp
 
 
 def _name(row: dict[str, str]) -> str:

@@ -7,10 +7,11 @@ import numpy as np
 from nilm_etl.core.errors import InputError, MissingOptions
 from nilm_etl.signal.supply import LEAST_VOLTS
 from nilm_etl.sources import SourceOptions, Upload, read_upload
-from nilm_etl.sources.columns import Column, choice_for, role_of
+from nilm_etl.sources.columns import Column, role_of
 from nilm_etl.sources.formats.settings import LOWEST_RATE_HZ
+from nilm_etl.sources.low_rate import HoldsReadings
 from nilm_etl.sources.options import RECORDING_OPTIONS
-from nilm_etl.sources.readings import HoldsReadings
+from nilm_etl.sources.selection import choice_for
 from nilm_etl.sources.upload import uploaded_recording
 from nilm_etl.sources.waveforms import read_columns
 from nilm_serving import limits

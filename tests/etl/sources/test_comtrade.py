@@ -145,3 +145,16 @@ def test_a_long_record_is_not_held_in_memory(tmp_path, counts):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 20_000_000
+
+
+def test_a_title_above_the_samples_does_not_shift_them(tmp_path, counts, refusal):
+    samples = write(tmp_path / "a.cfg", counts, kind="ASCII").with_suffix(".dat")
+    samples.write_bytes(b"Report" + b"," * 20 + b"\r\n" + samples.read_bytes())
+    assert "line 1 is not a row of numbers" in refusal(tmp_path)
+
+
+@pytest.mark.parametrize("end", [b"\n", b"\r"])
+def test_a_description_may_have_any_line_ends(end, tmp_path, counts, load, assert_signal):
+    description = write(tmp_path / "a.cfg", counts)
+    description.write_bytes(description.read_bytes().replace(b"\r\n", end))
+    assert_signal(load(tmp_path), tolerance=1e-4)

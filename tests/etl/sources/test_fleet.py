@@ -134,6 +134,19 @@ def test_a_site_may_have_a_row_for_each_channel_and_a_bad_row_stays_its_own(list
     assert "has no row for d" in unlisted.problem
 
 
+def test_scales_that_cannot_be_looked_up_are_not_left_out(listed):
+    (recording,) = listed(["a/1.csv"], {"sites.csv": "site,current_scale\na,5\n"}).values()
+    assert "nothing names this file's site" in recording.problem
+
+
+@pytest.mark.parametrize(
+    ("pattern", "hint"), [("{site}/*.flac", "**/{site}/*.flac"), ("in/x/{site}/*", "x/{site}/*")]
+)
+def test_a_pattern_that_starts_in_the_wrong_folder_gets_a_hint(listed, pattern, hint):
+    (recording,) = listed(["x/a/1.flac"], path_pattern=pattern).values()
+    assert recording.problem.endswith(f"but would fit {hint}")
+
+
 def test_another_site_s_row_changes_no_fingerprint(listed):
     before = listed(["a/1.flac"], {"sites.csv": "site,current_scale\na,5\n"}, path_pattern="{site}/*")
     after = listed([], {"sites.csv": "site,current_scale\na,5\nb,7\n"}, path_pattern="{site}/*.flac")

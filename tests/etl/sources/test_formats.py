@@ -17,8 +17,8 @@ from nptdms import ChannelObject, TdmsWriter
 
 from nilm_etl.core.errors import InputError, ReaderError
 from nilm_etl.sources import SourceOptions, captures, list_recordings, open_recording, read_upload
-from nilm_etl.sources.columns import Selection
 from nilm_etl.sources.formats import READERS, open_table, parquet
+from nilm_etl.sources.selection import Selection
 
 SCALES = {"voltage_scale": 400, "current_scale": 5}
 RATE = {"sample_rate": 2000}
@@ -313,6 +313,14 @@ def test_one_bad_capture_leaves_the_others(changes, id, cause, tmp_path, load, r
     pq.write_table(capture_table(2, **changes), tmp_path / "t.parquet")
     assert cause in refusal(tmp_path, id)
     assert load(tmp_path, "c0").sample_count == 40
+
+
+def test_a_capture_tables_columns_may_be_spelt_as_in_a_spreadsheet(tmp_path, load):
+    columns = {"Sample Rate (Hz)": ["2 kHz"], "Start Time": ["2024-03-01 12:00"], "Time zone": ["Asia/Tokyo"]}
+    table = capture_table(1, label=[b"Fan"], **columns).drop_columns("sample_rate")
+    pq.write_table(table, tmp_path / "t.parquet")
+    opened = load(tmp_path)
+    assert (opened.recording.label, opened.sample_rate, opened.start_time.hour) == ("Fan", 2000, 3)
 
 
 def test_a_capture_table_without_a_column_says_which(tmp_path, refusal):

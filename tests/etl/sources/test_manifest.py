@@ -162,3 +162,21 @@ def test_a_row_that_starts_with_a_numbered_name_is_no_comment(tmp_path):
     (tmp_path / "a.csv").write_text("voltage,current\n1,2\n")
     (tmp_path / "manifest.csv").write_text("label,path\n# bought in May, unused\n#2 fridge,a.csv\n")
     assert [(found.label, found.id) for found in list_recordings(tmp_path)] == [("#2 fridge", "a.csv")]
+
+
+@pytest.mark.parametrize(
+    "dates", [("2/3/2024", "15/3/2024"), ("3/2/2024", "3/15/2024"), ("02/03/24", "15/03/24")]
+)
+def test_one_date_settles_the_order_of_all(dates, archive):
+    rows = "".join(f"кухня/café.csv,{column},{day} 9:30\n" for column, day in enumerate(dates))
+    starts = [
+        it.options.start_time for it in list_recordings(archive(f"path,current_column,start_time\n{rows}"))
+    ]
+    assert [to_utc(it, None) for it in starts] == [
+        datetime(2024, 3, day, 9, 30, tzinfo=UTC) for day in (2, 15)
+    ]
+
+
+def test_a_spreadsheets_count_of_days_is_named(archive, refusal):
+    manifest = "path,sample_rate,start_time\nкухня/café.csv,2000,45366.58"
+    assert "format its column as a date" in refusal(archive(manifest))

@@ -90,11 +90,22 @@ def test_numbers_parse_as_python_parses_them(values, spelling):
         (lambda csv: csv() + "1.5\n1,2\n", "line 1,002"),
         (lambda csv: "voltage;current\n" + "1,234;5\n987;6\n" * 9, "thousands or decimals"),
         (lambda csv: csv("voltage,current (mV)"), "is in volts.*--current-scale"),
+        (lambda csv: csv("voltage,current (counts)"), "is in counts, not in amps.*--current-scale"),
+        (lambda csv: csv("voltage,current [0.1 A]"), "is in 0.1 A, not in amps"),
+        (lambda csv: csv("voltage,current_adc"), "is in adc, not in amps"),
+        (lambda csv: csv("voltage,current\nV,pu"), "is in pu, not in amps"),
         (lambda csv: csv("Va,Ia,Ib", "{v},{i},{i}"), "which voltage goes with which current"),
     ],
 )
 def test_an_unusable_file_is_named_with_its_cause(make, cause, save, csv_text, refusal):
     assert re.match(f"kettle.csv: .*{cause}", refusal(save(make(csv_text)), sample_rate=2000))
+
+
+@pytest.mark.parametrize(
+    "name", ["Current (M A)", "current_m_a", "currentmA", "ImA", "I [mAac]", "Current (milli amps)", "I/mA"]
+)
+def test_a_prefix_is_never_lost(name, save, csv_text, load, assert_signal):
+    assert_signal(load(save(csv_text(f"voltage,{name}", "{v},{i}e3")), sample_rate=2000))
 
 
 @pytest.mark.parametrize("missing", ["", "NaN", "#N/A", "#DIV/0!"])
