@@ -93,12 +93,6 @@ def read_month(storage: Storage, site: str, month: np.datetime64) -> pa.Table:
     return read_kept(storage, f"{folder_of(site)}/{month}.parquet") or SCHEMA.empty_table()
 
 
-def read_bridged_month(storage: Storage, site: str, month: np.datetime64) -> pa.Table:
-    """As `read_month`, with what registers counted between files."""
-    rows = read_readings(storage, site, *(month + np.arange(2)).astype("M8[s]").astype(float))
-    return rows.filter(spells_us(rows)[0].view("M8[us]") >= month)
-
-
 def read_readings(storage: Storage, site: str, start_s: float, stop_s: float) -> pa.Table:
     """In order, those that overlap this span of Unix seconds."""
     months = _read_months(storage, site, start_s - BRIDGED_S, stop_s + BRIDGED_S)

@@ -20,7 +20,7 @@ from nilm_etl.lake.site_tables import month_files, read_months, read_table, writ
 from nilm_etl.meters import Files, Loads, MeterOptions, Readings, choose_loads, read_meters
 from nilm_etl.meters.meters import UNNAMED
 from nilm_etl.parsing.dates import DAY_S
-from nilm_models.health.editing import known_site
+from nilm_models.health.editing import known_site, sites_with_energy
 
 _LEAST_COVERAGE = 0.95  # of a billing interval. The rest is taken to be like it
 _INTERVAL_SLACK = 0.15  # a month, or a day when the clocks change, is that much unlike the usual interval
@@ -139,7 +139,7 @@ def compare_billing(
         raise InputError(f"the tolerance is {tolerance:g}; it must be a share between 0 and 1, such as 0.05")
     target = None if out is None else check_file(out, parquet_with("billed_kwh", "measured_kwh"))
     opened, options = open_lake(lake), options or MeterOptions()
-    sites = opened.mains_sites()
+    sites = sites_with_energy(opened)
     if site is not None:
         site = known_site(opened, site)
         options = replace(options, meter=options.meter or site)

@@ -11,10 +11,10 @@ import pyarrow.compute as pc
 
 from nilm_etl.parsing.dates import ONE_DAY
 from nilm_models.health.days import judge_day
-from nilm_models.health.measurements import ShiftedHour, SiteMeasurements
+from nilm_models.health.measurements import SiteMeasurements
 from nilm_models.health.moments import Moment, day_or_moment
 from nilm_models.health.records import SiteDay
-from nilm_models.health.sensor.tracks import UNDATED
+from nilm_models.health.sensor.tracks import UNDATED, MeasuredHour
 from nilm_models.health.table import SCHEMA, AsOf, as_table, health_rows
 from nilm_models.health.verdicts import with_verdicts
 
@@ -84,9 +84,9 @@ def _judge_site(rows: pa.Table) -> list[SiteDay]:
     measurements = SiteMeasurements(lambda *_, **__: rows)
     hours, spans = measurements.hours(None), measurements.days(None)
 
-    def hours_of(day: date) -> Sequence[ShiftedHour]:
+    def hours_of(day: date) -> Sequence[MeasuredHour]:
         start_s, stop_s = spans.get(day, (0, 0))
-        inside = (it for it in hours if start_s < it.hour.span_s[1] and it.hour.span_s[0] < stop_s)
+        inside = (it for it in hours if start_s < it.span_s[1] and it.span_s[0] < stop_s)
         return hours if day == UNDATED else list(inside)
 
     days: list[SiteDay] = []

@@ -11,12 +11,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from nilm_etl.core.storage import Storage
-from nilm_etl.lake.site_tables import read_table, site_folder, write_table
+from nilm_etl.lake.site_tables import read_kept, site_folder, write_kept
 from nilm_etl.parsing.dates import DAY_S
+from nilm_models.reports.wording import duration
 
 Action = Literal["scale", "polarity", "shift", "withdraw", "trust"]
 SpanS = tuple[float, float]  # Unix seconds
 
+METER_CHANNEL = "readings"  # stands for a meter that gives only watts, here and in the table `health`
 LONGEST_RECORDING_S = 50 * DAY_S  # the limit on a file, at the lowest sample rate
 
 _TIME = pa.timestamp("us", "UTC")
@@ -34,6 +36,7 @@ _SCHEMA = pa.schema(
         "undone": _TIME,
         "current_scales": pa.list_(pa.float64()),
         "timezones": pa.list_(pa.string()),
+        "overlap_s": pa.float64(),
     }
 )
 
@@ -61,6 +64,8 @@ class Correction:
     current_scales, timezones : list
         The settings with which the span had been read. Files that are read again with others have been
         mended at the source, so a scale, polarity or shift does not apply to them.
+    overlap_s : float
+        Of a shift: for how many seconds it brought samples to times that had others, when it was made.
     """
 
     id: str
@@ -75,10 +80,11 @@ class Correction:
     undone: datetime | None = None
     current_scales: list[float | None] = field(default_factory=list)
     timezones: list[str | None] = field(default_factory=list)
+    overlap_s: float = 0.0
 
     def __str__(self) -> str:
         what = {
-            "scale": f"current times {self.value or 0:g}",
+            "scale": f"{'power' if self.channel == METER_CHANNEL else 'current'} times {self.value or 0:g}",
             "polarity": f"the clamp is {'normal' if self.value == 1 else 'reversed'}",
             "shift": f"clock moved by {self.value or 0:+.10g} s",
             "withdraw": "withdrawn",
@@ -88,7 +94,15 @@ class Correction:
         channel = "" if self.channel is None else f", channel {self.channel}"
         remarks = "".join(f" ({it})" for it in (self.note, self.undone and "undone") if it)
         span = f"from {start or 'the beginning'} {f'until {end}' if end else 'on'}"
-        return f"{self.id}  {self.site or 'the unnamed site'}{channel}, {span}: {what}{remarks}"
+        line = f"{self.id}  {self.site or 'the unnamed site'}{channel}, {span}: {what}{remarks}"
+        return line if self.undone or not self.overlap_s else f"{line}\n  {self._warning()}"
+
+    def _warning(self) -> str:
+        outcome = "those stand" if self.channel == METER_CHANNEL else "both are booked, and marked untrusted"
+        return (
+            f"Warning: it moves {duration(self.overlap_s)} onto times that have other data, where {outcome}. "
+            f"If the span or the shift is wrong, run `nilm correct --undo {self.id}`."
+        )
 
     @property
     def span_s(self) -> SpanS:
@@ -103,15 +117,12 @@ class Correction:
 
 def read_corrections(storage: Storage, site: str | None) -> list[Correction]:
     """In the order in which they were made, with those that were undone."""
-    try:
-        rows = read_table(storage, _file(site)).to_pylist()
-    except FileNotFoundError:
-        return []
-    return sorted((Correction(**row) for row in rows), key=lambda it: it.made)
+    rows = read_kept(storage, _file(site))
+    return sorted((Correction(**row) for row in rows.to_pylist()), key=lambda it: it.made) if rows else []
 
 
 def write_corrections(storage: Storage, site: str | None, corrections: Iterable[Correction]) -> None:
-    write_table(storage, _file(site), pa.Table.from_pylist(list(map(asdict, corrections)), _SCHEMA))
+    write_kept(storage, _file(site), pa.Table.from_pylist(list(map(asdict, corrections)), _SCHEMA))
 
 
 def in_force(storage: Storage, site: str | None) -> list[Correction]:

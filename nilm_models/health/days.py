@@ -15,14 +15,15 @@ from nilm_etl.parsing.dates import ONE_DAY
 from nilm_etl.signal.legs import LEG_COUNTS
 from nilm_models.health import sentences
 from nilm_models.health.corrections import Correction, is_withdrawn
-from nilm_models.health.measurements import ShiftedHour
 from nilm_models.health.moments import day_span_s, named_zone
 from nilm_models.health.records import ChannelDay, SiteDay, Verdict
 from nilm_models.health.sensor.clamp import Clamp, judge_clamp
 from nilm_models.health.sensor.current import fallen_off
 from nilm_models.health.sensor.memory import SensorMemory
+from nilm_models.health.sensor.overlap import counted_twice
 from nilm_models.health.sensor.supply import Leg, legs_of
-from nilm_models.health.sensor.tracks import UNDATED, Track, tracks_of
+from nilm_models.health.sensor.tracks import UNDATED, MeasuredHour, Track, tracks_of
+from nilm_models.health.stated import Stated
 
 WHOLE_DAY_S = 20 * 3600  # a meter that delivers so much records all the time
 
@@ -49,29 +50,29 @@ class _Judged:
 
 def judge_day(
     day: date,
-    hours: Sequence[ShiftedHour],
+    hours: Sequence[MeasuredHour],
     earlier: SiteDay | None,
     corrections: Sequence[Correction] = (),
-    next_hours: Callable[[], Sequence[ShiftedHour]] = list,
+    next_hours: Callable[[], Sequence[MeasuredHour]] = list,
 ) -> SiteDay | None:
     """None if the day has no samples. `next_hours` is asked for only if the day ends in doubt."""
-    by_channel = list(tracks_of([it.hour for it in hours], day))
+    by_channel = list(tracks_of(hours, day))
     if not by_channel:
         return None
     memory = dict(earlier.memory) if earlier and earlier.day != UNDATED else {}
     names = {*memory, *(tracks[0].channel for tracks in by_channel)}
-    later_shifts_s = {id(it.hour): it.later_shifts_s for it in hours}
 
     @cache
     def tomorrow() -> dict[str, list[Track]]:
-        return {it[0].channel: it for it in tracks_of([it.hour for it in next_hours()], day + ONE_DAY)}
+        return {it[0].channel: it for it in tracks_of(next_hours(), day + ONE_DAY)}
 
-    known, stated = {}, {}
+    known, stated, twice = {}, {}, dict[Track, np.ndarray]()
     for tracks in by_channel:
         earlier_ones = [*memory.get(tracks[0].channel, []), *[SensorMemory()] * len(tracks)]
         for track, one in zip(tracks, earlier_ones, strict=False):
-            known[track], stated[track] = one, _Stated(track, corrections, later_shifts_s)
+            known[track], stated[track] = one, Stated(track, corrections)
             track.scale = stated[track].scale
+        twice.update(zip(tracks, counted_twice(tracks, len(memory.get(tracks[0].channel, []))), strict=True))
     numbers = {track: number for tracks in by_channel for number, track in enumerate(tracks)}
     is_alone = len(names) == 1 and (len(known) == 1 or day == UNDATED)
     found, looks_ahead = dict[Track, _Judged](), False
@@ -87,7 +88,7 @@ def judge_day(
                         following, thirds=leg.track.thirds, borrows_voltage=leg.track.borrows_voltage
                     )
                     clamp = judge_clamp(leg.track, leg.memory, judge_clamp(alike, clamp.memory).hindsight)
-            found[track] = _judge_track(leg, clamp, stated[track], is_alone)
+            found[track] = _judge_track(leg, clamp, stated[track], twice[track], is_alone)
         _accept_opposite_legs([found[track] for track in group])
         absent = names - {it.channel for it in group}
         span_s = min(it.second[0] for it in group), max(it.second[-1] for it in group) + 1
@@ -132,33 +133,7 @@ def _accept_opposite_legs(judged: list[_Judged]) -> None:
         del one.problems["reversed"]
 
 
-class _Stated:
-    """What the user's corrections say of each second of a track."""
-
-    def __init__(
-        self, track: Track, corrections: Sequence[Correction], later_s: dict[int, np.ndarray]
-    ) -> None:
-        self.scale, self.sign = np.ones(len(track)), np.zeros(len(track))
-        self.is_withdrawn, self.is_trusted = np.zeros((2, len(track)), bool)
-        lengths = np.diff(track.bounds)
-        for number, correction in enumerate(corrections):
-            is_dated = correction.start or correction.end
-            if not correction.is_for(track.channel) or (track.day == UNDATED and is_dated):
-                continue
-            middle_s = (
-                track.second + 0.5 - np.repeat([later_s[id(it)][number] for it, _ in track.parts], lengths)
-            )
-            inside = (middle_s >= correction.span_s[0]) & (middle_s < correction.span_s[1])
-            as_read = [hour.measured.current_scale in correction.current_scales for hour, _ in track.parts]
-            if correction.action == "scale":
-                self.scale[inside & np.repeat(as_read, lengths)] *= correction.value or 1
-            elif correction.action == "polarity":
-                self.sign[inside & np.repeat(as_read, lengths)] = correction.value
-            self.is_withdrawn |= inside & (correction.action == "withdraw")
-            self.is_trusted |= inside & (correction.action == "trust")
-
-
-def _mark_lacking_legs(group: dict[_Judged, _Stated], absent: int, retired: int) -> None:
+def _mark_lacking_legs(group: dict[_Judged, Stated], absent: int, retired: int) -> None:
     """Mark the seconds with fewer channels to book than the supply has legs, or than the site has had.
 
     `absent` counts its channels that have nothing today, and `retired` those of them that were withdrawn.
@@ -184,7 +159,7 @@ def _mark_lacking_legs(group: dict[_Judged, _Stated], absent: int, retired: int)
             one.problems["missing_leg"] = sentences.missing_leg(supply, len(group) + absent)
 
 
-def _judge_track(leg: Leg, clamp: Clamp, stated: _Stated, is_alone: bool) -> _Judged:
+def _judge_track(leg: Leg, clamp: Clamp, stated: Stated, is_twice: np.ndarray, is_alone: bool) -> _Judged:
     track = leg.track
     is_off, memory = fallen_off(track, clamp.memory, is_alone=is_alone)
     is_kept = ~stated.is_withdrawn
@@ -196,6 +171,7 @@ def _judge_track(leg: Leg, clamp: Clamp, stated: _Stated, is_alone: bool) -> _Ju
     is_unstated = is_doubted & (stated.sign == 0) & ~is_unplaced
     is_reversed, is_open = clamp.is_reversed & is_unstated, clamp.is_open & is_unstated & is_measured
     is_clipped = _in_runs_of(track.series("clipped_s"), LEAST_CLIPPED_S) & is_doubted
+    is_twice = is_twice & is_doubted
     # Where the samples themselves are missing, the voltage is NaN.
     is_dead = _in_runs_of(track.delivered_s * ((track.recorded_s == 0) & (track.v_rms >= 0)), _LEAST_DEAD_S)
 
@@ -209,6 +185,7 @@ def _judge_track(leg: Leg, clamp: Clamp, stated: _Stated, is_alone: bool) -> _Ju
         "reversed": is_reversed & is_measured,
         "unknown_polarity": is_open,
         "clipped": is_clipped,
+        "overlap": is_twice,
     }
     turned_at = [place for place in clamp.turned_at if is_reversed[place]]
     problems = {
@@ -219,7 +196,8 @@ def _judge_track(leg: Leg, clamp: Clamp, stated: _Stated, is_alone: bool) -> _Ju
     if leg.is_contradicted and is_doubted.any():
         problems["wrong_supply"] = sentences.wrong_supply(track, leg.supply)
     was_turned = bool(turned_at) or (leg.may_be_opposite and bool(np.any(is_reversed[:-1] & (gain[1:] > 0))))
-    return _Judged(leg, gain, is_clipped, is_kept, problems, memory, was_turned, np.zeros(len(track), bool))
+    is_suspect = is_clipped | is_twice
+    return _Judged(leg, gain, is_suspect, is_kept, problems, memory, was_turned, np.zeros(len(track), bool))
 
 
 def _in_runs_of(amounts_s: np.ndarray, least_s: float) -> np.ndarray:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
 import numpy as np
 import pyarrow as pa
@@ -48,11 +48,6 @@ class Fetch(Protocol):
     ) -> pa.Table: ...
 
 
-class ShiftedHour(NamedTuple):
-    hour: MeasuredHour
-    later_shifts_s: np.ndarray  # for each correction, how far those after it moved the row
-
-
 @dataclass(frozen=True)
 class SiteMeasurements:
     fetch: Fetch
@@ -77,10 +72,10 @@ class SiteMeasurements:
     def undated_rows(self, columns: Sequence[str] | None) -> pa.Table:
         return self.fetch(None, None, columns, undated=True)
 
-    def hours(self, span_s: SpanS | None) -> list[ShiftedHour]:
+    def hours(self, span_s: SpanS | None) -> list[MeasuredHour]:
         return _decoded(*self.rows(span_s, JUDGED_COLUMNS))
 
-    def undated_hours(self) -> list[ShiftedHour]:
+    def undated_hours(self) -> list[MeasuredHour]:
         return _decoded(*self._moved(self.undated_rows(JUDGED_COLUMNS)))
 
     def corrected_end_s(self, last: datetime) -> float:
@@ -116,9 +111,8 @@ class SiteMeasurements:
         return rows, moves
 
 
-def _decoded(rows: pa.Table, moves: np.ndarray) -> list[ShiftedHour]:
-    later_s = moves.sum(axis=0) - moves.cumsum(axis=0)
-    return list(map(ShiftedHour, map(MeasuredHour, keys_of(rows), decode(rows)), later_s.T))
+def _decoded(rows: pa.Table, moves: np.ndarray) -> list[MeasuredHour]:
+    return list(map(MeasuredHour, keys_of(rows), decode(rows), moves.T))
 
 
 def merged(spans_s: Iterable[SpanS], within_s: float = DAY_S) -> list[SpanS]:

@@ -3,6 +3,8 @@
 from datetime import UTC, date, datetime, timedelta, timezone, tzinfo
 from functools import cache, lru_cache
 
+import numpy as np
+
 from nilm_etl.parsing.dates import ONE_DAY, match_stamp, midnight, offset_minutes, to_utc, zone_named
 
 Moment = str | date | datetime
@@ -16,6 +18,12 @@ def named_zone(name: str | None) -> str | None:
 @lru_cache(4096)
 def day_span_s(day: date, zone: str | None) -> tuple[int, int]:
     return int(midnight(day, clock(zone)).timestamp()), int(midnight(day + ONE_DAY, clock(zone)).timestamp())
+
+
+def month_span_s(month: str | np.datetime64) -> tuple[float, float]:
+    """In UTC."""
+    first, stop = (np.datetime64(month) + np.arange(2)).astype("M8[s]").astype(float)
+    return first, stop
 
 
 def day_of(time_s: float, zone: str | None) -> date:

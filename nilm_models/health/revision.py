@@ -10,9 +10,9 @@ from nilm_etl.core.spans import hull
 from nilm_etl.parsing.dates import DAY_S, ONE_DAY
 from nilm_models.health.corrections import SpanS
 from nilm_models.health.days import judge_day
-from nilm_models.health.measurements import ShiftedHour, SiteMeasurements
+from nilm_models.health.measurements import SiteMeasurements
 from nilm_models.health.records import SiteDay
-from nilm_models.health.sensor.tracks import UNDATED
+from nilm_models.health.sensor.tracks import UNDATED, MeasuredHour
 from nilm_models.health.state import JudgedDays
 
 _LONGEST_DAY_S = 51 * 3600  # from one zone's midnight to the end of the same date in the farthest other
@@ -72,13 +72,13 @@ class _Reader:
     measurements: SiteMeasurements
     waiting: dict[date, SpanS]
     _span_s: SpanS = (0, 0)
-    _hours: Sequence[ShiftedHour] = ()
+    _hours: Sequence[MeasuredHour] = ()
 
-    def hours(self, span_s: SpanS | None) -> list[ShiftedHour]:
+    def hours(self, span_s: SpanS | None) -> list[MeasuredHour]:
         if span_s is None:
             return self.measurements.undated_hours()
         if hull(span_s, self._span_s) != self._span_s:
             stops_s = (stop_s for _, stop_s in self.waiting.values() if stop_s <= span_s[0] + _READ_AT_ONCE_S)
             self._span_s = span_s[0], max([span_s[1], *stops_s])
             self._hours = self.measurements.hours(self._span_s)
-        return [it for it in self._hours if span_s[0] < it.hour.span_s[1] and it.hour.span_s[0] < span_s[1]]
+        return [it for it in self._hours if span_s[0] < it.span_s[1] and it.span_s[0] < span_s[1]]

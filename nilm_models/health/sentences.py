@@ -26,6 +26,11 @@ _TEXTS = {
         "{unbooked} until `nilm correct --polarity` says which."
     ),
     "clipped": "The signal is clipped at the sensor's range {when}. That energy is too low, and is marked.",
+    "overlap": (
+        "Two recordings overlap {when}, and their power differs. Their energy is added, and is marked. "
+        "If they are different circuits, give each its own `channel`. If a clock was wrong, mend it with "
+        "`nilm correct --shift`, or undo the shift that brought them together."
+    ),
 }
 _SUPPLIES: dict[str | None, str] = {
     "single": "every clamp on one phase",

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from datetime import date
 from functools import cached_property
 
-import numpy as np
 from pydantic import TypeAdapter, ValidationError
 
 from nilm_etl.core.storage import Storage
@@ -26,11 +25,6 @@ class DamagedStateError(Exception):
 def month_of(day: date) -> str:
     """As the lake's tables are divided, where what has no date goes with the start of 1970."""
     return "1970-01" if day == UNDATED else day.isoformat()[:7]
-
-
-def month_span_s(month: str) -> SpanS:
-    first, stop = (np.datetime64(month) + np.arange(2)).astype("datetime64[s]").astype(float)
-    return first, stop
 
 
 class JudgedDays:

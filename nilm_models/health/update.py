@@ -14,18 +14,19 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from nilm_etl.core.compute import Compute
+from nilm_etl.core.storage import Storage
 from nilm_etl.core.wording import counted
 from nilm_etl.lake import Lake, pending, site_tables
-from nilm_etl.parsing.dates import ONE_DAY
+from nilm_etl.parsing.dates import ONE_DAY, midnight
 from nilm_models.health import alerts
-from nilm_models.health.corrections import SpanS, in_force, possible_shifts_s
+from nilm_models.health.corrections import METER_CHANNEL, SpanS, in_force, possible_shifts_s
 from nilm_models.health.measurements import PLACE_COLUMNS, SiteMeasurements, as_time, merged
-from nilm_models.health.moments import Moment, day_or_moment
+from nilm_models.health.moments import Moment, day_or_moment, month_span_s
 from nilm_models.health.records import Verdict
 from nilm_models.health.revision import Revision, days_touched, revise
 from nilm_models.health.sensor.tracks import UNDATED
-from nilm_models.health.state import DamagedStateError, JudgedDays, month_of, month_span_s
-from nilm_models.health.table import AsOf, as_table, health_rows
+from nilm_models.health.state import DamagedStateError, JudgedDays, month_of
+from nilm_models.health.table import AsOf, HealthRow, as_table, health_rows
 from nilm_models.health.verdicts import with_verdicts
 
 _TABLE = "health"
@@ -159,7 +160,8 @@ def checked_measurements(
 
 
 def site_measurements(lake: Lake, site: str | None) -> SiteMeasurements:
-    return SiteMeasurements(partial(lake.measurements, site), in_force(lake.storage, site))
+    own = [it for it in in_force(lake.storage, site) if it.channel != METER_CHANNEL]
+    return SiteMeasurements(partial(lake.measurements, site), own)
 
 
 def _verdicts_for(rows: pa.Table, measurements: SiteMeasurements, stored: JudgedDays) -> Iterator[Verdict]:
@@ -229,18 +231,26 @@ def _update_site(
     firsts = [it.day for it in revisions] + [as_time(start_s).date() - ONE_DAY for start_s, _ in spans_s]
     firsts += [as_time(as_of.seconds(None)).date() - ONE_DAY, _last_day(lake, site, months)]
     since = UNDATED if is_fresh or min(firsts) <= _FIRST_DAY else min(firsts) - ONE_DAY
-    start = None if since == UNDATED else datetime.combine(since, datetime.min.time(), UTC)
-    old = site_tables.read_site(storage, _TABLE, site, start and start - ONE_DAY)
     rows = list(
         health_rows(list(stored.since(since)), stored.before(since), since, as_of, measurements.corrections)
     )
+    problems = store_health(storage, site, rows, since)
+    stored.save(_health_months(lake, site))
+    return _SiteHealth(site, problems, any(it.measured.problems for it in rows if it.day == rows[-1].day))
+
+
+def store_health(
+    storage: Storage, site: str | None, rows: Sequence[HealthRow], since: date
+) -> list[alerts.NewProblem]:
+    """Make these the site's rows from a day on. Returns the new problems, which wait for `mark_reported`."""
+    start = None if since == UNDATED else midnight(since, UTC)
+    old = site_tables.read_site(storage, _TABLE, site, start and start - ONE_DAY)
     problems = list(alerts.new_problems(site, old.to_pylist() if old else [], rows))
     alerts.keep_unreported(storage, site, problems)
     table = as_table(site, rows)
     if old is None or not table.equals(old.filter(pc.field("day") >= since) if start else old):
         site_tables.replace_span(storage, _TABLE, site, table, start)
-    stored.save(_health_months(lake, site))
-    return _SiteHealth(site, problems, any(it.measured.problems for it in rows if it.day == rows[-1].day))
+    return problems
 
 
 def _reconsidered_s(revisions: Iterable[Revision]) -> Iterator[SpanS]:

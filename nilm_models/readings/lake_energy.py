@@ -6,21 +6,23 @@ work all show as files that differ, and what depends on those is worked out agai
 
 import json
 from collections.abc import Iterator, Sequence
+from pathlib import PurePosixPath
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from nilm_etl.core.storage import Storage
 from nilm_etl.homes import Home
 from nilm_etl.lake import meter_readings
-from nilm_etl.lake.meter_readings import ReadingsSpan, is_of_readings, spells_us, with_energy_of_readings
-from nilm_etl.lake.site_tables import read_site, replace_span, site_folder, site_key
+from nilm_etl.lake.meter_readings import is_of_readings, spells_us, with_energy_of_readings
+from nilm_etl.lake.site_tables import month_files, read_site, replace_span, site_folder, site_key
 from nilm_etl.parsing.dates import DAY_S
 from nilm_models.disaggregation.engine.columns import as_time
 from nilm_models.disaggregation.lake_days import by_month, joined
 from nilm_models.disaggregation.results import ALWAYS_ON
 from nilm_models.disaggregation.tables import LAKE_COLUMNS
+from nilm_models.health.corrections import SpanS, read_corrections
+from nilm_models.health.meter import MeterHistory
 from nilm_models.model.readings import ReadingsModel
 from nilm_models.readings.splitting import energy_table, split_power
 
@@ -36,50 +38,50 @@ class EnergyState(NamedTuple):
     energy: dict[str, str]
 
     @classmethod
-    def now(cls, storage: Storage, site: str, model: ReadingsModel) -> "EnergyState":
-        stamps = map(storage.stamps, (meter_readings.folder_of(site), f"energy/{site_key(site)}"))
+    def now(cls, history: MeterHistory, model: ReadingsModel) -> "EnergyState":
+        folders = meter_readings.folder_of(history.site), f"energy/{site_key(history.site)}"
+        stamps = map(history.storage.stamps, folders)
         files = ({name: it for name, it in each.items() if name.endswith(".parquet")} for each in stamps)
-        return cls(f"{METHOD_VERSION} {model.version}", *files)
-
-    def save(self, storage: Storage, site: str) -> None:
-        storage.write(_state_file(site), json.dumps(self._asdict()).encode())
+        made_with = [str(METHOD_VERSION), model.version, *(it.id for it in history.corrections)]
+        return cls(" ".join(made_with), *files)
 
 
-def outdated_days(storage: Storage, site: str, model: ReadingsModel) -> list[range] | None:
+def save_state(history: MeterHistory, model: ReadingsModel) -> None:
+    state = EnergyState.now(history, model)
+    history.storage.write(_state_file(history.site), json.dumps(state._asdict()).encode())
+
+
+def outdated_days(history: MeterHistory, model: ReadingsModel) -> list[range] | None:
     """Counted from 1970. None stands for all."""
     try:
-        saved = EnergyState(**json.loads(storage.read(_state_file(site))))
+        saved = EnergyState(**json.loads(history.storage.read(_state_file(history.site))))
     except (FileNotFoundError, ValueError, TypeError):
         return None
-    now = EnergyState.now(storage, site, model)
+    now = EnergyState.now(history, model)
     if saved[:2] != now[:2]:
         return None
     differing = {name for name, _ in saved.energy.items() ^ now.energy.items()}
-    return [_days_of(np.datetime64(name.rpartition("/")[2].removesuffix(".parquet"))) for name in differing]
+    return [_days_of(_month_of(name)) for name in differing]
 
 
 def update_energy(
-    storage: Storage,
-    site: str,
-    model: ReadingsModel,
-    outdated: list[range] | None,
-    changed: Sequence[ReadingsSpan],
+    history: MeterHistory, model: ReadingsModel, outdated: list[range] | None, changed_s: Sequence[SpanS]
 ) -> tuple[int, list[str]]:
     """Returns how many days were worked out, and sentences on what could not be seen in them."""
-    # A month's last reading may run into the next.
-    held = [range(it.start, it.stop + 1) for it in map(_days_of, meter_readings.months_of(storage, site))]
+    storage, site = history.storage, history.site
+    if outdated is None:  # a month's last reading may run into the next
+        outdated = [range(it.start, it.stop + 1) for it in map(_days_of, history.months())]
+        outdated += map(_days_of, _months_left(history))
     before_s, after_s = np.max([model.context_s(it) for it in (*model.appliances, DAY_S)], axis=0)
     reached = [
-        range(
-            int((it.first.timestamp() - after_s) // DAY_S), int((it.last.timestamp() + before_s) // DAY_S) + 1
-        )
-        for it in changed
+        range(int((first_s - after_s) // DAY_S), int((last_s + before_s) // DAY_S) + 1)
+        for first_s, last_s in changed_s
     ]
-    due = joined(held if outdated is None else [*outdated, *reached])
+    due = joined([*outdated, *reached])
     count, notes = 0, dict[str, None]()
     for days in (month for span in due for month in by_month(span)):
         start_s, stop_s = days.start * DAY_S, days.stop * DAY_S
-        readings = meter_readings.read_readings(storage, site, start_s - before_s, stop_s + after_s)
+        readings = history.read(start_s - before_s, stop_s + after_s)
         tables = [_SCHEMA.empty_table()]
         for own_days, interval_s in _days_by_interval(readings, days, model):
             split = split_power(model, _as_home(site, readings, interval_s))
@@ -129,6 +131,17 @@ def _lake_rows(split: Home, days: np.ndarray, interval_s: float, version: str | 
     for name, value in constants.items():
         rows = rows.append_column(name, pa.repeat(pa.scalar(value, _SCHEMA.field(name).type), len(rows)))
     return rows.select(_SCHEMA.names)
+
+
+def _months_left(history: MeterHistory) -> list[np.datetime64]:
+    """Those that may hold energy which a shift, or the undoing of one, has moved away."""
+    if not any(it.action == "shift" for it in read_corrections(history.storage, history.site)):
+        return []
+    return [_month_of(name) for name in month_files(history.storage, "energy", history.site)]
+
+
+def _month_of(file: str) -> np.datetime64:
+    return np.datetime64(PurePosixPath(file).stem)
 
 
 def _days_of(month: np.datetime64) -> range:

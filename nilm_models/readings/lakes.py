@@ -2,8 +2,9 @@
 
 import time
 from collections import Counter
+from contextlib import suppress
 from dataclasses import dataclass, field
-from datetime import UTC, date, datetime, timedelta
+from datetime import UTC, date, datetime
 from functools import partial
 from typing import NamedTuple
 
@@ -22,17 +23,20 @@ from nilm_etl.lake.store.writing import BACKUP_MARKER, write_lake
 from nilm_etl.meters import Files, MeterOptions
 from nilm_etl.signal.steadiness import WINDOW
 from nilm_models.health.alerts import NewProblem
+from nilm_models.health.corrections import SpanS
+from nilm_models.health.meter import MeterHistory
 from nilm_models.health.moments import day_or_moment
 from nilm_models.health.table import AsOf
 from nilm_models.model import ReadingsModel, load_readings_model
 from nilm_models.model.readings import ReadingsDescription
-from nilm_models.readings.lake_energy import EnergyState, outdated_days, update_energy
+from nilm_models.readings.lake_energy import outdated_days, save_state, update_energy
 from nilm_models.readings.lake_files import join_staged, read_files_read, stage_file, write_files_read
 from nilm_models.readings.lake_health import update_health
 
 _BRIEF_FILES, _BRIEF_SITES = 100, 16  # so few take less time than workers take to start
 _NOTES_SHOWN = 20
 _REPLACED = "Stored readings were replaced by others. `nilm restore` lists them, and brings them back."
+_STILL_CORRECTED = "A correction applies to the new readings too. If they need none, undo it."
 _NO_MODEL = ReadingsDescription(members=[], checksums={}, training={}, evaluation={}, resolutions=[])
 
 
@@ -165,11 +169,10 @@ def disaggregate_lake_readings(
         if spans != before or (spans and not storage.exists(meter_readings.INDEX)):
             meter_readings.write_index(storage, spans)
 
-        newest_s = min(max((it.last.timestamp() for it in spans.values()), default=0), time.time())
         sensors = set(Lake(storage).mains_sites())
         tasks = [_SiteTask(it, before[it].last if it in before else None, it in sensors) for it in spans]
         work, brief = (
-            partial(_update_site, storage, loaded, until or AsOf(newest_s)),
+            partial(_update_site, storage, loaded, until or AsOf(_newest_s(storage, spans))),
             len(tasks) < _BRIEF_SITES,
         )
         for site, result in zip(spans, writer.session.map(work, tasks, "Sites", brief=brief), strict=True):
@@ -220,29 +223,56 @@ def _stage(
     return spans, unread
 
 
+def _newest_s(storage: Storage, spans: dict[str, ReadingsSpan]) -> float:
+    """The newest reading on the corrected clock. A clock that is far ahead must not make every site late."""
+    newest_s = 0.0
+    for last, site in sorted(((it.last, site) for site, it in spans.items()), reverse=True):
+        if last.timestamp() <= newest_s:
+            break
+        with suppress(InputError):  # the site's own task reports a damaged file
+            newest_s = max(newest_s, MeterHistory.of(storage, site).corrected_end_s(last))
+    return min(newest_s, time.time())
+
+
 def _update_site(storage: Storage, model: ReadingsModel, as_of: AsOf, task: _SiteTask) -> _SiteOutcome:
     site, problems = task.site, []
     try:
         if lost := meter_readings.lost_months(storage, site):
             raise InputError(f"{lost[0]} is missing: put it back, or run `nilm verify --repair`")
-        outdated = outdated_days(storage, site, model)
-        held = held_of(storage, site)
-        changed = join_staged(storage, site)
-        replaced = [_REPLACED] if changed and held_of(storage, site) != held else []
-        for expired in (it for it in held if it.until < datetime.now(UTC)):
-            storage.remove(expired.file)
+        history = MeterHistory.of(storage, site)
+        outdated = outdated_days(history, model)
+        changed_s, notes = _join(history)
         if outdated is None:  # a kill may have come between a file and its spare
             site_tables.mend_kept(storage, meter_readings.folder_of(site))
         if not meter_readings.months_of(storage, site):
             raise InputError("its readings are missing from the lake: copy its folder back from a backup")
-        days, notes = update_energy(storage, site, model, outdated, changed)
+        days, unseen = update_energy(history, model, outdated, changed_s)
         if not task.has_sensor:  # whose own health is the site's
-            is_whole = outdated is not None and task.last and site_tables.month_files(storage, "health", site)
-            firsts = (it.first - timedelta(seconds=BRIDGED_S) for it in changed)
-            since = min([task.last, *firsts]) if is_whole and task.last else None
-            problems = update_health(storage, site, since, as_of)
-        if outdated != [] or changed:
-            EnergyState.now(storage, site, model).save(storage, site)
+            since_s = None
+            if outdated is not None and task.last and site_tables.month_files(storage, "health", site):
+                ends_s = history.moved([(task.last.timestamp() - 1, task.last.timestamp())])
+                since_s = min(start_s for start_s, _ in [*ends_s, *changed_s]) - BRIDGED_S
+            problems = update_health(history, since_s, as_of)
+        if outdated != [] or changed_s:
+            save_state(history, model)
     except InputError as error:  # one damaged file must not stop the other sites
         return _SiteOutcome(failure=str(error))
-    return _SiteOutcome(days, (*replaced, *notes), tuple(problems))
+    return _SiteOutcome(days, (*notes, *unseen), tuple(problems))
+
+
+def _join(history: MeterHistory) -> tuple[list[SpanS], list[str]]:
+    """Take in the site's staged files. Returns the spans that changed, on the corrected clock, and notes."""
+    storage, site = history.storage, history.site
+    held = held_of(storage, site)
+    stored_s = [(it.first.timestamp(), it.last.timestamp()) for it in join_staged(storage, site)]
+    changed_s, notes = history.moved(stored_s), []
+    if changed_s and held_of(storage, site) != held:
+        is_corrected = any(
+            it.span_s[0] < stop_s and start_s < it.span_s[1]
+            for it in history.corrections
+            for start_s, stop_s in changed_s
+        )
+        notes = [_REPLACED, *[_STILL_CORRECTED] * is_corrected]
+    for expired in (it for it in held if it.until < datetime.now(UTC)):
+        storage.remove(expired.file)
+    return changed_s, notes

@@ -8,16 +8,12 @@ from itertools import combinations, pairwise, product
 
 import numpy as np
 
-from nilm_etl.mains.seconds import LONGEST_BRIDGED_GAP_S
+from nilm_etl.mains.overlaps import is_rescaled, may_be_one_circuit, repeats, slack_s
 from nilm_etl.signal.legs import nominal_lag
 from nilm_models.disaggregation.engine.hours import Hour
 from nilm_models.disaggregation.engine.spanning import Wiring
 
 _MOST_COMPARED = 8  # of the recordings under way
-_CLOCK_ERROR_S = 1.0  # between two copies of the same samples
-_SAME_START_S, _SAME_PHASE = 0.05, 0.05  # the second is in periods; phases lie a third apart
-_SAME_POWER, _NOISE_W = 0.005, 0.1  # what that clock error does to the power of a usual second
-_SAME_STEPS = 0.8  # of them: a detector that has just begun may differ on a doubtful step
 # Between the files of two legs: where they begin together and their voltages agree with that, and where not.
 _ONE_CLOCK_S, _TWO_CLOCKS_S = 0.005, 2.0
 
@@ -53,7 +49,7 @@ def without_corrected(hours: list[Hour], arrival: Callable[[Hour], float]) -> li
     def is_corrected(hour: Hour) -> bool:
         again = (one for one in rivals[hour] if _is_rescaled(hour, one) and arrival(one) > arrival(hour))
         covered_s = sum(min(hour.stop_s, one.stop_s) - max(hour.start_s, one.start_s) for one in again)
-        return covered_s >= hour.row.duration_s - _slack_s(hour)
+        return covered_s >= hour.row.duration_s - slack_s(hour.row)
 
     return [hour for hour in hours if hour not in rivals or not is_corrected(hour)]
 
@@ -88,25 +84,18 @@ def _clock_error_s(circuit: Circuit, other: Circuit) -> float:
     return _ONE_CLOCK_S if len(lags) == 1 and None not in lags else _TWO_CLOCKS_S
 
 
-def _slack_s(hour: Hour) -> float:
-    """A sample clock that runs a little fast makes files seem to overlap."""
-    return min(LONGEST_BRIDGED_GAP_S, hour.row.duration_s / 2)
-
-
 def _follows(hour: Hour, last: Hour) -> bool:
-    return hour.start_s >= last.stop_s - min(_slack_s(last), _slack_s(hour))
+    return hour.start_s >= last.stop_s - min(slack_s(last.row), slack_s(hour.row))
 
 
 def _chains(hours: list[Hour]) -> list[Circuit]:
     chains, under_way = list[Circuit](), list[Circuit]()
     for hour in hours:
         under_way = [chain for chain in under_way if not _follows(hour, chain[-1])]
-        chain = next((one for one in under_way[-_MOST_COMPARED:] if _repeats(hour, one[-1])), None)
+        chain = next((one for one in under_way[-_MOST_COMPARED:] if repeats(hour.row, one[-1].row)), None)
         if chain is None:
             for other in (one[-1] for one in under_way[-_MOST_COMPARED:]):
-                if not _are_out_of_phase(hour, other) and _switch_together(
-                    hour, other, LONGEST_BRIDGED_GAP_S
-                ):
+                if may_be_one_circuit(hour.row, other.row):
                     hour.doubled.add((hour.start_s, min(hour.stop_s, other.stop_s)))
             chains.append([hour])
             under_way.append(chains[-1])
@@ -115,63 +104,8 @@ def _chains(hours: list[Hour]) -> list[Circuit]:
     return chains
 
 
-def _repeats(hour: Hour, earlier: Hour) -> bool:
-    """Whether the two show the same power and the same steps for as long as they overlap."""
-    if _are_out_of_phase(hour, earlier):
-        return False
-    return _are_equal(*_powers_w(hour, earlier)) and _switch_together(hour, earlier, _CLOCK_ERROR_S)
-
-
 def _is_rescaled(hour: Hour, other: Hour) -> bool:
-    """Whether `other` shows this hour's circuit at some scale. Two steady loads alone prove nothing."""
-    if not other.unbroken or _are_out_of_phase(hour, other):
-        return False
-    if not _switch_together(hour, other, LONGEST_BRIDGED_GAP_S):
-        return False
-    if not len(hour.row.steps) and hour.row.current_scale == other.row.current_scale:
-        return False
-    power_w, other_w = _powers_w(hour, other)
-    drawing = np.abs(other_w) > 1
-    return bool(drawing.any()) and _are_equal(
-        power_w, other_w * np.median(power_w[drawing] / other_w[drawing])
-    )
-
-
-def _powers_w(hour: Hour, other: Hour) -> tuple[np.ndarray, np.ndarray]:
-    """In the seconds that both recorded."""
-    first = max(hour.first_second, other.first_second)
-    stop = max(first, min(one.first_second + len(one.row.power_w) for one in (hour, other)))
-    spans = [slice(first - one.first_second, stop - one.first_second) for one in (hour, other)]
-    both = (hour.row.recorded_s[spans[0]] > 0) & (other.row.recorded_s[spans[1]] > 0)
-    return hour.row.power_w[spans[0]][both], other.row.power_w[spans[1]][both]
-
-
-def _are_equal(power_w: np.ndarray, other_w: np.ndarray) -> bool:
-    excess_w = np.abs(power_w - other_w) - _SAME_POWER * np.abs(power_w)
-    return not len(excess_w) or bool(np.median(excess_w) <= _NOISE_W)
-
-
-def _switch_together(hour: Hour, earlier: Hour, within_s: float) -> bool:
-    span_s = (
-        max(hour.start_s, earlier.start_s) + _CLOCK_ERROR_S,
-        min(hour.stop_s, earlier.stop_s) - _CLOCK_ERROR_S,
-    )
-    times_s, other_s = (one.origin_s + one.row.steps["offset_s"] for one in (hour, earlier))
-    found = [
-        bool(np.any(np.abs(theirs - time_s) <= within_s))
-        for ours, theirs in ((times_s, other_s), (other_s, times_s))
-        for time_s in ours[(ours > span_s[0]) & (ours < span_s[1])]
-    ]
-    return found.count(True) >= _SAME_STEPS * len(found)
-
-
-def _are_out_of_phase(hour: Hour, other: Hour) -> bool:
-    """A balanced load draws the same power from every phase, so then only the voltage tells them apart."""
-    ours, theirs = hour.row, other.row
-    if ours.crossing_s is None or theirs.crossing_s is None or ours.frequency_hz is None:
-        return (ours.crossing_s is None) != (theirs.crossing_s is None)
-    periods = (ours.crossing_s - theirs.crossing_s) * ours.frequency_hz
-    return abs(hour.origin_s - other.origin_s) < _SAME_START_S and abs(periods - round(periods)) > _SAME_PHASE
+    return bool(other.unbroken) and is_rescaled(hour.row, other.row)
 
 
 def _joined(chains: list[Circuit]) -> list[Circuit]:
@@ -193,7 +127,7 @@ def _joined(chains: list[Circuit]) -> list[Circuit]:
 def _beginning_together(chains: list[Circuit]) -> list[list[Circuit]]:
     groups: list[list[Circuit]] = []
     for chain in chains:
-        if groups and chain[0].start_s < (leader := groups[-1][0][0]).start_s + _slack_s(leader):
+        if groups and chain[0].start_s < (leader := groups[-1][0][0]).start_s + slack_s(leader.row):
             groups[-1].append(chain)
         else:
             groups.append([chain])

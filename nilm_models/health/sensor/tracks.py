@@ -35,6 +35,11 @@ class MeasuredHour(NamedTuple):
 
     key: str  # its recording's
     measured: Measurement
+    shifts_s: np.ndarray  # how far each of the site's corrections moved it
+
+    @property
+    def shift_s(self) -> float:
+        return float(self.shifts_s.sum())
 
     @property
     def span_s(self) -> tuple[float, float]:

@@ -275,6 +275,24 @@ def test_files_side_by_side_are_judged_apart_and_their_time_counts_once():
     assert found.health["covered_s"].to_pylist() == [pytest.approx(30)]
 
 
+@pytest.mark.parametrize(
+    ("levels", "start_s", "fault"),
+    [
+        ((100, 2100, 100, 2100, 100), 0, None),  # a copy
+        ((200, 4200, 200, 4200, 200), 0, None),  # a correction
+        ((700, 700, 700, 300, 300), 0, None),  # another circuit
+        ((700, 1100, 500, 900, 300), 0, "overlap"),  # it switches with the first
+        ((700, 300), 22, "overlap"),  # a file with a wrong start
+    ],
+)
+def test_an_overlap_is_a_fault_unless_it_counts_once_or_is_another_circuit(levels, start_s, fault):
+    first = measure(*sines(100, 2100, 100, 2100, 100))
+    second = measure(*sines(*levels), later(start_s), current_scale=1.0 if levels[0] == 200 else None)
+    found = checked(first, second)
+    assert faults(found) == [fault]
+    assert found.health["untrusted_s"].to_pylist() == [pytest.approx(10 * len(levels) * bool(fault), abs=0.1)]
+
+
 def test_a_recording_with_no_start_time_is_judged_too():
     voltage, current = home()
     found = checked(measure(voltage, -current, None), measure(voltage, current, None))

@@ -297,3 +297,17 @@ def test_a_wrong_correction_is_refused_and_leaves_nothing(week):
         with pytest.raises(InputError, match=cause):
             correct(week.lake, site, **options)
     assert list_corrections(week.lake) == [] and not pending.read(Storage.at(week.lake)).spans
+
+
+def test_a_shift_onto_other_samples_is_warned_of_and_is_a_fault_until_it_is_undone(fleet):
+    fleet.deliver(sines(100, 2100, 100), NOON)
+    fleet.deliver(sines(900, 900, 300), NOON + timedelta(hours=1))
+    fleet.night()
+    assert not correct(fleet.lake, "h", shift="2h").overlap_s
+    shift = correct(fleet.lake, "h", start="2024-03-04T15:00", shift="-1h")
+    assert shift.overlap_s == 30 and f"--undo {shift.id}" in str(shift)
+    fleet.update()
+    assert fleet.faults() == {4: "overlap"} and fleet.health["untrusted_s"].to_pylist() == [pytest.approx(30)]
+    undo_correction(fleet.lake, shift.id)
+    fleet.update()
+    assert fleet.faults() == {4: None}

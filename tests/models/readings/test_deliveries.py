@@ -8,6 +8,7 @@ from nilm_etl import backup, list_holding, open_lake, rename, restore, verify
 from nilm_etl.homes import read_homes
 from nilm_etl.lake import held_readings
 from nilm_models import disaggregate_lake_readings, disaggregate_readings, erase
+from nilm_models.health import correct, list_corrections, undo_correction
 from tests.models.readings.test_lake import table
 
 TIME = pd.date_range("2024-01-30", periods=3 * 48, freq="30min", tz="UTC")
@@ -114,3 +115,40 @@ def test_restoring_brings_back_what_a_register_counted_between_its_files(deliver
     restore(lake, "home")
     deliver({})
     assert kwh(lake) == pytest.approx(USE_KWH[:-1].sum(), rel=1e-5)
+
+
+def by_half_hour(lake):
+    return table(lake).set_index("time").energy_wh.resample("30min").sum(min_count=1).dropna() / 1000
+
+
+def test_a_wrong_ratio_a_reversed_clamp_and_a_bad_span_are_corrected_and_restored(deliver, lake):
+    read_kwh = USE_KWH * np.repeat([0.5, -1, 1], 48)
+    deliver({"1/home.csv": pd.DataFrame({"time": TIME, "mains": 2000 * read_kwh})[:72]})
+    made = [
+        correct(lake, "home", end="2024-01-30", scale=2),
+        correct(lake, "home", start="2024-01-31", end="2024-01-31", polarity="reversed"),
+        correct(lake, "home", start="2024-02-01T12:00", withdraw=True),
+    ]
+    deliver({"2/home.csv": pd.DataFrame({"time": TIME, "mains": 2000 * read_kwh})[72:]})
+    np.testing.assert_allclose(by_half_hour(lake), USE_KWH[:120], rtol=1e-5)
+    disaggregate_lake_readings(lake, None, as_of="2024-02-04")
+    days = table(lake, "health")
+    assert days.covered_s.tolist() == [86_400, 86_400, 43_200] and days.fault.isna().all()
+    assert list_corrections(lake) == made and verify(lake)
+    for correction in made:
+        undo_correction(lake, correction.id)
+    deliver({})
+    np.testing.assert_allclose(by_half_hour(lake), read_kwh, rtol=1e-5)
+
+
+def test_a_meters_clock_is_moved_and_a_move_onto_other_readings_is_warned_of(deliver, lake):
+    deliver({"1/home.csv": USE.assign(time=TIME + pd.Timedelta(days=60))[:96]})
+    moved = correct(lake, "home", start="2024-03-01", shift="-60d")
+    deliver({"2/home.csv": USE[96:]})
+    np.testing.assert_allclose(by_half_hour(lake), USE_KWH, rtol=1e-5)
+    assert table(lake).time.min() == TIME[0] and not moved.overlap_s
+    assert table(lake, "health").fault.isna().tolist() == [True] * 3
+    onto = correct(lake, "home", start="2024-02-01", shift="-1h")
+    assert onto.overlap_s == 3600 and f"--undo {onto.id}" in str(onto)
+    deliver({})
+    np.testing.assert_allclose(by_half_hour(lake), np.delete(USE_KWH, [96, 97]), rtol=1e-5)
