@@ -182,6 +182,14 @@ class Lake:
         return [(row["site"], row["recording"]) for row in found.filter(old).to_pylist()]
 
     @cached_property
+    def incomplete_mains(self) -> list[entries.Entry]:
+        """The entries of the mains for which a repair found rows lost."""
+        parts = self._ledger.parts
+        lacking = [it for it in self._ledger.of(RECORDINGS) if not parts.keys() >= set(it.claims)]
+        found = entries.read_entries(self.storage, lacking)
+        return [it for it in found if it.kind == "mains" and not it.held_at and it.lacks_rows(parts)]
+
+    @cached_property
     def _measured(self) -> list[Part]:
         return self._ledger.of(MEASUREMENTS)
 

@@ -7,6 +7,7 @@ out afresh, so a run that was killed at any moment is mended by the next.
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import starmap
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -32,6 +33,7 @@ from nilm_models.disaggregation.engine.columns import as_time, merged
 from nilm_models.disaggregation.engine.days import REACH_DAYS, days_touched
 from nilm_models.disaggregation.engine.naming import LOAD, LoadNumberer, ModelNamer, Namer
 from nilm_models.disaggregation.lake_days import by_month, joined, month_start, recorded_days, site_days
+from nilm_models.disaggregation.lost import LostMains
 from nilm_models.disaggregation.tables import LAKE_COLUMNS, as_table
 
 if TYPE_CHECKING:
@@ -47,6 +49,7 @@ class SiteUpdate:
     days: int = 0
     events: int = 0
     lost_names_of: str | None = None  # the model that had named what is now numbered
+    lost_minutes: int = 0  # that keep their rows, as their measurements are lost
     overlapping: set[str | None] = field(default_factory=set)
     undated: list[str] = field(default_factory=list)
     failure: str | None = None
@@ -109,8 +112,10 @@ def _update(lake: Lake, model: "Model | None", todo: list[range], update: SiteUp
     if state and not todo:
         return
     storage.remove(energy_state_file(site))
+    lost = LostMains(lake, site)
+    update.lost_minutes = round(sum(stop_s - start_s for start_s, stop_s in lost.spans_s) / 60)
     if state is None:
-        todo = _whole_months(recorded_days(lake, site))
+        todo = _whole_months([*recorded_days(lake, site), *starmap(days_touched, lost.spans_s)])
         for name in set(files).difference(*(_files(storage, site, days) for days in todo)):
             _clear(storage, name)
 
@@ -120,7 +125,7 @@ def _update(lake: Lake, model: "Model | None", todo: list[range], update: SiteUp
         days = todo.pop(0)
         namer.loads = loads[loads["first_s"] < days.start * DAY_S]
         for month in by_month(days):
-            _work_out(lake, namer, month, update)
+            _work_out(lake, namer, month, lost, update)
         if namer.loads.tobytes() != loads[loads["first_s"] < days.stop * DAY_S].tobytes():
             # Later switchings may be of a load that is new or gone, so they are numbered again.
             todo, loads = joined([*todo, *recorded_days(lake, site, days.stop)]), namer.loads
@@ -128,8 +133,9 @@ def _update(lake: Lake, model: "Model | None", todo: list[range], update: SiteUp
         _write_state(storage, site, _State(METHOD_VERSION, *versions, files, loads))
 
 
-def _work_out(lake: Lake, namer: Namer, days: range, update: SiteUpdate) -> None:
+def _work_out(lake: Lake, namer: Namer, days: range, lost: LostMains, update: SiteUpdate) -> None:
     found = site_days(lake, update.site, namer, days)
+    span = as_time(days.start * DAY_S), as_time(days.stop * DAY_S)
     for name, types in LAKE_COLUMNS.items():
         table = pa.schema(types).empty_table()
         if found:
@@ -137,7 +143,7 @@ def _work_out(lake: Lake, namer: Namer, days: range, update: SiteUpdate) -> None
             table = as_table(
                 columns, types, site=update.site, model_version=namer.version, reading_interval_s=None
             )
-        span = as_time(days.start * DAY_S), as_time(days.stop * DAY_S)
+        table = lost.with_stored(name, table, *span)
         if name == "energy" and months_of(lake.storage, update.site):
             table = with_energy_of_readings(table, read_site(lake.storage, name, update.site, *span))
         replace_span(lake.storage, name, update.site, table, *span)

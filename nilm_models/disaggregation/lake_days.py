@@ -19,7 +19,7 @@ from nilm_models.disaggregation.engine.naming import LoadNumberer, Namer
 from nilm_models.disaggregation.results import Event
 from nilm_models.health import checked_measurements
 
-_INTERVAL_S = 60
+INTERVAL_S = 60
 
 
 def site_days(lake: Lake, site: str | None, namer: Namer, days: range) -> list[Day]:
@@ -27,7 +27,7 @@ def site_days(lake: Lake, site: str | None, namer: Namer, days: range) -> list[D
     first, stop = (as_time(day * DAY_S) for day in (days.start - REACH_DAYS, days.stop + REACH_DAYS))
     read = hours.read_hours(partial(checked_measurements, lake, site, first, stop))
     current = without_corrected(read, lambda hour: _arrivals(lake)[hour.row.recording_key])
-    return list(days_of(current, namer, interval_s=_INTERVAL_S, min_step_w=MIN_STEP_W, only=days))
+    return list(days_of(current, namer, interval_s=INTERVAL_S, min_step_w=MIN_STEP_W, only=days))
 
 
 def site_events(lake: Lake, site: str | None, spans: Iterable[range]) -> list[Event]:

@@ -54,7 +54,7 @@ class LakeEnergySummary:
     def __str__(self) -> str:
         names = f"named by model {self.model_version}" if self.model_version else "with numbered loads"
         work = (
-            f"Worked out {counted(self.days, 'day')} at {counted(self.sites, 'site')}, {names}: "
+            f"Worked out {counted(self.days, 'site-day')} at {counted(self.sites, 'site')}, {names}: "
             f"{counted(self.events, 'event')}. The tables energy, events and runs are in {self.lake}."
         )
         lines = [str(self.health), work if self.sites else f"No energy was new in {self.lake}.", *self.notes]
@@ -141,6 +141,12 @@ def _summarise(
         summary.set_aside += [Problem(recording, _UNDATED) for recording in update.undated]
         if update.failure:
             summary.set_aside.append(Problem(_place(update.site), update.failure))
+        if update.lost_minutes:
+            summary.notes.append(
+                f"{_place(update.site)}: the measurements of {counted(update.lost_minutes, 'minute')} are "
+                "lost, so that time keeps its earlier rows and names. Ingest its files again, or copy the "
+                "lost parts from a backup and run `nilm verify --repair`."
+            )
         if update.overlapping:
             summary.notes.append(
                 f"{_place(update.site)}: {counted(len(update.overlapping), 'recording')} {OVERLAP_NOTE}"

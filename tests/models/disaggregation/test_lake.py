@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from nilm_etl.core.compute import Compute
 from nilm_etl.core.storage import Storage
-from nilm_etl.lake import ingest
+from nilm_etl.lake import ingest, verify
 from nilm_etl.simulation import mains_capture
 from nilm_models import disaggregate, disaggregate_lake
 from nilm_models.disaggregation import lake_days
@@ -248,6 +248,31 @@ def test_a_lost_or_damaged_table_is_worked_out_again(at_once, files, model, lake
     summary = night(lake, [("d", "home", 7 * DAY_S, files[4][3]), ("e", "third", 0, files[4][3])], model)
     assert (summary.sites, [problem.recording for problem in summary.set_aside]) == (1, ["Site home"])
     assert disaggregate_lake(lake, model).days == 6
+
+
+@pytest.mark.parametrize("days", [0, 40], ids=["beside other files", "alone in its month"])
+def test_time_whose_measurements_are_lost_keeps_its_rows_through_a_renaming(house, files, model, lake, days):
+    night(lake, [("a", "home", -30, cut(house, 0, 30)), ("b", "home", 600, files[4][3])], model)
+    parts = set((lake / "measurements").rglob("*.parquet"))
+    night(lake, [("lost", "home", days * DAY_S, cut(house, 30, 60))], model)
+    [lost] = set((lake / "measurements").rglob("*.parquet")) - parts
+    before, content = shutil.copytree(lake, lake.with_name("before")), lost.read_bytes()
+    lost.unlink()
+    verify(lake, repair=True)
+    for _ in range(2):
+        assert "the measurements of 1 minute are lost" in str(disaggregate_lake(lake))
+        assert energy_wh(lake).sum() == pytest.approx(energy_wh(before).sum())
+        assert table(lake, "events").time.equals(table(before, "events").time)
+        assert table(lake, "runs").energy_wh.sum() == pytest.approx(
+            table(before, "runs").energy_wh.sum(), 0.01
+        )
+        kept = table(lake, "energy").dropna(subset="model_version")
+        assert set(kept.time) == {MIDNIGHT + timedelta(days)} and kept.trusted.all()
+        disaggregate_lake(lake, model)
+    lost.write_bytes(content)
+    verify(lake, repair=True)
+    disaggregate_lake(lake, model)
+    assert_same_tables(lake, before)
 
 
 def test_mains_with_no_site_has_a_history_and_mains_with_no_time_is_named(files, model, lake):
