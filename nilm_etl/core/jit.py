@@ -5,10 +5,12 @@ from typing import Any, TypeVar
 
 import numpy as np
 from numba import njit
+from numba.core import event
 from numpy.typing import ArrayLike
 
 from nilm_etl.core.jit_helpers import copy_record as copy_record
 from nilm_etl.core.jit_helpers import scanning_helper as scanning_helper
+from nilm_etl.core.progress import tell_of_compiling
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -42,3 +44,17 @@ def kernel_floats(values: ArrayLike) -> np.ndarray:
     """Contiguous, writeable float32: for any other layout a kernel would be compiled once more."""
     array = np.ascontiguousarray(values, np.float32)
     return array if array.flags.writeable else array.copy()
+
+
+class _CompileNotice(event.Listener):
+    """Numba sends this event only for a kernel that is not in its cache."""
+
+    def on_start(self, started: event.Event) -> None:
+        if started.data["dispatcher"].py_func.__module__.startswith("nilm_"):
+            tell_of_compiling()
+
+    def on_end(self, ended: event.Event) -> None:
+        pass
+
+
+event.register("numba:compile", _CompileNotice())

@@ -19,6 +19,7 @@ from typing import Any, cast
 MALLOC_SETTINGS = {"MALLOC_TRIM_THRESHOLD_": 128 * 2**20, "MALLOC_MMAP_THRESHOLD_": 32 * 2**20}
 # Imports and listings make many objects and little garbage, so frequent collections only cost time.
 _OBJECTS_BETWEEN_COLLECTIONS = 50_000
+FORK_SAFE_THREAD = "nilm-fork-safe"  # the name of a thread that sees to holding no lock at a fork
 
 _is_our_process = False
 
@@ -40,7 +41,8 @@ def is_our_process() -> bool:
 
 def _can_fork() -> bool:
     """A forked worker has its imports already. But it would inherit the locks that other threads hold."""
-    return _is_our_process and sys.platform == "linux" and threading.active_count() == 1
+    threads = [it for it in threading.enumerate() if it.name != FORK_SAFE_THREAD]
+    return _is_our_process and sys.platform == "linux" and len(threads) == 1
 
 
 class WorkerPool(ProcessPoolExecutor):

@@ -3,12 +3,10 @@
 import gc
 import logging
 import sys
-from typing import Any
+from typing import Annotated
 
 import typer
-from typer.core import TyperGroup
 
-from nilm_etl.core.errors import InputError
 from nilm_etl.core.processes import own_this_process
 from nilm_etl.core.progress import log
 from nilm_flows.cli import (
@@ -28,7 +26,9 @@ from nilm_flows.cli import (
     simulation,
     upkeep,
 )
-from nilm_flows.cli.options import UNUSABLE_INPUT
+from nilm_flows.cli.commands import CommandList, Commands
+from nilm_flows.cli.output import INTERRUPTED, report_error, say
+from nilm_flows.cli.status_line import status_line
 
 JOBS = {
     "Start here": ("demo", "run", "simulate", "fetch"),
@@ -42,19 +42,17 @@ JOBS = {
 }
 
 
-class _CommandsByJob(TyperGroup):
-    def format_commands(self, ctx: Any, formatter: Any) -> None:
-        for job, names in JOBS.items():
-            with formatter.section(job):
-                formatter.write_dl(
-                    [(f"{name:12}", self.commands[name].get_short_help_str(sys.maxsize)) for name in names]
-                )
+class _CommandsByJob(CommandList):
+    def headings(self) -> dict[str, tuple[str, ...]]:
+        return JOBS
 
 
-app = typer.Typer(
+app = Commands(
     cls=_CommandsByJob,
-    help="Non-intrusive load monitoring: waveforms in; appliance names, energy and patterns out.",
-    no_args_is_help=True,
+    help="Non-intrusive load monitoring: which appliances a home uses, and how much, from its mains.\n\n"
+    "A site is a home or another building. A lake is the folder that keeps what was measured at all sites.",
+    epilog="`nilm COMMAND --help` has examples, and docs/pilot.md takes a pilot from start to end.",
+    context_settings={"help_option_names": ["--help", "-h"]},
     add_completion=False,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
@@ -79,15 +77,37 @@ for group in (
     app.add_typer(group.commands)
 
 
+def _print_version(is_asked: bool) -> None:
+    if is_asked:
+        from importlib.metadata import version
+
+        say(f"nilm {version('nilm-platform')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    pass
+
+
 def main() -> None:
     own_this_process()
-    log.addHandler(logging.StreamHandler())
+    log.addHandler(status_line)
     log.setLevel(logging.INFO)
     log.propagate = False
     try:
-        app()
-    except (InputError, OSError) as error:
-        typer.echo(f"Error: {error}", err=True)
-        sys.exit(UNUSABLE_INPUT)
+        with status_line.shown():
+            app()
+    except Exception as error:
+        sys.exit(report_error(error))
+    except (KeyboardInterrupt, SystemExit) as stop:
+        if getattr(stop, "code", INTERRUPTED) != INTERRUPTED:
+            raise
+        say("\nInterrupted. Run the same command again to finish the work.", err=True)
+        sys.exit(INTERRUPTED)
     finally:
         gc.freeze()  # spares the exit a last walk over all objects

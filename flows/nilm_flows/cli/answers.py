@@ -1,73 +1,106 @@
 """Asking each home a few questions, and keeping its answers."""
 
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-import nilm_etl
 from nilm_etl.core.errors import InputError
-from nilm_flows.cli.options import Lake, Scheduler, Workers, finish, parse_columns
+from nilm_flows.cli.commands import Commands
+from nilm_flows.cli.options import (
+    WITHIN_S,
+    Encoding,
+    Lake,
+    OnlySites,
+    OptionalModel,
+    Within,
+    parse_names,
+)
+from nilm_flows.cli.output import call, finish, say, update_energy
 from nilm_flows.steps import run_step
 
-commands = typer.Typer()
+if TYPE_CHECKING:
+    from nilm_etl import Compute
+
+commands = Commands()
 
 
 @commands.command()
 def questions(
+    compute: "Compute",
     lake: Lake,
     out: Annotated[str, typer.Option(metavar="FILE.csv", help="The table to write.")],
-    model: Annotated[
-        str | None, typer.Option(help="A model's folder or a registry. Without one, loads are numbered.")
-    ] = None,
+    model: OptionalModel = None,
     per_site: Annotated[int, typer.Option(min=1, help="The most questions for each site.")] = 3,
-    site: Annotated[list[str] | None, typer.Option(help="Only this site. Repeatable.")] = None,
-    workers: Workers = None,
-    scheduler: Scheduler = None,
+    site: OnlySites = None,
 ) -> None:
-    """List the recordings and events whose names would help each site most."""
+    """Write a few questions for each home about its appliances.
+
+    Each row is a load whose name would help that home most. Someone fills in the column `label`, and
+    `nilm label` stores the answers.
+
+    Examples:
+        nilm questions --lake lake --model model --out questions.csv
+    """
     from nilm_models import write_questions
 
-    compute = nilm_etl.Compute(workers, scheduler)
-    typer.echo(
-        run_step(write_questions, lake, model, out, per_site=per_site, sites=site or (), compute=compute)
+    summary = run_step(
+        write_questions, lake, model, out, per_site=per_site, sites=site or (), compute=compute
     )
+    finish(summary, call("label", out, lake=lake))
 
 
 @commands.command()
 def label(
     tables: Annotated[
         list[str],
-        typer.Argument(metavar="FILE...", help="Answered questions, a diary, or another table of labels."),
+        typer.Argument(metavar="FILE", help="Answered questions, a diary, or another table of labels."),
     ],
     lake: Lake,
     timezone: Annotated[
-        str | None, typer.Option(help="Of a diary's times. Default: each site's own.")
+        str | None,
+        typer.Option(metavar="ZONE", help="The zone of a diary's times. Default: each site's own."),
     ] = None,
-    encoding: Annotated[str | None, typer.Option(help="Of files that are not UTF-8.")] = None,
-    within_s: Annotated[
-        float, typer.Option(min=0, help="How far a time with seconds may be from its event.")
-    ] = 2.0,
+    encoding: Encoding = None,
+    within_s: Within = WITHIN_S,
 ) -> None:
-    """Store a table's answers. They correct their own sites' names, with no training."""
+    """Store the answers in a table, to correct their homes' names.
+
+    An answer corrects its own home's past and future, with no training.
+
+    Examples:
+        nilm label questions.csv --lake lake
+    """
     from nilm_models import store_answers
 
     summary = run_step(store_answers, tables, lake, timezone=timezone, encoding=encoding, within_s=within_s)
-    finish(summary, summary.unused)
+    finish(summary, update_energy(lake), set_aside=summary.unused)
 
 
 @commands.command()
 def answers(
     lake: Lake,
-    site: Annotated[str | None, typer.Option(help="List only this site's, or say what it owns.")] = None,
-    everything: Annotated[bool, typer.Option("--all", help="List withdrawn and replaced ones too.")] = False,
+    site: Annotated[str | None, typer.Option(help="Only this site's answers. --owns needs it.")] = None,
+    everything: Annotated[
+        bool, typer.Option("--all", help="List withdrawn and replaced answers too.")
+    ] = False,
     withdraw: Annotated[
-        list[str] | None, typer.Option(metavar="ID", help="Take it back. Repeatable.")
+        list[str] | None, typer.Option(metavar="ID", help="Take back the answer with this id.")
     ] = None,
-    change: Annotated[str | None, typer.Option(metavar="ID", help="Give it the name in --to.")] = None,
-    to: Annotated[str | None, typer.Option(metavar="TYPE", help="The right name.")] = None,
-    owns: Annotated[str | None, typer.Option(metavar="A,B", help="All the types that --site has.")] = None,
+    change: Annotated[
+        str | None, typer.Option(metavar="ID", help="Correct the answer with this id, with --to.")
+    ] = None,
+    to: Annotated[str | None, typer.Option(metavar="TYPE", help="The right type for --change.")] = None,
+    owns: Annotated[
+        str | None, typer.Option(metavar="A,B", help="All the types of appliance that --site has.")
+    ] = None,
 ) -> None:
-    """List, correct or withdraw a lake's answers, or say what a site owns."""
+    """List, correct or withdraw answers, or say what a home owns.
+
+    Examples:
+        nilm answers --lake lake --site home-12
+        nilm answers --lake lake --change a3f09c21de --to Toaster
+        nilm answers --lake lake --site home-12 --owns "Kettle, Fridge, Laptop"
+    """
     import nilm_models
 
     if sum(it is not None for it in (withdraw, change, owns)) > 1:
@@ -75,11 +108,13 @@ def answers(
     if (change is None) != (to is None) or (owns is not None and site is None):
         raise InputError("--change goes with --to, and --owns with --site")
     if change is not None and to is not None:
-        typer.echo(nilm_models.change_answer(lake, change, to))
+        finish(nilm_models.change_answer(lake, change, to), update_energy(lake))
     elif owns is not None and site is not None:
-        typer.echo(nilm_models.set_owned(lake, site, parse_columns(owns) or []))
+        finish(nilm_models.set_owned(lake, site, parse_names(owns) or []), update_energy(lake))
     elif withdraw:
-        typer.echo("\n".join(map(str, nilm_models.withdraw_answers(lake, withdraw))))
+        finish("\n".join(map(str, nilm_models.withdraw_answers(lake, withdraw))), update_energy(lake))
     else:
         listed = nilm_models.list_answers(lake, site, withdrawn=everything)
-        typer.echo("\n".join(map(str, listed)) or "There are no answers.")
+        say(
+            "\n".join(map(str, listed)) or "There are no answers. `nilm questions` writes a table to fill in."
+        )

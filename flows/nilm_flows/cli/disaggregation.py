@@ -5,64 +5,83 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-import nilm_etl
 from nilm_etl.core.errors import InputError
-from nilm_flows.cli.models import Seed
-from nilm_flows.cli.options import OptionalSource, Scheduler, Workers, finish
-from nilm_flows.cli.source_options import with_source_options
+from nilm_flows.cli.commands import Commands
+from nilm_flows.cli.options import (
+    MIN_STEP_W,
+    RECIPES,
+    WITHIN_S,
+    MinStep,
+    NewModel,
+    OptionalModel,
+    OptionalOut,
+    OptionalSource,
+    Seed,
+    Within,
+)
+from nilm_flows.cli.output import call, finish
 from nilm_flows.steps import run_step
 
 if TYPE_CHECKING:
+    from nilm_etl import Compute
     from nilm_etl.sources import SourceOptions
 
-commands = typer.Typer()
+commands = Commands()
 
-_INTERVAL, _MIN_STEP_W = "1min", 20.0  # the functions' defaults, which would be slow to import
-
-MinStep = Annotated[float, typer.Option(help="The least change in power, active or not, that is an event.")]
+_INTERVAL = "1min"  # the function's default, which would be slow to import
 
 
 @commands.command()
-@with_source_options
 def disaggregate(
     options: "SourceOptions",
+    compute: "Compute",
     source: OptionalSource = None,
     lake: Annotated[
-        str | None, typer.Option(help="Bring this lake's health and energy up to date, in place of a source.")
+        str | None,
+        typer.Option(help="A lake whose health and energy to bring up to date, in place of SOURCE."),
     ] = None,
-    model: Annotated[
-        str | None, typer.Option(help="A model's folder or a registry. Without one, loads are numbered.")
-    ] = None,
-    out: Annotated[
-        str | None, typer.Option(help="The folder or fsspec URL for a source's tables and report.")
-    ] = None,
+    model: OptionalModel = None,
+    out: OptionalOut = None,
     interval: Annotated[
-        str, typer.Option(help="Of energy.parquet: a part of an hour, such as 10s, 15min or 1h, or 1d.")
+        str, typer.Option(help="The time of each row of energy in --out, such as 10s, 15min, 1h or 1d.")
     ] = _INTERVAL,
-    min_step_w: MinStep = _MIN_STEP_W,
+    min_step_w: MinStep = MIN_STEP_W,
     as_of: Annotated[
         str | None,
-        typer.Option(help="A meter's days are missing up to this date. Default: the lake's newest sample."),
+        typer.Option(
+            metavar="DATE",
+            help="With --lake: silent meters count as missing up to this day. Default: the newest sample.",
+        ),
     ] = None,
-    workers: Workers = None,
-    scheduler: Scheduler = None,
 ) -> None:
-    """Turn a building's mains into appliance events and energy."""
+    """Split each home's mains into the energy of its appliances.
+
+    With --lake it checks each sensor, and adds what is new to the lake's history. Give the same --model
+    every time: with another, or none, the whole history is named again. With SOURCE it reads those
+    files alone, and writes events.parquet, energy.parquet and report.html in --out.
+
+    Examples:
+        nilm disaggregate --lake lake --model model
+        nilm disaggregate mains.flac --model model --out energy
+    """
     from nilm_models import disaggregation
 
     summary: disaggregation.DisaggregationSummary | disaggregation.LakeEnergySummary
-    compute = nilm_etl.Compute(workers, scheduler)
     if (source is None) == (lake is None):
-        raise InputError("give either a SOURCE or --lake")
+        raise InputError(
+            "give either a SOURCE or --lake: the first for files alone, the second for a history"
+        )
     if lake is not None:
-        if (out, interval, min_step_w, options) != (None, _INTERVAL, _MIN_STEP_W, type(options)()):
+        if (out, interval, min_step_w, options) != (None, _INTERVAL, MIN_STEP_W, type(options)()):
             raise InputError(
                 "--out, --interval, --min-step-w and the options that describe a source have no effect on a "
                 "lake, which holds its own tables by the minute: leave them out"
             )
         summary = run_step(disaggregation.disaggregate_lake, lake, model, as_of=as_of, compute=compute)
     elif out is None or as_of is not None:
-        raise InputError("give --out for the results" if out is None else "--as-of goes with --lake only")
+        raise InputError(
+            "give --out, a folder for the results" if out is None else "--as-of goes with --lake only"
+        )
     else:
         summary = run_step(
             disaggregation.disaggregate,
@@ -74,37 +93,41 @@ def disaggregate(
             min_step_w=min_step_w,
             compute=compute,
         )
-    finish(summary, summary.set_aside)
+    next_steps = [] if lake is None else [call("status", lake=lake)]
+    finish(summary, *next_steps, set_aside=summary.set_aside)
 
 
 @commands.command()
-@with_source_options
 def learn(
-    model: Annotated[str, typer.Option(help="The folder to write. A model already there is replaced.")],
+    model: NewModel,
     options: "SourceOptions",
+    compute: "Compute",
     tables: Annotated[
         list[Path] | None,
-        typer.Argument(help="unknown-events.csv with its labels filled in, or a CSV of times and labels."),
+        typer.Argument(
+            metavar="FILE", help="unknown-events.csv with its labels filled in, or a CSV of times and labels."
+        ),
     ] = None,
     source: Annotated[
         str | None, typer.Option(help="The mains that the times refer to, or PLAID's aggregated edition.")
     ] = None,
     lake: Annotated[
-        list[str] | None, typer.Option(help="To learn from as well. Repeatable; the first keeps the labels.")
+        list[str] | None, typer.Option(help="A lake to learn from as well. The first one keeps the labels.")
     ] = None,
     recipe: Annotated[
         str | None,
-        typer.Option(help="As for nilm train. Default: that of the model it replaces, or default."),
+        typer.Option(help=f"What to train: {RECIPES} Default: that of the model it replaces."),
     ] = None,
-    within_s: Annotated[
-        float, typer.Option(min=0, help="How far a time with seconds may be from its event.")
-    ] = 2.0,
-    min_step_w: MinStep = _MIN_STEP_W,
+    within_s: Within = WITHIN_S,
+    min_step_w: MinStep = MIN_STEP_W,
     seed: Seed = 0,
-    workers: Workers = None,
-    scheduler: Scheduler = None,
 ) -> None:
-    """Train a model on labelled events in the mains, such as the unknown ones that you have named."""
+    """Train a model on switchings in the mains that you have named.
+
+    Examples:
+        nilm learn energy/unknown-events.csv --lake lake --model model
+        nilm learn diary.csv --source mains --model model
+    """
     from nilm_models import disaggregation
 
     summary = run_step(
@@ -118,6 +141,10 @@ def learn(
         within_s=within_s,
         min_step_w=min_step_w,
         seed=seed,
-        compute=nilm_etl.Compute(workers, scheduler),
+        compute=compute,
     )
-    finish(summary, summary.set_aside)
+    finish(
+        summary,
+        call("disaggregate", source or "SOURCE", model=model, out="energy"),
+        set_aside=summary.set_aside,
+    )

@@ -1,50 +1,72 @@
 """Looking at a fleet of sites."""
 
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-import nilm_etl
 import nilm_models
-from nilm_flows.cli.options import Lake, Scheduler, Workers
+from nilm_flows.cli.commands import Commands
+from nilm_flows.cli.options import (
+    Encoding,
+    Lake,
+    Out,
+)
+from nilm_flows.cli.output import say
 from nilm_flows.steps import run_step
 
-commands = typer.Typer()
+if TYPE_CHECKING:
+    from nilm_etl import Compute
+
+commands = Commands()
 
 
 @commands.command()
 def status(
+    compute: "Compute",
     lake: Lake,
     days: Annotated[int, typer.Option(min=1, help="How many of each site's last days to judge.")] = 30,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON, for monitoring.")] = False,
-    workers: Workers = None,
-    scheduler: Scheduler = None,
 ) -> None:
-    """Show each site's coverage, last delivery and problems."""
+    """Show each home's last delivery, coverage and problems.
+
+    Examples:
+        nilm status --lake lake
+        nilm status --lake lake --days 1 --json
+    """
     import orjson
 
-    result = nilm_models.fleet_status(lake, days=days, compute=nilm_etl.Compute(workers, scheduler))
-    typer.echo(orjson.dumps(result, option=orjson.OPT_INDENT_2) if as_json else result)
+    result = nilm_models.fleet_status(lake, days=days, compute=compute)
+    say(orjson.dumps(result, option=orjson.OPT_INDENT_2) if as_json else result)
 
 
 @commands.command()
 def report(
+    compute: "Compute",
     lake: Lake,
-    out: Annotated[str, typer.Option(help="The folder or fsspec URL for the pages.")],
-    tariff: Annotated[str | None, typer.Option(help="A CSV file or workbook of prices.")] = None,
+    out: Out,
+    tariff: Annotated[
+        str | None,
+        typer.Option(metavar="FILE", help="A table of prices. The shortest is `price`, and under it 0.25."),
+    ] = None,
     start: Annotated[
-        str | None, typer.Option(metavar="DATE", help="The first day, such as 2024-03-01.")
+        str | None,
+        typer.Option(metavar="DATE", help="The first day, such as 2024-03-01. Default: the earliest."),
     ] = None,
-    end: Annotated[str | None, typer.Option(metavar="DATE", help="The last day, which is included.")] = None,
+    end: Annotated[
+        str | None, typer.Option(metavar="DATE", help="The last day, which is included. Default: the latest.")
+    ] = None,
     timezone: Annotated[
-        str | None, typer.Option(help="The clock of days and prices. Default: each site's own, or UTC.")
+        str | None,
+        typer.Option(metavar="ZONE", help="The zone of days and prices. Default: each site's own, or UTC."),
     ] = None,
-    encoding: Annotated[str | None, typer.Option(help="Of a tariff that is not UTF-8.")] = None,
-    workers: Workers = None,
-    scheduler: Scheduler = None,
+    encoding: Encoding = None,
 ) -> None:
-    """Write a page of energy, coverage and cost for the fleet, and one for each site."""
+    """Write web pages of energy and cost, for the fleet and each home.
 
+    Examples:
+        nilm report --lake lake --out report
+        nilm report --lake lake --out march --tariff tariff.csv --start 2024-03-01 --end 2024-03-31
+    """
     summary = run_step(
         nilm_models.report_fleet,
         lake,
@@ -54,6 +76,6 @@ def report(
         end=end,
         timezone=timezone,
         encoding=encoding,
-        compute=nilm_etl.Compute(workers, scheduler),
+        compute=compute,
     )
-    typer.echo(summary)
+    say(summary)

@@ -1,61 +1,76 @@
 """Filling and checking the lake."""
 
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 import nilm_etl
 from nilm_etl.core.errors import InputError
-from nilm_flows.cli.options import Lake, Scheduler, Source, Workers, finish
-from nilm_flows.cli.source_options import with_source_options
+from nilm_flows.cli.commands import Commands
+from nilm_flows.cli.options import Cycles, Lake, Source, parse_cycles
+from nilm_flows.cli.output import call, finish, say, update_energy
 from nilm_flows.steps import run_step
 
 if TYPE_CHECKING:
+    from nilm_etl import Compute
     from nilm_etl.sources import SourceOptions
 
-commands = typer.Typer()
+commands = Commands()
 
-Cycles = Annotated[
-    str | None,
-    typer.Option(
-        metavar="N|all", help="Cycles to keep of each steady stretch. Default: the lake's own setting, or 10."
-    ),
-]
 Repair = Annotated[
     bool,
     typer.Option("--repair", help="Mend what can be mended, and set the rest aside. Nothing is deleted."),
 ]
 
 
-def parse_cycles(text: str | None) -> Any:
-    """A number becomes one; `ingest` judges the rest."""
-    return text if text is None else int(text) if text.isdecimal() else text.lower()
-
-
 @commands.command()
-@with_source_options
 def ingest(
     source: Source,
     lake: Lake,
     options: "SourceOptions",
+    compute: "Compute",
     cycles: Cycles = None,
-    workers: Workers = None,
-    scheduler: Scheduler = None,
 ) -> None:
-    """Add a source's new and changed recordings to a lake."""
+    """Add new and changed recordings to a lake.
 
-    compute = nilm_etl.Compute(workers, scheduler)
+    The lake is a folder of Parquet and Zarr that the other commands work from. It is made if there is
+    none. Files that it already has are skipped, so the same command can run every night.
+
+    Examples:
+        nilm ingest appliances --lake lake
+        nilm ingest deliveries --lake lake --kind mains --path-pattern '{site}/{time:%Y%m%d-%H%M%S}.flac'
+        nilm ingest kettle.csv --lake lake --label Kettle --sample-rate 6400
+    """
     summary = run_step(
         nilm_etl.ingest, source, lake, options=options, cycles=parse_cycles(cycles), compute=compute
     )
-    finish(summary, summary.set_aside)
+    finish(summary, *_after_ingest(lake), set_aside=summary.set_aside)
+
+
+def _after_ingest(lake: str) -> list[str]:
+    from nilm_etl.core.storage import Storage
+    from nilm_etl.lake import pending
+
+    storage = Storage.at(lake)
+    if pending.file_names(storage):
+        return [update_energy(lake)]
+    if storage.exists("features/mains"):
+        return [call("status", lake=lake)]
+    return [
+        call("train", lake=lake, model="model"),
+        call("score", lake=lake, model="MODEL", out="scores.parquet"),
+    ]
 
 
 @commands.command()
-def verify(lake: Lake, repair: Repair = False, workers: Workers = None, scheduler: Scheduler = None) -> None:
-    """Check that a lake is whole."""
+def verify(compute: "Compute", lake: Lake, repair: Repair = False) -> None:
+    """Check every file of a lake, and mend it if asked.
 
-    result = run_step(nilm_etl.verify, lake, repair=repair, compute=nilm_etl.Compute(workers, scheduler))
+    Examples:
+        nilm verify --lake lake
+        nilm verify --lake lake --repair
+    """
+    result = run_step(nilm_etl.verify, lake, repair=repair, compute=compute)
     if not result.ok:
         raise InputError(str(result))
-    typer.echo(result)
+    say(result)

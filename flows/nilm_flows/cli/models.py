@@ -1,23 +1,29 @@
 """Training and evaluation."""
 
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-import nilm_etl
 import nilm_models
-from nilm_flows.cli.options import Scheduler, Workers
+from nilm_flows.cli.commands import Commands
+from nilm_flows.cli.options import (
+    FOLDS,
+    MAX_EXAMPLES,
+    Folds,
+    Lakes,
+    NewModel,
+    Out,
+    Recipe,
+    Seed,
+)
+from nilm_flows.cli.output import call, finish, say
 from nilm_flows.steps import run_step
 
-commands = typer.Typer()
+if TYPE_CHECKING:
+    from nilm_etl import Compute
 
-Lakes = Annotated[list[str], typer.Option(help="The lake's folder or fsspec URL. Repeat it for several.")]
-Recipe = Annotated[
-    str,
-    typer.Option(
-        help="default (the most accurate), paper (as published), light, or quick (no image member)."
-    ),
-]
+commands = Commands()
+
 Backbone = Annotated[
     str | None,
     typer.Option(
@@ -27,13 +33,13 @@ Backbone = Annotated[
 ]
 Weighting = Annotated[
     Literal["entropy", "average", "equal", "accuracy", "ranking", "bayesian"] | None,
-    typer.Option(help="How members' votes are weighed. Default: entropy."),
+    typer.Option(help="How the members' votes are weighed. Default: entropy."),
 ]
 Learners = Annotated[
-    str | None, typer.Option(help="Numeric candidates in place of the recipe's, as in svm,knn.")
+    str | None,
+    typer.Option(metavar="A,B", help="The numeric members to try, such as svm,knn. Default: the recipe's."),
 ]
 Epochs = Annotated[int | None, typer.Option(min=1, help="The image member's epochs. Default: the recipe's.")]
-Seed = Annotated[int, typer.Option(min=0, max=2**31 - 1, help="The same seed and data give the same result.")]
 MaxExamples = Annotated[
     int, typer.Option(min=10, help="A larger lake is sampled down to this, evenly across types and sites.")
 ]
@@ -41,21 +47,27 @@ MaxExamples = Annotated[
 
 @commands.command()
 def train(
+    compute: "Compute",
     lake: Lakes,
-    model: Annotated[str, typer.Option(help="The folder or URL to write. A model there is replaced.")],
+    model: NewModel,
     recipe: Recipe = "default",
     backbone: Backbone = None,
     weighting: Weighting = None,
     learners: Learners = None,
     epochs: Epochs = None,
-    exclude_site: Annotated[list[str] | None, typer.Option(help="A site to leave out. Repeatable.")] = None,
-    max_examples: MaxExamples = 20_000,
+    exclude_site: Annotated[list[str] | None, typer.Option(help="A site to leave out.")] = None,
+    max_examples: MaxExamples = MAX_EXAMPLES,
     seed: Seed = 0,
-    workers: Workers = None,
-    scheduler: Scheduler = None,
 ) -> None:
-    """Train a model on a lake's labelled recordings."""
+    """Train a model on a lake's labelled recordings and answers.
 
+    A model is a vote of members: some read numeric features, and one reads an image of the current
+    against the voltage. Training takes a few minutes, or seconds with --recipe quick.
+
+    Examples:
+        nilm train --lake lake --model model
+        nilm train --lake lake --model model --recipe quick
+    """
     summary = run_step(
         nilm_models.train,
         lake,
@@ -68,20 +80,21 @@ def train(
         exclude_sites=exclude_site or (),
         max_examples=max_examples,
         seed=seed,
-        compute=nilm_etl.Compute(workers, scheduler),
+        compute=compute,
     )
-    typer.echo(summary)
+    finish(summary, call("disaggregate", lake="LAKE", model=model), call("serve", model=model))
 
 
 @commands.command()
 def evaluate(
+    compute: "Compute",
     lake: Lakes,
-    out: Annotated[str, typer.Option(help="The folder or URL for metrics.json and report.html.")],
+    out: Out,
     protocol: Annotated[
         Literal["site", "recording", "random"] | None,
         typer.Option(help="What is held out. Default: sites, or recordings where sites are too few."),
     ] = None,
-    folds: Annotated[int, typer.Option(min=2)] = 10,
+    folds: Folds = FOLDS,
     left_out_types: Annotated[
         int, typer.Option(min=0, help="Test `unknown` by training without each of up to this many types.")
     ] = 12,
@@ -90,13 +103,17 @@ def evaluate(
     weighting: Weighting = None,
     learners: Learners = None,
     epochs: Epochs = None,
-    max_examples: MaxExamples = 20_000,
+    max_examples: MaxExamples = MAX_EXAMPLES,
     seed: Seed = 0,
-    workers: Workers = None,
-    scheduler: Scheduler = None,
 ) -> None:
-    """Cross-validate the whole training recipe, on sites that it has not seen."""
+    """Measure how well a recipe names appliances at unseen sites.
 
+    It trains once for each fold, and writes metrics.json and report.html.
+
+    Examples:
+        nilm evaluate --lake lake --out evaluation
+        nilm evaluate --lake lake --out evaluation --recipe quick --folds 3 --left-out-types 0
+    """
     summary = run_step(
         nilm_models.evaluate,
         lake,
@@ -111,9 +128,9 @@ def evaluate(
         epochs=epochs,
         max_examples=max_examples,
         seed=seed,
-        compute=nilm_etl.Compute(workers, scheduler),
+        compute=compute,
     )
-    typer.echo(summary)
+    say(summary)
 
 
 def _names(text: str | None) -> tuple[str, ...] | None:

@@ -4,45 +4,55 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-import nilm_etl
 import nilm_flows
-from nilm_flows.cli.lake import Cycles, parse_cycles
-from nilm_flows.cli.models import Recipe
-from nilm_flows.cli.options import Scheduler, Source, Workers, finish
-from nilm_flows.cli.source_options import with_source_options
+from nilm_flows.cli.commands import Commands
+from nilm_flows.cli.options import FOLDS, Cycles, Folds, Out, Recipe, Source, parse_cycles
+from nilm_flows.cli.output import call, finish, say
 
 if TYPE_CHECKING:
+    from nilm_etl import Compute
     from nilm_etl.sources import SourceOptions
 
-commands = typer.Typer()
+commands = Commands()
 
 
 @commands.command()
 def demo(
-    out: Annotated[str, typer.Option(help="The folder for everything that is made.")] = "nilm-demo",
+    out: Annotated[
+        str, typer.Option(metavar="FOLDER", help="The folder for everything that is made.")
+    ] = "nilm-demo",
 ) -> None:
-    """Run the whole product on simulated data."""
-    typer.echo(nilm_flows.demo(out))
+    """Run the whole product on simulated data.
+
+    Examples:
+        nilm demo
+    """
+    say(nilm_flows.demo(out))
 
 
 @commands.command()
-@with_source_options
 def run(
     source: Source,
-    out: Annotated[str, typer.Option(help="The folder or fsspec URL for everything that is made.")],
+    out: Out,
     options: "SourceOptions",
+    compute: "Compute",
     add: Annotated[
         bool,
         typer.Option("--add", help="Add the source to the other sources in --out, and train on them all."),
     ] = False,
     cycles: Cycles = None,
     recipe: Recipe = "default",
-    folds: Annotated[int, typer.Option(min=2, help="Folds of the evaluation.")] = 10,
-    workers: Workers = None,
-    scheduler: Scheduler = None,
+    folds: Folds = FOLDS,
 ) -> None:
-    """Ingest, train, evaluate and package, as one Prefect flow."""
+    """Make a model from labelled recordings, in one go.
 
+    This ingests, trains, evaluates and packages, as one Prefect flow. It writes lake, model, report.html
+    and a .bento file in --out.
+
+    Examples:
+        nilm run appliances --out results
+        nilm run appliances --out results --recipe quick --folds 3
+    """
     summary = nilm_flows.run(
         source,
         out,
@@ -51,14 +61,21 @@ def run(
         cycles=parse_cycles(cycles),
         recipe=recipe,
         folds=folds,
-        compute=nilm_etl.Compute(workers, scheduler),
+        compute=compute,
     )
-    finish(summary, summary.steps["ingest"].set_aside)
+    finish(summary, call("serve", model=f"{summary.out}/model"), set_aside=summary.steps["ingest"].set_aside)
 
 
 @commands.command()
 def deploy(
-    settings: Annotated[str, typer.Option(help="The TOML file of settings.")] = "nilm.toml",
+    settings: Annotated[str, typer.Option(metavar="FILE", help="The TOML file of settings.")] = "nilm.toml",
 ) -> None:
-    """Schedule the nightly and weekly flows in Prefect."""
-    typer.echo(nilm_flows.deploy(settings))
+    """Schedule the nightly and weekly flows in Prefect.
+
+    It needs a Prefect server, whose address is in PREFECT_API_URL, and a file of settings, in which
+    `source = "FOLDER"` is enough. The flows then run on a Prefect worker that you leave running.
+
+    Examples:
+        nilm deploy --settings nilm.toml
+    """
+    say(nilm_flows.deploy(settings))

@@ -4,41 +4,43 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-import nilm_etl
 import nilm_models
 from nilm_etl.core.errors import InputError
-from nilm_flows.cli.options import Model, OptionalSource, Scheduler, Workers, finish
-from nilm_flows.cli.source_options import with_source_options
+from nilm_flows.cli.commands import Commands
+from nilm_flows.cli.options import LakeAsSource, Model, OptionalSource
+from nilm_flows.cli.output import finish
 from nilm_flows.steps import run_step
 
 if TYPE_CHECKING:
+    from nilm_etl import Compute
     from nilm_etl.sources import SourceOptions
 
-commands = typer.Typer()
+commands = Commands()
 
 
 @commands.command()
-@with_source_options
 def score(
     model: Model,
-    out: Annotated[str, typer.Option(help="The Parquet file or fsspec URL to write.")],
+    out: Annotated[str, typer.Option(metavar="FILE.parquet", help="The table to write, a row a recording.")],
     options: "SourceOptions",
+    compute: "Compute",
     source: OptionalSource = None,
-    lake: Annotated[
-        str | None, typer.Option(help="Score this lake's appliance recordings in place of a source.")
-    ] = None,
-    workers: Workers = None,
-    scheduler: Scheduler = None,
+    lake: LakeAsSource = None,
 ) -> None:
-    """Name the appliance in each recording."""
+    """Name the appliance in each recording of a single appliance.
 
+    For a whole home's mains, use `nilm disaggregate`.
+
+    Examples:
+        nilm score recordings --model model --out scores.parquet
+        nilm score --lake lake --model model --out scores.parquet
+    """
     if (source is None) == (lake is None):
         raise InputError("give either a SOURCE or --lake")
-    compute = nilm_etl.Compute(workers, scheduler)
     if lake is None:
         summary = run_step(nilm_models.score, str(source), model, out, options=options, compute=compute)
     elif options != type(options)():
         raise InputError("options that describe a source have no effect on a lake: leave them out")
     else:
         summary = run_step(nilm_models.score_lake, lake, model, out, compute=compute)
-    finish(summary, summary.set_aside)
+    finish(summary, set_aside=summary.set_aside)

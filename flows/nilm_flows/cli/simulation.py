@@ -1,17 +1,22 @@
 """Simulated data."""
 
-import shlex
 from collections.abc import Callable
 from datetime import datetime
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
 from nilm_etl.core.errors import InputError
+from nilm_flows.cli.commands import Commands
+from nilm_flows.cli.options import Seed
+from nilm_flows.cli.output import call, finish
 from nilm_flows.steps import run_step
 
-commands = typer.Typer()
+if TYPE_CHECKING:
+    pass
+
+commands = Commands()
 
 _TIME_FORMATS = ["%Y-%m-%dT%H:%M:%S%z", "%Y-%m-%dT%H:%M:%S", "%Y-%m-%dT%H:%M", "%Y-%m-%d"]
 
@@ -20,52 +25,80 @@ _TIME_FORMATS = ["%Y-%m-%dT%H:%M:%S%z", "%Y-%m-%dT%H:%M:%S", "%Y-%m-%dT%H:%M", "
 def simulate(
     folder: Annotated[Path, typer.Argument(help="A new or empty folder.")],
     mains: Annotated[
-        bool, typer.Option("--mains", help="A house's mains, with the truth beside it.")
+        bool, typer.Option("--mains", help="Write a house's mains, with the truth beside it.")
     ] = False,
     readings: Annotated[
-        bool, typer.Option("--readings", help="Homes whose meters give only watts, with sub-meters.")
+        bool, typer.Option("--readings", help="Write homes' meter readings, with each appliance's.")
     ] = False,
-    interval: Annotated[str | None, typer.Option(help="Readings: such as 6s or 15min (1min).")] = None,
+    interval: Annotated[
+        str | None, typer.Option(help="With --readings: the time between them. Default: 1min.")
+    ] = None,
     nights: Annotated[
-        int | None, typer.Option(help="A pilot of so many nights, with late files and broken sensors.")
+        int | None, typer.Option(help="Write a pilot of this many nights, with broken sensors.")
     ] = None,
     sites: Annotated[
-        int | None, typer.Option(min=1, help="Default: 12, 1 of mains, 6 of readings, 20 in a pilot.")
+        int | None,
+        typer.Option(min=1, help="How many. Default: 12, or 1 of mains, 6 of readings, 20 in a pilot."),
     ] = None,
     seconds: Annotated[
-        float | None, typer.Option(help="Of each recording (2), the mains (600) or a pilot's day (120).")
+        float | None,
+        typer.Option(help="The length of a recording (by default 2), a mains (600) or a pilot's day (120)."),
     ] = None,
     days: Annotated[
-        float | None, typer.Option(help="Days of mains or readings (7), in place of --seconds.")
+        float | None,
+        typer.Option(help="The length of a mains or of readings, in days. Default: 7 of readings."),
     ] = None,
     takes: Annotated[
-        int | None, typer.Option(min=1, help="Recordings of each appliance at a site (2).")
+        int | None, typer.Option(min=1, help="Recordings of each appliance at a site. Default: 2.")
     ] = None,
     appliances: Annotated[
-        str | None, typer.Option(help="Types, such as Kettle,Fridge. Default: all that suit the supply.")
+        str | None,
+        typer.Option(metavar="A,B", help="Types, such as Kettle,Fridge. Default: all that suit the supply."),
     ] = None,
-    activity: Annotated[float | None, typer.Option(help="Mains: times the usual number of uses (1).")] = None,
-    base_w: Annotated[float | None, typer.Option(help="Mains: the load that is always on (60).")] = None,
-    solar_w: Annotated[float | None, typer.Option(help="Mains: peak solar generation (0).")] = None,
+    activity: Annotated[
+        float | None, typer.Option(help="A home has this many times the usual uses. Default: 1.")
+    ] = None,
+    base_w: Annotated[
+        float | None, typer.Option(metavar="WATTS", help="A home's load that is always on. Default: 60.")
+    ] = None,
+    solar_w: Annotated[
+        float | None, typer.Option(metavar="WATTS", help="A home's peak solar generation. Default: 0.")
+    ] = None,
     start_time: Annotated[
-        datetime | None, typer.Option(formats=_TIME_FORMATS, metavar="TIME", help="Mains: ISO 8601 start.")
+        datetime | None,
+        typer.Option(
+            formats=_TIME_FORMATS, metavar="TIME", help="When a home's data starts, such as 2024-03-01T12:00."
+        ),
     ] = None,
-    sample_rate: Annotated[float, typer.Option(help="Samples a second.")] = 6400,
-    mains_frequency: Annotated[float | None, typer.Option(help="In Hz: 50, or 60 with two legs.")] = None,
+    sample_rate: Annotated[float, typer.Option(metavar="HZ", help="Samples a second.")] = 6400,
+    mains_frequency: Annotated[
+        float | None, typer.Option(metavar="HZ", help="Default: 50, or 60 with two legs.")
+    ] = None,
     mains_voltage: Annotated[
-        float | None, typer.Option(help="To neutral: 230, or 120 with two legs.")
+        float | None, typer.Option(metavar="VOLTS", help="To neutral. Default: 230, or 120 with two legs.")
     ] = None,
     supply: Annotated[
         Literal["single", "split", "two", "three"],
-        typer.Option(help="Any but single adds the large loads, such as a car charger."),
+        typer.Option(help="The phases that feed a site. Any but single adds large loads."),
     ] = "single",
     one_voltage: Annotated[
-        bool, typer.Option("--one-voltage", help="Mains: record only the first leg's voltage.")
+        bool, typer.Option("--one-voltage", help="With --mains: record only the first leg's voltage.")
     ] = False,
-    file_format: Annotated[Literal["flac", "csv"], typer.Option("--format")] = "flac",
-    seed: Annotated[int, typer.Option(help="The same seed gives the same samples.")] = 0,
+    file_format: Annotated[
+        Literal["flac", "csv"], typer.Option("--format", help="The files' format.")
+    ] = "flac",
+    seed: Seed = 0,
 ) -> None:
-    """Write a labelled archive of simulated appliances, homes' mains or readings, or a pilot's deliveries."""
+    """Write simulated recordings, meter readings or a pilot's deliveries.
+
+    By default it writes labelled recordings of single appliances, to train on.
+
+    Examples:
+        nilm simulate appliances
+        nilm simulate house --mains --seconds 120
+        nilm simulate homes --readings
+        nilm simulate pilot --nights 3 --sites 4
+    """
     from nilm_etl import simulation
 
     if days is not None and seconds is not None:
@@ -89,8 +122,8 @@ def simulate(
         if mains or nights or takes or one_voltage or mains_frequency or mains_voltage:
             raise InputError("--readings writes no waveforms, so it takes none of their options.")
         amounts |= {"interval_s": interval_seconds(interval or "1min"), "supply": supply, "seed": seed}
-        typer.echo(run_step(simulation.simulate_homes, folder, **amounts, **house))
-        typer.echo(f"Next: nilm readings train {shlex.quote(str(folder))} --model readings-model")
+        homes = run_step(simulation.simulate_homes, folder, **amounts, **house)
+        finish(homes, call("readings", "train", folder, model="readings-model"))
         return
     mains = mains or days is not None
     if nights is not None:
@@ -106,9 +139,8 @@ def simulate(
             )
         sizes = _given(homes=sites, seconds=seconds and int(seconds), appliances=labels)
         pilot = simulation.Pilot(nights=nights, sample_rate=int(sample_rate), seed=seed, **sizes)
-        typer.echo(run_step(pilot.simulate, folder))
-        source = shlex.quote(str(folder / "deliveries"))
-        typer.echo(f"Next: nilm ingest {source} --lake lake --path-pattern '{pilot.options.path_pattern}'")
+        ingest = call("ingest", folder / "deliveries", lake="lake", path_pattern=pilot.options.path_pattern)
+        finish(run_step(pilot.simulate, folder), ingest)
         return
     if misplaced := list(_given(takes=takes) if mains else house):
         option = "--" + misplaced[0].replace("_", "-")
@@ -126,7 +158,9 @@ def simulate(
         **amounts,
         **house,
     )
-    typer.echo(summary)
+    finish(
+        summary, call("disaggregate", folder, out="energy") if mains else call("run", folder, out="results")
+    )
 
 
 def _given(**options: Any) -> dict[str, Any]:

@@ -6,12 +6,11 @@ from types import ModuleType
 
 import numpy as np
 import soundfile
-import typer
 from typer.testing import CliRunner
 
 from nilm_etl.sources import SourceOptions
 from nilm_etl.sources.formats import READERS
-from nilm_flows.cli.source_options import with_source_options
+from nilm_flows.cli.commands import Commands
 
 PAGE = (Path(__file__).parents[3] / "docs/sources.md").read_text()
 
@@ -52,11 +51,10 @@ def test_every_setting_is_documented_and_is_an_option():
         "encoding": "cp1252",
     }
     given = {field.name: values.get(field.name, "7") for field in fields(SourceOptions)}
-    app, seen = typer.Typer(), []
+    app, seen = Commands(), []
 
     @app.command()
-    @with_source_options
-    def command(source: str, options: SourceOptions):
+    def command(source: str, options: "SourceOptions"):
         seen.append(options)
 
     CliRunner().invoke(app, ["here", *(f"--{name.replace('_', '-')}={it}" for name, it in given.items())])
