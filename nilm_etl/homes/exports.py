@@ -1,9 +1,8 @@
 """A meter export's readings as a home: which column is the mains, which are appliances, and their watts."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
-from itertools import compress
 
 import numpy as np
 
@@ -12,16 +11,16 @@ from nilm_etl.homes.home import Home
 from nilm_etl.homes.series import MeterPower, usual_interval_s
 from nilm_etl.meters import OFFSETS, Loads, Readings, choose_loads
 from nilm_etl.meters.loads.columns import stated_unit
+from nilm_etl.meters.loads.export import export_beside
 from nilm_etl.meters.readings.intervals import spacing
 from nilm_etl.meters.vocabulary import terms
-from nilm_etl.meters.vocabulary.names import GENERATED, is_export, is_import, is_plain, unit_of
+from nilm_etl.meters.vocabulary.names import is_plain, unit_of
 from nilm_etl.parsing.units import read_unit
 
 # With a column of this name, those that name no unit are in watts.
 _MAINS = re.compile(r"\b(?:mains|aggregate)\b")
 # A home's peak lies within these. Outside them, a unit that was assumed is wrong.
 _LEAST_PEAK_W, _MOST_PEAK_W, _PEAK = 30, 100_000, 0.999
-_IDLE_SHARE = 0.1  # of the intervals with export. A load that is zero in more of them is the import
 _CHANGING_OFFSET = "The offset from UTC changes, so days are those of UTC. For local days, give --timezone."
 _REPEATED_HOUR = (
     "The times name no zone, so the hour that autumn repeats holds the energy of both. Give --timezone."
@@ -107,25 +106,16 @@ def _from_loads(site: str, readings: Readings) -> Home:
         if not parts[at] and not is_plain(name)
     )
     mains, register_wh, notes = _whole_power(loads), loads.register_wh, loads.notes
-    generated = (name for name, why in loads.left_out.items() if why == GENERATED)
-    exports, left_out = [name for name in generated if _is_named(readings, name, is_export)], loads.left_out
-    if exports:
-        sent = choose_loads(readings, exports, most_w=_MOST_PEAK_W, beside=loads)
+    left_out = loads.left_out
+    if sent := export_beside(readings, loads, most_w=_MOST_PEAK_W):  # the import alone would hide the loads
         sent_w = np.nan_to_num(_whole_power(sent).over(mains.start_s, mains.start_s + mains.duration_s)[0])
-        # Import is zero while the sun shines, which would hide the home's loads. Consumption never is.
-        is_named = all(_is_named(readings, name, is_import) for name in compress(loads.names, parts))
-        if is_named or (mains.watts[sent_w > 0] == 0).sum() > _IDLE_SHARE * (sent_w > 0).sum():
-            mains = mains._replace(watts=mains.watts - sent_w)
-            counts_wh = register_wh and sent.register_wh and np.subtract(register_wh, sent.register_wh)
-            register_wh = None if counts_wh is None else tuple(counts_wh)
-            notes = [f"The mains is the import less {' and '.join(map(repr, exports))}.", *notes]
-            left_out = {name: why for name, why in left_out.items() if name not in exports}
+        mains = mains._replace(watts=mains.watts - sent_w)
+        counts_wh = register_wh and sent.register_wh and np.subtract(register_wh, sent.register_wh)
+        register_wh = None if counts_wh is None else tuple(counts_wh)
+        notes = [f"The mains is the import less {' and '.join(map(repr, sent.names))}.", *notes]
+        left_out = {name: why for name, why in left_out.items() if name not in sent.names}
     notes = _left_out_notes(left_out) + notes
     return Home.of(site, mains, appliances, zone=readings.zone, notes=notes, register_wh=register_wh)
-
-
-def _is_named(readings: Readings, name: str, fits: Callable[[str], bool]) -> bool:
-    return any(map(fits, (name, *readings.labels.get(name, ()))))
 
 
 def _whole_power(loads: Loads) -> MeterPower:

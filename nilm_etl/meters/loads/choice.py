@@ -11,7 +11,7 @@ from nilm_etl.core.wording import first_few
 from nilm_etl.meters.loads.columns import DERIVED, Columns, no_loads, stated_unit
 from nilm_etl.meters.loads.grid import LoadGrid, on_one_grid
 from nilm_etl.meters.loads.restated import restated
-from nilm_etl.meters.loads.totals import find_sums, imports_beside_use, whole_site
+from nilm_etl.meters.loads.totals import find_sums, imports_beside_use, may_be_main, whole_site
 from nilm_etl.meters.readings.intervals import LoadColumn, ReadingTimes
 from nilm_etl.meters.readings.readings import Readings, check_load_count
 from nilm_etl.meters.readings.registers import is_register, never_falls, stands_high
@@ -166,9 +166,14 @@ def choose_loads(
     units = {name: unit for name, unit in units.items() if name not in left_out}
     is_comparable = (not assumed or len(set(units.values())) == 1) and GENERATED not in left_out.values()
     whole = whole_site(
-        {name: watts[name] for name in units}, sums, readings.labels, is_comparable=is_comparable
+        {name: watts[name] for name in units}, sums, readings.labels, grid.clock, is_comparable=is_comparable
     )
     notes = _notes(units, whole, assumed, registers) + notes
+    if may_leave_out and len(whole) == len(units) and (large := may_be_main({it: watts[it] for it in units})):
+        notes.append(
+            f"{large} stays above the sum of the other loads, but does not rise and fall with them, so it "
+            "is added to them. If it is their main meter, name it alone with --columns."
+        )
     found = _loads(grid, units, whole, left_out, registers, notes)
     first_wh, last_wh = np.sum([columns[name][[0, -1]] * factors[name] for name in whole], axis=0)
     is_counted = set(whole) <= set(registers) and np.isfinite(first_wh + last_wh)

@@ -6,11 +6,21 @@ from itertools import compress
 import numpy as np
 import pandas as pd
 
+from nilm_etl.meters.readings.clock_changes import HOUR
 from nilm_etl.meters.readings.readings import Readings
 from nilm_etl.meters.readings.registers import is_register
+from nilm_etl.meters.readings.steps import usual_step
 from nilm_etl.meters.vocabulary import terms as known
-from nilm_etl.meters.vocabulary.names import GENERATED, is_other_version, is_plain, unit_of
-from nilm_etl.meters.vocabulary.terms import says, words
+from nilm_etl.meters.vocabulary.names import (
+    GENERATED,
+    is_import,
+    is_other_version,
+    is_plain,
+    may_be_department,
+    may_be_generated,
+    unit_of,
+)
+from nilm_etl.meters.vocabulary.terms import measures, says, words
 from nilm_etl.parsing.units import Unit
 
 Columns = dict[str, np.ndarray]
@@ -21,6 +31,7 @@ _LARGEST_CODE, _MOST_PRICES = 9, 3
 _SAME_WEATHER = 0.99  # the correlation of two arrays on one roof; cooling follows the sun less closely
 _PROPORTIONAL = 0.9999  # that of use and its cost, but for rounding
 _SMALLEST_ID = 1e6
+_DARK, _DARK_HOURS = 0.01, 5  # of the brightest hour's mean; an inverter draws a little at night
 _CALENDAR_FIELDS = ("hour", "minute", "day", "month", "day_of_week", "day_of_year")
 
 
@@ -40,8 +51,10 @@ def no_loads(readings: Readings, columns: Columns, clock: np.ndarray) -> dict[st
     for name, values in present.items():
         if len(values) <= min(0.05 * len(readings.moments), 3):
             reasons[name] = "empty"
-        elif reasons[name] == GENERATED and _is_factory(name, present):
+        elif reasons[name] == GENERATED and _is_department(name, present, clock):
             reasons[name] = None
+        elif reasons[name] is None and may_be_generated(name) and _follows_the_sun(columns[name], clock):
+            reasons[name] = GENERATED
         elif reasons[name] is None and units[name] is None and (values == values.round()).all():
             reasons[name] = _why_a_count(name, values, clock[~np.isnan(columns[name])])
 
@@ -70,22 +83,34 @@ def no_loads(readings: Readings, columns: Columns, clock: np.ndarray) -> dict[st
     without_unit = [name for name in rest if units[name] is None and not says(name, known.EQUIPMENT)]
     if 2 * len(without_unit) <= len(rest) and any(units[it] and present[it].any() for it in rest):
         rest = leave_out(without_unit, "no unit, unlike the loads")
-    rest = leave_out([it for it in rest if says(it, known.OTHER_FIGURE)], "another figure for the load")
+    rest = leave_out([it for it in rest if measures(it, known.OTHER_FIGURE)], "another figure for the load")
     rest = leave_out([it for it in rest if is_other_version(it)], "another figure for the load")
     if GENERATED in reasons.values() or any(is_plain(it) and not says(it, known.NET) for it in rest):
-        leave_out([it for it in rest if says(it, known.NET)], DERIVED)
+        leave_out([it for it in rest if measures(it, known.NET)], DERIVED)
     return {name: why for name, why in reasons.items() if why is not None}
 
 
-def _is_factory(name: str, present: Columns) -> bool:
-    """A "Production" that never stops, among other end uses, is a department."""
-    if not says(name, known.PRODUCTION) or says(name, known.EXPORT) or any(map(is_plain, present)):
-        return False
+def _is_department(name: str, present: Columns, clock: np.ndarray) -> bool:
+    """Among other end uses, a "Production" or an "Export despatch" that never stops is one of them."""
+    is_factory = says(name, known.PRODUCTION) and not says(name, known.EXPORT)
+    # Over a whole day, the sun never stops either.
+    is_other = may_be_department(name) and usual_step(clock) <= HOUR and not any(map(is_import, present))
     return (
-        len(present) > 1
+        (is_factory or is_other)
+        and len(present) > 1
+        and not any(map(is_plain, present))
         and np.quantile(present[name], 0.02) > 0.05 * present[name].mean() > 0
         and not is_register(present[name])
     )
+
+
+def _follows_the_sun(column: np.ndarray, clock: np.ndarray) -> bool:
+    """Whether it rests for the same hours each night, whatever the zone, and keeps no weekends."""
+    use = np.abs(np.diff(column, append=np.nan) if is_register(column) else column)
+    times = pd.DatetimeIndex(clock)
+    by_hour, by_day = (pd.Series(use).groupby(it).mean() for it in (times.hour, times.day_of_week >= 5))
+    is_dark = by_hour < _DARK * by_hour.max()
+    return bool(is_dark.sum() >= _DARK_HOURS and (by_day > by_day.mean() / 5).all())
 
 
 def _why_a_count(name: str, values: np.ndarray, clock: np.ndarray) -> str | None:

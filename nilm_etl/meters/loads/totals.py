@@ -5,11 +5,13 @@ from collections.abc import Callable
 import numpy as np
 
 from nilm_etl.meters.loads.columns import Columns
+from nilm_etl.meters.loads.nesting import moves_with
 from nilm_etl.meters.vocabulary import terms as known
-from nilm_etl.meters.vocabulary.names import is_import, is_numbered, is_plain
+from nilm_etl.meters.vocabulary.names import are_siblings, is_import, is_numbered, is_plain
 from nilm_etl.meters.vocabulary.terms import says, words
 
 _SAMPLE_ROWS = 2000
+_MOST_PHASES = 3
 _ROUNDING = 0.02  # of a sum, against its rounded parts
 _METERING = 0.05  # a main meter may read this much below its sub-meters, and lower in this share of the rows
 
@@ -74,7 +76,12 @@ def _exact_sums(columns: Columns) -> dict[str, list[str]]:
 
 
 def whole_site(
-    watts: Columns, sums: dict[str, list[str]], labels: dict[str, list[str]], *, is_comparable: bool
+    watts: Columns,
+    sums: dict[str, list[str]],
+    labels: dict[str, list[str]],
+    clock: np.ndarray,
+    *,
+    is_comparable: bool,
 ) -> list[str]:
     """The loads that make up the whole: those that hold all of the others, or else all.
 
@@ -111,7 +118,28 @@ def whole_site(
     hinted = named(lambda it: (says(it, known.WHOLE_SITE) or is_import(it)) and not says(it, known.EQUIPMENT))
     groups = (*(parts for name, parts in sums.items() if is_plain(name)), hinted, plain and alone(plain))
     fitting = (it for it in groups if it and set(it) <= set(watts) and _hold(watts, it, list(watts)))
-    return next(fitting, list(watts))
+    by_size = sorted(watts, key=means.__getitem__, reverse=True)
+    return next(fitting, None) or _unnamed_mains(watts, by_size, clock) or list(watts)
+
+
+def _unnamed_mains(watts: Columns, by_size: list[str], clock: np.ndarray) -> list[str]:
+    """The largest load, or its phases, if the numbers show that all the others are behind it."""
+    for count in range(1, min(_MOST_PHASES + 1, len(by_size))):
+        mains, parts = by_size[:count], by_size[count:]
+        # Two chillers, or two wings of a building, may keep in step and differ only in size.
+        is_pair = len(parts) == 1 and (says(mains[0], known.MACHINE) or are_siblings(by_size))
+        if is_pair or not are_siblings(mains) or not _hold(watts, mains, by_size):
+            continue
+        if moves_with(np.sum([watts[it] for it in mains], axis=0), [watts[it] for it in parts], clock):
+            return [name for name in watts if name in mains]
+    return []
+
+
+def may_be_main(watts: Columns) -> str | None:
+    """A load of unknown meaning that stays above the sum of the others, and may yet be one of them."""
+    largest = max(watts, key=lambda name: _mean(watts, [name]))
+    is_known = says(largest, known.EQUIPMENT) or says(largest, known.PART) or are_siblings(watts)
+    return largest if not is_known and _hold(watts, [largest], list(watts)) else None
 
 
 def _hold(watts: Columns, whole: list[str], among: list[str]) -> bool:

@@ -31,8 +31,9 @@ class MeterOptions:
         What names the meters, where no column does.
     meter : str, optional
         The name of the one meter that the files are of.
-    unit : {"W", "kW", "MW", "Wh", "kWh", "MWh"}, optional
-        Of the columns that name none. By default kWh an interval, or kW for one named as power.
+    unit : str, optional
+        Such as "W" or "kWh", of the columns that name none.
+        By default kWh an interval, or kW for one named as power.
     encoding : str, optional
         Of text files, such as "cp1252". By default UTF-8.
 
@@ -60,11 +61,8 @@ class MeterOptions:
             raise InputError("--meter and --meter-per both name the meters; give one of them")
         if self.unit is not None:
             unit = read_unit(self.unit)
-            check_choice(
-                "--unit",
-                unit.symbol if unit else self.unit,
-                ("mW", "W", "kW", "MW", "mWh", "Wh", "kWh", "MWh"),
-            )
+            if unit is None or unit.quantity not in ("power", "energy"):
+                raise InputError(f"--unit is a unit such as W, kW, Wh or kWh; not {self.unit!r}")
         check_encoding(self.encoding)
         if self.timezone is not None:
             zone_named(self.timezone)

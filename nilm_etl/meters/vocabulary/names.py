@@ -6,19 +6,26 @@ from functools import lru_cache
 
 from nilm_etl.core.errors import InputError
 from nilm_etl.meters.vocabulary import terms as known
-from nilm_etl.meters.vocabulary.terms import says, says_only, words
+from nilm_etl.meters.vocabulary.terms import measures, says, says_only, words
 from nilm_etl.parsing.units import Unit, read_unit
 
 GENERATED, NOT_ELECTRICITY, NOT_ACTIVE = "generation", "not electricity", "not active power"
 
-_WATTS = r"(?:kilo|mega|milli|[km])?(?:watts?(?:[- ]?(?:hours?|stunden?))?|w(?:[ ·*-]?h(?:rs?)?)?)"
+_PREFIX = r"(?:kilo|mega|giga|milli|[km]|(?-i:G))?"
+_WATTS = _PREFIX + r"(?:watts?(?:[- ]?(?:hours?|stunden?))?|w(?:[ ·*-]?h(?:rs?)?)?)"
 _UNIT = re.compile(rf"(?i)(?:(?<![^\W\d_])|(?=kwh?\b))({_WATTS})(?:(?<=h)s|age)?(?![^\W\d_])")
+# "WS" is as likely the wind's speed and "J" a circuit, so a name must also say that it is of energy.
+_RARE_UNIT = re.compile(
+    r"(?i)(?<![^\W\d_])(k?w[ ·*-]?(?:s|sec|min)|(?:kilo)?watt[-_ ]?(?:seconds?|minutes?)"
+    r"|[kmg]?j|(?:kilo|mega|giga)?joules?)(?=\s*(?:[)\]]|$))"
+)
+_PER_HOUR = re.compile(r"(?i)(?<=w)h ?(?:/ ?h|per hour)\b")  # kWh/h is kW
 _OTHER_UNITS = {
     NOT_ACTIVE: re.compile(r"[(\[](?:k?V|m?A|VA)[)\]]"),
     "weather": re.compile(r"[°º] ?[CF]\b|[(\[][CF][)\]]|/m[2²]"),
     "cost": re.compile(r"[$€£¥]|(?i:\b(?:p|c|ct|kr|[øö]re)\s*/\s*[km]?wh|\(p\))"),
     "not in watts or watt-hours": re.compile(
-        r"(?i)[(\[](?:l|lit(?:re|er)s?|k?gal(?:lons)?|[mg]j|kg|%)(?:/\w+)?[)\]]|/\s*[km]?wh"
+        r"(?i)[(\[](?:l|lit(?:re|er)s?|k?gal(?:lons)?|[mg]j|[kmg]cal|k?ah|pulses?|kg|%)(?:/\w+)?[)\]]|/\s*[km]?wh"
         r"|(?<![a-z])(?:(?-i:[SN]?m3|(?<=[(\[])M3)|m³|ft[3³]|[cm]cf|(?:k|mm)?btu)(?!\w)(?:\)|\]|/|$)"
     ),
 }
@@ -31,12 +38,16 @@ _SCALED_UNIT = re.compile(
 # IEC 62056-61: medium-channel:quantity.processing.tariff
 _OBIS = re.compile(r"(?<![\d.])(?:(\d)-\d+:)?([1-9]\d?)[._]([4-9]|29|2(?=[._][13]))[._]\d{1,3}(?![\d.])")
 _OBIS_IMPORT, _OBIS_EXPORT = (1, 21, 41, 61, 15, 16, 36, 56, 76), (2, 22, 42, 62)
+_MARKS = re.compile(r"\d+|\b(?:[a-z]|north|south|east|west|left|right)\b")
 _SIGNED = re.compile(r"(?<![\w+-])(?:([-+])([APRQ])[ic]?(?![^\W\d])|([APRQ])[ic]?([-+])(?!\w))")
 
 
 @lru_cache(4096)
 def unit_of(name: str) -> Unit | None:
     """The unit of power or energy in a name. One in brackets comes first, and then the last."""
+    if rare := _rare_unit(name):
+        return rare
+    name = _PER_HOUR.sub("", name)
     name = re.sub(
         r"(?<![^\W_])([kKM])[ _](?=Wh?(?![^\W_]))|(?<![^\W_])(k)[ _](?=wh?(?![^\W_]))", r"\1\2", name
     )  # K Wh
@@ -48,6 +59,16 @@ def unit_of(name: str) -> Unit | None:
         if len(it[0]) > 1 or re.match(r"\s*(?:[()\[\]]|$)", spaced[it.end() :])
     ]
     return read_unit(max(found)[2]) if found else None
+
+
+def _rare_unit(name: str) -> Unit | None:
+    """Watt-seconds, watt-minutes or joules."""
+    if not (found := _RARE_UNIT.search(name)) or (says(name, known.POWER) and not says(name, known.ENERGY)):
+        return None  # "Demand (kWs)" has a plural
+    is_alone = name.strip("()[] ") == found[1] != "WS"
+    is_named = says(name, known.ENERGY) or says(name, known.USE)
+    is_doubtful = found[1] in ("WS", "ws", "J", "j") or found[1].upper() in ("MJ", "GJ")
+    return read_unit(found[1]) if is_alone or is_named or not is_doubtful else None
 
 
 def is_named_as_power(name: str) -> bool:
@@ -62,8 +83,10 @@ def not_a_load(name: str, unit: str | None = None) -> str | None:
         name = _LETTER.sub(r" \1 ", name)
     written = f"{name} ({unit})" if unit else name
     has_unit, is_equipment = unit_of(written) is not None, says(name, known.EQUIPMENT)
-    if says(name, known.COST):
+    if measures(name, known.COST) if has_unit else says(name, known.COST):
         return "cost"
+    if says(name, known.ELECTRICITY):  # megajoules are otherwise gas or heat
+        written = re.sub(r"(?i)\b[mg]j\b", "kWh", written)
     for reason, pattern in _OTHER_UNITS.items():
         if pattern.search(written) and not (has_unit and reason == NOT_ACTIVE):
             return reason
@@ -71,9 +94,9 @@ def not_a_load(name: str, unit: str | None = None) -> str | None:
         return coded
     findings = [
         ("not a reading", says(name, known.MULTIPLIER)),
-        ("weather", says(name, known.SUNSHINE)),
-        (NOT_ACTIVE, says(written, known.REACTIVE)),
-        (GENERATED, says(name, known.EXPORT) and not says(name, known.FROM_GRID)),
+        ("weather", measures(name, known.SUNSHINE)),
+        (NOT_ACTIVE, measures(written, known.REACTIVE)),
+        (GENERATED, measures(name, known.EXPORT) and not says(name, known.FROM_GRID)),
         (GENERATED, says(name, known.GENERATION) and not is_equipment),
         ("storage", says(name, known.STORAGE) and not is_equipment),
         (NOT_ELECTRICITY, (says(written, known.GAS) or says(name, known.HEAT)) and not is_equipment),
@@ -126,6 +149,23 @@ def is_numbered(name: str) -> bool:
     """As "Meter 2" is, which is one among others. "Tariff 2" is part of one, and a long number a code."""
     has_number = any(word.isdecimal() and len(word) < 3 for word in words(name).split()[1:])
     return has_number and not says(name, known.PART) and not _OBIS.search(name)
+
+
+def are_siblings(names: Iterable[str]) -> bool:
+    """Whether they differ only in a number, a letter or a side, as "CT1" and "CT2" do."""
+    return len({_MARKS.sub("", words(name)).replace(" ", "") for name in names}) == 1
+
+
+def may_be_generated(name: str) -> bool:
+    """As "Warehouse PV" may, and "Export warehouse" too. "Solar pump" is a load all the same."""
+    return (says(name, known.EXPORT) or says(name, known.GENERATION)) and not says(name, known.MACHINE)
+
+
+def may_be_department(name: str) -> bool:
+    """Whether a name has words beside those for export or generation, and none of a power plant."""
+    kinds = known.EXPORT, known.GENERATION
+    is_coded = _by_code(name) is not None
+    return may_be_generated(name) and not (_only(name, *kinds) or says(name, known.POWER_PLANT) or is_coded)
 
 
 def names_a_quantity(text: str) -> bool:

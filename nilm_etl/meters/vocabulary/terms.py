@@ -23,6 +23,14 @@ def says(name: str, pattern: re.Pattern[str]) -> bool:
     return pattern.search(words(name)) is not None
 
 
+def measures(name: str, pattern: re.Pattern[str]) -> bool:
+    """As `says`, unless the word only tells which machine or place it is, as in "Export warehouse"."""
+    text = words(name)
+    return not all(
+        MACHINE.match(text, it.end() + 1) or PLACE.match(text, it.end() + 1) for it in pattern.finditer(text)
+    )
+
+
 def says_only(name: str, *patterns: re.Pattern[str]) -> bool:
     """Whether the patterns, between them, account for every word of the name."""
     text = words(name)
@@ -212,20 +220,27 @@ PART = _any_of(
     "mid|day|night|low|high|normal|ht|nt|hp|hc|tag|nacht|dag|dal|piek|laag|hoog|normaal",
     "punta|llano|valle|[fp][1-6]|heures|pleines|creuses",
 )
+ELECTRICITY = _any_of(r"electri\w*|ele[ck]tr\w*|elettr\w*|strom|stroom")
+ENERGY = _any_of(r"energ\w*", ELECTRICITY.pattern)
 FILLER = _any_of(
-    *(pattern.pattern for pattern in (POWER, USE, TOTAL, REGISTER)),
-    r"energ\w*|electri\w*|ele[ck]tr\w*|elettr\w*|strom|stroom|el|(?:wirk)?arbeit|wirkenergie|lastgang",
+    *(pattern.pattern for pattern in (POWER, ENERGY, USE, TOTAL, REGISTER)),
+    r"[kmg]j|(?:kilo)?joules?|k?w(?:sec|min)|seconds?|[gt]wh?|el|(?:wirk)?arbeit|wirkenergie|lastgang",
     r"[km]?wh?s?|k|(?:kilo)?watts?|wattage|hours?|a[ck]?t+i[vf]\w*|act|real|avg|average|mean|net|grand",
     r"val(?:ue|eur|or|ore)|(?:mess)?wert|waarde|volume|menge|maengde|maara|wartosc|quantity|state|data",
     r"meter|metered|sensor|site|building|facility|household|panel|feed|supply|general|interval|profile",
     r"utility|compteur|contador|contatore|za?e?hler|generale|[ep]",
     r"min|hourly|hh|half|per|in|of|from|to|the|de|du|del|da|vom|[\d ]*\d",
 )
-EQUIPMENT = _any_of(
+MACHINE = _any_of(
     r"\w*pumpe?|\w*pomp|heaters?|boilers?|fans?|furnace|dryer|oven|hob|stove|cooktop|range",
-    r"coolers?|chillers?",
+    r"coolers?|chillers?|conveyors?|motors?|osmosis|mou?ld(?:ing|ers?)",
     r"light\w*|lamps?|machines?|compressor|controller|charger|washer|kettle|fridge|freezer|softener|filter",
-    r"(?:production|assembly) line|hall|floor|room|area|station|recp|plugs?|sockets?|racks?|servers?|hvac",
-    r"always on|standby|base|baseload|sub|circuit|\w*heizung|bedroom|kitchen|office|lab|warehouse",
-    "cooling|ventilation|air con\\w*",
+    r"(?:production|assembly) line|recp|plugs?|sockets?|racks?|servers?|hvac",
+    r"always on|standby|base|baseload|\w*heizung|cooling|ventilation|air con\w*",
 )
+PLACE = _any_of(
+    r"hall|floor|room|area|station|bedroom|kitchen|office|lab|warehouse|(?:work)?shop|dock|depot|dept",
+    r"department|cent(?:er|re)|packing|goods",
+)
+EQUIPMENT = _any_of(MACHINE.pattern, PLACE.pattern, "sub|circuit")
+POWER_PLANT = _any_of(r"wind\w*|turbine|hydro\w*|chp|bhkw|wkk|cogen\w*|generator|biogas|fuel cell|plant|farm")

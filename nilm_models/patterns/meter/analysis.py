@@ -17,6 +17,7 @@ from nilm_etl.meters import (
     combine,
     without_restated,
 )
+from nilm_etl.meters.loads.export import below_zero_kwh, export_beside
 from nilm_models.patterns.meter import state
 from nilm_models.patterns.meter.changes import LoadChange, find_changes
 from nilm_models.patterns.meter.days import Days
@@ -46,6 +47,8 @@ class MeterResult:
     zone: str | None
     loads: Loads  # without their rows, which `readings` has
     energy_kwh: float
+    exported_kwh: float  # in columns of its own, and so not in `energy_kwh`
+    netted_kwh: float  # in rows below zero, and so taken off `energy_kwh`
     readings: Series
     series: Series  # what was clustered: the same, or a row a day
     days: Days
@@ -117,6 +120,8 @@ def analyse_meter(job: MeterJob) -> MeterResult | SetAside:
         readings.zone,
         replace(loads, moments=none, clock=none, values=none, temperature=None),
         loads.energy_kwh,
+        _exported_kwh(readings, loads),
+        below_zero_kwh(loads),
         rows,
         series,
         days,
@@ -128,6 +133,14 @@ def analyse_meter(job: MeterJob) -> MeterResult | SetAside:
         then_and_now(days),
         series.unused + Counter({DUPLICATE: duplicates}),
     )
+
+
+def _exported_kwh(readings: Readings, loads: Loads) -> float:
+    try:
+        sent = export_beside(readings, loads)
+    except InputError:  # export that cannot be read must not cost the meter its loads
+        return np.nan
+    return sent.energy_kwh if sent else 0.0
 
 
 def _with_state(job: MeterJob) -> tuple[Readings | LakeSite, History | None, int]:

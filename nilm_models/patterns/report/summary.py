@@ -13,6 +13,7 @@ from nilm_models.patterns.report.units import length, number
 
 _MOST_LINES = 20  # of one kind; the report and the tables have them all
 _MOST_NAMES = 60
+_LEAST_EXPORT = 0.001  # of the energy; less is a sensor's offset
 
 
 @dataclass
@@ -113,7 +114,16 @@ def totals(ranking: list[dict[str, Any]]) -> list[str]:
     if len(ranking) > 1:
         rest = " (ranking.parquet has each one's)" if len(ranking) > _MOST_LINES else ""
         lines.append(f"All {len(ranking):,} meters: {kwh(sum(row['energy_kwh'] for row in ranking))}{rest}")
-    return lines
+    return lines + _net(
+        *(float(np.nansum([row[name] for row in ranking])) for name in ("exported_kwh", "net_kwh"))
+    )
+
+
+def _net(exported: float, net: float) -> list[str]:
+    """The same words whether a file gives export a column of its own or a minus sign."""
+    if exported <= _LEAST_EXPORT * abs(net):
+        return []
+    return [f"Imported: {kwh(net + exported)}. Exported: {kwh(exported)}. Net: {kwh(net)}."]
 
 
 def kwh(energy_kwh: float) -> str:

@@ -3,6 +3,7 @@
 import numpy as np
 
 from nilm_etl.core.wording import in_words
+from nilm_etl.parsing.units import UNITS
 from nilm_models.reports.wording import MISSING
 
 
@@ -30,4 +31,4 @@ def length(interval: np.timedelta64) -> str:
 
 def mean_unit(unit: str, interval: np.timedelta64) -> str:
     """An energy means nothing without the time in which it was used."""
-    return f"{unit} per {length(interval)}" if unit.endswith("Wh") else unit
+    return f"{unit} per {length(interval)}" if UNITS[unit].quantity == "energy" else unit

@@ -179,7 +179,7 @@ def test_an_assumed_unit_is_named_and_can_be_given(read):
     ]
     given = read(text, unit="w")
     assert (given.attrs["kwh"], given.attrs["notes"]) == (pytest.approx(USE.sum() / 4000), [])
-    with pytest.raises(InputError, match="--unit is one of"):
+    with pytest.raises(InputError, match="--unit is a unit such as"):
         MeterOptions(unit="V")
 
 

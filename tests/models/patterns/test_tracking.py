@@ -286,3 +286,17 @@ def test_a_nem12_meter_that_only_exports_is_set_aside(track, shared_data):
         ["E1", "E2"],
         ["NDDD001888"],
     )
+
+
+@pytest.mark.parametrize("columns", [["Import (kWh)", "Export (kWh)"], ["kWh", "Export"], ["Mains (kWh)"]])
+def test_import_export_and_net_are_the_same_in_any_form(track, office, columns):
+    net = (office["Plugs (kW)"][:200] - 20 * office["Time"][:200].dt.hour.between(11, 14)) / 10
+    forms = [net.clip(lower=0), -net.clip(upper=0)] if len(columns) > 1 else [net]
+    tables, summary = track(office[["Time"]][:200].assign(**dict(zip(columns, forms, strict=True))))
+    bought, sold = net[net > 0].sum(), -net[net < 0].sum()
+    assert (
+        summary.totals[1]
+        == f"Imported: {bought:.1f} kWh. Exported: {sold:.1f} kWh. Net: {net.sum():.1f} kWh."
+    )
+    figures = tables["ranking"].loc[0, ["energy_kwh", "exported_kwh", "net_kwh"]].tolist()
+    assert figures == pytest.approx([forms[0].sum(), sold, net.sum()])
