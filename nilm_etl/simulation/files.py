@@ -10,6 +10,7 @@ from typing import Any, Literal, get_args
 import numpy as np
 
 from nilm_etl.core.errors import InputError
+from nilm_etl.core.wording import counted, in_words
 from nilm_etl.simulation.folder import SimulationFolder
 
 FileFormat = Literal["flac", "csv"]
@@ -43,10 +44,10 @@ class SimulationSummary:
     events: int | None = None
 
     def __str__(self) -> str:
-        switchings = "" if self.events is None else f", with {self.events:,} switchings,"
+        switchings = "" if self.events is None else f" with {counted(self.events, 'switching')},"
         return (
-            f"Simulated {self.recordings:,} recording(s) from {self.sites:,} site(s), "
-            f"{self.seconds:,.0f} s in all{switchings} in {self.folder}"
+            f"Simulated {counted(self.recordings, 'recording')} from {counted(self.sites, 'site')}, "
+            f"{in_words(self.seconds)} in all,{switchings} in {self.folder}"
         )
 
 
@@ -54,7 +55,7 @@ def check_format(file_format: str, sample_rate: float) -> None:
     if file_format not in get_args(FileFormat):
         raise InputError(f"The file format must be flac or csv, not {file_format!r}.")
     if file_format == "flac" and sample_rate != int(sample_rate):
-        raise InputError(f"FLAC holds only whole sample rates, not {sample_rate:g}.")
+        raise InputError(f"FLAC holds only whole sample rates, not {sample_rate:g}. Give --format csv.")
 
 
 def write_recording(

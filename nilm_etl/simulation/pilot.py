@@ -1,10 +1,11 @@
 """A simulated pilot: homes that deliver a short day of mains each night, some late, wrong or broken."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, date, datetime, time, timedelta
 from functools import cached_property
+from itertools import chain
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -51,6 +52,13 @@ class _PlannedFile(NamedTuple):
 _MORNING, _NOON, _EVENING = range(3)
 
 
+class _Drawn(NamedTuple):
+    """What a home drew during one file."""
+
+    energy_wh: Counter[str]  # by appliance
+    watts: np.ndarray  # in all, by the second
+
+
 @dataclass(frozen=True)
 class Pilot:
     """Homes that record a few minutes of each day, around midnight and at noon, and deliver them by night.
@@ -91,9 +99,7 @@ class Pilot:
     timezone: str = "Europe/London"
     sample_rate: int = 6400
     seed: int = 0
-    _drawn_wh: dict[_PlannedFile, Counter[str]] = field(
-        default_factory=dict, init=False, repr=False, compare=False
-    )
+    _drawn: dict[_PlannedFile, _Drawn] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     def __post_init__(self) -> None:
         if self.homes < 1 or self.nights < 2 or not self.appliances:
@@ -126,10 +132,8 @@ class Pilot:
         for home, site in enumerate(self.sites):
             for day in range(self.nights):
                 drawn = Counter[str]()
-                for file in (_PlannedFile(home, day, part) for part in range(3)):
-                    if file not in self._drawn_wh:
-                        self._record(file)
-                    drawn.update(self._drawn_wh[file])
+                for file in _files_of(home, [day]):
+                    drawn.update(self._drawn_in(file).energy_wh)
                 rows += [(site, self._date(day), *entry) for entry in sorted(drawn.items())]
         return pd.DataFrame(rows, columns=["site", "day", "appliance", "energy_wh"])
 
@@ -147,6 +151,35 @@ class Pilot:
             if fault and (days := fault.days(self.nights))
         ]
         return pd.DataFrame(rows, columns=["site", "fault", "first_day", "last_day", "reported_as"])
+
+    def bill(self, site: str) -> "pd.DataFrame":
+        """The export of a home's billing meter, which has none of its sensor's faults.
+
+        Parameters
+        ----------
+        site : str
+            One of `sites`.
+
+        Returns
+        -------
+        pandas.DataFrame
+            A row a minute, with `time` in UTC and `Import (Wh)`. Between its recordings, a home draws
+            only the load that is always on.
+        """
+        import pandas as pd
+
+        home = self.sites.index(site)
+        _, fault, base_w, _ = self._homes[home]
+        first, last = (self._start(_PlannedFile(home, day, _MORNING)) for day in (0, self.nights))
+        watts = np.full(int((last - first).total_seconds()), base_w * (fault.phases if fault else 1))
+        for file in _files_of(home, range(self.nights)):
+            at = int((self._start(file) - first).total_seconds())
+            watts[at : at + self._length_s(file)] = self._drawn_in(file).watts
+        imported_wh = np.maximum(watts.reshape(-1, 60).sum(axis=1) / 3600, 0).round(3)
+        minutes = np.datetime64(int(first.timestamp()), "s") + 60 * np.arange(len(imported_wh))
+        return pd.DataFrame(
+            {"time": np.datetime_as_string(minutes, timezone="UTC"), "Import (Wh)": imported_wh}
+        )
 
     def deliver(self, folder: Location, night: int) -> SimulationSummary:
         """Write one night's files into a subfolder of `folder`, and `sites.csv` beside it.
@@ -172,12 +205,23 @@ class Pilot:
         return SimulationSummary(written.path / _night_folder(night), self.homes, len(names), seconds)
 
     def simulate(self, folder: Location) -> SimulationSummary:
-        """Write all nights into `deliveries` within the folder, and `energy` and `faults` into `truth`."""
+        """Write all nights into `deliveries`, each `bill` into `bills`, and the rest into `truth`.
+
+        Parameters
+        ----------
+        folder : path
+            New, empty, or an earlier simulation, which is replaced.
+
+        Returns
+        -------
+        SimulationSummary
+        """
         names = {name: it for night in range(self.nights) for name, it in self._deliveries(night).items()}
-        tables = ("truth/daily-energy.csv", "truth/faults.csv")
+        tables = ["truth/daily-energy.csv", "truth/faults.csv", *(f"bills/{it}.csv" for it in self.sites)]
         written = SimulationFolder(folder, [*tables, *(f"deliveries/{it}" for it in ("sites.csv", *names))])
         self._write(written, "deliveries/", names)
-        for name, table in zip(tables, (self.energy, self.faults), strict=True):
+        contents = chain([self.energy, self.faults], map(self.bill, self.sites))
+        for name, table in zip(tables, contents, strict=True):
             with written.writing(name) as path:
                 table.to_csv(path, index=False, lineterminator="\n")
         written.remove_stale()
@@ -202,10 +246,9 @@ class Pilot:
         return {
             f"{_night_folder(night)}/{site}/{self._start(file):%Y%m%dT%H%M%S}.flac": (file, gain)
             for home, site in enumerate(self.sites)
-            for day in range(max(night - 1, 0), night + 1)
-            for file in (_PlannedFile(home, day, part) for part in range(3))
+            for file in _files_of(home, range(max(night - 1, 0), night + 1))
             for nights_late, gain in self._arrivals(file)
-            if day + nights_late == night
+            if file.day + nights_late == night
         }
 
     def _arrivals(self, file: _PlannedFile) -> Iterator[tuple[int, float]]:
@@ -261,10 +304,20 @@ class Pilot:
             noise = generator(self.seed, site.name, *file, phase)
             count = self._length_s(file) * self.sample_rate
             recorded.append(site.record(house.loads, first_sample, count, noise, lag_periods=phase / 3))
-        self._drawn_wh[file] = Counter()
+        voltage, current = (
+            np.vstack([it.voltage for it in recorded]),
+            np.vstack([it.current for it in recorded]),
+        )
+        watts = (voltage * current).sum(axis=0).reshape(-1, self.sample_rate).mean(axis=1)
+        self._drawn[file] = _Drawn(Counter(), watts)
         for samples in recorded:
-            self._drawn_wh[file].update(samples.energy_wh)
-        return np.vstack([it.voltage for it in recorded]), np.vstack([it.current for it in recorded])
+            self._drawn[file].energy_wh.update(samples.energy_wh)
+        return voltage, current
+
+    def _drawn_in(self, file: _PlannedFile) -> _Drawn:
+        if file not in self._drawn:
+            self._record(file)
+        return self._drawn[file]
 
     def _running(self, spell: int) -> list[str]:
         first, *others = self.appliances
@@ -282,6 +335,10 @@ class Pilot:
 
     def _date(self, day: int) -> date:
         return self.first_day + timedelta(days=day)
+
+
+def _files_of(home: int, days: Iterable[int]) -> Iterator[_PlannedFile]:
+    return (_PlannedFile(home, day, part) for day in days for part in (_MORNING, _NOON, _EVENING))
 
 
 def _night_folder(night: int) -> str:

@@ -1,6 +1,7 @@
 """One small reader for each file format. To add one, subclass `Table` and name it in `READERS`."""
 
 from contextlib import ExitStack
+from functools import cache
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING
 
@@ -24,14 +25,17 @@ READERS = {
 }
 
 
+_reader = cache(resolve_name)
+
+
 def open_table(recording: Recording, resources: ExitStack) -> "Table":
     file = recording.file
     if recording.row is not None:
-        return resolve_name("nilm_etl.sources.captures:CaptureRow")(recording, resources)
-    if file.suffix not in READERS:
+        return _reader("nilm_etl.sources.captures:CaptureRow")(recording, resources)
+    if (name := READERS.get(file.suffix)) is None:
         raise InputError(f"this type of file cannot be read; the known types are {' '.join(READERS)}")
     if file.size == 0 and file.stamp:
         raise InputError("the file is empty")
     if recording.size_bytes > limits.FILE_BYTES:
         raise InputError(f"the file is over the limit of {limits.FILE_BYTES // limits.GB} GB; split it")
-    return resolve_name(f"{__name__}.{READERS[file.suffix]}")(recording, resources)
+    return _reader(f"{__name__}.{name}")(recording, resources)

@@ -178,6 +178,11 @@ def test_a_pilot_s_latest_files_add_up_to_its_truth(tmp_path):
     np.testing.assert_allclose(ratios, expected, atol=2e-3)
     assert list(pilot.faults.reported_as) == ["reversed", "missing"]
     assert set(truth[truth.appliance == "solar"].site) == {"site-102"}
+    for site in ("site-100", "site-101", "site-103"):  # a billing meter has none of the sensors' faults
+        minutes = pilot.bill(site).set_index("time")["Import (Wh)"]
+        drawn = truth[truth.site == site].groupby("appliance").energy_wh.sum()
+        assert (len(minutes), minutes.index[0]) == (3 * 1440, "2024-03-03T15:00:00Z")
+        assert (minutes - minutes.median()).sum() == pytest.approx(drawn.drop("always_on").sum(), rel=0.02)
 
 
 @pytest.mark.parametrize(
