@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from functools import reduce
 from typing import Self
 
 import numpy as np
@@ -28,18 +29,19 @@ class MeterHistory:
     def read(self, start_s: float, stop_s: float) -> pa.Table:
         """In order, the readings that overlap this span on the corrected clock. Withdrawn ones are NaN.
 
-        Where a shift brings two readings to one time, the one that moved least stands.
+        Where a shift brings readings to a time that had others, those others stand.
         """
         if not self.corrections:
             return read_readings(self.storage, self.site, start_s, stop_s)
-        found = SCHEMA.empty_table()
-        totals_s = possible_shifts_s(self.corrections, (start_s, stop_s), backward=True)
-        for total_s in sorted(totals_s, key=abs, reverse=True):
+        groups = []
+        for total_s in sorted(possible_shifts_s(self.corrections, (start_s, stop_s), backward=True)):
             stored = read_readings(self.storage, self.site, start_s - total_s, stop_s - total_s)
-            rows, moved_s = self._corrected(stored)
-            if len(own := rows.filter(np.isclose(moved_s, total_s, rtol=0, atol=1e-4))):
-                found = overlaid(found, own)
-        return found
+            rows, moves_s = self._corrected(stored)
+            if (own := np.isclose(moves_s.sum(axis=0), total_s, rtol=0, atol=1e-4)).any():
+                last_shift = np.flatnonzero(moves_s[:, own].any(axis=1)).max(initial=-1)
+                groups.append((last_shift, rows.filter(own)))
+        groups.sort(key=lambda group: -group[0])
+        return reduce(overlaid, (rows for _, rows in groups), SCHEMA.empty_table())
 
     def months(self) -> list[np.datetime64]:
         """In order, those in which a reading may start, on the corrected clock."""
@@ -79,18 +81,21 @@ class MeterHistory:
         return read_month(self.storage, self.site, newest)["timezone"][-1].as_py()
 
     def _corrected(self, rows: pa.Table) -> tuple[pa.Table, np.ndarray]:
-        """A reading is corrected if it starts in the span. Returns also how far each one moved."""
+        """A reading is corrected if it starts in the span. Returns also how far each correction moved each."""
         starts_us, stops_us = spells_us(rows)
-        moved_s, gain, sign = np.zeros(len(rows)), np.ones(len(rows)), np.ones(len(rows))
-        for correction in self.corrections:
-            start_s, (first_s, stop_s) = starts_us / 1e6 + moved_s, correction.span_s
+        moves_s, (gain, sign) = np.zeros((len(self.corrections), len(rows))), np.ones((2, len(rows)))
+        start_s = starts_us / 1e6
+        for move_s, correction in zip(moves_s, self.corrections, strict=True):
+            first_s, stop_s = correction.span_s
             inside = (start_s >= first_s) & (start_s < stop_s)
             if correction.action == "shift":
-                moved_s[inside] += correction.value or 0
+                move_s[inside] = correction.value
+                start_s += move_s
             elif correction.action == "polarity":
                 sign[inside] = correction.value
             else:
                 gain[inside] *= correction.value if correction.action == "scale" else np.nan
-        moved_us, power_w = np.rint(moved_s * 1e6).astype(np.int64), rows["power_w"].to_numpy() * gain * sign
+        moved_us = np.rint(moves_s.sum(axis=0) * 1e6).astype(np.int64)
+        power_w = rows["power_w"].to_numpy() * gain * sign
         columns = [starts_us + moved_us, stops_us + moved_us, power_w.astype(np.float32), *rows.columns[3:]]
-        return pa.table(columns, schema=SCHEMA), moved_s
+        return pa.table(columns, schema=SCHEMA), moves_s
