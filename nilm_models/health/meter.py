@@ -81,7 +81,7 @@ class MeterHistory:
         return read_month(self.storage, self.site, newest)["timezone"][-1].as_py()
 
     def _corrected(self, rows: pa.Table) -> tuple[pa.Table, np.ndarray]:
-        """A reading is corrected if it starts in the span. Returns also how far each correction moved each."""
+        """Those that start in a span are corrected. Returns also how far each correction moved each."""
         starts_us, stops_us = spells_us(rows)
         moves_s, (gain, sign) = np.zeros((len(self.corrections), len(rows))), np.ones((2, len(rows)))
         start_s = starts_us / 1e6

@@ -22,7 +22,7 @@ _TEXTS = {
     ),
     "reversed": "The clamp {turned}is reversed {when}. Its energy is corrected.",
     "unknown_polarity": (
-        "It is open whether the clamp is reversed or the site exports {when}. "
+        "It is open whether the clamp is the right way round {when}, since solar power could read the same. "
         "{unbooked} until `nilm correct --polarity` says which."
     ),
     "clipped": "The signal is clipped at the sensor's range {when}. That energy is too low, and is marked.",

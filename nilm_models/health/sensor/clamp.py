@@ -30,7 +30,7 @@ class Clamp:
     is_on_wrong_phase: np.ndarray
     is_blurred: np.ndarray  # it was turned round within this second
     turned_at: list[int]  # the places at which it changed from right to reversed
-    ends_open: bool
+    ends_open: bool  # or right only for want of any sign, so that the next day has a say
     memory: SensorMemory
     hindsight: Hindsight  # for the day before
 
@@ -52,14 +52,24 @@ def judge_clamp(track: Track, memory: SensorMemory, later: Hindsight | None = No
     generates = memory.generates or any(
         it.export_s >= _LEAST_GENERATION_S and it.polarity(False) >= DECISIVE for it in sound if it
     )
-    signs = [it.polarity(generates) if it else 0.0 for it in sound]
+    signs = np.array([it.polarity(generates) if it else 0.0 for it in sound])
+    is_suspected = (
+        memory.is_open or memory.polarity <= -DECISIVE or later.polarity < 0 or min(signs) <= -DECISIVE
+    )
+    by_day = [it if it and it.is_daytime_import() else None for it in sound]
+    is_unproven = np.array([bool(it and not it.shows_itself_right()) for it in by_day])
+    # An import by day is no sign of a sound clamp where it looks like the sun, or the clamp was in doubt.
+    is_doubted = (is_unproven & is_suspected) | [bool(it and it.may_be_misread_sun()) for it in by_day]
+    signs[is_doubted] = np.minimum(signs[is_doubted], 0)
     polarity, polarity_back = _margins(signs, [it.polarity for it in breaks], memory.polarity, later.polarity)
     import_s, export_s = np.array([(it.import_s, it.export_s) for it in stretches]).T
     is_reversed = ~is_wrong & (polarity <= -DECISIVE)
     for number in np.flatnonzero(is_reversed & (phase < DECISIVE)):
         is_reversed[number] = not stretches[number].is_skewed()
     is_right = ~is_wrong & (polarity >= DECISIVE)
-    is_open = ~(is_wrong | is_reversed | is_right) & ((export_s > 0) | ((import_s > 0) & (polarity < 0)))
+    is_open = ~(is_wrong | is_reversed | is_right) & (
+        (export_s > 0) | is_doubted | ((import_s > 0) & (polarity < 0))
+    )
     was_right = np.append(memory.polarity >= DECISIVE, is_right[:-1])
     is_blurred = np.zeros(len(track), bool)
     for number in np.flatnonzero(np.diff(is_reversed)) + 1:
@@ -73,6 +83,7 @@ def judge_clamp(track: Track, memory: SensorMemory, later: Hindsight | None = No
             last_current_s=int(track.second[live[-1]]),
             last_va=(float(last_va.real), float(last_va.imag)),
             polarity=_remembered(polarity[-1] * (not is_wrong[-1])),
+            is_open=bool(is_doubted[-1] and is_open[-1]),
             phase=_remembered(phase[-1]),
             generates=bool(memory.generates or generated_s >= _LEAST_GENERATION_S),
         )
@@ -83,14 +94,14 @@ def judge_clamp(track: Track, memory: SensorMemory, later: Hindsight | None = No
         is_on_wrong_phase=np.repeat(is_wrong, lengths),
         is_blurred=is_blurred,
         turned_at=[breaks[number].place for number in np.flatnonzero(was_right & is_reversed)],
-        ends_open=bool(is_open[-1]),
+        ends_open=bool(is_open[-1] or (is_unproven[-1] and polarity[-1] - signs[-1] < DECISIVE)),
         memory=memory,
         hindsight=Hindsight(polarity_back, phase_back),
     )
 
 
 def _margins(
-    evidence: Sequence[float], links: Sequence[float], before: float, after: float
+    evidence: Sequence[float] | np.ndarray, links: Sequence[float], before: float, after: float
 ) -> tuple[np.ndarray, float]:
     """Each stretch's own evidence, plus all that reaches it from either side; and what reaches the past.
 

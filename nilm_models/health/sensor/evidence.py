@@ -34,6 +34,7 @@ _MOSTLY = 0.9
 _MOST_SUNNY_HOURS = 19
 _LEAST_STEP_W, _LEAST_LARGE_STEP_VA = 20.0, 300.0  # smaller ones move the voltage too little to measure
 _LEAST_THIRD_SHARE, _LEAST_THIRD_A = 0.12, 0.02  # above an inverter's own distortion, and above noise
+_SUPPLY_THIRD_SHARE = 0.05  # the most that the voltage may have (EN 50160), and so a heater's current
 # The cosines of its phase that count for nothing, and in full. Ballasts and motors lie 90 to 120 degrees off.
 _PEAKED = (0.5, 0.75)
 _LEAST_DRIFT = 0.01  # a heater's power, for its voltage, is steadier than this
@@ -47,6 +48,7 @@ _LEAST_HEATER_VA = 700.0  # smaller motors often have a power factor of a half, 
 _SAME_LOAD_SHARE = 0.2  # a motor draws that much less once it is warm
 # Reactive over active power: beyond a home's usual, and nearly that of a heater on another phase.
 _TURNED_VAR_SHARE, SKEWED_VAR_SHARE = 0.5, 1.2
+_MOST_SKEWED_VAR_SHARE = 2.5  # as far beyond that heater's angle
 
 
 class ClampEvidence:
@@ -96,6 +98,33 @@ class ClampEvidence:
         votes = in_phase.astype(int) - leading - heaters
         return tally(votes[votes != 0]) + self._standing_angle()
 
+    def is_daytime_import(self) -> bool:
+        """Whether it shows only that, which solar also does on a clamp that is wrongly fitted."""
+        return self._only_imports and not self._flow[self._is_night].any()
+
+    def shows_itself_right(self) -> bool:
+        """By its loads, whatever the flow."""
+        return self._sags_and_inrushes() + self._rectifiers() + self._uses_return() >= DECISIVE
+
+    def may_be_misread_sun(self) -> bool:
+        """Whether a daytime import has two marks of an export that is reversed, or is on another phase."""
+        power = self._track.power_va[self._span]
+        if self.is_skewed():  # so is a small motor, whose whole current glides as it warms up
+            least_va = np.where(power.imag > 0, _LEAST_HEATER_VA, _LEAST_LARGE_STEP_VA)
+            glide = self._glide_var_share(np.abs(power) > least_va)
+            return SKEWED_VAR_SHARE < glide < _MOST_SKEWED_VAR_SHARE and inrush_odds(self._steps) <= 0
+        glide = self._glide_var_share(power.real > _LEAST_DRIFTING_W)
+        first, third = self._harmonics().T[:2]
+        is_flat = (np.abs(third) > _SUPPLY_THIRD_SHARE * np.abs(first)) & (
+            third.real < -_PEAKED[1] * abs(third)
+        )
+        marks = (
+            glide < _INVERTER_VAR_SHARE,
+            self._sags_and_inrushes() <= -DECISIVE,
+            2 * is_flat.sum() > len(third),
+        )
+        return sum(map(bool, marks)) >= 2
+
     def heaters(self) -> np.ndarray:
         """The large, clean steps with no inrush, whose current is in phase with its own voltage."""
         steps = self._steps
@@ -142,24 +171,26 @@ class ClampEvidence:
 
     def _drift(self) -> float:
         """By day, an export that glides up or down with no step, in its active power alone, is the sun's."""
+        is_export = (self._flow < 0) & (self._track.power_va[self._span].real < -_LEAST_DRIFTING_W)
+        is_sun = self._glide_var_share(is_export) < _INVERTER_VAR_SHARE and self._rectifiers() >= 0
+        return _DRIFTS_LIKE_SUN * is_sun
+
+    def _glide_var_share(self, chosen: np.ndarray) -> float:
+        """The reactive over the active part of a glide in these seconds of daylight. NaN if there is none."""
         track, span = self._track, self._span
-        power = track.power_va[span]
-        is_like = (
-            (self._flow < 0) & (power.real < -_LEAST_DRIFTING_W) & ~(self._is_night & track.knows_its_night)
-        )
+        is_like = chosen & ~(self._is_night & track.knows_its_night)
         for near in (-1, 0, 1, 2):
             is_like[np.clip(self._steps["place"] - span.start + near, 0, len(is_like) - 1)] = False
-        pairs = np.flatnonzero(is_like[:-1] & is_like[1:] & (np.diff(track.second[span]) == 1))
-        if not len(pairs) or self._rectifiers() < 0:
-            return 0.0
-        admittance = power / np.maximum(track.v_rms[span], 1) ** 2
+        if not len(pairs := np.flatnonzero(is_like[:-1] & is_like[1:] & (np.diff(track.second[span]) == 1))):
+            return np.nan
+        admittance = track.power_va[span] / np.maximum(track.v_rms[span], 1) ** 2
         glide = np.cumsum(admittance[pairs + 1] - admittance[pairs])
         active, reactive = np.ptp(glide.real), np.ptp(glide.imag)
-        is_sun = (
-            active > _LEAST_DRIFT * np.abs(admittance[pairs]).max()
-            and reactive < _INVERTER_VAR_SHARE * active
+        return (
+            float(reactive / active)
+            if active > _LEAST_DRIFT * np.abs(admittance[pairs].real).max()
+            else np.nan
         )
-        return _DRIFTS_LIKE_SUN * bool(is_sun)
 
     def _standing_angle(self) -> float:
         """A third of a period is a whole one of the third harmonic: it stays, while the fundamental turns."""

@@ -14,6 +14,7 @@ class SensorMemory:
     last_current_s: int | None = None
     last_va: tuple[float, float] = (0.0, 0.0)  # active and reactive power in that second
     polarity: float = 0.0  # positive when the clamp is the right way round
+    is_open: bool = False  # its last import may have been the sun, misread
     phase: float = 0.0  # positive when it is on its voltage's phase
     phase_odds: tuple[float, float, float] = (0.0, 0.0, 0.0)  # for each phase, where one voltage serves all
     channels: int = 1  # the most that have been recorded at one time, with this one

@@ -75,6 +75,27 @@ def test_the_order_of_steps_tells_when_nothing_else_does():
     assert faults(checked(measure(*sines(2100, 100, 2100)))) == [None]  # a thermostat
 
 
+@pytest.mark.parametrize("shift", [0, THIRD, -THIRD])
+def test_sunshine_that_a_wrong_fitting_shows_as_import_is_not_booked(shift):
+    voltage, current = home(uses=[], solar_w=1500, base_w=300)
+    found = checked(measure(voltage, np.roll(current, shift) if shift else -current))
+    assert (faults(found), gains(found)) == (["unknown_polarity"], [[(0, 30, None)]])
+
+
+@pytest.mark.parametrize("night", [NIGHT, NIGHT + DAY])
+def test_a_bare_import_by_day_is_not_booked_beside_a_night_on_which_the_clamp_was_reversed(night):
+    noon = measure(*sines(800), timezone="Europe/London")
+    sound, turned = (measure(*sines(it), night, timezone="Europe/London") for it in (300, -300))
+    assert gains(checked(noon, turned)) == [[(0, 10, None)], [(0, 10, -1)]]
+    assert gains(checked(noon, sound)) == [[(0, 10, 1)]] * 2
+
+
+def test_a_clamp_that_was_put_right_is_believed_once_its_loads_show_it():
+    voltage, current = home()
+    found = checked(measure(voltage, -current, NIGHT), measure(voltage, current, NOON + DAY))
+    assert faults(found) == ["reversed", None]
+
+
 def test_an_open_day_is_settled_by_the_night_after_it():
     noon = measure(*sines(-800), timezone="Europe/London")
     export, draw = (measure(*sines(it), NIGHT + DAY, timezone="Europe/London") for it in (-800, 300))

@@ -101,8 +101,8 @@ def test_the_order_of_delivery_does_not_matter(fleet, seed):
         (sines(-800), first),  # open, but for the night after it
         (sines(-800), first + timedelta(hours=14)),
         (sines(-500), first + 3 * DAY),  # open, but for what is remembered
-        (sines(900), first + 4 * DAY),
-        (sines(-900), first + 4 * DAY + timedelta(seconds=10)),  # its mirror image
+        (sines(900), first + 4 * DAY + timedelta(hours=11)),
+        (sines(-900), first + 4 * DAY + timedelta(hours=11, seconds=10)),  # its mirror image
         (sines(0), first + 6 * DAY),
     ]
     booked = {}
