@@ -1,5 +1,7 @@
 """Timing, peak memory and the table that every benchmark prints."""
 
+import argparse
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -72,6 +74,21 @@ def time_command(*command: object) -> Timing:
 def scratch() -> Iterator[Path]:
     with tempfile.TemporaryDirectory(prefix="nilm-bench-") as folder:
         yield Path(folder)
+
+
+def made_once(path: Path, make: Callable[[], object]) -> Path:
+    """Have `make` write `path`, unless an earlier run has finished doing so."""
+    done = path.with_name(f".{path.name}.done")
+    if not done.exists():
+        shutil.rmtree(path, ignore_errors=True)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        make()
+        done.touch()
+    return path
+
+
+def add_inputs_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--inputs", type=Path, help="a folder that keeps the generated inputs for later runs")
 
 
 def print_table(title: str, header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.harness import NILM, print_table, scratch, time_call, time_command
+from benchmarks.harness import NILM, add_inputs_option, made_once, print_table, scratch, time_call, time_command
 from nilm_etl.lake import ingest, open_lake
 from nilm_etl.simulation import capture, simulate
 from nilm_models.model import load_model
@@ -38,10 +38,11 @@ def one_file(folder: Path, model: Path) -> None:
     print_table("Scoring one small file, best of three", ["Run", "Seconds", "Peak MB"], rows)
 
 
-def archive_row(folder: Path, model: Path, sites: int) -> list[object]:
-    archive, lake, out = (folder / f"{name}-{sites}" for name in ("archive", "lake", "scores.parquet"))
-    count = simulate(archive, sites=sites, seed=1).recordings
-    ingest(archive, lake)
+def archive_row(inputs: Path, folder: Path, model: Path, sites: int) -> list[object]:
+    archive, lake = inputs / f"score-archive-{sites}", inputs / f"score-lake-{sites}"
+    made_once(archive, lambda: simulate(archive, sites=sites, seed=1))
+    made_once(lake, lambda: ingest(archive, lake))
+    out, count = folder / f"scores-{sites}.parquet", len(open_lake(lake).recordings(["recording"]))
     batch = next(open_lake(lake).stretches())[:200]
     loaded = load_model(model)
     alone = time_call(lambda: loaded.identify(batch.waves, batch.frequency_hz), repeats=2).seconds / len(
@@ -61,7 +62,9 @@ def main() -> None:
     parser.add_argument(
         "--model", type=Path, help="a model folder; by default one is trained on simulated data"
     )
-    model = parser.parse_args().model
+    add_inputs_option(parser)
+    arguments = parser.parse_args()
+    model = arguments.model
     with scratch() as folder:
         if model is None:
             model = folder / "model"
@@ -72,7 +75,7 @@ def main() -> None:
         print_table(
             "Scoring an archive of 2 s FLAC recordings on two cores, in seconds",
             ["Recordings", "Command", "Python", "Lake", "Lake again", "Model alone, halved", "Peak MB"],
-            [archive_row(folder, model, sites) for sites in (50, 500)],
+            [archive_row(arguments.inputs or folder, folder, model, sites) for sites in (50, 500)],
         )
 
 

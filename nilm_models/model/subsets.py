@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nilm_etl.core.jit import inline_kernel, kernel, scanning_kernel
+from nilm_etl.core.jit import inline_kernel, scanning_helper, scanning_kernel
 
 PARTS = 16  # of a current: the real and imaginary part of each odd harmonic up to the 15th
 _SEARCHED_PARTS = 8  # enough to propose sets by
@@ -66,7 +66,6 @@ class _Sets(NamedTuple):
     variance: np.ndarray
 
 
-@kernel
 def explain(
     space: SearchSpace,
     sensor: Sensor,
@@ -78,22 +77,41 @@ def explain(
     """For each current and type: the chances that it runs, runs beside another named type and is the largest
     load, and its amps in phase with the voltage.
     """
-    found, sizes = np.zeros((len(currents), 4, type_count)), np.empty(len(space.types))
-    beam, spare, best = _free_sets(WIDEST_BEAM), _free_sets(WIDEST_BEAM), _free_sets(_JUDGED)
-    noise = np.empty((PARTS, PARTS))
+    found, matrices = np.zeros((len(currents), 4, type_count)), np.empty((2, PARTS, PARTS))
+    sets = map(_free_sets, (WIDEST_BEAM, WIDEST_BEAM, _JUDGED))
+    _explain(space, sensor, currents, volts, noise_a, found, np.empty(len(space.types)), *matrices, *sets)
+    return found
+
+
+@scanning_kernel
+def _explain(
+    space: SearchSpace,
+    sensor: Sensor,
+    currents: np.ndarray,
+    volts: np.ndarray,
+    noise_a: np.ndarray,
+    found: np.ndarray,
+    sizes: np.ndarray,
+    noise: np.ndarray,
+    covariance: np.ndarray,
+    beam: _Sets,
+    spare: _Sets,
+    best: _Sets,
+) -> None:
+    """The arguments after `found` are room to work in. Allocating them here would take long to compile."""
     for row in range(len(currents)):
         _sensor_covariance(sensor, currents[row], noise_a[row], noise)
         for state in range(len(sizes)):
             excess = 0.0 if space.types[state] == UNNAMED else volts[row] / space.volts[state] - 1
             sizes[state] = (abs(excess) < _VOLTAGE_REACH) * (1 + space.voltage_exponent[state] * excess)
-        best.scores.fill(-np.inf)
+        for place in range(_JUDGED):
+            best.scores[place] = -np.inf
         for site in range(len(space.beam_widths)):
             _search_site(space, site, currents[row], noise, sizes, beam, spare, best)
-        _weigh(space, best, currents[row], sizes, noise, found[row])
-    return found
+        _weigh(space, best, currents[row], sizes, noise, covariance, found[row])
 
 
-@inline_kernel
+@scanning_helper
 def _sensor_covariance(sensor: Sensor, current: np.ndarray, noise_a: float, covariance: np.ndarray) -> None:
     apart = sensor.floor_a**2 + noise_a**2
     for part in range(PARTS):
@@ -106,20 +124,19 @@ def _sensor_covariance(sensor: Sensor, current: np.ndarray, noise_a: float, cova
     covariance[0, 0] += (sensor.coarseness * noise_a) ** 2
 
 
-@inline_kernel
+@scanning_helper
 def _delayed(current: np.ndarray, part: int) -> float:
     """How fast a part changes as the current is moved in time, by the radian of the fundamental."""
     return part * current[part - 1] if part % 2 else -(part + 1) * current[part + 1]
 
 
-@kernel
 def _free_sets(rows: int) -> _Sets:
     counts, states = np.empty(rows, np.int64), np.empty((rows, _MOST_ON + 1), np.int64)
     parts = (rows, PARTS)
     return _Sets(np.empty(rows), np.empty(rows), counts, states, np.empty(parts), np.empty(parts))
 
 
-@scanning_kernel
+@scanning_helper
 def _search_site(
     space: SearchSpace,
     site: int,
@@ -149,13 +166,13 @@ def _search_site(
             _offer(space, beam, row, 0, 0.0, beam.scores[row], best, start, stop)
 
 
-@scanning_kernel
+@scanning_helper
 def _extend(
     space: SearchSpace, appliance: int, sizes: np.ndarray, beam: _Sets, held: int, into: _Sets, width: int
 ) -> int:
     """Try each set with the appliance off and in each state. Returns how many rows of `into` are filled."""
     first, end = space.appliance_starts[appliance], space.appliance_starts[appliance + 1]
-    filled, top, least = 0, -np.inf, -np.inf
+    filled, place, top, least = 0, 0, -np.inf, -np.inf
     for row in range(held):
         for option in range(first - 1, end if beam.counts[row] < _MOST_ON else first):
             state = max(option, first)
@@ -164,11 +181,11 @@ def _extend(
                 continue
             score = _score(space, beam, row, state, size, appliance)
             if score > max(top - _BEAM_DEPTH, least):
-                place = filled if filled < width else _worst(into, 0, width)
                 _join(space, beam, row, state, size, score, into, place)
                 filled, top = min(filled + 1, width), max(top, score)
+                place = filled if filled < width else _worst(into, 0, width)
                 if filled == width:
-                    least = into.scores[_worst(into, 0, width)]
+                    least = into.scores[place]
     return filled
 
 
@@ -197,7 +214,7 @@ def _log_density(squared_distance: float, determinant: float, parts: int) -> flo
     return -0.5 * np.log(determinant * (1 + squared_distance / _TAILS) ** (_TAILS + parts))
 
 
-@inline_kernel
+@scanning_helper
 def _worst(sets: _Sets, start: int, stop: int) -> int:
     worst = start
     for row in range(start + 1, stop):
@@ -206,7 +223,7 @@ def _worst(sets: _Sets, start: int, stop: int) -> int:
     return worst
 
 
-@inline_kernel
+@scanning_helper
 def _offer(
     space: SearchSpace,
     sets: _Sets,
@@ -223,7 +240,7 @@ def _offer(
         _join(space, sets, row, state, size, score, into, place)
 
 
-@inline_kernel
+@scanning_helper
 def _join(
     space: SearchSpace, sets: _Sets, row: int, state: int, size: float, score: float, into: _Sets, place: int
 ) -> None:
@@ -238,18 +255,20 @@ def _join(
         into.variance[place, part] = sets.variance[row, part] + on * space.variance[state, part]
 
 
-@kernel
+@scanning_helper
 def _weigh(
     space: SearchSpace,
     sets: _Sets,
     current: np.ndarray,
     sizes: np.ndarray,
     noise: np.ndarray,
+    covariance: np.ndarray,
     found: np.ndarray,
 ) -> None:
     """Add up what each set says, by its probability."""
-    covariance, top, total = np.empty((PARTS, PARTS)), -np.inf, 0.0
-    likeliest = sets.scores.max()
+    likeliest, top, total = -np.inf, -np.inf, 0.0
+    for row in range(_JUDGED):
+        likeliest = max(likeliest, sets.scores[row])
     for row in range(_JUDGED):
         if sets.scores[row] > likeliest - _BEAM_DEPTH:
             for part in range(PARTS):
@@ -276,7 +295,7 @@ def _weigh(
                 found[chance, kind] /= total
 
 
-@inline_kernel
+@scanning_helper
 def _count(
     space: SearchSpace,
     states: np.ndarray,
@@ -307,7 +326,7 @@ def _count(
         found[2, largest] += weight
 
 
-@inline_kernel
+@scanning_helper
 def _solve(covariance: np.ndarray, misfit: np.ndarray) -> float:
     """The misfit's log density. The misfit becomes the covariance's inverse times it, and both are spent."""
     distance, determinant = 0.0, 1.0
