@@ -6,7 +6,15 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.harness import NILM, add_inputs_option, made_once, print_table, scratch, time_call, time_command
+from benchmarks.harness import (
+    NILM,
+    add_inputs_option,
+    made_once,
+    print_table,
+    scratch,
+    time_call,
+    time_command,
+)
 from nilm_etl.lake import ingest, open_lake
 from nilm_etl.simulation import capture, simulate
 from nilm_models.model import load_model

@@ -1,11 +1,14 @@
 """Recordings that were set aside, as ingest and scoring report them."""
 
+from collections import defaultdict
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from nilm_etl.core.errors import InputError
+from nilm_etl.core.wording import first_few
 
-_SHOWN = 10
+_SHOWN = 10  # lines
+_NAMED = 2  # recordings on one line
 
 
 class Problem(NamedTuple):
@@ -18,11 +21,19 @@ class Problem(NamedTuple):
 
 
 def list_problems(problems: Sequence[object]) -> str:
-    """The first few, a line each."""
-    lines = [f"  {problem}" for problem in problems[:_SHOWN]]
-    if len(problems) > _SHOWN:
-        lines.append(f"  and {len(problems) - _SHOWN:,} more")
+    """The first few, a line each. Many recordings with the same reason share a line."""
+    alike: dict[object, list[Any]] = defaultdict(list)
+    for number, problem in enumerate(problems):
+        alike[problem.reason if isinstance(problem, Problem) else number].append(problem)
+    groups = [it for group in alike.values() for it in ([group] if len(group) > _NAMED else zip(group))]
+    lines = [f"  {_shared_line(group) if len(group) > 1 else group[0]}" for group in groups[:_SHOWN]]
+    if len(groups) > _SHOWN:
+        lines.append(f"  and {sum(map(len, groups[_SHOWN:])):,} more")
     return "\n".join(lines)
+
+
+def _shared_line(problems: Sequence[Problem]) -> str:
+    return f"{first_few([it.recording for it in problems], _NAMED)}: {problems[0].reason}"
 
 
 def nothing_usable(source: str, problems: Sequence[Problem]) -> InputError:

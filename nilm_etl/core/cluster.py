@@ -26,15 +26,9 @@ _LOCAL_SETTINGS = {
 }
 
 
-def gather(
-    client: Any,
-    function: Callable[[Task], Result],
-    tasks: Sequence[Task],
-    if_killed: Callable[[Task], Result] | None,
-) -> Iterator[Result]:
-    """Each task's result, in the order of the tasks."""
+def submit(client: Any, function: Callable[[Task], Any], tasks: Sequence[Task], place: int) -> deque[Any]:
+    """The tasks' futures. They run in order, the first at this `place` in the queue."""
     import dask
-    from distributed import KilledWorker
 
     name, shared = f"nilm-{uuid4().hex}", function
     if len(tasks) > 2 * sum(client.nthreads().values()):
@@ -42,9 +36,16 @@ def gather(
         # A task's result, unlike scattered data, is computed again if that worker dies.
         shared = client.submit(partial(_identity, function), key=f"function-{name}")
     wrapped = [partial(_identity, task) for task in tasks]  # so that Dask does not search them for graphs
-    keys = [(name, index) for index in range(len(tasks))]
+    keys = [(name, place + index) for index in range(len(tasks))]
     with dask.annotate(priority=lambda key: -key[1] if isinstance(key, tuple) else 0):
-        futures = deque(client.map(_run, wrapped, [shared] * len(tasks), key=keys))
+        return deque(client.map(_run, wrapped, [shared] * len(tasks), key=keys))
+
+
+def results(
+    futures: deque[Any], tasks: Sequence[Task], if_killed: Callable[[Task], Result] | None
+) -> Iterator[Result]:
+    from distributed import KilledWorker
+
     for task in tasks:
         try:
             yield futures.popleft().result()

@@ -3,7 +3,7 @@
 import sys
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import BrokenExecutor
+from concurrent.futures import BrokenExecutor, Future
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from numbers import Integral
@@ -65,6 +65,7 @@ class Session:
         self._resources = resources
         self._client: Any = None
         self._pool: WorkerPool | None = None
+        self._queued = 0  # tasks sent to the cluster so far
 
     def map(
         self,
@@ -77,7 +78,10 @@ class Session:
         apart: bool = False,
         if_killed: Callable[[Task], Result] | None = None,
     ) -> Iterator[Result]:
-        """Yield each task's result, in the order of the tasks.
+        """Hand the tasks to the workers at once, and yield their results in order.
+
+        To keep workers busy between two maps, call the second before reading the first one's results. Its
+        tasks wait for those of the first, unless they are `brief`.
 
         Work goes to Dask, unless no scheduler was given, no cluster has started yet, and the work is:
 
@@ -92,13 +96,12 @@ class Session:
             return iter(())
         is_local = self._client is None and self._compute.scheduler is None
         apart |= self._pool is not None or (small and is_our_process())
-        fits_here = not apart and (len(tasks) == 1 or (brief and self._compute.workers is None))
-        if is_local and fits_here:
+        if is_local and not apart and (len(tasks) == 1 or (brief and self._compute.workers is None)):
             results: Iterator[Result] = map(function, tasks)
         elif is_local and (small or (brief and self._pool)):
             results = self._on_pool(function, tasks, if_killed)
         else:
-            results = cluster.gather(self._connect(), function, tasks, if_killed)
+            results = self._on_cluster(function, tasks, if_killed, first=brief)
         return track(results, description, len(tasks))
 
     def close(self) -> None:
@@ -125,19 +128,35 @@ class Session:
         if self._pool is None:
             self._pool = WorkerPool(min(self.slots(), self._most_workers, len(tasks)))
             self._resources.callback(self._pool.shutdown, cancel_futures=True)
-        done = 0
+        futures = deque[Future[Result]]()
         with suppress(BrokenExecutor):
-            futures = deque(self._pool.start(function, tasks))
-            while futures:
-                yield futures.popleft().result()
-                done += 1
-        if done < len(tasks):
-            yield from cluster.gather(self._connect(), function, tasks[done:], if_killed)
+            futures += self._pool.start(function, tasks)
+
+        def results() -> Iterator[Result]:
+            done = 0
+            with suppress(BrokenExecutor):
+                while futures:
+                    yield futures.popleft().result()
+                    done += 1
+            if done < len(tasks):
+                yield from self._on_cluster(function, tasks[done:], if_killed, first=True)
+
+        return results()
+
+    def _on_cluster(
+        self,
+        function: Callable[[Task], Result],
+        tasks: Sequence[Task],
+        if_killed: Callable[[Task], Result] | None,
+        *,
+        first: bool,
+    ) -> Iterator[Result]:
+        futures = cluster.submit(self._connect(), function, tasks, 0 if first else self._queued)
+        self._queued += len(tasks)
+        return cluster.results(futures, tasks, if_killed)
 
     def _connect(self) -> Any:
         if self._client is None:
-            if self._pool:
-                self._pool.shutdown(cancel_futures=True)
             if self._compute.scheduler is None:
                 client = cluster.local_client(min(self.slots(), self._most_workers))
             else:

@@ -4,9 +4,10 @@ They lie outside the ledger, since they can be worked out again. Each file is re
 query sees all of a month as it was or all of it as it is. Write them only under the lake's lock.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
+from difflib import get_close_matches
 from typing import Any
 
 import numpy as np
@@ -34,6 +35,13 @@ def site_key(site: str | None) -> str:
 def site_folder(site: str | None) -> str:
     """Holds what users said of a site, as `NAME.parquet`, and what can be worked out again, as `state*`."""
     return f"{SITES}/{site_key(site)}"
+
+
+def unknown_site(storage: Storage, name: str, sites: Iterable[str | None]) -> InputError:
+    """The error for a site that the user has named, and that is none of the lake's `sites`."""
+    near = get_close_matches(name, [site for site in sites if site is not None], n=1, cutoff=0.4)
+    guess = f" Did you mean {near[0]!r}?" if near else ""
+    return InputError(f"{storage} has no site {name!r}.{guess} `nilm status` lists its sites")
 
 
 def is_users_file(name: str) -> bool:

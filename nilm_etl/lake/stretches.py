@@ -1,7 +1,7 @@
 """The lake as models see it: one averaged wave for each steady stretch. Needs neither Dask nor pandas."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 import numpy as np
@@ -58,7 +58,15 @@ class Stretches:
 
     def channels(self) -> list[slice]:
         """The rows of each channel of each recording."""
-        return _runs(self.recording_key, self.channel)
+        firsts = _firsts(self.recording_key, self.channel)
+        return list(map(slice, firsts, [*firsts[1:], len(self)]))
+
+    def strongest(self) -> "Stretches":
+        """For each channel, the stretch that draws most current, with the flags of all its stretches."""
+        firsts = _firsts(self.recording_key, self.channel)
+        squares = np.square(self.waves[:, 1], dtype=np.float64).sum(axis=1)
+        order = np.lexsort((-squares, _run_numbers(firsts, len(self))))
+        return replace(self[order[firsts]], flags=np.bitwise_or.reduceat(self.flags, firsts))
 
 
 @dataclass(frozen=True)
@@ -100,8 +108,9 @@ def _members(storage: Storage, part: Part, keys: pa.Array) -> tuple[pa.Table, np
     table = read_rows(storage, part, _COLUMNS)
     chosen = pc.and_(table["stretch_start_s"].is_valid(), pc.is_in(table["recording_key"], keys))
     rows = np.flatnonzero(_numpy(chosen))
-    waves = read_array(storage, part, "cycles", rows if len(rows) < part.rows else slice(None))
-    return table.filter(chosen), waves
+    if len(rows) and rows[-1] - rows[0] == len(rows) - 1:  # Zarr reads a slice much faster
+        return table.filter(chosen), read_array(storage, part, "cycles", slice(rows[0], rows[-1] + 1))
+    return table.filter(chosen), read_array(storage, part, "cycles", rows)
 
 
 def _average(table: pa.Table, waves: np.ndarray) -> Stretches:
@@ -109,16 +118,15 @@ def _average(table: pa.Table, waves: np.ndarray) -> Stretches:
     indices = pc.sort_indices(table, [(name, "ascending") for name in keys])
     table, order = table.take(indices), _numpy(indices)
     start_s, frequency_hz = _numpy(table["stretch_start_s"]), _numpy(table["frequency_hz"])
-    runs = _runs(_numpy(table["recording_key"]), _numpy(table["channel"]), start_s)
-    firsts = np.array([run.start for run in runs])
-    numbers = np.repeat(np.arange(len(runs), dtype=float), np.diff(firsts, append=len(order)))
+    firsts = _firsts(_numpy(table["recording_key"]), _numpy(table["channel"]), start_s)
+    numbers = _run_numbers(firsts, len(order))
     means = [
         average_stretches(numbers[rows], waves[order[rows]], frequency_hz[rows])
         for rows in map(slice, firsts[::256], [*firsts[256::256], None])
     ]
     flags = sum(_numpy(table[name]) * np.uint8(flag) for name, flag in FLAG_COLUMNS.items())
     return Stretches(
-        **{name: _numpy(table[name])[firsts] for name in _TEXTS},
+        **{name: _numpy(table[name].take(firsts)) for name in _TEXTS},
         start_s=start_s[firsts],
         flags=np.bitwise_or.reduceat(flags, firsts),
         frequency_hz=np.concatenate([frequencies for _, frequencies in means]),
@@ -130,7 +138,11 @@ def _numpy(column: Any) -> np.ndarray:
     return column.to_numpy(zero_copy_only=False)
 
 
-def _runs(*columns: np.ndarray) -> list[slice]:
-    """The spans over which every column keeps its value."""
-    changes = np.flatnonzero(np.any([column[1:] != column[:-1] for column in columns], axis=0)) + 1
-    return list(map(slice, [0, *changes], [*changes, len(columns[0])]))
+def _firsts(*columns: np.ndarray) -> np.ndarray:
+    """The first row of each run over which every column keeps its value."""
+    changes = np.any([column[1:] != column[:-1] for column in columns], axis=0)
+    return np.flatnonzero(np.r_[True, changes])
+
+
+def _run_numbers(firsts: np.ndarray, rows: int) -> np.ndarray:
+    return np.repeat(np.arange(len(firsts), dtype=float), np.diff(firsts, append=rows))

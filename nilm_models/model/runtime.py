@@ -21,6 +21,7 @@ _PIXELS_AT_ONCE = 2**18
 _KNOWN_ANSWER_TOLERANCE = 0.05
 # No meter reads this many volts or amps, and the square would overflow a member's arithmetic.
 _LARGEST_SAMPLE = 1e9
+IMPLAUSIBLE = "waves and frequencies must be finite, and in volts, amps and hertz"
 
 
 def answers_changed(version: str) -> InputError:
@@ -191,6 +192,10 @@ def checked_waves(waves: ArrayLike, frequency_hz: ArrayLike) -> tuple[np.ndarray
         raise InputError(f"waves must have the shape (rows, 2, {POINTS}), not {array.shape}")
     if frequencies.shape not in ((), (len(array),)):
         raise InputError(f"{len(array)} waves need one frequency each, not {frequencies.size}")
-    if not ((np.abs(array) < _LARGEST_SAMPLE).all() and np.isfinite(frequencies).all()):
-        raise InputError("waves and frequencies must be finite, and in volts, amps and hertz")
+    if not are_plausible(array, frequencies).all():
+        raise InputError(IMPLAUSIBLE)
     return array, np.broadcast_to(frequencies, len(array))
+
+
+def are_plausible(waves: np.ndarray, frequency_hz: np.ndarray) -> np.ndarray:
+    return (np.abs(waves) < _LARGEST_SAMPLE).all(axis=(1, 2)) & np.isfinite(frequency_hz)

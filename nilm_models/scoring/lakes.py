@@ -17,14 +17,13 @@ from nilm_etl.core.storage import Storage
 from nilm_etl.lake import made_from
 from nilm_etl.lake.reading import open_lake
 from nilm_etl.lake.stretches import Bundle, Stretches, read_bundles
-from nilm_etl.signal import strongest
 from nilm_models.answers import SiteAnswers
 from nilm_models.answers.recordings import lake_answers
 from nilm_models.model import Model, load_model
 from nilm_models.scoring.output import COUNTED_COLUMNS, ScoreFile, ScoreSummary
 from nilm_models.scoring.table import SCORES_VERSION, ChannelWave, score_table, score_waves
 
-_BRIEF_RECORDINGS = 2000  # scored in less time than workers take to start
+_BRIEF_RECORDINGS, _SMALL_RECORDINGS = 2000, 300_000  # as `Session.map` means them, at 0.15 ms each
 _TASK_RECORDINGS = 1000  # the model costs far more than the reading, so several tasks may share a file
 # Every Parquet file in these folders of a lake is read as part of that table.
 _LAKE_TABLES = (
@@ -123,10 +122,10 @@ def _new_rows(
     tasks: Sequence[Bundle],
     summary: ScoreSummary,
 ) -> Iterator[pa.Table]:
-    brief, found = sum(len(task.fingerprints) for task in tasks) < _BRIEF_RECORDINGS, summary.reused > 0
-    for tables, problems in session.map(
-        partial(_score_task, model, lake, answers), tasks, "Scoring, tasks", brief=brief
-    ):
+    count, found = sum(len(task.fingerprints) for task in tasks), summary.reused > 0
+    brief, small = count < _BRIEF_RECORDINGS, _BRIEF_RECORDINGS <= count < _SMALL_RECORDINGS
+    work = partial(_score_task, model, lake, answers)
+    for tables, problems in session.map(work, tasks, "Scoring, tasks", brief=brief, small=small):
         summary.set_aside += problems
         found |= bool(tables)
         yield from tables
@@ -145,21 +144,14 @@ def _tasks(bundle: Bundle, done: set[str]) -> Iterator[Bundle]:
 def _score_task(
     model: Model, lake: Storage, answers: AnswersBySite, bundle: Bundle
 ) -> tuple[list[pa.Table], list[Problem]]:
-    waves = [
-        _channel_wave(stretches[rows], bundle, answers)
-        for stretches in read_bundles(lake, [bundle])
-        for rows in stretches.channels()
-    ]
-    return score_waves(model, waves)
+    found = (stretches.strongest() for stretches in read_bundles(lake, [bundle]))
+    return score_waves(model, [wave for it in found for wave in _channel_waves(it, bundle, answers)])
 
 
-def _channel_wave(stretches: Stretches, bundle: Bundle, answers: AnswersBySite) -> ChannelWave:
-    row = strongest(stretches.waves)
-    names = ("recording", "channel", "label", "site", "kind", "source", "recording_key", "frequency_hz")
-    return ChannelWave(
-        **{name: getattr(stretches, name)[row] for name in names},
-        fingerprint=bundle.fingerprints[stretches.recording_key[row]],
-        wave=stretches.waves[row],
-        flags=int(np.bitwise_or.reduce(stretches.flags)),
-        answers=answers.get(stretches.site[row]),
-    )
+def _channel_waves(strongest: Stretches, bundle: Bundle, answers: AnswersBySite) -> Iterator[ChannelWave]:
+    columns = vars(strongest) | {
+        "fingerprint": map(bundle.fingerprints.get, strongest.recording_key),
+        "wave": strongest.waves,
+        "answers": map(answers.get, strongest.site),
+    }
+    return map(ChannelWave, *(columns[name] for name in ChannelWave._fields))

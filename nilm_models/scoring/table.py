@@ -1,7 +1,7 @@
 """The score table: a row for each channel of each recording."""
 
 from collections.abc import Iterable, Sequence
-from itertools import groupby
+from itertools import compress, groupby
 from operator import attrgetter
 from typing import Any, NamedTuple
 
@@ -10,10 +10,9 @@ import pyarrow as pa
 from numpy.typing import ArrayLike
 
 from nilm_etl.batch.problems import Problem
-from nilm_etl.core.errors import InputError
 from nilm_etl.signal.columns import POINTS, Flag
 from nilm_models.answers import SiteAnswers, apply_by_row
-from nilm_models.model.runtime import Model, checked_waves
+from nilm_models.model.runtime import IMPLAUSIBLE, Model, are_plausible
 
 SCORES_VERSION = 2  # raise it when the columns or their meaning change, so that older rows are not reused
 _WAVES_AT_ONCE = 1024  # bounds the members' working memory
@@ -79,15 +78,14 @@ def score_table(model: Model, channels: Sequence[ChannelWave], kind: str = "appl
     )
 
 
-def score_waves(model: Model, channels: Iterable[ChannelWave]) -> tuple[list[pa.Table], list[Problem]]:
+def score_waves(model: Model, channels: Sequence[ChannelWave]) -> tuple[list[pa.Table], list[Problem]]:
     """Waves that a model refuses are set aside first, as one of them would fail its whole batch."""
-    usable, problems = [], []
-    for channel in channels:
-        try:
-            checked_waves(channel.wave[None], channel.frequency_hz)
-            usable.append(channel)
-        except InputError as error:
-            problems.append(Problem(channel.recording, f"{error}: check the scales"))
+    waves = np.reshape([channel.wave for channel in channels], (-1, 2, POINTS))
+    sound = are_plausible(waves, np.array([channel.frequency_hz for channel in channels]))
+    usable = list(compress(channels, sound))
+    problems = [
+        Problem(it.recording, f"{IMPLAUSIBLE}: check the scales") for it in compress(channels, ~sound)
+    ]
     tables = []
     for start in range(0, len(usable), _WAVES_AT_ONCE):
         for kind, alike in groupby(usable[start : start + _WAVES_AT_ONCE], attrgetter("kind")):
