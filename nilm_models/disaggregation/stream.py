@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from datetime import datetime
 from functools import partial
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,23 +12,20 @@ from nilm_etl.core.errors import InputError
 from nilm_etl.core.paths import Location
 from nilm_etl.core.progress import log
 from nilm_etl.mains.steps import MIN_STEP_W
-from nilm_etl.parsing.dates import DAY_S
 from nilm_etl.signal import SURVEY_SECONDS
 from nilm_etl.signal.legs import LEG_COUNTS
 from nilm_etl.sources.options import SUPPLIES
-from nilm_models.disaggregation.engine.booking import LONGEST_RUN_S, Book
 from nilm_models.disaggregation.engine.channel import NO_SWITCHINGS, Channel, decidable_s
 from nilm_models.disaggregation.engine.columns import (
-    Columns,
+    RecordingStart,
     as_results,
-    energy_columns,
     event_columns,
-    run_columns,
-    totals_wh,
+    unix_s,
 )
-from nilm_models.disaggregation.engine.framer import Framer, voltage_signs
-from nilm_models.disaggregation.engine.legs import name_legs, share_names, whole_events, whole_runs
+from nilm_models.disaggregation.engine.legs import name_legs, share_names, whole_events
 from nilm_models.disaggregation.engine.naming import ModelNamer, Namer
+from nilm_models.disaggregation.engine.sampling import Sampling, checked_rate, checked_samples
+from nilm_models.disaggregation.engine.settling import Settlement
 from nilm_models.disaggregation.engine.spanning import Wiring, may_be_half
 from nilm_models.disaggregation.engine.switchings import switchings_of
 from nilm_models.disaggregation.results import Energy, Event, Run
@@ -42,13 +39,6 @@ DELAY_S = 10.0  # the most samples, in seconds, that can follow a switching befo
 _PIECE_SAMPLES = 1 << 19
 _SEAMLESS_S = 0.0015  # start times are often rounded to the millisecond
 _REMEMBERED_RECORDINGS = 1024
-_MOST_CHANNELS = 64  # more rows are surely samples, the wrong way round
-
-
-class RecordingStart(NamedTuple):
-    name: str | None
-    start_s: float
-    timed: bool
 
 
 class Disaggregator:
@@ -112,19 +102,13 @@ class Disaggregator:
             raise InputError(f"The supply must be one of {', '.join(SUPPLIES)}, not {supply!r}.")
         self._namer = Namer() if model is None else ModelNamer(model, answers)
         self._site, self._names, self._observe = site, channels, observe_power
-        self._mains_frequency, self._kind = mains_frequency, kind
-        self._interval_s, self._min_step_w = int(interval_s), float(min_step_w)
+        self._supply, self._min_step_w = supply, float(min_step_w)
+        start_s = 0.0 if start_time is None else unix_s(start_time)
+        self._sampling = Sampling(sample_rate, start_s, mains_frequency, kind, supply)
+        self._settlement = Settlement(self._namer, site, int(interval_s))
         self._channels: dict[str, Channel] = {}
-        self._framers: list[Framer] = []
-        self._rate, self._samples = _checked_rate(sample_rate), 0
-        self._unbroken_from_s = 0.0 if start_time is None else unix_s(start_time)
-        self._recordings = [RecordingStart(recording, self._unbroken_from_s, start_time is not None)]
+        self._recordings = [RecordingStart(recording, start_s, start_time is not None)]
         self._events: list[Event] = []
-        self._part_runs: dict[str, np.ndarray] = {}
-        self._supply, self._signs = supply, np.zeros(0)  # of one voltage, for each of several currents
-        self._energy: list[Energy] = []
-        self._settled_wh = dict[str, float]()
-        self._no_mains: str | None = None
         self._finished = False
 
     def feed(self, voltage: ArrayLike, current: ArrayLike) -> list[Event]:
@@ -145,19 +129,20 @@ class Disaggregator:
         InputError
             If the arrays do not fit each other or the stream, or the stream has finished.
         """
-        volts, amps = self._checked(voltage, current)
-        if not self._framers and volts.size:
-            self._start_framing()
-        if len(volts) < len(amps) and amps.size:
-            volts = self._voltage_of_each(volts[0], amps)
-        was_early = self._samples < SURVEY_SECONDS * self._rate
+        if self._finished:
+            raise InputError("The stream has finished. Make a new Disaggregator for more samples.")
+        sampling, (volts, amps) = self._sampling, checked_samples(voltage, current)
+        self._open_channels(len(amps))
+        if amps.size:
+            sampling.start_framing(len(amps))
+            volts = sampling.voltage_of_each(volts[0], amps) if len(volts) < len(amps) else volts
+        earlier_count = sampling.count
         for first in range(0, volts.shape[1], _PIECE_SAMPLES):
             piece = slice(first, first + _PIECE_SAMPLES)
-            self._samples += volts[:, piece].shape[1]
-            self._advance(volts[:, piece], amps[:, piece], final=False)
+            sampling.feed(list(self._channels.values()), volts[:, piece], amps[:, piece])
             self._decide()
-        for name, framer in zip(self._channels, self._framers, strict=False):
-            if framer.problem and was_early and self._samples >= SURVEY_SECONDS * self._rate:
+        for name, framer in zip(self._channels, sampling.framers, strict=False):
+            if framer.problem and earlier_count < SURVEY_SECONDS * sampling.rate <= sampling.count:
                 log.warning("Channel %s is passed over while %s", name, framer.problem)
         return self._decided()
 
@@ -192,11 +177,11 @@ class Disaggregator:
         InputError
             If it starts before the last recording did.
         """
-        now_s, rate = self._now_s, _checked_rate(sample_rate or self._rate)
+        now_s, rate = self._sampling.now_s, checked_rate(sample_rate or self._sampling.rate)
         start_s = from_s + (now_s if start_time is None else unix_s(start_time))
         if start_s < self._recordings[-1].start_s:
             raise InputError(f"Recordings must come in order of time, but one starts back at {start_time}.")
-        if start_time is not None and rate == self._rate and abs(start_s - now_s) <= _SEAMLESS_S:
+        if start_time is not None and rate == self._sampling.rate and abs(start_s - now_s) <= _SEAMLESS_S:
             start_s = now_s
         else:
             self._flush(end_runs=start_time is None)
@@ -220,100 +205,39 @@ class Disaggregator:
         """
         self._flush(end_runs=True)
         self._finished = True
-        self._settle()
+        self._settlement.settle(self._channels.values(), is_all=True)
         self._check_for_mains()
         return self._decided()
 
     def take_energy(self) -> list[Energy]:
         """Intervals not yet taken that can no longer change: a day's, once the next day is over."""
-        energy, self._energy = self._energy, []
+        energy, self._settlement.energy = self._settlement.energy, []
         return energy
 
     def take_runs(self) -> list[Run]:
         """Runs that have ended and have not yet been taken."""
-        books = {name: channel.book for name, channel in self._channels.items()}
-        # A run across channels is given once all its parts have ended.
-        open_legs = [
-            legs for book in books.values() for legs in book.open["legs"][: book.state["open"][0]] if legs
-        ]
-        taken = []
-        for name, book in books.items():
-            ended = book.take_ended()
-            ended = np.concatenate([self._part_runs.get(name, ended[:0]), ended], dtype=ended.dtype)
-            is_held = np.isin(ended["legs"], open_legs)
-            self._part_runs[name] = ended[is_held]
-            taken.append(ended[~is_held])
-        return [
-            run
-            for name, runs in zip(books, whole_runs(taken), strict=True)
-            for run in as_results(Run, run_columns(runs, self._namer, name, list(books)), self._site)
-        ]
+        return self._settlement.take_runs(self._channels)
 
     def energy_wh(self) -> dict[str, float]:
         """Each appliance's watt-hours so far. Until `finish`, those of the last two days are an estimate."""
-        totals = dict(self._settled_wh)
-        books = [channel.book_if_ended() for channel in self._channels.values()]
-        for day in {day for book in books for day in book.days}:
-            add_up(totals, totals_wh(self._day(books, day)))
-        return totals
+        return self._settlement.estimate_wh(self._channels.values())
 
-    @property
-    def _now_s(self) -> float:
-        return self._unbroken_from_s + self._samples / self._rate
-
-    def _checked(self, voltage: ArrayLike, current: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
-        if self._finished:
-            raise InputError("The stream has finished. Make a new Disaggregator for more samples.")
-        try:
-            with np.errstate(over="ignore"):
-                volts, amps = (np.atleast_2d(np.asarray(signal, np.float32)) for signal in (voltage, current))
-        except (TypeError, ValueError, OverflowError) as error:
-            raise InputError(f"Voltage and current must be arrays of numbers: {error}") from error
-        if (
-            amps.ndim != 2
-            or volts.shape not in (amps.shape, (1, amps.shape[1]))
-            or len(amps) > _MOST_CHANNELS
-        ):
-            raise InputError(
-                "Voltage and current must both be flat, or both (channels, samples), "
-                f"but have shapes {volts.shape} and {amps.shape}."
-            )
-        for name in () if self._channels else self._names or default_names(len(amps)):
+    def _open_channels(self, count: int) -> None:
+        for name in () if self._channels else self._names or default_names(count):
             observe = partial(self._observe, name) if self._observe else None
-            self._channels[name] = Channel(self._namer, self._is_alone(len(amps)), self._min_step_w, observe)
-        if len(amps) != len(self._channels):
+            self._channels[name] = Channel(self._namer, self._is_alone(count), self._min_step_w, observe)
+        if count != len(self._channels):
             raise InputError(
-                f"The stream has {len(self._channels)} channel(s), but this chunk has {len(amps)}."
+                f"The stream has {len(self._channels)} channel(s), but this chunk has {count}. "
+                "Give a row of NaN for a channel that has no samples."
             )
-        return volts, amps
 
     def _check_for_mains(self) -> None:
-        if self._no_mains and all(channel.recorded_to_s == -np.inf for channel in self._channels.values()):
-            raise InputError(self._no_mains)
-
-    def _voltage_of_each(self, voltage: np.ndarray, amps: np.ndarray) -> np.ndarray:
-        if self._supply in ("two", "three"):
-            raise InputError("One voltage cannot serve several phases in a stream. Give each its own.")
-        if not len(self._signs) and self._supply != "single":
-            self._signs = voltage_signs(self._framers, voltage, amps, self._supply)
-        return np.outer(self._signs if len(self._signs) else np.ones(len(amps)), voltage).astype(np.float32)
-
-    def _start_framing(self) -> None:
-        arguments = self._rate, self._mains_frequency, self._kind, self._unbroken_from_s
-        self._framers = [Framer(*arguments) for _ in self._channels]
-
-    def _advance(self, volts: np.ndarray, amps: np.ndarray, *, final: bool) -> None:
-        for framer, channel, *samples in zip(
-            self._framers, self._channels.values(), volts, amps, strict=True
-        ):
-            channel.add(framer.feed(*samples, final=final), framer.framed_s)
-            self._no_mains = framer.problem or self._no_mains
+        if self._sampling.no_mains and all(it.recorded_to_s == -np.inf for it in self._channels.values()):
+            raise InputError(self._sampling.no_mains)
 
     def _flush(self, *, end_runs: bool) -> None:
-        if self._framers:
-            nothing = np.empty((len(self._framers), 0), np.float32)
-            self._advance(nothing, nothing, final=True)
-            self._framers = []
+        self._sampling.flush(list(self._channels.values()))
         if end_runs:
             for channel in self._channels.values():
                 channel.end()
@@ -324,7 +248,7 @@ class Disaggregator:
         return max(channels, LEG_COUNTS[self._supply]) == 1
 
     def _jump_to(self, start_s: float, sample_rate: float) -> None:
-        self._rate, self._unbroken_from_s, self._samples = sample_rate, start_s, 0
+        self._sampling.rate, self._sampling.start_s, self._sampling.count = sample_rate, start_s, 0
         for channel in self._channels.values():
             channel.skip_to(start_s)
         self._decide()
@@ -334,7 +258,7 @@ class Disaggregator:
         channels = list(self._channels.values())
         if not channels:
             return
-        time_s = decidable_s(channels, self._now_s - DELAY_S)
+        time_s = decidable_s(channels, self._sampling.now_s - DELAY_S)
         steps = [one.take_steps(np.inf if is_all else one.decidable_s(time_s)) for one in channels]
         found = [switchings_of(own, self._min_step_w) if len(own) else (NO_SWITCHINGS, 0) for own in steps]
         across, events = NO_SWITCHINGS, []
@@ -363,39 +287,8 @@ class Disaggregator:
         return as_results(Event, columns, self._site)
 
     def _settle(self) -> None:
-        """Share out the days that no run can reach any more, and forget them."""
-        channels = self._channels.values()
-        until_s = min((channel.decided_s for channel in channels), default=0.0) - LONGEST_RUN_S - 1
-        for day in sorted({day for channel in channels for day in channel.book.days}):
-            if not self._finished and (day + 1) * DAY_S > until_s:
-                break
-            energy = self._day([channel.book for channel in channels], day)
-            self._energy += as_results(Energy, energy, self._site)
-            add_up(self._settled_wh, totals_wh(energy))
-            for channel in channels:
-                channel.book = channel.book.since((day + 1) * DAY_S)
-
-    def _day(self, books: list[Book], day: int) -> Columns:
-        shares = (book.share_out(day, self._interval_s, self._namer.names) for book in books)
-        return energy_columns([one for one in shares if one], self._interval_s)
+        self._settlement.settle(self._channels.values())
 
 
 def default_names(channel_count: int) -> list[str]:
     return [str(index + 1) for index in range(channel_count)]
-
-
-def add_up(totals: dict[str, float], more: dict[str, float]) -> None:
-    for name, amount in more.items():
-        totals[name] = totals.get(name, 0.0) + amount
-
-
-def unix_s(time: datetime) -> float:
-    if time.tzinfo is None:
-        raise InputError(f"The start time {time} needs a time zone.")
-    return time.timestamp()
-
-
-def _checked_rate(sample_rate: float) -> float:
-    if not 1 <= sample_rate < np.inf:
-        raise InputError(f"The sample rate must be a positive number of hertz, not {sample_rate:g}.")
-    return float(sample_rate)

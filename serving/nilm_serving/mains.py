@@ -3,11 +3,11 @@
 from typing import Any
 
 from nilm_models.answers import SiteAnswers
-from nilm_models.disaggregation.engine.columns import as_time
+from nilm_models.disaggregation.engine.columns import RecordingStart, as_time
 from nilm_models.disaggregation.live.standing import RunningLoad
 from nilm_models.disaggregation.live.stream import LiveStream
 from nilm_models.disaggregation.results import UNKNOWN
-from nilm_models.disaggregation.stream import RecordingStart, default_names
+from nilm_models.disaggregation.stream import default_names
 from nilm_models.model import Model
 from nilm_serving.decoding.captures import DecodedMains
 from nilm_serving.schemas.mains import MainsEvent

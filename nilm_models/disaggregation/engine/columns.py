@@ -5,14 +5,15 @@ from collections.abc import Sequence
 from dataclasses import fields
 from datetime import datetime, timedelta
 from itertools import repeat
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from nilm_etl.core.errors import InputError
 from nilm_etl.parsing.dates import EPOCH
 from nilm_etl.signal import FEATURE_NAMES, describe
-from nilm_models.disaggregation.engine.booking import Shares
 from nilm_models.disaggregation.engine.naming import Namer
+from nilm_models.disaggregation.engine.shares import Shares
 from nilm_models.disaggregation.results import ALWAYS_ON, UNKNOWN, Energy, Event, Run
 
 TIME_COLUMNS = ("time", "start", "stop")  # in Unix seconds. NaN is a missing number or time
@@ -24,17 +25,22 @@ Columns = dict[str, np.ndarray]
 Result = TypeVar("Result", Event, Run, Energy)
 
 
+class RecordingStart(NamedTuple):
+    """`timed` is false where the start is made up."""
+
+    name: str | None
+    start_s: float
+    timed: bool
+
+
 def event_columns(
     events: np.ndarray,
     namer: Namer,
     channel: str,
-    recordings: Sequence[tuple[str | None, float, bool]],
+    recordings: Sequence[RecordingStart],
     channels: Sequence[str] = (),
 ) -> Columns:
-    """`recordings` holds the name and start of each event's recording, and whether that start is known.
-
-    `channels` are all of the site's, in the order of the bits in `legs`.
-    """
+    """Each event has one of `recordings`. `channels` are the site's, in the order of the bits in `legs`."""
     unix_s, sign, waves = events["time_s"].copy(), np.where(events["on"], 1, -1), events["wave"].copy()
     names, starts_s, timed = np.array(recordings, object).reshape(-1, 3).T
     return {
@@ -91,6 +97,12 @@ def as_time(unix_s: float) -> datetime:
     return EPOCH + timedelta(seconds=unix_s)
 
 
+def unix_s(time: datetime) -> float:
+    if time.tzinfo is None:
+        raise InputError(f"The start time {time} needs a time zone, such as tzinfo=datetime.UTC.")
+    return time.timestamp()
+
+
 def energy_columns(circuits: Sequence[Shares], interval_s: int) -> Columns:
     """The circuits' sum: a row for each recorded interval and each name that has energy in it.
 
@@ -119,6 +131,11 @@ def energy_columns(circuits: Sequence[Shares], interval_s: int) -> Columns:
 def totals_wh(energy: Columns) -> dict[str, float]:
     names = energy["appliance"]
     return {name: float(energy["energy_wh"][names == name].sum()) for name in sorted(set(names))}
+
+
+def add_up(totals: dict[str, float], more: dict[str, float]) -> None:
+    for name, amount in more.items():
+        totals[name] = totals.get(name, 0.0) + amount
 
 
 def _values(name: str, column: np.ndarray) -> list[Any]:

@@ -16,10 +16,11 @@ import numpy as np
 from nilm_etl.core.spans import union
 from nilm_etl.mains.seconds import LONGEST_BRIDGED_GAP_S
 from nilm_etl.parsing.dates import DAY_S
-from nilm_models.disaggregation.engine.booking import Book, Shares
+from nilm_models.disaggregation.engine.book import Book
 from nilm_models.disaggregation.engine.circuits import Circuit, sort_into_circuits, wiring_of
 from nilm_models.disaggregation.engine.columns import (
     Columns,
+    RecordingStart,
     energy_columns,
     event_columns,
     merged,
@@ -31,6 +32,7 @@ from nilm_models.disaggregation.engine.naming import Namer
 from nilm_models.disaggregation.engine.openings import stored_opening
 from nilm_models.disaggregation.engine.pairing import follow, take_opening
 from nilm_models.disaggregation.engine.seams import steps_of
+from nilm_models.disaggregation.engine.shares import Shares, share_out
 from nilm_models.disaggregation.engine.spanning import may_be_half
 from nilm_models.disaggregation.engine.switchings import SWITCHING, in_dropout, switchings_of
 
@@ -86,9 +88,8 @@ def _day(day: int, circuits: list[Circuit], namer: Namer, interval_s: int, min_s
     paired = [
         _pair(circuit, *own, namer, opens_after_s) for circuit, own in zip(circuits, found, strict=True)
     ]
-    for only_doubted in (
-        (True, False) if len(across) else ()
-    ):  # one wrong pair misleads a leg about later ones
+    # One wrong pair misleads a leg about later ones, so the doubted names are handed on first.
+    for only_doubted in (True, False) if len(across) else ():
         for leg in share_names(switchings, paired, across, only_doubted=only_doubted):
             paired[leg] = _pair(circuits[leg], *found[leg], namer, opens_after_s)
     events, ended, shares = [], [], []
@@ -96,7 +97,7 @@ def _day(day: int, circuits: list[Circuit], namer: Namer, interval_s: int, min_s
         own = whole_events(own[own["time_s"] // DAY_S == day], leg, across)
         events.append(event_columns(own, namer, channels[leg], _recordings(circuit, own["time_s"]), channels))
         ended.append(book.take_ended())
-        shares.append(book.share_out(day, interval_s, namer.names))
+        shares.append(share_out(book, day, interval_s, namer.names))
     runs = [
         run_columns(own[own["start_s"] // DAY_S == day], namer, channel, channels)
         for own, channel in zip(whole_runs(ended), channels, strict=True)
@@ -148,9 +149,10 @@ def _stretches(circuit: Circuit) -> list[Span]:
     return stretches
 
 
-def _recordings(circuit: Circuit, times_s: np.ndarray) -> list[tuple[str | None, float, bool]]:
+def _recordings(circuit: Circuit, times_s: np.ndarray) -> list[RecordingStart]:
     places = np.searchsorted([hour.start_s for hour in circuit[1:]], times_s, "right")
-    return [(circuit[at].row.recording, circuit[at].origin_s, circuit[at].is_timed) for at in places.tolist()]
+    starts = [RecordingStart(hour.row.recording, hour.origin_s, hour.is_timed) for hour in circuit]
+    return [starts[at] for at in places.tolist()]
 
 
 def _trusted(

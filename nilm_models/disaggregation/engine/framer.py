@@ -1,15 +1,12 @@
 """One channel's samples in chunks of any size in, and the cycles of the whole out. It holds only a few."""
 
 import math
-from collections.abc import Sequence
-from contextlib import suppress
 
 import numpy as np
 
 from nilm_etl.core.errors import InputError
 from nilm_etl.mains.seconds import SoundCycles, sound_cycles
 from nilm_etl.signal import Supply, frame_cycles, survey
-from nilm_etl.signal.legs import leg_signs
 
 _SURVEYED_S = 0.09  # over four periods of any supply, and so more than is held once mains has been found
 
@@ -25,12 +22,15 @@ class Framer:
     It holds those from `first` until `count`, and has given the cycles that start before `framed`.
     """
 
-    def __init__(self, sample_rate: float, mains_frequency: float | None, kind: str, start_s: float) -> None:
+    def __init__(
+        self, sample_rate: float, mains_frequency: float | None, kind: str, start_s: float, holds_back: bool
+    ) -> None:
         self.problem: str | None = None  # why no mains has been found
         self.supply: Supply | None = None
         self.chunks = [np.empty((2, 0), np.float32)]
         self.first = self.framed = self.count = self._energy = 0
-        self.least_new, self.surveyed = _LEAST_NEW_S * sample_rate, math.ceil(_SURVEYED_S * sample_rate)
+        self._least_new = _LEAST_NEW_S * sample_rate * holds_back
+        self.surveyed = math.ceil(_SURVEYED_S * sample_rate)
         self._rate, self._frequency, self._kind, self._start_s = sample_rate, mains_frequency, kind, start_s
 
     @property
@@ -41,7 +41,7 @@ class Framer:
     def feed(self, voltage: np.ndarray, current: np.ndarray, *, final: bool = False) -> SoundCycles | None:
         held = self.count - self.first
         self.count += voltage.size
-        if not final and self.count - self.framed < self.least_new:
+        if not final and self.count - self.framed < self._least_new:
             self.chunks.append(np.stack([voltage, current]))
             return None
         samples = np.empty((2, held + voltage.size), np.float32)
@@ -82,29 +82,3 @@ class Framer:
         first = max(keep[1] - math.ceil(_PERIODS_BEFORE * supply.period), self.first)
         self.chunks, self.first, self.framed = [samples[:, first - self.first :].copy()], first, keep[1]
         return sound_cycles(frame, keep, supply.period, is_last=final, origin_s=self._start_s)
-
-
-def voltage_signs(
-    framers: Sequence[Framer], voltage: np.ndarray, amps: np.ndarray, supply: str | None
-) -> np.ndarray:
-    """Which way one voltage lies for each channel, from its first mains; empty if that is yet to come.
-
-    These samples are the framers' next. The voltage that they already hold is given its signs.
-    """
-    held = [np.concatenate(framer.chunks, axis=1) for framer in framers]
-    if any(framer.supply for framer in framers):  # from chunks that had a voltage for each
-        raise InputError("Give every chunk one voltage, or every chunk a voltage for each channel.")
-    voltage, length = np.append(held[0][0], voltage), framers[0].surveyed
-    amps = np.hstack([[samples[1] for samples in held], amps])
-    for first in range(0, len(voltage) - length + 1, length):
-        piece, has_mains = slice(first, first + length), False
-        for framer, current in zip(framers, amps, strict=True):
-            with suppress(InputError):
-                has_mains |= bool(framer.survey(voltage[piece], current[piece]))
-        if has_mains:
-            signs = leg_signs(voltage[piece], amps[:, piece], supply)
-            for framer, samples, sign in zip(framers, held, signs, strict=True):
-                samples[0] *= sign
-                framer.chunks = [samples]
-            return signs
-    return np.zeros(0)

@@ -9,7 +9,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from nilm_models.disaggregation.engine.booking import Book
+from nilm_models.disaggregation.engine.book import Book
 from nilm_models.disaggregation.engine.naming import Namer
 from nilm_models.disaggregation.engine.spanning import SpanningLoad, Wiring, spanning_loads, unmatched_halves
 from nilm_models.disaggregation.engine.switchings import NAME, SWITCHING

@@ -4,7 +4,7 @@ import numpy as np
 
 from nilm_etl.core.jit import copy_record, scanning_helper
 from nilm_etl.signal import POINTS
-from nilm_models.disaggregation.engine.booking import REMEMBERED_LOADS, SIGNATURE_ORDERS, Book, Record
+from nilm_models.disaggregation.engine.book import REMEMBERED_LOADS, SIGNATURE_ORDERS, Book, Record
 from nilm_models.disaggregation.engine.switchings import HALF, distance
 
 LARGE_W = 500.0  # a step of this size is measured well, and may be that of a charger or an inverter

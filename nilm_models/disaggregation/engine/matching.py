@@ -4,7 +4,8 @@ import numpy as np
 
 from nilm_etl.core.jit import scanning_helper
 from nilm_etl.signal import POINTS
-from nilm_models.disaggregation.engine.booking import Book, Record, open_w
+from nilm_models.disaggregation.engine.book import Book, Record
+from nilm_models.disaggregation.engine.booking import open_w
 from nilm_models.disaggregation.engine.loads import LARGE_W, may_vary, varies
 from nilm_models.disaggregation.engine.runs import ALIKE
 from nilm_models.disaggregation.engine.switchings import HALF, distance, likeness, unlikeness

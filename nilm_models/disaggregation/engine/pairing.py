@@ -1,62 +1,35 @@
 """Pair one circuit's switchings into runs, and book each when it ends.
 
-Each on step opens a part. An off step ends the parts with its current, or divides one: an appliance has gone
-to a lower state, or several had switched in one step.
+Each on step opens a part, which is one constant current of a run. `stopping` deals with the off steps.
+Numba's cache watches only this file, so delete `__pycache__` after a change to a helper in another.
 """
 
 import numpy as np
 
 from nilm_etl.core.jit import scanning_helper, scanning_kernel
-from nilm_etl.signal import POINTS
-from nilm_models.disaggregation.engine.booking import (
-    MOST_OPEN_PARTS,
-    Book,
-    Record,
-    name_of,
-    open_w,
-)
+from nilm_models.disaggregation.engine.book import MOST_OPEN_PARTS, Book, Record
+from nilm_models.disaggregation.engine.booking import name_of, open_w
 from nilm_models.disaggregation.engine.loads import name_as_usual_stage, note_start, recognise
 from nilm_models.disaggregation.engine.matching import (
-    Chosen,
-    ended_by,
     is_another,
-    is_surely_another,
-    leaves_rest,
-    likeliest_to_hold,
-    with_hidden,
 )
 from nilm_models.disaggregation.engine.runs import (
     ALIKE,
-    STAGE_TIMES,
-    close_part,
-    copy_name,
-    drop_part,
-    heir_of,
     open_part,
     resume,
 )
-from nilm_models.disaggregation.engine.switchings import SWITCHING, UNNAMED, distance, unlikeness
+from nilm_models.disaggregation.engine.stages import name_as_stage
+from nilm_models.disaggregation.engine.stopping import take_off_step
+from nilm_models.disaggregation.engine.switchings import SWITCHING, distance
 from nilm_models.disaggregation.engine.watching import (
     abandon,
     check_floor,
     end_all,
     is_doubted,
     is_swing,
-    lower_floor,
     seems_gone,
-    unseen_start_s,
     watch,
 )
-
-_SAME_STAGE = 0.05  # the relative difference in power when a stage comes on again
-_INHERITED_CONFIDENCE = 0.9  # at most, of what is left of a part: its own off step may know better
-_LEAST_STATE = 0.12  # of a part. A smaller rest of the same shape is warming up, or another load
-_SURER = 4.0  # times less doubt. Changes of state are far more common than two switchings at once
-_LARGE_SHARE = 0.25  # of a part: a step this large is unlikely to be some load that was always on
-_TOO_LONG, _LEAST_SHORTER_RUNS = 2.0, 2  # times a name's recent runs, and so many more of them than not
-_LEAST_HEATING_S = 300.0  # a programme heats for minutes. The length of a briefer run tells nothing
-_LEAST_REST_W = 12.0  # a smaller rest is the two steps' error, and no off step would end it
-_KNOWN_FLOOR_S = 3600.0  # after so long, few loads are left that were on when the recording began
 
 
 def follow(book: Book, switchings: np.ndarray, rows: range, until_s: float, *, ends: bool) -> np.ndarray:
@@ -88,9 +61,8 @@ def _follow(
         while row < stop and events[count].on and switchings[row].whole:
             if _is_running(book, switchings[row]):
                 break
-            events[count] = switchings[
-                switchings[row].whole
-            ]  # that was a start winding, which has dropped out
+            # That was a start winding, which has dropped out.
+            events[count] = switchings[switchings[row].whole]
             row += 1
         count += _take(book, events[count:])
     watch(book, until_s)
@@ -115,11 +87,11 @@ def _take(book: Book, events: np.ndarray) -> int:
     if step.on:
         if not step.is_inferred:
             check_floor(book, step.base, step.mains_after_w - step.power_w, step.time_s)
-        _start(book, step, load)
+        _take_on_step(book, step, load)
     else:
         if load >= 0:
             name_as_usual_stage(book.loads[load], step)
-        count = _stop(book, events)
+        count = take_off_step(book, events)
         check_floor(book, step.base, step.mains_after_w, step.time_s)
     state.background_w = step.mains_after_w - open_w(book)
     state.watched = max(state.watched, int(np.ceil(step.steady_s)))
@@ -139,14 +111,14 @@ def _is_running(book: Book, step: Record) -> bool:
 
 
 @scanning_helper
-def _start(book: Book, step: Record, load: int) -> None:
+def _take_on_step(book: Book, step: Record, load: int) -> None:
     state = book.state[0]
     for index, part in enumerate(book.open[: state.open]):
         is_again = not is_another(part, step) and distance(part.amps, step.wave[1]) <= ALIKE
         if is_again and seems_gone(book, part, step.time_s):
             abandon(book, index, step.time_s)  # if it comes on again, it had gone off
             break
-    is_stage, is_alone, known = _name_as_stage(book, step), True, book.loads[load]
+    is_stage, is_alone, known = name_as_stage(book, step), True, book.loads[load]
     if load >= 0 and is_stage and step.predicted != known.predicted:
         known.staged, known.appliance = known.staged * (known.appliance == step.predicted) + 1, step.predicted
     elif load >= 0 and not is_stage:
@@ -157,239 +129,3 @@ def _start(book: Book, step: Record, load: int) -> None:
     part = book.open[open_part(book, step, step.time_s)]
     part.is_stage, part.runs_alone = is_stage, load >= 0 and note_start(known, is_alone)
     resume(book, part)
-
-
-@scanning_helper
-def _name_as_stage(book: Book, step: Record) -> bool:
-    """A dryer's element, alone, looks like any heater's. It is known by the run that it left."""
-    parts = book.open[: book.state[0].open]
-    for host in parts:
-        is_free = name_of(host) != 0
-        for part in parts:
-            is_free &= not (part.is_stage and part.predicted == host.predicted)
-        is_answered = step.confidence >= 1 and is_another(host, step)
-        if is_free and not is_answered and abs(step.power_w - host.stage_w) < _SAME_STAGE * host.stage_w:
-            copy_name(host, step)
-            return True
-    return _name_by_motor(book, step, step.time_s)
-
-
-@scanning_helper
-def _name_by_motor(book: Book, step: Record, start_s: float) -> bool:
-    """A heater that may be a dishwasher's is one if that dishwasher's pump was running as it came on.
-
-    It may be so by the model's close second guess, or by any guess if it ran far too long for the first.
-    """
-    shorter = 0
-    for length_s in book.lengths_s[step.predicted]:
-        shorter += (length_s > 0) * (1 if step.time_s - start_s > _TOO_LONG * length_s else -1)
-    shorter *= step.time_s - start_s > _LEAST_HEATING_S
-    for host in book.open[: book.state[0].open]:
-        # One that has shown its heater is known by that.
-        is_motor = host.start_s < start_s and not host.stage_w and STAGE_TIMES * host.power_w < step.power_w
-        is_likely = step.runner_up != 0 and host.predicted in (step.predicted, step.runner_up)
-        for guess in step.possible:
-            is_likely |= shorter >= _LEAST_SHORTER_RUNS and guess == host.predicted
-        if is_motor and is_likely and name_of(host):
-            copy_name(host, step)
-            return True
-    return False
-
-
-@scanning_helper
-def _stop(book: Book, events: np.ndarray) -> int:
-    step = events[0]
-    ending = ended_by(book, step)
-    if ending[1] >= 0 and _was_swap(book.open[ending[1]], book.open[ending[0]], step, ending):
-        _undo_swap(book, ending[1], ending[0], step)
-        ending = ending[0] - 1, -1, -1
-    ending = with_hidden(book, step, ending)
-    if ending[1] >= 0:
-        return _switch_off_together(book, events, ending)
-    if ending[0] >= 0 and not leaves_rest(book, book.open[ending[0]], step):
-        _switch_off(book, step, ending[0])
-        return 1
-    index = ending[0]
-    if index < 0:
-        start_s, index = unseen_start_s(book, step), likeliest_to_hold(book, step)
-        if index < 0 or not _is_share_of(book, book.open[index], step, start_s):
-            _backdate(book, step, start_s)
-            return 1
-    _divide(book, step, index)
-    return 1
-
-
-@scanning_helper
-def _agree_on_name(part: Record, step: Record) -> None:
-    """The surer of a part's two steps names it."""
-    if part.legs != step.legs and not part.is_stage:  # one was not seen whole, and has the name of a leg
-        if step.legs:
-            copy_name(step, part)
-            part.legs = step.legs
-        else:
-            copy_name(part, step)
-    elif part.is_stage or (step.follows_run and part.reason == 0):
-        copy_name(part, step)
-    elif step.reason == 0 and (part.reason != 0 or step.confidence > part.confidence):
-        copy_name(step, part)
-
-
-@scanning_helper
-def _switch_off(book: Book, step: Record, index: int) -> None:
-    part = book.open[index]
-    if not part.is_stage and _name_by_motor(book, step, part.start_s):
-        copy_name(step, part)
-        part.is_stage = True
-    _agree_on_name(part, step)
-    after_w = step.mains_after_w - open_w(book) + part.power_w
-    close_part(book, index, heir_of(book, index), step.time_s, max(step.power_w, 0.0), after_w)
-
-
-@scanning_helper
-def _switch_off_together(book: Book, events: np.ndarray, ending: Chosen) -> int:
-    """Stages of one appliance end as one run. Several appliances each get an event."""
-    step, total_w, is_one = events[0], 0.0, True
-    for index in ending:
-        if index >= 0:
-            total_w += book.open[index].power_w
-            is_one &= not is_another(book.open[index], step)
-    count = _share_event(book, events, ending, is_one)
-    scale, after_w = (
-        max(_whole_w(events[:count]), 0.0) / max(total_w, 1e-9),
-        step.mains_after_w - open_w(book),
-    )
-    for place in range(3):
-        index, heir = ending[place], -1
-        if index >= 0:
-            part = book.open[index]
-            for other in ending:
-                is_same = 0 <= other < index and name_of(book.open[other]) == name_of(part)
-                heir = other if is_same and name_of(part) else heir
-            heir = heir if heir >= 0 else heir_of(book, index)
-            close_part(book, index, heir, step.time_s, scale * part.power_w, after_w + total_w)
-    return count
-
-
-@scanning_helper
-def _whole_w(events: np.ndarray) -> float:
-    total_w = 0.0
-    for event in events:
-        total_w += event.power_w
-    return total_w
-
-
-@scanning_helper
-def _share_event(book: Book, events: np.ndarray, ending: Chosen, is_one: bool) -> int:
-    """Give each other appliance its own event, and leave the rest of the step to the largest part."""
-    step, largest, count, is_named_so = events[0], book.open[ending[0]], 1, False
-    for index in ending:
-        if index >= 0:
-            largest = book.open[index] if book.open[index].power_w > largest.power_w else largest
-            is_named_so |= book.open[index].predicted == step.predicted
-    is_surer = step.reason == 0 and not step.follows_run and step.confidence > largest.confidence
-    if (
-        is_surer
-        and largest.confidence == _INHERITED_CONFIDENCE
-        and largest.power_w > (1 - _LARGE_SHARE) * step.power_w
-    ):
-        copy_name(step, largest)
-    for index in ending:
-        if index >= 0 and book.open[index].reason != 0 and is_one and is_named_so and not step.follows_run:
-            copy_name(step, book.open[index])
-    for index in ending:
-        if index >= 0 and name_of(book.open[index]) != name_of(largest) and not step.legs:
-            part, event = book.open[index], events[count]
-            events[count] = step
-            copy_name(part, event)
-            event.power_w, step.power_w, count = part.power_w, step.power_w - part.power_w, count + 1
-            for point in range(POINTS):
-                event.wave[1, point] = part.amps[point]
-                step.wave[1, point] -= part.amps[point]
-    if count > 1 or (step.reason != 0 and largest.reason == 0):
-        copy_name(largest, step)
-    return count
-
-
-@scanning_helper
-def _was_swap(earlier: Record, later: Record, step: Record, ending: Chosen) -> bool:
-    """One appliance had gone off just as this one came on, so the later part is only their difference."""
-    is_odd = later.reason != 0 or (later.predicted != step.predicted and later.confidence < step.confidence)
-    return ending[2] < 0 and is_another(earlier, step) and is_odd and not step.follows_run
-
-
-@scanning_helper
-def _undo_swap(book: Book, index: int, later_index: int, step: Record) -> None:
-    earlier, later = book.open[index], book.open[later_index]
-    power_w = earlier.power_w
-    for point in range(POINTS):
-        later.amps[point] += earlier.amps[point]
-    later.power_w += power_w
-    copy_name(step, later)
-    close_part(book, index, -1, later.start_s, power_w, later.background_w)
-
-
-@scanning_helper
-def _is_share_of(book: Book, part: Record, step: Record, start_s: float) -> bool:
-    """Whether an off step that ends nothing is of this part, or of a load that was on from `start_s`."""
-    state, trusted = book.state[0], step.reason == 0
-    if trusted and part.predicted == step.predicted:
-        return True
-    if (state.first_export_s < step.time_s and trusted) or is_surely_another(part, step):
-        return False
-    if step.mains_after_w - open_w(book) < -0.5 * step.power_w:
-        return True
-    if start_s > max(state.recorded_from_s, step.time_s - state.longest_run_s):
-        return False
-    is_joint = (part.reason != 0 or not trusted) and step.power_w > _LARGE_SHARE * part.power_w
-    return is_joint or part.start_s - state.recorded_from_s > _KNOWN_FLOOR_S
-
-
-@scanning_helper
-def _divide(book: Book, step: Record, index: int) -> None:
-    """Some of a part goes off. Whichever step has the surer name tells what had been running."""
-    state, part, power_w = book.state[0], book.open[index], max(step.power_w, 0.0)
-    after_w = step.mains_after_w - open_w(book) + power_w
-    is_own_load = not step.follows_run and 1 - step.confidence < (1 - part.confidence) / _SURER
-    is_turned_down = part.reason == 0 and not is_own_load and name_of(step) != part.predicted
-    rest_w, unlike_w = part.power_w - power_w, part.power_w * unlikeness(part.amps, step.wave[1])
-    is_state = step.predicted == part.predicted and (
-        rest_w > _LEAST_STATE * part.power_w or unlike_w > rest_w / 2
-    )
-    is_stage = part.reason == 0 and (is_turned_down or is_state)
-    if is_stage:
-        copy_name(part, step)
-    state.background_w = after_w if is_turned_down else part.background_w
-    place = open_part(book, step, step.time_s if is_turned_down else part.start_s)
-    rest = book.open[place]
-    copy_name(part, rest)
-    for point in range(POINTS):
-        rest.amps[point], part.amps[point] = part.amps[point] - step.wave[1, point], step.wave[1, point]
-    rest.power_w, rest.start_seen = part.power_w - power_w, part.start_seen
-    rest.confidence, rest.stage_w = min(part.confidence, _INHERITED_CONFIDENCE), power_w * is_turned_down
-    rest.legs = rest.run_legs = part.legs * is_stage
-    if not is_turned_down:
-        part.power_w, part.is_stage, part.legs, part.run_legs = power_w, False, step.legs, step.legs
-        if part.reason == 0 and not is_stage:
-            rest.predicted, rest.confidence, rest.reason = (
-                0,
-                0.0,
-                UNNAMED,
-            )  # that name was of two loads together
-        copy_name(step, part)
-    has_rest = rest_w > _LEAST_REST_W
-    close_part(book, index, place if is_stage and has_rest else -1, step.time_s, part.power_w, after_w)
-    if not has_rest:
-        drop_part(book, place - 1)
-
-
-@scanning_helper
-def _backdate(book: Book, step: Record, start_s: float) -> None:
-    """Something goes off that was not seen to come on."""
-    state = book.state[0]
-    state.background_w = step.mains_after_w - open_w(book)
-    for later in book.open[: state.open]:
-        later.background_w -= max(step.power_w, 0.0) * (later.start_s >= start_s)
-    if start_s <= state.recorded_from_s:
-        lower_floor(book, step)
-    index = open_part(book, step, start_s)
-    close_part(book, index, heir_of(book, index), step.time_s, book.open[index].power_w, state.background_w)

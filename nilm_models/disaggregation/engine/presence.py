@@ -9,7 +9,7 @@ import numpy as np
 
 from nilm_etl.core.jit import scanning_helper
 from nilm_etl.signal import POINTS
-from nilm_models.disaggregation.engine.booking import Book, Record
+from nilm_models.disaggregation.engine.book import Book, Record
 from nilm_models.disaggregation.engine.loads import may_vary
 
 MISSING_SHARE = 0.7  # of a part: if the mains lacks as much, it does not carry the part

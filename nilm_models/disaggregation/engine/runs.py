@@ -5,7 +5,8 @@ import numpy as np
 from nilm_etl.core.jit import copy_record, scanning_helper
 from nilm_etl.parsing.dates import DAY_S
 from nilm_etl.signal import POINTS
-from nilm_models.disaggregation.engine.booking import REMEMBERED_RUNS, Book, Record, name_of
+from nilm_models.disaggregation.engine.book import REMEMBERED_RUNS, Book, Record
+from nilm_models.disaggregation.engine.booking import name_of
 from nilm_models.disaggregation.engine.loads import is_drum
 from nilm_models.disaggregation.engine.switchings import UNNAMED, distance, likeness
 from nilm_models.disaggregation.engine.varying import book_part

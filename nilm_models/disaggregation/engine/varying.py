@@ -7,7 +7,8 @@ was restless for just as long as it ran.
 import numpy as np
 
 from nilm_etl.core.jit import scanning_helper
-from nilm_models.disaggregation.engine.booking import MOST_PIECES, Book, Record, background_w, book_piece
+from nilm_models.disaggregation.engine.book import MOST_PIECES, Book, Record
+from nilm_models.disaggregation.engine.booking import background_w, book_piece
 from nilm_models.disaggregation.engine.loads import is_masked, note_varying, varies
 
 _WARM_UP_S, _WARM_UP_SHARE = 90.0, 0.3  # how long and how far heaters and motors drift after a start

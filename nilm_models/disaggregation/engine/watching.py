@@ -9,14 +9,8 @@ import numpy as np
 
 from nilm_etl.core.jit import scanning_helper
 from nilm_etl.signal import POINTS
-from nilm_models.disaggregation.engine.booking import (
-    JOULES,
-    Book,
-    Record,
-    background_w,
-    open_w,
-    unbooked_w,
-)
+from nilm_models.disaggregation.engine.book import JOULES, Book, Record
+from nilm_models.disaggregation.engine.booking import background_w, open_w, unbooked_w
 from nilm_models.disaggregation.engine.loads import is_drum, is_masked, may_vary, varying
 from nilm_models.disaggregation.engine.presence import FADED_SHARE, MISSING_SHARE, weigh_parts
 from nilm_models.disaggregation.engine.runs import close_part, drop_part, heir_of

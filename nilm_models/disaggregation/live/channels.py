@@ -10,7 +10,7 @@ from nilm_etl.mains.seconds import CLIPPED, LEAST_CLIPPED_S, SoundCycles
 from nilm_etl.mains.steps import STEP, with_gain
 from nilm_etl.parsing.dates import DAY_S
 from nilm_etl.signal import Supply
-from nilm_models.disaggregation.engine.booking import (
+from nilm_models.disaggregation.engine.book import (
     JOULES,
     LEAST_RECORDED_S,
     LONGEST_RUN_S,

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nilm_models.disaggregation.engine.booking import BOOKED, JOULES, LEAST_RECORDED_S, RECORDED, Book
+from nilm_models.disaggregation.engine.book import BOOKED, JOULES, LEAST_RECORDED_S, RECORDED, Book
 
 _HALF_WEIGHT_S = 3600.0  # the engine seldom looks far back, so older detail goes first
 _SAME_W = 1e-6  # rounding's dust

@@ -11,16 +11,20 @@ import numpy as np
 
 from nilm_etl.core.jit import exact_kernel
 from nilm_etl.parsing.dates import DAY_S
-from nilm_models.disaggregation.engine.booking import (
-    BELOW_FLOOR,
+from nilm_models.disaggregation.engine.book import (
     BOOKED,
     JOULES,
     LEAST_RECORDED_S,
     LONGEST_RUN_S,
     RECORDED,
     Book,
+)
+from nilm_models.disaggregation.engine.shares import (
+    BELOW_FLOOR,
     always_on_w,
     fit_to,
+    generates,
+    share_out,
     without_dips,
 )
 from nilm_models.disaggregation.live.levels import Levels, open_power_w
@@ -107,12 +111,12 @@ class Past(NamedTuple):
                 spans[:, MEASURED],
                 spans[:, DRAWN:].T.copy(),
             )
-            generates = book.generates(day, recorded_s, measured)
-            floor_w = self._floor_w(spans, book, day, generates)
-            rest = fit_to(measured, drawn, floor_w * recorded_s, generates)
+            has_export = generates(book, day, recorded_s, measured)
+            floor_w = self._floor_w(spans, book, day, has_export)
+            rest = fit_to(measured, drawn, floor_w * recorded_s, has_export)
             for name, joules in [*zip(names, drawn.sum(axis=1), strict=False), *rest.items()]:
                 energy_wh[name] = energy_wh.get(name, 0.0) + float(joules.sum()) / 3600
-        if shares := book.share_out(day, MINUTE_S, names, floor_w):
+        if shares := share_out(book, day, MINUTE_S, names, floor_w):
             floor_w = shares.always_on_w
             for name, values in shares.energy_wh.items():
                 energy_wh[name] = energy_wh.get(name, 0.0) + float(values.sum())
@@ -138,13 +142,13 @@ class Past(NamedTuple):
         spans, room = self.spans.copy(), np.full(len(self.spans), np.inf)
         for day in self.days:
             own = spans[rows := spans[:, START] // DAY_S == day]
-            if not book.generates(day, own[:, SPAN_RECORDED], own[:, MEASURED]):
+            if not generates(book, day, own[:, SPAN_RECORDED], own[:, MEASURED]):
                 room[rows] = own[:, MEASURED] - self._floor_w(own, book, day, False) * own[:, SPAN_RECORDED]
         sums = np.column_stack([room, spans[:, DRAWN:].sum(axis=1), _to_come(spans, book)])
         is_fixed = _must_stay_apart(spans, book.state["recorded_from_s"][0], doubted_from_s)
         return _merged(spans, sums, is_fixed, count)
 
-    def _floor_w(self, spans: np.ndarray, book: Book, day: int, generates: bool) -> float:
+    def _floor_w(self, spans: np.ndarray, book: Book, day: int, has_export: bool) -> float:
         """The book's own rule, on seconds drawn evenly from the spans and from those that it holds."""
         low, high = (max(at * DAY_S - book.first_second, 0) for at in (day, day + 1))
         older = np.empty((len(book.seconds), len(spans)))
@@ -155,9 +159,9 @@ class Past(NamedTuple):
         total_s = float(reached_s[-1])
         count = min(math.ceil(total_s), _FLOOR_SAMPLES)
         drawn = parts[:, reached_s.searchsorted((np.arange(count) + 0.5) * (total_s / count))]
-        floor_w = always_on_w(drawn / drawn[RECORDED], generates)
+        floor_w = always_on_w(drawn / drawn[RECORDED], has_export)
         lows_w = _with_lows(self.lows_w, book, book.seconds.shape[1]).get(day, ())
-        if generates or not len(lows_w):
+        if has_export or not len(lows_w):
             return floor_w
         return min(
             floor_w, max(float(np.interp(BELOW_FLOOR * (total_s - 1), np.arange(len(lows_w)), lows_w)), 0.0)

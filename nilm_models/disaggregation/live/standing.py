@@ -6,12 +6,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from nilm_etl.parsing.dates import DAY_S
-from nilm_models.disaggregation.engine.booking import BOOKED, JOULES, LEAST_RECORDED_S, RECORDED, Book
-from nilm_models.disaggregation.engine.columns import channel_names
+from nilm_models.disaggregation.engine.book import BOOKED, JOULES, LEAST_RECORDED_S, RECORDED, Book
+from nilm_models.disaggregation.engine.columns import add_up, channel_names
 from nilm_models.disaggregation.live.channels import LiveChannel
 from nilm_models.disaggregation.live.past import DRAWN, MEASURED, SPAN_RECORDED, STOP, Past
 from nilm_models.disaggregation.results import ALWAYS_ON, UNKNOWN
-from nilm_models.disaggregation.stream import add_up
 
 _LATEST_SECONDS = 3  # all of which must agree that the runs are too much or too little
 _DRIFT_SHARE = 0.1  # of the runs' power: this much more is their own drift, and no other load

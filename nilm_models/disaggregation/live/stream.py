@@ -13,8 +13,8 @@ from nilm_etl.mains.steps import STEP
 from nilm_etl.parsing.dates import DAY_S
 from nilm_etl.signal.supply import check_settings
 from nilm_models.answers import SiteAnswers
-from nilm_models.disaggregation.engine.booking import LONGEST_RUN_S, Book
-from nilm_models.disaggregation.engine.columns import as_time
+from nilm_models.disaggregation.engine.book import LONGEST_RUN_S, Book
+from nilm_models.disaggregation.engine.columns import RecordingStart, add_up, as_time, unix_s
 from nilm_models.disaggregation.engine.switchings import UNNAMED
 from nilm_models.disaggregation.live.channels import LiveChannel, pack_framer, unpack_framer
 from nilm_models.disaggregation.live.checks import EARLIER_REASON, Bounds
@@ -23,7 +23,7 @@ from nilm_models.disaggregation.live.packing import MOST_CHARACTERS, Packer, Unp
 from nilm_models.disaggregation.live.precision import PRECISIONS, Precision
 from nilm_models.disaggregation.live.standing import Standing, standing_of
 from nilm_models.disaggregation.results import UNKNOWN, Event
-from nilm_models.disaggregation.stream import Disaggregator, RecordingStart, add_up, unix_s
+from nilm_models.disaggregation.stream import Disaggregator
 
 if TYPE_CHECKING:
     from nilm_models.model import Model
@@ -65,8 +65,9 @@ class LiveStream(Disaggregator):
         super().__init__(
             model, rate, mains_frequency=mains_frequency, site=site, supply=supply, answers=answers
         )
-        self._unbroken_from_s = self._stamped_to_s = 0.0 if start_time is None else _checked_s(start_time)
-        self._recordings = [RecordingStart(None, self._unbroken_from_s, start_time is not None)]
+        self._sampling.holds_back = False  # the state has no room for samples
+        self._sampling.start_s = self._stamped_to_s = 0.0 if start_time is None else _checked_s(start_time)
+        self._recordings = [RecordingStart(None, self._sampling.start_s, start_time is not None)]
         self._namer.reasons.insert(EARLIER_REASON, self._namer.reasons[UNNAMED])
         self.repeated_s = 0.0  # of the last chunk
         self._live: dict[str, LiveChannel] = {}
@@ -83,12 +84,12 @@ class LiveStream(Disaggregator):
     @property
     def duration_s(self) -> float:
         """From the first sample to the last, gaps included."""
-        return self._unbroken_from_s - self.start.start_s + self._decimator.count / self._sent_rate
+        return self._sampling.start_s - self.start.start_s + self._decimator.count / self._sent_rate
 
     @property
     def problems(self) -> list[str]:
         problems = []
-        for (name, channel), framer in zip(self._live.items(), self._framers, strict=False):
+        for (name, channel), framer in zip(self._live.items(), self._sampling.framers, strict=False):
             if framer.problem:
                 problems.append(f"Channel {name} is passed over: {framer.problem}.")
             elif framer.supply and channel.finder is None:
@@ -121,6 +122,8 @@ class LiveStream(Disaggregator):
         first = 0 if start_time is None else self._place(_checked_s(start_time), volts.shape[1])
         self.repeated_s = first / self._sent_rate
         self._stamped_to_s += (volts.shape[1] - first) / self._sent_rate
+        for channel in list(self._live.values())[1:]:
+            channel.has_own_voltage = len(volts) == len(amps) or self._supply == "single"
         return self.feed(*self._decimator.feed(volts[:, first:], amps[:, first:]))
 
     def write(self) -> tuple[list[Event], str]:
@@ -147,17 +150,12 @@ class LiveStream(Disaggregator):
         return self._decided()
 
     def standing(self) -> Standing:
-        return standing_of(self._live, self._namer.names, self._settled_wh, self._min_step_w)
+        return standing_of(self._live, self._namer.names, self._settlement.totals_wh, self._min_step_w)
 
     def _when(self, time_s: float) -> str:
         if self.start.timed:
             return f"{as_time(time_s):%Y-%m-%d %H:%M:%S} UTC"
         return f"{max(time_s - self.start.start_s, 0):,.0f} s into the feed"
-
-    def _voltage_of_each(self, voltage: np.ndarray, amps: np.ndarray) -> np.ndarray:
-        for channel in list(self._live.values())[1:]:
-            channel.has_own_voltage = self._supply == "single"
-        return super()._voltage_of_each(voltage, amps)
 
     def _open(self, channels: Sequence[str]) -> None:
         self._live = {
@@ -165,11 +163,6 @@ class LiveStream(Disaggregator):
             for name in channels
         }
         self._channels = dict(self._live)
-
-    def _start_framing(self) -> None:
-        super()._start_framing()
-        for framer in self._framers:
-            framer.least_new = 0
 
     def _place(self, stamp_s: float, count: int) -> int:
         """Allow for a gap before a chunk, and return how many of its samples came before."""
@@ -191,7 +184,7 @@ class LiveStream(Disaggregator):
 
     def _restart(self, start_s: float) -> None:
         self._decimator = Decimator(self._sent_rate, len(self._live))
-        self._jump_to(start_s, self._rate)
+        self._jump_to(start_s, self._sampling.rate)
         self._let_go(PRECISIONS[0])
 
     def _settle(self) -> None:
@@ -203,22 +196,22 @@ class LiveStream(Disaggregator):
             for day in channel.past.days:
                 if (day + 1) * DAY_S + LONGEST_RUN_S + 1 < channel.decided_s:
                     past, book = channel.without_doubt(channel.past, channel.book)
-                    add_up(self._settled_wh, past.share_out(book, day, self._namer.names)[0])
+                    add_up(self._settlement.totals_wh, past.share_out(book, day, self._namer.names)[0])
                     channel.past = channel.past.since(day + 1)
 
     def _pack(self, precision: Precision) -> str:
         packer, names = Packer(), self._namer.names
         packer.words([_digest(self._site), _digest(list(self._live))])
         packer.numbers(self._sent_rate, len(self._live), self.start.timed, self.start.start_s)
-        packer.numbers(self._unbroken_from_s, self._decimator.count, self._stamped_to_s)
+        packer.numbers(self._sampling.start_s, self._decimator.count, self._stamped_to_s)
         packer.array(self._decimator.sums)
-        packer.array(self._signs < 0)
+        packer.array(self._sampling.signs < 0)
         packer.words(names)
-        packer.words(list(self._settled_wh))
-        packer.numbers(*self._settled_wh.values())
+        packer.words(list(self._settlement.totals_wh))
+        packer.numbers(*self._settlement.totals_wh.values())
         for channel in self._live.values():
             channel.pack(packer, precision)
-        for framer in self._framers:
+        for framer in self._sampling.framers:
             pack_framer(packer, framer, precision)
         return packer.text(VERSION)
 
@@ -226,26 +219,28 @@ class LiveStream(Disaggregator):
         self._check_identity(unpacker, channels)
         timed, start_s = bool(unpacker.number(0, 1)), unpacker.number(0, _LATEST_S)
         self._recordings = [RecordingStart(None, start_s, timed)]
-        self._unbroken_from_s = unpacker.number(start_s - 1, _LATEST_S)
+        self._sampling.start_s = unpacker.number(start_s - 1, _LATEST_S)
         self._decimator.count = int(unpacker.number(0, min(_LATEST_S * self._sent_rate, 2.0**53)))
-        self._samples, now_s = self._decimator.given, start_s + self.duration_s
+        self._sampling.count, now_s = self._decimator.given, start_s + self.duration_s
         self._stamped_to_s = unpacker.number(now_s - DAY_S, now_s + DAY_S)
         self._decimator.sums = unpacker.array("<f8", self._decimator.sums.shape)
-        self._signs = np.where(unpacker.array(np.uint8, [range(0, len(channels) + 1, len(channels))]), -1, 1)
+        self._sampling.signs = np.where(
+            unpacker.array(np.uint8, [range(0, len(channels) + 1, len(channels))]), -1, 1
+        )
 
         # The books count in the names that they had, whatever the order of today's model.
         names = unpacker.words()
         require(names[:1] == [UNKNOWN], "its names are wrong")
         self._namer.names = names + [name for name in self._namer.names if name not in names]
-        self._settled_wh = {name: unpacker.number(-1e30, 1e30) for name in unpacker.words()}
+        self._settlement.totals_wh = {name: unpacker.number(-1e30, 1e30) for name in unpacker.words()}
         self._open(channels)
         for channel in self._live.values():
-            channel.unpack(unpacker, Bounds(self._now_s, len(self._namer.names), len(channels)))
-        if self._samples:
-            self._start_framing()
-        for framer in self._framers:
-            unpack_framer(unpacker, framer, self._rate, self._samples)
-            self._no_mains = framer.problem or self._no_mains
+            channel.unpack(unpacker, Bounds(self._sampling.now_s, len(self._namer.names), len(channels)))
+        if self._sampling.count:
+            self._sampling.start_framing(len(channels))
+        for framer in self._sampling.framers:
+            unpack_framer(unpacker, framer, self._sampling.rate, self._sampling.count)
+            self._sampling.no_mains = framer.problem or self._sampling.no_mains
         unpacker.finish()
 
     def _check_identity(self, unpacker: Unpacker, channels: Sequence[str]) -> None:

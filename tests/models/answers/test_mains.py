@@ -24,8 +24,8 @@ from nilm_models import (
 from nilm_models.answers import Answer, SiteAnswers
 from nilm_models.answers.choosing import choose
 from nilm_models.disaggregation import Event
-from nilm_models.disaggregation.learning.labels import Label
-from nilm_models.disaggregation.learning.matching import match_events
+from nilm_models.disaggregation.labelling.events import match_events
+from nilm_models.disaggregation.labelling.labels import Label
 from nilm_models.disaggregation.results import is_named
 from tests.models.disaggregation.test_lake import MIDNIGHT, RATE, cut, deliver
 from tests.models.disaggregation.test_lake import table as lake_table

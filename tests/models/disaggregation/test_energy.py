@@ -149,7 +149,7 @@ def test_a_motor_that_starts_far_above_its_running_power_is_still_one_run(stream
 
 
 def test_a_run_that_never_goes_off_ends_after_a_day(resistor, monkeypatch):
-    monkeypatch.setattr("nilm_models.disaggregation.engine.booking.LONGEST_RUN_S", 60)
+    monkeypatch.setattr("nilm_models.disaggregation.engine.book.LONGEST_RUN_S", 60)
     fed = Disaggregator(None, 2000)
     fed.feed(*resistor(100, lambda t: 80 + 500 * (t > 10)))
     assert spans(fed.take_runs()) == about((10, 70), seconds=1)

@@ -12,7 +12,7 @@ from nilm_etl.simulation import mains_capture, simulate, simulate_mains
 from nilm_etl.sources import SourceOptions
 from nilm_models import list_answers, promote, retrain
 from nilm_models.disaggregation import disaggregate, learn_from_events
-from nilm_models.disaggregation.learning.labels import read_labels
+from nilm_models.disaggregation.labelling.labels import read_labels
 from nilm_models.model import load_model
 from nilm_models.training import train
 

@@ -17,16 +17,16 @@ from nilm_models.answers import Answer
 from nilm_models.answers.recordings import recording_answers
 from nilm_models.disaggregation.answered import SAME_EVENT_S
 from nilm_models.disaggregation.engine.days import days_touched
-from nilm_models.disaggregation.lake_days import joined, site_events, site_timezone
-from nilm_models.disaggregation.learning.diaries import CLOCK_ERROR_S, MINUTE_S
-from nilm_models.disaggregation.learning.labels import Label
-from nilm_models.disaggregation.learning.matching import (
+from nilm_models.disaggregation.labelling.diaries import CLOCK_ERROR_S, MINUTE_S
+from nilm_models.disaggregation.labelling.events import (
     Placed,
     event_answer,
     exported_answer,
     match_events,
     short_names,
 )
+from nilm_models.disaggregation.labelling.labels import Label
+from nilm_models.disaggregation.lake_days import joined, site_events, site_timezone
 from nilm_models.disaggregation.results import Event
 from nilm_models.disaggregation.unknown_events import as_text, look_alikes
 from nilm_models.health import checked_measurements

@@ -11,15 +11,15 @@ import numpy as np
 from nilm_etl.batch.problems import Problem, list_problems, nothing_usable
 from nilm_etl.core.compute import Compute
 from nilm_etl.core.errors import InputError
-from nilm_etl.core.paths import Location
+from nilm_etl.core.paths import Location, one_or_many
 from nilm_etl.lake import open_lake
 from nilm_etl.mains.steps import MIN_STEP_W
 from nilm_etl.sources import SourceOptions, source_location
 from nilm_models.answers import Answer
 from nilm_models.answers.editing import Subjects
-from nilm_models.disaggregation.learning.answering import keep_taught
-from nilm_models.disaggregation.learning.labels import Label, archive_labels, read_labels
-from nilm_models.disaggregation.learning.matching import WITHIN_S, exported_answer, match_events
+from nilm_models.disaggregation.labelling.answering import keep_taught
+from nilm_models.disaggregation.labelling.events import WITHIN_S, exported_answer, match_events
+from nilm_models.disaggregation.labelling.labels import Label, archive_labels, read_labels
 from nilm_models.disaggregation.results import UNKNOWN
 from nilm_models.disaggregation.sources import mains_recordings, site_results
 from nilm_models.model import Model, load_model
@@ -115,10 +115,11 @@ def learn_from_events(
         If no label fits an event, the folder holds other files, or its model would forget a type.
     """
     earlier = load_model(model) if holds_model(check_destination(model)) else None
-    tables = [tables] if isinstance(tables, str | Path) else tables
     timezone, encoding = (options.timezone, options.encoding) if options else (None, None)
     unused, set_aside = list[str](), list[Problem]()
-    labels = [it.in_zone(timezone) for table in tables for it in _event_labels(table, encoding, unused)]
+    labels = [
+        it.in_zone(timezone) for table in one_or_many(tables) for it in _event_labels(table, encoding, unused)
+    ]
     timed = [label for label in labels if label.wave is None]
     placed = [(label, exported_answer(label)) for label in labels if label.wave is not None]
     if source is None and (timed or not labels):
@@ -162,7 +163,7 @@ def learn_from_events(
     return LearningSummary(trained, counts, unused, set_aside, kept_in)
 
 
-def _event_labels(table: str | Path, encoding: str | None, unused: list[str]) -> list[Label]:
+def _event_labels(table: Location, encoding: str | None, unused: list[str]) -> list[Label]:
     labels = [
         it for it in read_labels(table, encoding, unused) if it.appliance != UNKNOWN and not it.is_owned
     ]

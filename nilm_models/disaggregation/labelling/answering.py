@@ -14,9 +14,9 @@ from nilm_etl.parsing.dates import zone_named
 from nilm_models.answers import Answer, read_answers
 from nilm_models.answers.editing import Subjects, add_answers
 from nilm_models.answers.recordings import store_corrected
-from nilm_models.disaggregation.learning.labels import Label, owned_labels, read_labels, type_name
-from nilm_models.disaggregation.learning.lookup import LakeIndex
-from nilm_models.disaggregation.learning.matching import WITHIN_S, Placed
+from nilm_models.disaggregation.labelling.events import WITHIN_S, Placed
+from nilm_models.disaggregation.labelling.labels import Label, owned_labels, read_labels, type_name
+from nilm_models.disaggregation.labelling.lookup import LakeIndex
 from nilm_models.disaggregation.results import UNKNOWN
 from nilm_models.model.card import name_key
 

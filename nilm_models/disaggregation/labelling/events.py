@@ -8,8 +8,8 @@ from pathlib import PurePosixPath
 
 from nilm_etl.core.errors import InputError
 from nilm_models.answers import Answer
-from nilm_models.disaggregation.learning.diaries import CLOCK_ERROR_S, MINUTE_S, match_minutes
-from nilm_models.disaggregation.learning.labels import Label
+from nilm_models.disaggregation.labelling.diaries import CLOCK_ERROR_S, MINUTE_S, match_minutes
+from nilm_models.disaggregation.labelling.labels import Label
 from nilm_models.disaggregation.results import Event, is_named
 from nilm_models.model.card import name_key
 

@@ -27,10 +27,10 @@ from nilm_models.answers.store import read_logs
 from nilm_models.disaggregation.engine.columns import as_results, merged
 from nilm_models.disaggregation.engine.naming import TOO_FEW_CYCLES, LoadNumberer, ModelNamer
 from nilm_models.disaggregation.history import numbered_loads
+from nilm_models.disaggregation.labelling.events import WITHIN_S
+from nilm_models.disaggregation.labelling.labels import AND, event_name, read_labels
+from nilm_models.disaggregation.labelling.lookup import LakeIndex, question_id, recording_timezone
 from nilm_models.disaggregation.lake_days import joined, recorded_days, site_days, site_timezone
-from nilm_models.disaggregation.learning.labels import AND, event_name, read_labels
-from nilm_models.disaggregation.learning.lookup import LakeIndex, question_id, recording_timezone
-from nilm_models.disaggregation.learning.matching import WITHIN_S
 from nilm_models.disaggregation.results import Event, Run
 from nilm_models.disaggregation.unknown_events import ENCODING, as_text
 from nilm_models.health.moments import clock

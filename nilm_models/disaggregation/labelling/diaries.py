@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from nilm_models.disaggregation.learning.labels import Label
+from nilm_models.disaggregation.labelling.labels import Label
 from nilm_models.disaggregation.results import Event
 from nilm_models.disaggregation.unknown_events import look_alikes
 from nilm_models.model.card import name_key
