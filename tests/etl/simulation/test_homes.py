@@ -1,3 +1,5 @@
+import shlex
+
 import pandas as pd
 import pytest
 
@@ -19,18 +21,6 @@ def test_readings_are_of_the_same_household_as_its_waveforms(tmp_path, supply, i
 
 
 def test_the_command_writes_a_file_for_each_home(tmp_path, nilm):
-    nilm(
-        "simulate",
-        tmp_path,
-        "--readings",
-        "--sites",
-        2,
-        "--days",
-        1,
-        "--interval",
-        "15min",
-        "--solar-w",
-        3000,
-    )
+    nilm("simulate", tmp_path, *shlex.split("--readings --sites 2 --days 1 --interval 15min --solar-w 3000"))
     tables = [pd.read_csv(path) for path in sorted(tmp_path.glob("*.csv"))]
     assert [len(table) for table in tables] == [96, 96] and tables[0].mains.min() < 0

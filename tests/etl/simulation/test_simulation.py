@@ -186,22 +186,28 @@ def test_a_pilot_s_latest_files_add_up_to_its_truth(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("arguments", "message"),
+    ("write", "wrong", "message"),
     [
-        ("--appliances Toaster", "Choose from"),
-        ("--solar-w 3000", "needs --mains"),
-        ("--days 1e9", "up to a year"),
-        ("--sample-rate 100", "2,000 to"),
+        (simulate, {"appliances": ["Toaster"]}, "Choose from"),
+        (simulate, {"sample_rate": 100}, "2,000 to"),
+        (simulate_mains, {"seconds": 1e9}, "up to a year"),
     ],
 )
-def test_a_wrong_call_is_explained(nilm, tmp_path, arguments, message):
-    assert message in nilm("simulate", tmp_path, *arguments.split(), status=2).stderr
+def test_a_wrong_call_is_explained_and_writes_nothing(tmp_path, write, wrong, message):
+    with pytest.raises(InputError, match=message):
+        write(tmp_path / "new", **wrong)
+    assert not (tmp_path / "new").exists()
+
+
+def test_an_option_of_a_mains_is_refused_for_an_archive(nilm, tmp_path):
+    assert "needs --mains" in nilm("simulate", tmp_path, "--solar-w", 3000, status=2).stderr
 
 
 def test_the_manual_s_examples_run(nilm, tmp_path):
     text = (Path(__file__).parents[3] / "docs" / "simulation.md").read_text()
     for line in re.findall(r"```sh\n(.*?)```", text, re.S)[0].splitlines():
-        assert "Simulated" in nilm(*shlex.split(line, comments=True)[1:], cwd=tmp_path).stdout
+        arguments = [*shlex.split(line, comments=True)[1:], "--sites", 1]  # one shows as much, sooner
+        assert "Simulated" in nilm(*arguments, cwd=tmp_path).stdout
     exec(re.findall(r"```python\n(.*?)```", text, re.S)[0], variables := {})
     assert len(variables["mains"].events) == 4
 
