@@ -8,6 +8,7 @@ from nilm_etl.signal.columns import POINTS
 OPPOSITE, THIRDS = 1 / 2, (1 / 3, 2 / 3)
 LEG_COUNTS: dict[str | None, int] = {None: 1, "single": 1, "split": 2, "two": 2, "three": 3}
 HIGHEST_LEG_V = 150.0  # homes with less, to neutral, nearly always have two legs
+MOST_LEG_A = 17.0  # at that voltage a plug is good for 16 A, so a larger load lies across both
 # A wave times this, summed, is the complex RMS value of its fundamental.
 FUNDAMENTAL = np.sqrt(2) / POINTS * np.exp(-2j * np.pi * np.arange(POINTS) / POINTS)
 

@@ -26,7 +26,7 @@ from nilm_models.disaggregation.engine.legs import name_legs, share_names, whole
 from nilm_models.disaggregation.engine.naming import ModelNamer, Namer
 from nilm_models.disaggregation.engine.sampling import Sampling, checked_rate, checked_samples
 from nilm_models.disaggregation.engine.settling import Settlement
-from nilm_models.disaggregation.engine.spanning import Wiring, may_be_half
+from nilm_models.disaggregation.engine.spanning import Wiring, exceeds_one_leg, may_be_half
 from nilm_models.disaggregation.engine.switchings import switchings_of
 from nilm_models.disaggregation.results import Energy, Event, Run
 
@@ -267,6 +267,8 @@ class Disaggregator:
             if len(channels) < LEG_COUNTS[self._supply]:
                 for switchings, _ in found:
                     self._namer.doubt_halves(switchings, may_be_half(switchings))
+            elif len(channels) == 1 and self._supply is None:
+                self._namer.doubt_halves(found[0][0], exceeds_one_leg(found[0][0]))
         if len(across):
             tried = [one.if_followed(*own) for one, own in zip(channels, found, strict=True)]
             share_names([switchings for switchings, _ in found], tried, across)

@@ -10,7 +10,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nilm_etl.signal.legs import FUNDAMENTAL, HIGHEST_LEG_V, OPPOSITE, THIRDS, delayed, nominal_lag
+from nilm_etl.signal.legs import (
+    FUNDAMENTAL,
+    HIGHEST_LEG_V,
+    MOST_LEG_A,
+    OPPOSITE,
+    THIRDS,
+    delayed,
+    nominal_lag,
+)
 
 ONE_LOAD_S = 0.5  # on one clock, the parts of a load never lie further apart
 
@@ -91,6 +99,12 @@ def may_be_half(switchings: np.ndarray) -> np.ndarray:
     """Whether each is large enough to be one leg's share of a load, and is not known for one."""
     sizes_va = np.sqrt(np.mean(switchings["wave"] ** 2, axis=2).prod(axis=1))
     return (switchings["legs"] == 0) & (sizes_va >= _LEAST_HALF_VA)
+
+
+def exceeds_one_leg(switchings: np.ndarray) -> np.ndarray:
+    """Whether each draws more than any load on one leg of a split supply does."""
+    volts = switchings["wave"][:, 0].std(axis=1)
+    return (volts < HIGHEST_LEG_V) & (switchings["power_w"] > MOST_LEG_A * volts)
 
 
 def unmatched_halves(found: Sequence[np.ndarray], wiring: Wiring) -> list[np.ndarray]:

@@ -18,6 +18,7 @@ class SensorMemory:
     phase: float = 0.0  # positive when it is on its voltage's phase
     phase_odds: tuple[float, float, float] = (0.0, 0.0, 0.0)  # for each phase, where one voltage serves all
     channels: int = 1  # the most that have been recorded at one time, with this one
+    has_other_leg: bool = False  # which a load has shown, though it was never recorded
     generates: bool = False
     has_floor: bool | None = None  # whether some current always flows; None until that shows
     is_off: bool = False

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nilm_etl.mains import Measurement
-from nilm_etl.signal.legs import HIGHEST_LEG_V, OPPOSITE, THIRDS, nominal_lag
+from nilm_etl.signal.legs import HIGHEST_LEG_V, MOST_LEG_A, OPPOSITE, THIRDS, nominal_lag
 from nilm_models.health.sensor.evidence import DECISIVE
 from nilm_models.health.sensor.memory import SensorMemory
 from nilm_models.health.sensor.phases import find_phases
@@ -38,7 +38,7 @@ def legs_of(tracks: Sequence[Track], memories: Sequence[SensorMemory]) -> list[L
     if not lags:  # the other clamps' files may be missing
         legs = [_as_remembered(leg) for leg in legs]
     if len(legs) == 1:
-        return legs
+        return legs if stated else [_with_other_leg(legs[0])]
     has_legs = stated == "split" or all(np.nanmax(it.v_rms, initial=0) < HIGHEST_LEG_V for it in tracks)
     if lags <= {0.0} and not (has_legs or stated) and len({it.channel for it in tracks}) == 1:
         return legs  # one circuit, delivered twice
@@ -47,6 +47,16 @@ def legs_of(tracks: Sequence[Track], memories: Sequence[SensorMemory]) -> list[L
     if shown is None or stated in _FITTING_STATEMENTS[shown]:
         return legs
     return [leg._replace(supply=shown, is_contradicted=bool(stated) and leg is legs[0]) for leg in legs]
+
+
+def _with_other_leg(leg: Leg) -> Leg:
+    """A lone channel is half of a split supply once a load too large for one leg has come on and gone off."""
+    steps, volts = leg.track.steps, leg.track.v_rms[leg.track.steps["place"]]
+    large_w = steps["change_w"][(volts < HIGHEST_LEG_V) & (np.abs(steps["change_w"]) > MOST_LEG_A * volts)]
+    is_shown = np.isclose(large_w[large_w > 0, None], -large_w, rtol=_SAME_CURRENT).any()
+    if not (is_shown or leg.memory.has_other_leg):
+        return leg
+    return leg._replace(supply="split", memory=replace(leg.memory, has_other_leg=True))
 
 
 def _as_remembered(leg: Leg) -> Leg:

@@ -271,15 +271,32 @@ def test_a_wrong_statement_does_not_divide_a_load_across_legs(run, stated):
     assert run((mains.voltage[0], mains.current, {}), supply=stated)[2].channel.tolist() == ["1+2", "2", "1"]
 
 
-def test_one_leg_of_a_stated_two_is_reported_and_names_no_half(run, models):
+@pytest.mark.parametrize("supply", ["split", None], ids=["stated", "shown by a load"])
+def test_one_leg_of_two_is_reported_and_names_no_half(run, models, supply):
     mains = home("split", (Use("Water heater", (-1, 4)), Use("Water heater", (10, 13), unit=1)), 15)
-    summary, events, runs = run((mains.voltage[0], mains.current[0], {}), model=models[0], supply="split")
+    summary, events, runs = run((mains.voltage[0], mains.current[0], {}), model=models[0], supply=supply)
     assert ["only 1 of its 2 legs" in problem for problem in summary.problems] == [True]
     assert set(events.unknown_reason) == {"it may be part of a load across legs"}
     assert set(runs.appliance) == {"unknown"}
-    fed = Disaggregator(models[0], RATE, supply="split")
-    assert {it.unknown for it in (*fed.feed(mains.voltage[0], mains.current[0]), *fed.finish())} == {True}
-    assert "Kettle" not in fed.energy_wh()
+    fed = Disaggregator(models[0], RATE, supply=supply)
+    events = [*fed.feed(mains.voltage[0], mains.current[0]), *fed.finish()]
+    # With no supply, a stream knows only a half that is too large for one leg.
+    assert [it.unknown for it in events] == [bool(supply), True, True]
+    assert ("Kettle" not in fed.energy_wh()) == bool(supply)
+
+
+def test_a_lone_leg_stays_marked_on_later_days_unless_it_is_stated_to_be_all(tmp_path):
+    heater = home("split", (Use("Water heater", (2, 7)),), 10)
+    kettle = home("split", (Use("Kettle", (2, 7), legs=(0,)),), 10)
+    files = [
+        (mains.voltage[0], mains.current[0], {"start_time": START + timedelta(day)})
+        for day, mains in enumerate([kettle, heater, kettle])
+    ]
+    for supply, trusted in ((None, [True, False, False]), ("single", [True] * 3)):
+        ingest(write(tmp_path / "in", files, supply=supply), tmp_path / "lake")
+        disaggregate_lake(tmp_path / "lake")
+        energy = pd.concat(map(pd.read_parquet, (tmp_path / "lake" / "energy").rglob("*.parquet")))
+        assert energy.groupby("time").trusted.all().tolist() == trusted
 
 
 def test_a_leg_that_stays_away_leaves_the_other_marked_until_it_comes_or_is_retired(tmp_path, models):
