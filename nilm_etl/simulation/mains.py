@@ -12,6 +12,7 @@ import numpy as np
 from nilm_etl.core.errors import InputError
 from nilm_etl.core.progress import track
 from nilm_etl.parsing.dates import DAY_S
+from nilm_etl.signal.legs import HIGHEST_LEG_V
 from nilm_etl.simulation.appliances import usual_appliances
 from nilm_etl.simulation.files import (
     FileFormat,
@@ -217,6 +218,8 @@ def simulate_mains(
     for house, at_s in track(files, "Simulating mains", len(files)):
         blocks = _record(house, at_s, min(at_s + file_s, seconds), drawn[house], one_voltage)
         row = write_recording(written, name(house, at_s), blocks, sample_rate)
+        if supply == "single" and (mains_voltage or HIGHEST_LEG_V) < HIGHEST_LEG_V:
+            row["supply"] = supply  # or its kettle would pass for half of a load across two legs
         manifest.append(
             row | {"site": house.site.name, "kind": "mains", "start_time": when(house, at_s)["time"]}
         )

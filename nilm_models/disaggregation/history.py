@@ -40,7 +40,7 @@ if TYPE_CHECKING:
     from nilm_models.model import Model
 
 # Raise this whenever the same measurements would give other tables: every site is then worked out afresh.
-METHOD_VERSION = 2
+METHOD_VERSION = 3
 
 
 @dataclass

@@ -1,8 +1,11 @@
 """Pair one circuit's switchings into runs, and book each when it ends.
 
 Each on step opens a part, which is one constant current of a run. `stopping` deals with the off steps.
-Numba's cache watches only this file, so delete `__pycache__` after a change to a helper in another.
 """
+
+import zlib
+from collections.abc import Callable
+from pathlib import Path
 
 import numpy as np
 
@@ -50,25 +53,41 @@ def take_opening(book: Book, running: np.ndarray) -> Book:
     return book
 
 
-@scanning_kernel
-def _follow(
-    book: Book, switchings: np.ndarray, row: int, stop: int, until_s: float, ends: bool, events: np.ndarray
-) -> int:
-    count = 0
-    while row < stop:
-        events[count] = switchings[row]
-        row += 1
-        while row < stop and events[count].on and switchings[row].whole:
-            if _is_running(book, switchings[row]):
-                break
-            # That was a start winding, which has dropped out.
-            events[count] = switchings[switchings[row].whole]
+def _pairing_kernel() -> Callable[..., int]:
+    """Numba's cache watches only a kernel's own file and its closure, so that holds the helpers' checksum."""
+    sources = (path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
+    checksum = zlib.crc32(b"".join(source for source in sources if b"core.jit" in source))
+
+    @scanning_kernel
+    def follow_rows(
+        book: Book,
+        switchings: np.ndarray,
+        row: int,
+        stop: int,
+        until_s: float,
+        ends: bool,
+        events: np.ndarray,
+    ) -> int:
+        count = 0 * checksum
+        while row < stop:
+            events[count] = switchings[row]
             row += 1
-        count += _take(book, events[count:])
-    watch(book, until_s)
-    if ends:
-        end_all(book, until_s)
-    return count
+            while row < stop and events[count].on and switchings[row].whole:
+                if _is_running(book, switchings[row]):
+                    break
+                # That was a start winding, which has dropped out.
+                events[count] = switchings[switchings[row].whole]
+                row += 1
+            count += _take(book, events[count:])
+        watch(book, until_s)
+        if ends:
+            end_all(book, until_s)
+        return count
+
+    return follow_rows
+
+
+_follow = _pairing_kernel()
 
 
 @scanning_helper

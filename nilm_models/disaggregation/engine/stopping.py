@@ -27,7 +27,7 @@ from nilm_models.disaggregation.engine.runs import (
     open_part,
 )
 from nilm_models.disaggregation.engine.stages import name_by_motor
-from nilm_models.disaggregation.engine.switchings import UNNAMED, unlikeness
+from nilm_models.disaggregation.engine.switchings import HALF, UNNAMED, unlikeness
 from nilm_models.disaggregation.engine.watching import (
     lower_floor,
     unseen_start_s,
@@ -46,9 +46,13 @@ def take_off_step(book: Book, events: np.ndarray) -> int:
     """Take in the first of `events`, and count the events that it makes."""
     step = events[0]
     ending = ended_by(book, step)
-    if ending[1] >= 0 and _was_swap(book.open[ending[1]], book.open[ending[0]], step, ending):
-        _undo_swap(book, ending[1], ending[0], step)
-        ending = ending[0] - 1, -1, -1
+    if ending[1] >= 0:
+        later, earlier = ending[0], ending[1]
+        if book.open[later].start_s < book.open[earlier].start_s:  # it is the rest of a divided part
+            later, earlier = earlier, later
+        if _was_swap(book.open[earlier], book.open[later], step, ending):
+            _undo_swap(book, earlier, later, step)
+            ending = later - (later > earlier), -1, -1
     ending = with_hidden(book, step, ending)
     if ending[1] >= 0:
         return _switch_off_together(book, events, ending)
@@ -95,6 +99,7 @@ def _switch_off(book: Book, step: Record, index: int) -> None:
 def _switch_off_together(book: Book, events: np.ndarray, ending: Chosen) -> int:
     """Stages of one appliance end as one run. Several appliances each get an event."""
     step, total_w, is_one = events[0], 0.0, True
+    _vouch_for_stages(book, ending)
     for index in ending:
         if index >= 0:
             total_w += book.open[index].power_w
@@ -114,6 +119,17 @@ def _switch_off_together(book: Book, events: np.ndarray, ending: Chosen) -> int:
             heir = heir if heir >= 0 else heir_of(book, index)
             close_part(book, index, heir, step.time_s, scale * part.power_w, after_w + total_w)
     return count
+
+
+@scanning_helper
+def _vouch_for_stages(book: Book, ending: Chosen) -> None:
+    """A doubted part that goes off with a trusted one of its own guess was a stage of that appliance."""
+    for index in ending:
+        for other in ending:
+            part, trusted = book.open[index], book.open[other]
+            is_doubted = min(index, other) >= 0 and part.reason != 0 and part.reason != HALF
+            if is_doubted and name_of(trusted) and part.predicted == trusted.predicted:
+                part.reason = 0
 
 
 @scanning_helper

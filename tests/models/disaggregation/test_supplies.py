@@ -286,11 +286,11 @@ def test_one_leg_of_two_is_reported_and_names_no_half(run, models, supply):
 
 
 def test_a_lone_leg_stays_marked_on_later_days_unless_it_is_stated_to_be_all(tmp_path):
-    heater = home("split", (Use("Water heater", (2, 7)),), 10)
-    kettle = home("split", (Use("Kettle", (2, 7), legs=(0,)),), 10)
+    heater = home("split", (Use("Water heater", (2, 7), unit=1),), 10)  # of over 4 kW
+    motor = home("split", (Use("Vacuum cleaner", (2, 7), legs=(0,)),), 10)
     files = [
         (mains.voltage[0], mains.current[0], {"start_time": START + timedelta(day)})
-        for day, mains in enumerate([kettle, heater, kettle])
+        for day, mains in enumerate([motor, heater, motor])
     ]
     for supply, trusted in ((None, [True, False, False]), ("single", [True] * 3)):
         ingest(write(tmp_path / "in", files, supply=supply), tmp_path / "lake")
