@@ -2,14 +2,16 @@ import os
 import shutil
 import subprocess
 import sys
-from contextlib import contextmanager
+from contextlib import chdir, contextmanager
 from pathlib import Path
+from types import SimpleNamespace
 from uuid import uuid4
 
 import fsspec
 import pytest
 from hypothesis import settings
 
+from nilm_etl.core.errors import InputError
 from nilm_etl.core.telemetry import disable_telemetry
 from tests import servers
 from tests.browser import browser, view  # noqa: F401
@@ -62,6 +64,26 @@ def nilm():
         )
         assert done.returncode == status, done.stdout + done.stderr
         assert "Traceback" not in done.stderr, done.stderr
+        return done
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def nilm_here():
+    """As `nilm`, but in this process, which spares a second or two of imports."""
+    from typer.testing import CliRunner
+
+    from nilm_flows.cli import app
+    from nilm_flows.cli.output import UNUSABLE_INPUT
+
+    def run(*arguments, status=0, cwd="."):
+        with chdir(cwd):
+            try:
+                done = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+            except InputError as error:
+                done = SimpleNamespace(exit_code=UNUSABLE_INPUT, stdout="", stderr=f"Error: {error}")
+        assert done.exit_code == status, done.stdout + done.stderr
         return done
 
     return run

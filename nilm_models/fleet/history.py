@@ -21,13 +21,18 @@ class SiteProblem:
     first_day, last_day : date
         On the site's own clock.
     channel : str or None
+        The phase or circuit.
     problem : str
+        What is wrong, in a sentence or two for each fault.
+    faults : list of str
+        The codes of those faults, such as "reversed".
     """
 
     first_day: date
     last_day: date
     channel: str | None
     problem: str
+    faults: list[str]
 
     @property
     def when(self) -> str:
@@ -87,11 +92,14 @@ def read_problems(storage: Storage, site: str | None, days: LocalDays) -> list[S
     span = midnight(first, UTC), midnight(last + ONE_DAY, UTC)  # as the table files a day
     problems: list[SiteProblem] = []
     latest: dict[tuple[str | None, str], SiteProblem] = {}
-    for month in site_tables.read_months(storage, "health", site, *span, ["day", "channel", "problem"]):
+    columns = ["day", "channel", "problem", "fault"]
+    for month in site_tables.read_months(storage, "health", site, *span, columns):
+        if month["problem"].null_count == len(month):
+            continue
         for row in month.filter(month["problem"].is_valid()).sort_by("day").to_pylist():
             day, key = row["day"], (row["channel"], row["problem"])
             if key not in latest or latest[key].last_day < day - ONE_DAY:
-                latest[key] = SiteProblem(day, day, *key)
+                latest[key] = SiteProblem(day, day, *key, row["fault"].split(","))
                 problems.append(latest[key])
             latest[key].last_day = day
     return sorted(problems, key=lambda problem: problem.last_day, reverse=True)

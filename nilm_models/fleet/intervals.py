@@ -10,9 +10,9 @@ import pyarrow as pa
 
 from nilm_etl.core.errors import InputError
 from nilm_etl.core.storage import Storage
-from nilm_etl.lake import site_tables
 from nilm_etl.parsing.dates import DAY_S
 from nilm_models.fleet.days import LocalDays
+from nilm_models.fleet.minutes import Minutes, read_minutes
 
 _DAY_MINUTES = DAY_S // 60
 _MINUTES = {"min": 1, "minute": 1, "h": 60, "hour": 60, "d": _DAY_MINUTES, "day": _DAY_MINUTES}
@@ -20,7 +20,6 @@ _CALENDAR_UNITS = {"w": "W", "week": "W", "mo": "M", "month": "M", "y": "Y", "ye
 _LONGEST_DAYS = {"D": 2, "W": 8, "M": 32, "Y": 367}  # with room for a clock change
 _MONDAY_TO_THURSDAY = 3  # NumPy's weeks start on Thursday
 _WHOLE_MINUTE_S = 59  # a few cycles are lost between two files, which leaves no minute partial
-_COLUMNS = ["time", "appliance", "energy_wh", "recorded_s", "trusted"]
 _UTC_TIME = pa.timestamp("us", "UTC")
 
 ENERGY_SCHEMA = pa.schema(
@@ -81,10 +80,9 @@ def energy_by_interval(
     An interval that reaches beyond `start` or `stop` holds only the minutes between them, and is partial.
     """
     sums = None
-    for month in site_tables.read_months(storage, "energy", site, start, stop, _COLUMNS):
-        if len(month):
-            sums = _Sums(month, interval, zone, sums)
-            yield sums.table(slice(-1))
+    for month in read_minutes(storage, site, start, stop):
+        sums = _Sums(month, interval, zone, sums)
+        yield sums.table(slice(-1))
     if sums:
         yield sums.table(slice(-1, None))
 
@@ -92,27 +90,22 @@ def energy_by_interval(
 class _Sums:
     """A month's minutes by interval. The last interval may run on into later months, which take it over."""
 
-    def __init__(self, rows: pa.Table, interval: ClockInterval, zone: tzinfo, before: "_Sums | None") -> None:
-        coded = rows["appliance"].dictionary_encode().combine_chunks()
-        names = coded.dictionary.to_pylist()
-        self.names: list[str] = sorted({*names, *(before.names if before else ())})
-        appliance = np.array([self.names.index(name) for name in names])[coded.indices.to_numpy()]
-        unix_s = rows["time"].cast(pa.int64()).to_numpy() // 10**6
-        minutes_s, firsts, minute = np.unique(unix_s, return_index=True, return_inverse=True)
-        first, last = (datetime.fromtimestamp(s, zone) for s in minutes_s[[0, -1]])
+    def __init__(self, month: Minutes, interval: ClockInterval, zone: tzinfo, before: "_Sums | None") -> None:
+        self.names: list[str] = sorted({*month.names, *(before.names if before else ())})
+        appliance = np.array([self.names.index(name) for name in month.names])[month.appliance]
+        first, last = (datetime.fromtimestamp(s, zone) for s in month.unix_s[[0, -1]])
         starts_s = interval.starts_s(first, last, zone)
-        place = starts_s.searchsorted(minutes_s, "right") - 1
+        place = starts_s.searchsorted(month.unix_s, "right") - 1
         spans = np.c_[starts_s[:-1], starts_s[1:]][place[0] : place[-1] + 1]
         place -= place[0]
         if before and before.spans[-1, 0] < spans[0, 0]:
             spans, place = np.r_[before.spans[-1:], spans], place + 1
         self.spans: np.ndarray = spans
 
-        recorded_s, trusted = (rows[name].to_numpy()[firsts] for name in ("recorded_s", "trusted"))
-        by_minute = (recorded_s, recorded_s >= _WHOLE_MINUTE_S, ~trusted)
+        by_minute = (month.recorded_s, month.recorded_s >= _WHOLE_MINUTE_S, ~month.trusted)
         self.figures: np.ndarray = np.array([np.bincount(place, each, len(spans)) for each in by_minute])
-        cell, shape = place[minute] * len(self.names) + appliance, (len(spans), len(self.names))
-        self.wh: np.ndarray = np.bincount(cell, rows["energy_wh"].to_numpy(), np.prod(shape)).reshape(shape)
+        cell, shape = place[month.minute] * len(self.names) + appliance, (len(spans), len(self.names))
+        self.wh: np.ndarray = np.bincount(cell, month.wh, np.prod(shape)).reshape(shape)
         self.present = np.zeros(shape, bool)
         self.present.flat[cell] = True
         if before:

@@ -10,6 +10,7 @@ from nilm_etl.core.storage import Storage
 from nilm_etl.core.wording import counted
 from nilm_etl.lake.site_tables import site_key
 from nilm_models.disaggregation.report.colours import appliance_colours
+from nilm_models.fleet.advice import what_to_do
 from nilm_models.fleet.charts import DailyCharts, stacked
 from nilm_models.fleet.history import SiteProblem, problem_days
 from nilm_models.fleet.sites import site_name
@@ -113,5 +114,6 @@ def _write(request: Request, page: str, template: str, **context: Any) -> None:
         fleet_page=FLEET_PAGE,
         page_name=page_name,
         site_name=site_name,
+        what_to_do=what_to_do,
         **context,
     )

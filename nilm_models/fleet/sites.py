@@ -1,7 +1,7 @@
 """The sites of a lake that have mains, and what keeps their history from being whole."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from datetime import datetime
 from typing import TypeVar
 
@@ -9,19 +9,21 @@ from nilm_etl.core.compute import Compute
 from nilm_etl.core.paths import Location
 from nilm_etl.core.wording import counted
 from nilm_etl.lake import open_lake, pending, rejections
+from nilm_etl.lake.site_tables import unknown_site
 from nilm_models.answers.awaiting import sites_with_new_answers
 
 Result = TypeVar("Result")
 
+_UPDATE = "run `nilm disaggregate --lake`, with your --model."
 _NAMES_LISTED = 5
-_BRIEF_SITE_DAYS = 20_000  # take about as long as two workers would, with their start
+_BRIEF_SITE_DAYS, _SMALL_SITE_DAYS = 5_000, 500_000  # about a second of work, and about a minute
 _SITE_OVERHEAD_DAYS = 30  # opening a site's files and writing its page take as long as reading these
 
 
 class Fleet:
-    """`last_samples` has every site, in the order of their names."""
+    """`last_samples` has every site, or `only` those named, in the order of their names."""
 
-    def __init__(self, location: Location) -> None:
+    def __init__(self, location: Location, only: Collection[str] = ()) -> None:
         lake = open_lake(location)
         self.storage, self._spans = lake.storage, lake.history_spans()
         self.pending = {span.site for span in pending.read(lake.storage).spans}
@@ -31,20 +33,30 @@ class Fleet:
             site: self._spans.get(site, (None, None))[1]
             for site in sorted(self._spans.keys() | self.without_history.keys(), key=site_name)
         }
+        if only:
+            self._keep(only)
         self.pending &= self.last_samples.keys()
         self.answered = sites_with_new_answers(lake.storage, self.last_samples)
+
+    def _keep(self, sites: Collection[str]) -> None:
+        known = self.last_samples.keys() | self.set_aside.keys()
+        if unknown := sorted(set(sites) - known):
+            raise unknown_site(self.storage, unknown[0], known)
+        self.last_samples = {site: last for site, last in self.last_samples.items() if site in sites}
+        self.set_aside = Counter({site: count for site, count in self.set_aside.items() if site in sites})
 
     def map(
         self, function: Callable[[str | None], Result], compute: Compute | None, most_days: int
     ) -> Iterator[Result]:
         """Each site's result, in order. `function` reads up to `most_days` of a site."""
-        days = sum(
-            min((last - first).days + 1, most_days) for first, last in self._spans.values() if first and last
-        )
         sites = list(self.last_samples)
+        spans = (self._spans.get(site, (None, None)) for site in sites)
+        days = sum(min((last - first).days + 1, most_days) for first, last in spans if first and last)
         days += _SITE_OVERHEAD_DAYS * len(sites)
         with (compute or Compute()).session(most_workers=len(sites)) as session:
-            yield from session.map(function, sites, "Sites", brief=days < _BRIEF_SITE_DAYS)
+            is_brief = days < _BRIEF_SITE_DAYS
+            is_small = not is_brief and days < _SMALL_SITE_DAYS
+            yield from session.map(function, sites, "Reading sites", brief=is_brief, small=is_small)
 
     def notes_by_site(self) -> dict[str | None, list[str]]:
         return {site: notes for site in self.last_samples if (notes := self._notes([site]))}
@@ -59,12 +71,12 @@ class Fleet:
         if waiting := [site for site in sites if site in self.pending]:
             notes.append(
                 f"Mains of {_listed(waiting)} is new or has changed, and is not in these figures yet: "
-                "run `nilm disaggregate --lake`."
+                + _UPDATE
             )
         if answered := [site for site in sites if site in self.answered]:
             notes.append(
                 f"The answers of {_listed(answered)} have changed, and are not in these figures yet: "
-                "run `nilm disaggregate --lake`."
+                + _UPDATE
             )
         if old := [site for site in sites if site in self.without_history]:
             recordings = counted(sum(self.without_history[site] for site in old), "mains recording")
@@ -75,7 +87,8 @@ class Fleet:
         if unread := [site for site in sites if site in self.set_aside]:
             recordings = counted(sum(self.set_aside[site] for site in unread), "recording")
             notes.append(
-                f"Ingest set aside {recordings} of {_listed(unread)}: the lake's {rejections.FILE} says why."
+                f"Ingest set aside {recordings} of {_listed(unread)}. The lake's {rejections.FILE} says why: "
+                "mend the files or their settings, and ingest again."
             )
         return notes
 

@@ -1,7 +1,8 @@
 """`nilm status`: whether each site delivers, and whether its figures can be trusted."""
 
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
-from datetime import date, datetime, timedelta
+from datetime import UTC, date, datetime, timedelta
 from functools import partial
 
 from nilm_etl.core.compute import Compute
@@ -9,12 +10,14 @@ from nilm_etl.core.errors import InputError
 from nilm_etl.core.paths import Location
 from nilm_etl.core.storage import Storage
 from nilm_etl.core.wording import counted
+from nilm_models.fleet.advice import what_to_do
 from nilm_models.fleet.history import SiteProblem, read_extent, read_problems
 from nilm_models.fleet.sites import Fleet, site_name
 from nilm_models.fleet.usage import Usage
 from nilm_models.reports.wording import MISSING, fixed, percent, share
 
-_PROBLEMS_PRINTED = 3  # of a site; its page has them all
+_PROBLEMS_PRINTED = 3  # of each site, unless it is the only one
+_STALE_DAYS = 2  # a nightly delivery is never so old
 _HEADINGS = ("Site", "Last sample (UTC)", "Coverage", "kWh", "Named", "State")
 
 
@@ -37,7 +40,7 @@ class SiteStatus:
     named_share : float or None
         The share of that which has an appliance's name, from 0 to 1.
     problems : list of SiteProblem
-        The latest first, each with `first_day`, `last_day`, `channel` and `problem`.
+        The latest first, each with `first_day`, `last_day`, `channel`, `problem` and `faults`.
     has_problem : bool
         Whether its last day has one.
     pending : bool
@@ -78,31 +81,48 @@ class FleetStatus:
 
     def __str__(self) -> str:
         if not self.sites:
-            advice = "The lake holds no mains. Ingest recordings of the kind mains for a history of energy."
+            advice = "The lake holds no mains. For a history of energy, run `nilm ingest --kind mains`."
             return "\n".join(map(_printable, [advice, *self.notes]))
+        current = [it for site in self.sites for it in site.problems if it.last_day == site.last_day]
+        problems = [line for site in self.sites for line in _problem_lines(site, len(self.sites) == 1)]
+        advice = [f"  {line}" for line in what_to_do(current)]
+        paragraphs = [
+            [" ".join(self._headlines())],
+            _aligned([_HEADINGS, *map(_row, self.sites)]),
+            problems and ["Problems:", *problems],
+            advice and ["What to do:", *advice],
+            self.notes,
+        ]
+        return "\n\n".join("\n".join(map(_printable, lines)) for lines in paragraphs if lines)
+
+    def _headlines(self) -> Iterator[str]:
+        faulty = sum(site.has_problem for site in self.sites)
+        if any(site.last_day for site in self.sites):
+            yield f"{counted(len(self.sites), 'site')}, {faulty or 'none'} with a problem now."
+        else:
+            yield f"{counted(len(self.sites), 'site')}, not checked yet."
         used_kwh = sum(site.used_kwh or 0 for site in self.sites)
         named = share(sum((site.used_kwh or 0) * (site.named_share or 0) for site in self.sites), used_kwh)
-        faulty = sum(site.has_problem for site in self.sites)
-        lines = [f"{counted(len(self.sites), 'site')}, {faulty or 'none'} with a problem now."]
         if named is not None:
             last_days = "day" if self.days == 1 else f"{self.days} days"
-            lines[0] += (
-                f" Figures are of the last {last_days}, in which {percent(named)} of the energy has a name."
-            )
-        lines += ["", *_aligned([_HEADINGS, *map(_row, self.sites)])]
-        if problems := [line for site in self.sites for line in _problem_lines(site)]:
-            lines += ["", "Problems:", *problems]
-        lines += ["", *self.notes] if self.notes else []
-        return "\n".join(map(_printable, lines))
+            yield f"Figures are of the last {last_days}, in which {percent(named)} of the energy has a name."
+        # A site is judged against the others, so none is at fault if they all stop at once.
+        newest = max((site.last_sample for site in self.sites if site.last_sample), default=None)
+        if newest and (age := (datetime.now(UTC) - newest).days) >= _STALE_DAYS:
+            yield f"The newest sample is {age:,} days old."
 
 
-def fleet_status(lake: Location, *, days: int = 30, compute: Compute | None = None) -> FleetStatus:
+def fleet_status(
+    lake: Location, *, sites: Collection[str] = (), days: int = 30, compute: Compute | None = None
+) -> FleetStatus:
     """Say for each site with mains what it delivered, and what is wrong. Nothing is written.
 
     Parameters
     ----------
     lake : path or URL
         A lake that `disaggregate_lake` keeps up to date.
+    sites : list of str
+        Only these sites. By default, all.
     days : int
         How many of each site's last days to judge, on its own clock.
     compute : Compute, optional
@@ -115,18 +135,18 @@ def fleet_status(lake: Location, *, days: int = 30, compute: Compute | None = No
     Raises
     ------
     InputError
-        If there is no lake, or `days` is less than 1.
+        If there is no such lake or site, or `days` is less than 1.
     """
     if days < 1:
         raise InputError(f"days must be at least 1, and is {days}")
-    fleet = Fleet(lake)
-    sites = list(fleet.map(partial(_site_status, fleet.storage, days), compute, days))
-    for status in sites:
+    fleet = Fleet(lake, [sites] if isinstance(sites, str) else sites)
+    found = list(fleet.map(partial(_site_status, fleet.storage, days), compute, days))
+    for status in found:
         status.last_sample = fleet.last_samples[status.site]
         status.pending = status.site in fleet.pending or status.site in fleet.answered
         status.without_history = fleet.without_history[status.site]
-    sites.sort(key=lambda status: (not status.has_problem, not status.problems))
-    return FleetStatus(days, sites, fleet.notes())
+    found.sort(key=lambda status: (not status.has_problem, not status.problems))
+    return FleetStatus(days, found, fleet.notes())
 
 
 def _site_status(storage: Storage, most_days: int, site: str | None) -> SiteStatus:
@@ -171,14 +191,14 @@ def _aligned(rows: list[tuple[str, ...]]) -> list[str]:
     return [line.format(*row).rstrip() for row in rows]
 
 
-def _problem_lines(status: SiteStatus) -> list[str]:
+def _problem_lines(status: SiteStatus, in_full: bool) -> list[str]:
     name = site_name(status.site)
     lines = [
         f"  {name}, channel {problem.channel}, {problem.when}: {problem.problem}"
-        for problem in status.problems[:_PROBLEMS_PRINTED]
+        for problem in status.problems[: None if in_full else _PROBLEMS_PRINTED]
     ]
     if more := len(status.problems) - len(lines):
-        lines.append(f"  {name}: {counted(more, 'earlier problem')}, which `nilm report` lists")
+        lines.append(f"  {name}: {counted(more, 'earlier problem')}, which --site lists")
     return lines
 
 

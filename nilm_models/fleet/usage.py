@@ -1,19 +1,16 @@
 """A site's energy and its cost, summed by local day. It is read a month at a time."""
 
 import numpy as np
-import pyarrow as pa
 
 from nilm_etl.core.errors import InputError
 from nilm_etl.core.storage import Storage
-from nilm_etl.lake import site_tables
 from nilm_models.disaggregation.results import ALWAYS_ON, GENERATION
 from nilm_models.fleet.days import LocalDays
+from nilm_models.fleet.minutes import Minutes, read_minutes
 from nilm_models.fleet.tariff import Tariff
 from nilm_models.fleet.totals import Daily
 
 HOURS = 24
-
-_COLUMNS = ["time", "appliance", "energy_wh", "recorded_s", "trusted"]
 
 
 class Usage:
@@ -33,27 +30,23 @@ class Usage:
         self.hour_s = np.zeros(HOURS)
         self.hour_wh: dict[str, np.ndarray] = {}
         self.rate_imported_wh, self.rate_exported_wh = np.zeros((2, len(tariff.rates) if tariff else 0))
-        for month in site_tables.read_months(storage, "energy", site, days.start, days.stop, _COLUMNS):
-            if len(month):
-                self._add(month)
+        for month in read_minutes(storage, site, days.start, days.stop):
+            self._add(month)
         if tariff:
             every = np.arange(len(days))
             charges = tariff.daily_charges[tariff.rates_at(days.dates, every, np.zeros_like(every))]
             self.daily.add(daily_charge=charges * (self.daily.by_day.recorded_s > 0))
 
-    def _add(self, rows: pa.Table) -> None:
-        coded = rows["appliance"].dictionary_encode().combine_chunks()
-        names, appliance = coded.dictionary.to_pylist(), coded.indices.to_numpy()
-        wh, unix_s = rows["energy_wh"].to_numpy(), rows["time"].cast(pa.int64()).to_numpy() // 10**6
-        _, firsts, minute = np.unique(unix_s, return_index=True, return_inverse=True)
-        day, clock = self._days.locate(unix_s[firsts])
-        use_wh = wh * (np.array(names) != GENERATION)[appliance]
+    def _add(self, month: Minutes) -> None:
+        names, appliance, minute, wh = month.names, month.appliance, month.minute, month.wh
+        recorded_s, trusted = month.recorded_s, month.trusted
+        day, clock = self._days.locate(month.unix_s)
+        use_wh = wh - month.wh_of(GENERATION)
         net_wh, used_wh = np.bincount(minute, wh), np.bincount(minute, use_wh)
-        recorded_s, trusted = (rows[name].to_numpy()[firsts] for name in ("recorded_s", "trusted"))
         by_minute = {
             "recorded_s": recorded_s,
             "trusted_s": recorded_s * trusted,
-            "always_on_wh": np.bincount(minute, wh * (np.array(names) == ALWAYS_ON)[appliance]) * trusted,
+            "always_on_wh": np.bincount(minute, month.wh_of(ALWAYS_ON)) * trusted,
             "doubtful_wh": used_wh * ~trusted,
             "imported_wh": net_wh.clip(min=0),
             "exported_wh": (-net_wh).clip(min=0),

@@ -8,7 +8,7 @@ from importlib.resources import files
 from typing import IO, Any
 
 from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
-from markupsafe import Markup
+from markupsafe import Markup, escape
 
 from nilm_etl.core.paths import Location
 from nilm_etl.core.storage import Storage, writing
@@ -65,6 +65,11 @@ def _long_table(table: Markup, noun: str) -> Markup:
     return _LONG_TABLE.format(noun, rest and pack(rest), Markup(f"<table>{plain}</table>"))
 
 
+def _code(text: str) -> Markup:
+    """Shows what stands between backticks as code."""
+    return Markup(re.sub("`(.*?)`", r"<code>\1</code>", str(escape(text))))
+
+
 _TEMPLATES = Environment(
     loader=ChoiceLoader([PackageLoader("nilm_models.reports"), PackageLoader("nilm_models", "")]),
     autoescape=True,
@@ -74,6 +79,7 @@ _TEMPLATES = Environment(
 )
 _TEMPLATES.filters |= {
     "long_table": _long_table,
+    "code": _code,
     "counted": counted,
     "fixed": wording.fixed,
     "share": wording.share,

@@ -11,10 +11,8 @@ from pathlib import Path
 import duckdb
 import pandas as pd
 import pytest
-from typer.testing import CliRunner
 
 import nilm_etl
-from nilm_flows.cli import app
 from nilm_flows.settings import read_settings
 from tests.servers import background, free_ports, listening, wait_for
 
@@ -25,8 +23,8 @@ STEPS = re.split(r"(?m)^## \d+\. ", PAGE)
 class Reader:
     """Someone who types what the page says, in a terminal with one free port."""
 
-    def __init__(self, servers):
-        self.servers, [self.port] = servers, free_ports(1)
+    def __init__(self, servers, run):
+        self.servers, self.run, [self.port] = servers, run, free_ports(1)
 
     def blocks(self, step, language):
         return re.findall(rf"```{language}\n(.*?)```", STEPS[step].replace("3000", str(self.port)), re.S)
@@ -55,17 +53,16 @@ class Reader:
             )
             wait_for(lambda: listening(self.port), server, pause=0.05)
             return ""
-        done = CliRunner().invoke(app, arguments, catch_exceptions=False)
-        assert done.exit_code == 0, done.output
+        done = self.run(*arguments)
         if file:
             Path(file).write_text(done.stdout)
         return done.output
 
 
 @pytest.fixture
-def reader(tmp_path):
+def reader(tmp_path, nilm_here):
     with chdir(tmp_path), ExitStack() as servers:
-        yield Reader(servers)
+        yield Reader(servers, nilm_here)
 
 
 def test_a_pilot_from_start_to_end(reader):

@@ -6,15 +6,7 @@ import typer
 
 from nilm_etl.core.errors import InputError
 from nilm_flows.cli.commands import Commands
-from nilm_flows.cli.options import (
-    WITHIN_S,
-    Encoding,
-    Lake,
-    OnlySites,
-    OptionalModel,
-    Within,
-    parse_names,
-)
+from nilm_flows.cli.options import WITHIN_S, Encoding, Lake, OnlySites, OptionalModel, Within, parse_names
 from nilm_flows.cli.output import call, finish, say, update_energy
 from nilm_flows.steps import run_step
 

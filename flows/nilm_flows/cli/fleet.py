@@ -6,11 +6,7 @@ import typer
 
 import nilm_models
 from nilm_flows.cli.commands import Commands
-from nilm_flows.cli.options import (
-    Encoding,
-    Lake,
-    Out,
-)
+from nilm_flows.cli.options import Encoding, Lake, OnlySites, Out
 from nilm_flows.cli.output import say
 from nilm_flows.steps import run_step
 
@@ -24,6 +20,7 @@ commands = Commands()
 def status(
     compute: "Compute",
     lake: Lake,
+    site: OnlySites = None,
     days: Annotated[int, typer.Option(min=1, help="How many of each site's last days to judge.")] = 30,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON, for monitoring.")] = False,
 ) -> None:
@@ -31,11 +28,12 @@ def status(
 
     Examples:
         nilm status --lake lake
+        nilm status --lake lake --site home-12 --days 365
         nilm status --lake lake --days 1 --json
     """
     import orjson
 
-    result = nilm_models.fleet_status(lake, days=days, compute=compute)
+    result = nilm_models.fleet_status(lake, sites=site or (), days=days, compute=compute)
     say(orjson.dumps(result, option=orjson.OPT_INDENT_2) if as_json else result)
 
 

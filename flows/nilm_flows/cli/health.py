@@ -6,10 +6,7 @@ import typer
 
 from nilm_etl.core.errors import InputError
 from nilm_flows.cli.commands import Commands
-from nilm_flows.cli.options import (
-    Lake,
-    parse_names,
-)
+from nilm_flows.cli.options import Lake, parse_names
 from nilm_flows.cli.output import finish, say, update_energy
 from nilm_flows.steps import run_step
 

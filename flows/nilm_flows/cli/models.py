@@ -6,16 +6,7 @@ import typer
 
 import nilm_models
 from nilm_flows.cli.commands import Commands
-from nilm_flows.cli.options import (
-    FOLDS,
-    MAX_EXAMPLES,
-    Folds,
-    Lakes,
-    NewModel,
-    Out,
-    Recipe,
-    Seed,
-)
+from nilm_flows.cli.options import FOLDS, MAX_EXAMPLES, Folds, Lakes, NewModel, Out, Recipe, Seed
 from nilm_flows.cli.output import call, finish, say
 from nilm_flows.steps import run_step
 

@@ -52,9 +52,8 @@ def health_rows(site, zone, energy, last_day):
     covered_s = minutes.groupby(minutes.time.dt.tz_convert(zone or "UTC").dt.date).recorded_s.sum()
     days = pd.date_range(covered_s.index[0], last_day).date
     rows = pd.DataFrame({"day": days, "covered_s": covered_s.reindex(days, fill_value=0).to_numpy()})
-    return rows.assign(
-        site=site, channel="1", timezone=zone, problem=np.where(rows.covered_s, None, NOTHING_CAME)
-    )
+    problem, fault = (np.where(rows.covered_s, None, it) for it in (NOTHING_CAME, "missing"))
+    return rows.assign(site=site, channel="1", timezone=zone, problem=problem, fault=fault)
 
 
 def store(storage, site, energy, health):
@@ -63,6 +62,7 @@ def store(storage, site, energy, health):
         "day": pa.date32(),
         "timezone": pa.string(),
         "problem": pa.string(),
+        "fault": pa.string(),
     }
     for name, rows in (("energy", energy), ("health", health)):
         table = pa.table({column: pa.array(rows[column], types.get(column)) for column in rows})

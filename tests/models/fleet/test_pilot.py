@@ -15,6 +15,7 @@ def test_a_pilot(manual, tmp_path):
         pilot.deliver(tmp_path / "source", night)
     ingest(tmp_path / "source", lake, options=pilot.options)
     assert all(site.pending and site.coverage is None for site in fleet_status(lake).sites)
+    assert str(fleet_status(lake)).startswith("4 sites, not checked yet.")
 
     disaggregate_lake(lake)
     status = fleet_status(lake)

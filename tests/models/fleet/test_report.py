@@ -128,8 +128,8 @@ def test_days_before_a_tariffs_first_prices_are_not_priced_by_its_last(fleet, tm
         report_fleet(fleet.lake, tmp_path, tariff=tmp_path / "tariff.csv")
 
 
-def test_the_manuals_command_writes_to_a_url(fleet, manual, nilm, bucket):
+def test_the_manuals_command_writes_to_a_url(fleet, manual, nilm_here, bucket):
     arguments = shlex.split(manual("sh")[1].replace("pages", f"{bucket}/pages"))[1:]
-    printed = nilm(*arguments, cwd=fleet.folder).stdout
+    printed = nilm_here(*arguments, cwd=fleet.folder).stdout
     assert printed.endswith(f" GBP.\nReport: {bucket}/pages/report.html\n")
     assert len(fsspec.filesystem("s3").ls(f"{bucket}/pages")) == 5

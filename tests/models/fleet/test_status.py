@@ -3,7 +3,7 @@ import re
 import shlex
 import shutil
 from contextlib import suppress
-from datetime import date
+from datetime import UTC, date, datetime, timedelta
 
 import pytest
 
@@ -47,6 +47,25 @@ def test_days_with_no_energy_count_from_the_first_that_was_delivered(fleet, tmp_
     assert (sites["london"].coverage, sites["london"].used_kwh) == (0, None)
 
 
+def test_one_site_is_shown_alone_and_a_wrong_name_gets_the_nearest(fleet):
+    assert fleet_status(fleet.lake, sites=["london"]).sites == fleet_status(fleet.lake).sites[1:2]
+    with pytest.raises(InputError, match="Did you mean 'london'"):
+        fleet_status(fleet.lake, sites=["London"])
+
+
+def test_only_a_problem_that_goes_on_gets_advice(fleet):
+    assert "What to do:\n  For missing days" in str(fleet_status(fleet.lake))
+    assert "What to do" not in str(fleet_status(fleet.lake, sites=["london"]))
+
+
+def test_a_fleet_that_has_stopped_as_a_whole_does_not_pass_for_sound(fleet):
+    status = fleet_status(fleet.lake, sites=["sunny"])
+    status.sites[0].last_sample = datetime.now(UTC) - timedelta(days=9.5)
+    assert "The newest sample is 9 days old." in str(status)
+    status.sites[0].last_sample += timedelta(days=8)
+    assert "days old" not in str(status)
+
+
 def test_pending_work_is_named(fleet, tmp_path):
     lake = shutil.copytree(fleet.lake, tmp_path / "lake")
     pending.note(Storage.at(lake), [("sunny", FIRST, STOP)])
@@ -72,11 +91,11 @@ def test_mains_that_the_first_release_ingested_has_no_history(fleet, monkeypatch
     assert status.notes[0].startswith("There is no history for 2 mains recordings of old")
 
 
-def test_the_command(fleet, manual, nilm):
+def test_the_command(fleet, manual, nilm_here):
     arguments = shlex.split(manual("sh")[0])[1:]
-    lines = nilm(*arguments, cwd=fleet.folder).stdout.splitlines()
+    lines = nilm_here(*arguments, cwd=fleet.folder).stdout.splitlines()
     assert lines[0].startswith("3 sites, 1 with a problem now.")
     assert r"\x1b[2J" in lines[3] and lines[3].endswith("  problem")
     assert lines[5].split()[:4] == ["sunny", "2024-11-04", "11:59", "100.0%"]
-    sites = json.loads(nilm(*arguments, "--json", cwd=fleet.folder).stdout)["sites"]
+    sites = json.loads(nilm_here(*arguments, "--json", cwd=fleet.folder).stdout)["sites"]
     assert (sites[0]["site"], sites[0]["problems"][0]["first_day"]) == (HOSTILE, "2024-10-28")
