@@ -9,6 +9,7 @@ from numba.core import event
 from numpy.typing import ArrayLike
 
 from nilm_etl.core.jit_helpers import copy_record as copy_record
+from nilm_etl.core.jit_helpers import inline_helper as inline_helper
 from nilm_etl.core.jit_helpers import scanning_helper as scanning_helper
 from nilm_etl.core.progress import tell_of_compiling
 

@@ -23,12 +23,20 @@ def scanning_helper(function: Function) -> Function:
 
     Its arithmetic stays in the order written. Python can still call it, uncompiled.
     """
+    return _helper(function, inline=False)
 
+
+def inline_helper(function: Function) -> Function:
+    """A `scanning_helper` that is a piece of a hot loop, and so is always merged into its callers."""
+    return _helper(function, inline=True)
+
+
+def _helper(function: Function, *, inline: bool) -> Function:
     @cache
     def compiled(*arguments: types.Type) -> Any:
         flags, target = compiler.Flags(), cpu_target.target_context
         flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = True
-        flags.nrt, flags.fastmath, flags.error_model = False, False, "numpy"
+        flags.nrt, flags.fastmath, flags.error_model, flags.forceinline = False, False, "numpy", inline
         library = _Unoptimised(target.codegen(), function.__name__)
         return compiler.compile_extra(
             cpu_target.typing_context, target, function, arguments, None, flags, {}, library=library

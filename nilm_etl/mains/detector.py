@@ -6,7 +6,7 @@ looks a bounded number of cycles back and ahead, so the steps do not depend on h
 
 import numpy as np
 
-from nilm_etl.core.jit import exact_kernel
+from nilm_etl.core.jit import scanning_helper, scanning_kernel
 from nilm_etl.mains import pulses
 from nilm_etl.mains.pulses import NONE, WAIT
 
@@ -26,17 +26,30 @@ _PULSE_STEPS = 4.0  # least steps; lower pulses are noise
 _VOLTAGE_SHARE = 0.01  # of the base, which the voltage may move while a pulse train runs
 
 
-@exact_kernel
+@scanning_helper
 def _mean(series: np.ndarray, start: int, stop: int) -> complex:
+    """Of an even number of these cycles, as far as there are any."""
     start = max(start, 0)
-    stop = start + (min(stop, series.size) - start) // 2 * 2
+    return _mean_of_all(series, start, start + (min(stop, series.size) - start) // 2 * 2)
+
+
+@scanning_helper
+def _mean_of_all(series: np.ndarray, start: int, stop: int) -> complex:
     total = 0j
     for cycle in range(start, stop):
         total += series[cycle]
     return total * (1 / (stop - start))
 
 
-@exact_kernel
+@scanning_helper
+def _has_switching(switching: np.ndarray, start: int, stop: int) -> bool:
+    found = False
+    for cycle in range(start, stop):
+        found |= switching[cycle]
+    return found
+
+
+@scanning_helper
 def _scatter(power: np.ndarray, start: int, stop: int) -> float:
     """The standard deviation of pairs of cycles."""
     centre, squares, pairs = _mean(power, start, stop), 0.0, (stop - start) // 2
@@ -45,31 +58,35 @@ def _scatter(power: np.ndarray, start: int, stop: int) -> float:
     return np.sqrt(squares / pairs)
 
 
-@exact_kernel
+@scanning_helper
 def _shift(power: np.ndarray, cycle: int, window: int) -> float:
     """How far the window from this cycle lies from the window before it."""
     if not 2 <= cycle <= power.size - 2:
         return 0.0
-    return abs(_mean(power, cycle, cycle + window) - _mean(power, cycle - window, cycle))
+    shift = _mean(power, cycle, cycle + window) - _mean(power, cycle - window, cycle)
+    return np.sqrt(shift.real * shift.real + shift.imag * shift.imag)  # `abs` is slow, and every cycle asks
 
 
-@exact_kernel
+@scanning_helper
 def _breaks_trend(power: np.ndarray, cycle: int, least: float) -> bool:
     """A ramp or a dying inrush moves no faster than it did a window earlier."""
     shift = _shift(power, cycle, WINDOW)
     return shift > least and shift > 2 * _shift(power, cycle - WINDOW, WINDOW)
 
 
-@exact_kernel
-def _noise_w(power: np.ndarray, switching: np.ndarray, cycle: int, window: int, ramps: bool) -> float:
+@scanning_helper
+def _noise_w(
+    power: np.ndarray, switching: np.ndarray, cycle: int, window: int, ramps: bool, ordered: np.ndarray
+) -> float:
     """How far a recent window usually lies from the one before, switchings aside.
 
     Without `ramps`, it is how far it lies from the line through both its neighbours.
+    `ordered` is room to sort in.
     """
-    ordered, count = np.zeros(_REMEMBERED_WINDOWS), 0
+    ordered[0], count = 0.0, 0
     for stop in range(cycle, max(cycle - _REMEMBERED_WINDOWS * window, 3 * window - 1), -window):
         start = stop - 3 * window
-        if switching[start:stop].any():
+        if _has_switching(switching, start, stop):
             continue
         bend = 1.5 * abs(_mean(power, start + window, stop - window) - _mean(power, start, stop))
         move, place = _shift(power, stop - window, window) if ramps else bend, count
@@ -82,16 +99,16 @@ def _noise_w(power: np.ndarray, switching: np.ndarray, cycle: int, window: int, 
     return min(ordered[max(count - 1, 0) // 2], 0.45 * ordered[count * 9 // 10])
 
 
-@exact_kernel
+@scanning_helper
 def _trend(power: np.ndarray, switching: np.ndarray, cycle: int) -> float:
     """How far the power was already moving from one window to the next: just now, or over a second."""
     start, trend = cycle - 4 * WINDOW, _shift(power, cycle - WINDOW, WINDOW)
-    if start < 0 or switching[start:cycle].any():
+    if start < 0 or _has_switching(switching, start, cycle):
         return trend
     return max(trend, abs(_mean(power, cycle - WINDOW, cycle) - _mean(power, start, start + WINDOW)) / 3)
 
 
-@exact_kernel
+@scanning_helper
 def _first_departure(power: np.ndarray, level: complex, start: int, stop: int, distance: float) -> int:
     """The first of a pair of cycles that lies this far from the level."""
     for cycle in range(start, stop):
@@ -100,7 +117,7 @@ def _first_departure(power: np.ndarray, level: complex, start: int, stop: int, d
     return start
 
 
-@exact_kernel
+@scanning_helper
 def _is_settled(power: np.ndarray, start: int, half: int, level: complex, least: float) -> bool:
     """Two windows agree in their level, and in how much they ripple."""
     middle, stop = start + half, start + 2 * half
@@ -110,7 +127,7 @@ def _is_settled(power: np.ndarray, start: int, half: int, level: complex, least:
     return abs(late - early) <= tolerance and max(ripples) <= tolerance + 2 * min(ripples)
 
 
-@exact_kernel
+@scanning_helper
 def _rides_on_ramp(power: np.ndarray, onset: int, start: int, tolerance: float) -> bool:
     """The power goes on moving after an edge, but in a straight line and far more gently."""
     middle = _mean(power, start, start + WINDOW)
@@ -119,7 +136,7 @@ def _rides_on_ramp(power: np.ndarray, onset: int, start: int, tolerance: float) 
     return bend <= tolerance and _shift(power, start + WINDOW, WINDOW) < edge / 4
 
 
-@exact_kernel
+@scanning_helper
 def _can_be_cut(power: np.ndarray, onset: int, start: int, level: complex, tolerance: float) -> bool:
     """Whether the window from `start` is late and calm enough to stand for an unsettled state."""
     size = abs(_mean(power, start, start + WINDOW) - level)
@@ -129,7 +146,7 @@ def _can_be_cut(power: np.ndarray, onset: int, start: int, level: complex, toler
     return is_late and _scatter(power, start, start + WINDOW) <= 2 * tolerance + 0.2 * size
 
 
-@exact_kernel
+@scanning_helper
 def _after_window(
     power: np.ndarray, onset: int, level: complex, least_step: float, drift: float, final: bool
 ) -> tuple[int, int, bool]:
@@ -164,7 +181,7 @@ def _after_window(
     return start, start + 2 * WINDOW, False
 
 
-@exact_kernel
+@scanning_helper
 def _least_credible(power: np.ndarray, volts: np.ndarray, step: np.ndarray, least_step: float) -> float:
     """What a step must exceed: ripple explains some change, and so does a change in the voltage."""
     first, last = (step[BEFORE_START], step[BEFORE_STOP]), (step[AFTER_START], step[AFTER_STOP])
@@ -175,7 +192,7 @@ def _least_credible(power: np.ndarray, volts: np.ndarray, step: np.ndarray, leas
     return max(least_step + ((max(voltages) / min(voltages)) ** 2 - 1) * base, 3 * standard_error)
 
 
-@exact_kernel
+@scanning_helper
 def _is_switching(power: np.ndarray, step: np.ndarray, steepest: float, least: float) -> bool:
     level = _mean(power, step[BEFORE_START], step[BEFORE_STOP])
     size = abs(_mean(power, step[AFTER_START], step[AFTER_STOP]) - level)
@@ -186,7 +203,7 @@ def _is_switching(power: np.ndarray, step: np.ndarray, steepest: float, least: f
     return size >= least and not is_ramp
 
 
-@exact_kernel
+@scanning_helper
 def _steepest(power: np.ndarray, first: int, last: int, window: int) -> float:
     steepest = 0.0
     for cycle in range(first, last + 1):
@@ -194,30 +211,30 @@ def _steepest(power: np.ndarray, first: int, last: int, window: int) -> float:
     return steepest
 
 
-@exact_kernel
+@scanning_helper
 def _threshold_w(
-    power: np.ndarray, switching: np.ndarray, cursor: int, least_step: float
+    power: np.ndarray, switching: np.ndarray, cursor: int, least_step: float, room: np.ndarray
 ) -> tuple[float, float]:
     """How large a step soon after `cursor` must be, and how far the base drifts from window to window.
 
     A base that wanders cannot fake a sharp edge, so a step that has one need not stand out as far.
     """
-    bends, trend = _noise_w(power, switching, cursor, WINDOW, False), _trend(power, switching, cursor)
+    bends, trend = _noise_w(power, switching, cursor, WINDOW, False, room), _trend(power, switching, cursor)
     edge = _steepest(power, cursor, cursor + WINDOW, _BRIEF)
-    blur = 1.5 * _ABOVE_NOISE * _noise_w(power, switching, cursor, _BRIEF, False)
+    blur = 1.5 * _ABOVE_NOISE * _noise_w(power, switching, cursor, _BRIEF, False, room)
     if edge >= max(least_step, blur, 0.65 * _steepest(power, cursor, cursor + WINDOW, WINDOW)):
         least = (_ABOVE_NOISE * bends + 2 * trend) / 3
     else:
-        least = max(least_step, _ABOVE_NOISE * _noise_w(power, switching, cursor, WINDOW, True)) + trend
+        least = max(least_step, _ABOVE_NOISE * _noise_w(power, switching, cursor, WINDOW, True, room)) + trend
     return max(least, least_step), 3 * bends + trend
 
 
-@exact_kernel
+@scanning_helper
 def _end_before(step: np.ndarray, stop: int) -> None:
     step[BEFORE_START], step[BEFORE_STOP] = stop - min(WINDOW, stop // 2 * 2), stop
 
 
-@exact_kernel
+@scanning_helper
 def _settle(
     power: np.ndarray, level: complex, least_step: float, drift: float, final: bool, step: np.ndarray
 ) -> bool:
@@ -231,7 +248,7 @@ def _settle(
     return True
 
 
-@exact_kernel
+@scanning_helper
 def _brief_state(
     power: np.ndarray, first: int, step: np.ndarray, level: complex, least: float
 ) -> tuple[int, int]:
@@ -255,7 +272,7 @@ def _brief_state(
     return NONE, NONE
 
 
-@exact_kernel
+@scanning_helper
 def _divide(power: np.ndarray, cursor: int, least: float, steps: np.ndarray) -> int:
     """Make the first of `steps` into one for each switching that can be told apart, and count them."""
     count, first, level = 0, cursor + 1, _mean(power, cursor - WINDOW, cursor)
@@ -275,7 +292,7 @@ def _divide(power: np.ndarray, cursor: int, least: float, steps: np.ndarray) -> 
         count, first, level = count + 1, stop + 1, state
 
 
-@exact_kernel
+@scanning_helper
 def _step_in_train(
     power: np.ndarray, period: int, least_step: float, jitter: float, final: bool, step: np.ndarray
 ) -> int:
@@ -285,12 +302,12 @@ def _step_in_train(
     if start <= NONE:
         return start
     step[AFTER_START], step[AFTER_STOP], step[SETTLED] = start, start + 2 * span, apart <= least_step
-    before = power[step[BEFORE_START] : step[BEFORE_STOP]].mean()
-    size = abs(power[start : start + 2 * span].mean() - before)
+    before = _mean_of_all(power, step[BEFORE_START], step[BEFORE_STOP])
+    size = abs(_mean_of_all(power, start, start + 2 * span) - before)
     return int(size >= least_step + 2 * (jitter + apart) + _VOLTAGE_SHARE * abs(before))
 
 
-@exact_kernel
+@scanning_helper
 def _follow_train(
     power: np.ndarray, cursor: int, period: int, least_step: float, final: bool, step: np.ndarray
 ) -> tuple[int, int]:
@@ -309,7 +326,7 @@ def _follow_train(
     return 0, cycle + 1
 
 
-@exact_kernel
+@scanning_helper
 def _begin_train(power: np.ndarray, least_step: float, final: bool, step: np.ndarray) -> int:
     """Whether the step's onset is a train's first pulse: 1, 0 or WAIT."""
     level_w, least = _mean(power, step[BEFORE_START], step[BEFORE_STOP]).real, _PULSE_STEPS * least_step
@@ -318,7 +335,7 @@ def _begin_train(power: np.ndarray, least_step: float, final: bool, step: np.nda
     return found if found < 1 else int(pulses.period_before(power, step[AFTER_STOP], least) > NONE)
 
 
-@exact_kernel
+@scanning_helper
 def _next_steps(
     power: np.ndarray,
     volts: np.ndarray,
@@ -327,9 +344,10 @@ def _next_steps(
     least_step: float,
     final: bool,
     steps: np.ndarray,
+    room: np.ndarray,
 ) -> tuple[int, int]:
     """Fill in the steps that begin soon after `cursor`. Returns their count or WAIT, and the next cursor."""
-    least, drift = _threshold_w(power, switching, cursor, least_step)
+    least, drift = _threshold_w(power, switching, cursor, least_step, room)
     if _steepest(power, cursor, cursor + WINDOW, WINDOW) < 0.8 * least:
         return 0, cursor + 1
     step, level = steps[0], _mean(power, cursor - WINDOW, cursor)
@@ -351,7 +369,6 @@ def _next_steps(
     return count, following
 
 
-@exact_kernel
 def find_steps(
     power: np.ndarray, volts: np.ndarray, switching: np.ndarray, cursor: int, least_step: float, final: bool
 ) -> tuple[np.ndarray, int]:
@@ -359,8 +376,26 @@ def find_steps(
 
     Cycles of a transient or a pulse train are marked in `switching`. `final` says that no more will come.
     """
-    steps, count = np.zeros(((power.size - cursor) // _BRIEF + WINDOW, 6), np.int64), 0
-    least_pulse = _PULSE_STEPS * least_step
+    steps, room = (
+        np.zeros(((power.size - cursor) // _BRIEF + WINDOW, 6), np.int64),
+        np.empty(_REMEMBERED_WINDOWS),
+    )
+    count, cursor = _find_steps(power, volts, switching, int(cursor), float(least_step), final, steps, room)
+    return steps[:count], cursor
+
+
+@scanning_kernel
+def _find_steps(
+    power: np.ndarray,
+    volts: np.ndarray,
+    switching: np.ndarray,
+    cursor: int,
+    least_step: float,
+    final: bool,
+    steps: np.ndarray,
+    room: np.ndarray,
+) -> tuple[int, int]:
+    count, least_pulse = 0, _PULSE_STEPS * least_step
     while cursor + (4 if final else 2 * WINDOW + 2) <= power.size:
         moves = _breaks_trend(power, cursor, least_step / 2)
         may_pulse = moves or pulses.follows_edge(power, cursor, least_pulse)
@@ -368,14 +403,22 @@ def find_steps(
         if period:
             found, following = _follow_train(power, cursor, period, least_step, final, steps[count])
         elif moves:
-            found, following = _next_steps(power, volts, switching, cursor, least_step, final, steps[count:])
+            found, following = _next_steps(
+                power, volts, switching, cursor, least_step, final, steps[count:], room
+            )
         else:
             found, following = 0, cursor + 1
         if found == WAIT:
             break
         if period:
-            switching[cursor:following] = True
+            _mark(switching, cursor, following)
         elif found:
-            switching[steps[count, BEFORE_STOP] : steps[count + found - 1, AFTER_START]] = True
+            _mark(switching, steps[count, BEFORE_STOP], steps[count + found - 1, AFTER_START])
         count, cursor = count + found, following
-    return steps[:count], cursor
+    return count, cursor
+
+
+@scanning_helper
+def _mark(switching: np.ndarray, start: int, stop: int) -> None:
+    for cycle in range(start, min(stop, switching.size)):
+        switching[cycle] = True

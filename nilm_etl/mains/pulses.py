@@ -5,7 +5,7 @@ A train counts as one level, its mean. While it runs, the states on both sides o
 
 import numpy as np
 
-from nilm_etl.core.jit import exact_kernel
+from nilm_etl.core.jit import scanning_helper
 
 WAIT, NONE = -1, 0  # in place of a period or a cycle
 
@@ -19,18 +19,18 @@ _EDGE_CYCLES = 6  # a window's end is moved by up to this many, so that it cuts 
 LONGEST_BEFORE = _LONGEST_PERIOD + _EDGE_CYCLES  # cycles before an onset that can show the earlier state
 
 
-@exact_kernel
+@scanning_helper
 def span_of(period: int) -> int:
     """The fewest whole periods that make a window."""
     return period * -(-_LEAST_SPAN // period)
 
 
-@exact_kernel
+@scanning_helper
 def follows_edge(power: np.ndarray, cycle: int, least: float) -> bool:
     return cycle >= 3 and abs(power[cycle - 1].real - power[cycle - 3].real) >= least
 
 
-@exact_kernel
+@scanning_helper
 def period_before(power: np.ndarray, stop: int, least: float) -> int:
     """That of the train which runs up to this cycle, with edges of `least` watts or more, or NONE."""
     edge = stop
@@ -47,7 +47,7 @@ def period_before(power: np.ndarray, stop: int, least: float) -> int:
     return best
 
 
-@exact_kernel
+@scanning_helper
 def period_after(power: np.ndarray, onset: int, level_w: float, least: float, final: bool) -> int:
     """How soon a brief pulse from `onset` comes again: a period, NONE or WAIT."""
     height_w, is_over = 0.0, False
@@ -66,7 +66,7 @@ def period_after(power: np.ndarray, onset: int, level_w: float, least: float, fi
     return NONE
 
 
-@exact_kernel
+@scanning_helper
 def breaks_train(power: np.ndarray, cycle: int, period: int, least_step: float) -> bool:
     """The cycle is unlike those a period earlier, or the reverse. An edge may come a cycle early or late."""
     earlier = cycle - period
@@ -74,7 +74,7 @@ def breaks_train(power: np.ndarray, cycle: int, period: int, least_step: float) 
     return outside > least_step + _HEIGHT_JITTER * _swing_w(power, earlier, cycle)
 
 
-@exact_kernel
+@scanning_helper
 def calmest_stop(power: np.ndarray, onset: int, span: int) -> tuple[int, float]:
     """Where the window before a step ends, and how far it lies from the window before that."""
     best, least = onset - 1, np.inf
@@ -85,7 +85,7 @@ def calmest_stop(power: np.ndarray, onset: int, span: int) -> tuple[int, float]:
     return best, least
 
 
-@exact_kernel
+@scanning_helper
 def steady_from(power: np.ndarray, onset: int, span: int, tolerance: float, final: bool) -> tuple[int, float]:
     """Where two windows after a step agree, or agree best, and how far apart they lie. Or NONE or WAIT."""
     best, least = NONE, np.inf
@@ -103,13 +103,13 @@ def steady_from(power: np.ndarray, onset: int, span: int, tolerance: float, fina
     return best, least
 
 
-@exact_kernel
+@scanning_helper
 def _pair_w(power: np.ndarray, cycle: int) -> float:
     """With the cycle before, as some heaters conduct on every other one."""
     return (power[cycle].real + power[cycle - 1].real) / 2
 
 
-@exact_kernel
+@scanning_helper
 def _apart(power: np.ndarray, middle: int, span: int) -> float:
     total = 0j
     for cycle in range(middle, middle + span):
@@ -117,7 +117,7 @@ def _apart(power: np.ndarray, middle: int, span: int) -> float:
     return abs(total) / span
 
 
-@exact_kernel
+@scanning_helper
 def _swing_w(power: np.ndarray, start: int, stop: int) -> float:
     low_w, high_w = np.inf, -np.inf
     for cycle in range(start, stop):
@@ -125,14 +125,14 @@ def _swing_w(power: np.ndarray, start: int, stop: int) -> float:
     return high_w - low_w
 
 
-@exact_kernel
+@scanning_helper
 def _outside(power: np.ndarray, cycle: int, other: int) -> float:
     """How far a cycle's active power lies outside that of another and its neighbours."""
     watts, around = power[cycle].real, (power[other - 1].real, power[other].real, power[other + 1].real)
     return max(watts - max(around), min(around) - watts)
 
 
-@exact_kernel
+@scanning_helper
 def _mismatch(power: np.ndarray, stop: int, period: int, least: float) -> float:
     span = span_of(period)
     if stop <= 2 * span:

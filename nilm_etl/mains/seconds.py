@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nilm_etl.core.jit import exact_kernel
+from nilm_etl.core.jit import scanning_kernel
 from nilm_etl.signal import Flag, Frame
 from nilm_etl.signal.levels import I_RMS, POWER, V_RMS
 
@@ -73,7 +73,7 @@ def sound_cycles(
     )
 
 
-@exact_kernel
+@scanning_kernel
 def _add(
     sums: np.ndarray,
     start_s: np.ndarray,

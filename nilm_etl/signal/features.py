@@ -4,19 +4,19 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from nilm_etl.core.errors import InputError
-from nilm_etl.core.jit import inline_kernel, kernel, kernel_floats
+from nilm_etl.core.jit import inline_helper, kernel_floats, scanning_kernel
 from nilm_etl.signal.columns import FEATURE_NAMES, HARMONICS, POINTS
-from nilm_etl.signal.levels import I_PEAK, I_RMS, I_SPAN, POWER, V_RMS, measure_waves
-from nilm_etl.signal.simd import SIMD_WIDTH, load, splat, total
+from nilm_etl.signal.levels import I_PEAK, I_RMS, I_SPAN, LEVEL_COUNT, POWER, V_RMS, measure_waves
+from nilm_etl.signal.simd import SIMD_WIDTH, aligned_copy, load, splat, total
 
 _FEATURE_COUNT = len(FEATURE_NAMES)
 _FIRST_HARMONIC = FEATURE_NAMES.index("i_h1_rms")
 _ANGLES = 2 * np.pi * np.outer(np.arange(1, HARMONICS + 1), np.arange(POINTS)) / POINTS
 # Scaled so that a coefficient's magnitude is the harmonic's RMS.
-_BASIS = (np.stack([np.cos(_ANGLES), -np.sin(_ANGLES)], axis=1) * np.sqrt(2) / POINTS).astype(np.float32)
+_BASIS = aligned_copy(np.stack([np.cos(_ANGLES), -np.sin(_ANGLES)], axis=1) * np.sqrt(2) / POINTS)
 
 
-@inline_kernel
+@inline_helper
 def _phasor(waves: np.ndarray, first: int, basis: np.ndarray, order: int) -> complex:
     real = imaginary = splat(0)
     for point in range(0, POINTS, SIMD_WIDTH):
@@ -25,7 +25,7 @@ def _phasor(waves: np.ndarray, first: int, basis: np.ndarray, order: int) -> com
     return complex(np.float64(total(real)), np.float64(total(imaginary)))
 
 
-@inline_kernel
+@inline_helper
 def _harmonic_rms(waves: np.ndarray, first: int, basis: np.ndarray, fundamental: complex) -> float:
     """What a wave holds beyond its fundamental is all its other harmonics together."""
     real, imaginary, squares = splat(fundamental.real * POINTS), splat(fundamental.imag * POINTS), splat(0)
@@ -37,24 +37,27 @@ def _harmonic_rms(waves: np.ndarray, first: int, basis: np.ndarray, fundamental:
     return np.sqrt(total(squares) / POINTS)
 
 
-@kernel
+@inline_helper
 def _magnitude(phasor: complex) -> float:
-    return np.sqrt(phasor.real**2 + phasor.imag**2)
+    return np.sqrt(phasor.real * phasor.real + phasor.imag * phasor.imag)
 
 
-@kernel
+@inline_helper
 def _ratio(numerator: float, denominator: float) -> float:
     """No current has no crest, power factor or distortion."""
     return 0.0 if denominator == 0 else numerator / denominator
 
 
-@kernel
+@scanning_kernel
 def _features(
-    waves: np.ndarray, levels: np.ndarray, frequency_hz: np.ndarray, basis: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """The rows but for their phases, and the real and imaginary parts that give those."""
-    features = np.empty((waves.shape[0], _FEATURE_COUNT), np.float32)
-    referred = np.empty((2, waves.shape[0], HARMONICS), np.float32)
+    waves: np.ndarray,
+    levels: np.ndarray,
+    frequency_hz: np.ndarray,
+    basis: np.ndarray,
+    features: np.ndarray,
+    referred: np.ndarray,
+) -> None:
+    """Fill in the rows but for their phases, and the real and imaginary parts that give those."""
     for cycle in range(waves.shape[0]):
         row, amps = features[cycle], (2 * cycle + 1) * POINTS
         v1 = _phasor(waves, amps - POINTS, basis, 1)
@@ -65,7 +68,9 @@ def _features(
             phasor = _phasor(waves, amps, basis, order)
             i1 = phasor if order == 1 else i1
             row[_FIRST_HARMONIC + 2 * order - 2] = _magnitude(phasor)
-            referred[0, cycle, order - 1] = (phasor * reference).real
+            referred[0, cycle, order - 1] = (
+                phasor * reference
+            ).real + 0.0  # no current has the phase 0, not pi
             referred[1, cycle, order - 1] = (phasor * reference).imag
         apparent = levels[cycle, V_RMS] * levels[cycle, I_RMS]
         active = min(max(levels[cycle, POWER], -apparent), apparent)
@@ -80,14 +85,15 @@ def _features(
         row[8] = (v1 * i1.conjugate()).imag
         row[9] = _ratio(active, apparent)
         row[10] = _ratio(_harmonic_rms(waves, amps, basis, i1), _magnitude(i1))
-    return features, referred
 
 
 def features_from(waves: np.ndarray, levels: np.ndarray, frequency_hz: np.ndarray) -> np.ndarray:
     """Rows in the order of `FEATURES`."""
-    features, (real, imaginary) = _features(waves, levels, frequency_hz, _BASIS)
-    # NumPy's arctangent is vectorised and Numba's is not. Adding zero gives no current the phase 0, not pi.
-    features[:, _FIRST_HARMONIC + 1 :: 2] = np.arctan2(imaginary, real + 0)
+    features = np.empty((len(waves), _FEATURE_COUNT), np.float32)
+    referred = np.empty((2, len(waves), HARMONICS), np.float32)
+    _features(waves, levels, frequency_hz, _BASIS, features, referred)
+    # NumPy's arctangent is vectorised and Numba's is not.
+    features[:, _FIRST_HARMONIC + 1 :: 2] = np.arctan2(referred[1], referred[0], out=referred[0])
     return features
 
 
@@ -121,4 +127,6 @@ def describe(waves: ArrayLike, frequency_hz: ArrayLike) -> np.ndarray:
     """
     array = as_waves(waves)
     frequencies = np.broadcast_to(np.asarray(frequency_hz, np.float64), len(array)).copy()
-    return features_from(array, measure_waves(array), frequencies)
+    levels = np.empty((len(array), LEVEL_COUNT))
+    measure_waves(array, levels)
+    return features_from(array, levels, frequencies)

@@ -2,7 +2,9 @@
 
 import numpy as np
 
-from nilm_etl.core.jit import kernel
+from nilm_etl.core.jit import scanning_helper, scanning_kernel
+from nilm_etl.signal.ends import Samples, around
+from nilm_etl.signal.levels import count_outside, extremes
 
 # The band that holds a top and its noise, as a share of the amplitude, and the least share of the cycle that
 # it lasts. Mains is often flat by nature, and a heater's current with it, but never enough for the strict.
@@ -19,7 +21,7 @@ _LEAST_AMPLITUDE = 2.0  # amps. No mains sensor has less range, and small LED dr
 _PROBES_A_SECOND = 10
 
 
-@kernel
+@scanning_helper
 def _resolution(cycle: np.ndarray, amplitude: float) -> float:
     """With few samples a cycle every step is large, but the changes between steps are not."""
     smallest, rounding = np.inf, 2e-5 * amplitude
@@ -30,7 +32,7 @@ def _resolution(cycle: np.ndarray, amplitude: float) -> float:
     return smallest
 
 
-@kernel
+@scanning_helper
 def _peaks(cycle: np.ndarray) -> tuple[int, int, float]:
     """Where the cycle is highest and lowest, and its amplitude."""
     top = bottom = 0
@@ -43,7 +45,7 @@ def _peaks(cycle: np.ndarray) -> tuple[int, int, float]:
     return top, bottom, (high - low) / 2
 
 
-@kernel
+@scanning_helper
 def _top(cycle: np.ndarray, peak: int, outward: float, depth: float) -> tuple[int, int]:
     """The first and the count of the samples around `peak` that are within `depth` of it. They may wrap."""
     size, edge = cycle.size, outward * cycle[peak] - depth
@@ -55,7 +57,7 @@ def _top(cycle: np.ndarray, peak: int, outward: float, depth: float) -> tuple[in
     return first, stop - first
 
 
-@kernel
+@scanning_helper
 def _cut_share(
     cycle: np.ndarray, peak: int, outward: float, amplitude: float, limits: tuple[float, float]
 ) -> float:
@@ -77,7 +79,7 @@ def _cut_share(
     return width / size if is_sharp else 0.0
 
 
-@kernel
+@scanning_helper
 def _is_cut(cycle: np.ndarray, peaks: tuple[int, int, float], limits: tuple[float, float]) -> bool:
     top, bottom, amplitude = peaks
     if not amplitude >= _LEAST_AMPLITUDE:
@@ -87,35 +89,43 @@ def _is_cut(cycle: np.ndarray, peaks: tuple[int, int, float], limits: tuple[floa
     return min(above, below) > 0 or _NARROWEST_ALONE <= max(above, below) <= _WIDEST_ALONE
 
 
-@kernel
-def _is_either_cut(volts: np.ndarray, amps: np.ndarray) -> bool:
+@scanning_helper
+def _may_be_cut(signal: np.ndarray, first: int, end: int, limits: tuple[float, float]) -> bool:
+    """A quick count, in a band that is wider by more than rounding, which spares most cycles the search."""
+    low, high = extremes(signal, first, end)
+    amplitude, (band, narrowest) = (high - low) / 2, limits
+    depth = 1.01 * band * amplitude
+    most = max(count_outside(signal, first, end, low + depth, high - depth))
+    return amplitude >= _LEAST_AMPLITUDE and most >= narrowest * (end - first)
+
+
+@scanning_helper
+def _is_either_cut(samples: Samples, start: float, stop: float) -> bool:
+    voltage, current, origin = around(samples, start, stop)
+    first, end = int(start - origin) + 1, int(stop - origin) + 1
+    if not (_may_be_cut(voltage, first, end, _STRICT) or _may_be_cut(current, first, end, _LENIENT)):
+        return False
+    volts, amps = voltage[first:end], current[first:end]
     top, _, amplitude = peaks = _peaks(volts)
     is_round = _top(volts, top, 1.0, _LENIENT[0] * amplitude)[1] <= _WIDEST_ROUND * volts.size
     return _is_cut(volts, peaks, _STRICT) or _is_cut(amps, _peaks(amps), _LENIENT if is_round else _STRICT)
 
 
-@kernel
-def flat_tops(
-    voltage: np.ndarray,
-    current: np.ndarray,
-    starts: np.ndarray,
-    stops: np.ndarray,
-    origin: int,
-    sample_rate: float,
-) -> np.ndarray:
-    """Whether each cycle is cut, in either signal. They begin at the sample `origin`.
+@scanning_kernel
+def mark_flat_tops(
+    samples: Samples, starts: np.ndarray, stops: np.ndarray, sample_rate: float, is_cut: np.ndarray
+) -> None:
+    """Set `is_cut` for each cycle that is cut, in either signal.
 
     Clipping matters only if it lasts, so a few cycles a second are tried, and then a cut one's neighbours.
     """
-    is_cut, spacing = np.zeros(starts.size, np.bool_), sample_rate / _PROBES_A_SECOND
+    spacing = sample_rate / _PROBES_A_SECOND
     for probe in range(starts.size):
         if int(starts[probe] / spacing) == int(stops[probe] / spacing):
             continue
         for cycle, direction in ((probe, -1), (probe + 1, 1)):
             while 0 <= cycle < starts.size and not is_cut[cycle] and (cycle == probe or is_cut[probe]):
-                first, end = int(starts[cycle] - origin) + 1, int(stops[cycle] - origin) + 1
-                if not _is_either_cut(voltage[first:end], current[first:end]):
+                if not _is_either_cut(samples, starts[cycle], stops[cycle]):
                     break
                 is_cut[cycle] = True
                 cycle += direction
-    return is_cut

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from nilm_etl.core.jit import kernel
+from nilm_etl.core.jit import scanning_helper
 from nilm_etl.signal.columns import Flag
 
 _CLIPPED = int(Flag.CLIPPED)
@@ -18,7 +18,7 @@ _LEAST_SAMPLES, _PLATEAUS_A_CYCLE = 4, 32
 _LEAST_VOLTAGE_SAMPLES, _VOLTAGE_PLATEAUS_A_CYCLE = 6, 10
 
 
-@kernel
+@scanning_helper
 def _resolution(signal: np.ndarray) -> float:
     smallest = np.inf
     for index in range(signal.size - 1):
@@ -28,7 +28,7 @@ def _resolution(signal: np.ndarray) -> float:
     return smallest
 
 
-@kernel
+@scanning_helper
 def _has_sharp_shoulders(signal: np.ndarray, start: int, stop: int, mean: float) -> bool:
     """A round peak flattened by coarse steps falls little within half its width; a cut one falls far."""
     reach = (stop - start) // 2
@@ -40,7 +40,7 @@ def _has_sharp_shoulders(signal: np.ndarray, start: int, stop: int, mean: float)
     )
 
 
-@kernel
+@scanning_helper
 def plateau_flags(signal: np.ndarray, mean: float, lowest: float, highest: float, is_current: bool) -> int:
     """Flags for runs of equal samples: at the peak they are clipping, and lower in a voltage a dropout."""
     peak = max(highest - mean, mean - lowest)
@@ -63,6 +63,6 @@ def plateau_flags(signal: np.ndarray, mean: float, lowest: float, highest: float
     return flags
 
 
-@kernel
+@scanning_helper
 def shortest_plateau(samples: int) -> int:
     return max(_LEAST_SAMPLES, samples // _PLATEAUS_A_CYCLE)

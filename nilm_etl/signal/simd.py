@@ -6,15 +6,21 @@ LLVM maps this type onto whatever vector registers the processor has. Nothing he
 
 import operator
 from collections.abc import Callable
+from ctypes import addressof, c_char
+from math import prod
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.extending import intrinsic, models, overload, register_model
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+from numpy.typing import DTypeLike
 
 SIMD_WIDTH = 16
 
 _LLVM_VECTOR = ir.VectorType(ir.FloatType(), SIMD_WIDTH)
+_STORED = {types.float32: _LLVM_VECTOR, types.int16: ir.VectorType(ir.IntType(16), SIMD_WIDTH)}
+_LINE_BYTES = 64
 _INDICES = ir.VectorType(ir.IntType(32), SIMD_WIDTH)
 
 Combine = Callable[[ir.IRBuilder, ir.Value, ir.Value], ir.Value]
@@ -35,13 +41,25 @@ class _VectorModel(models.PrimitiveModel):
 _VECTOR = _VectorType()
 
 
+def aligned(shape: tuple[int, ...], dtype: DTypeLike = np.float32) -> np.ndarray:
+    """An empty array that starts on a cache line. A load across two lines takes three times as long."""
+    spare = np.empty(prod(shape) * np.dtype(dtype).itemsize + _LINE_BYTES, np.uint8)
+    return np.ndarray(shape, dtype, spare, -addressof(c_char.from_buffer(spare)) % _LINE_BYTES)
+
+
+def aligned_copy(values: np.ndarray, dtype: DTypeLike = np.float32) -> np.ndarray:
+    copy = aligned(values.shape, dtype)
+    copy[...] = values
+    return copy
+
+
 def _address(
     context: Any, builder: ir.IRBuilder, array_type: Any, array: ir.Value, index: ir.Value
 ) -> ir.Value:
-    if array_type.dtype != types.float32 or array_type.layout != "C":
-        raise TypeError(f"vectors need a contiguous float32 array, not {array_type}")
+    if array_type.dtype not in _STORED or array_type.layout != "C":
+        raise TypeError(f"vectors need a contiguous array of float32 or int16, not {array_type}")
     data = context.make_array(array_type)(context, builder, array).data
-    return builder.bitcast(builder.gep(data, [index]), _LLVM_VECTOR.as_pointer())
+    return builder.bitcast(builder.gep(data, [index]), _STORED[array_type.dtype].as_pointer())
 
 
 def _shuffle(builder: ir.IRBuilder, left: ir.Value, right: ir.Value, places: Any) -> ir.Value:
@@ -53,7 +71,9 @@ def load(typing: Any, array: Any, index: Any) -> Any:
     """The values from a flat index on."""
 
     def generate(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> ir.Value:
-        return builder.load(_address(context, builder, array, *arguments), align=4, typ=_LLVM_VECTOR)
+        address, stored = _address(context, builder, array, *arguments), _STORED[array.dtype]
+        values = builder.load(address, align=array.dtype.bitwidth // 8, typ=stored)
+        return values if stored == _LLVM_VECTOR else builder.sitofp(values, _LLVM_VECTOR)
 
     return _VECTOR(array, types.intp), generate
 
@@ -121,26 +141,28 @@ def _fold(builder: ir.IRBuilder, left: ir.Value, right: ir.Value) -> ir.Value:
     return builder.fadd(*(_shuffle(builder, left, right, range(odd, 2 * SIMD_WIDTH, 2)) for odd in (0, 1)))
 
 
+def _preceding(builder: ir.IRBuilder, earlier: ir.Value, values: ir.Value) -> ir.Value:
+    return _shuffle(builder, earlier, values, range(SIMD_WIDTH - 1, 2 * SIMD_WIDTH - 1))
+
+
 def _define_operator(symbol: Any, instruction: str) -> None:
-    compiled = _elementwise(_arithmetic(instruction))
+    combine = _arithmetic(instruction)
+    type_callable(symbol)(lambda context: lambda left, right: _VECTOR if left == right == _VECTOR else None)
+    lower_builtin(symbol, _VectorType, _VectorType)(
+        lambda context, builder, signature, arguments: combine(builder, *arguments)
+    )
 
-    @overload(symbol)
-    def resolve(left, right):  # type: ignore[no-untyped-def]  # Numba wants it to match the lambda
-        return (lambda left, right: compiled(left, right)) if left == right == _VECTOR else None
 
-
-for _symbols, _instruction in (
-    ((operator.add, operator.iadd), "fadd"),
-    ((operator.sub,), "fsub"),
-    ((operator.mul,), "fmul"),
-):
-    for _symbol in _symbols:
-        _define_operator(_symbol, _instruction)
+_define_operator(operator.add, "fadd")
+_define_operator(operator.iadd, "fadd")
+_define_operator(operator.sub, "fsub")
+_define_operator(operator.mul, "fmul")
 
 lower = _elementwise(_choose("<"))
 higher = _elementwise(_choose(">"))
 equal = _elementwise(_equal)  # one where equal, else zero
 fold = _elementwise(_fold)  # sums of neighbours: eight from the left operand, then eight from the right
+preceding = _elementwise(_preceding)  # the last of the left operand, then all but the last of the right
 total = _across(_arithmetic("fadd"))
 lowest = _across(_choose("<"))
 highest = _across(_choose(">"))

@@ -8,9 +8,11 @@ from functools import cache, lru_cache
 
 import numpy as np
 
+from nilm_etl.signal.simd import aligned_copy
+
 _FRACTIONS = 2048
 _KAISER_BETA = 7.0  # ripple of 0.03% up to 0.36 of the output rate, with 16 lobes
-_LOBES = 16
+LOBES = 16
 _EDGE_HALF = 8
 
 
@@ -26,9 +28,9 @@ def _distances(fractions: int, half: int) -> np.ndarray:
 @lru_cache(maxsize=32)
 def interpolation_table(decimation: float) -> np.ndarray:
     """Weights that interpolate, and filter out what a rate `decimation` times lower cannot hold."""
-    half = _LOBES // 2 * int(np.ceil(decimation))
+    half = LOBES // 2 * int(np.ceil(decimation))
     distance = _distances(int(np.ceil(_FRACTIONS / decimation)), half) / decimation
-    weights = _windowed_sinc(distance, _LOBES / 2, _KAISER_BETA)
+    weights = _windowed_sinc(distance, LOBES / 2, _KAISER_BETA)
     return (weights / weights.sum(axis=1, keepdims=True)).astype(np.float32)
 
 
@@ -39,4 +41,4 @@ def edge_table() -> np.ndarray:
     pulse = _windowed_sinc(grid, _EDGE_HALF, _KAISER_BETA)
     step = (np.cumsum(pulse) - pulse / 2) / pulse.sum()
     already_summed = np.arange(1 - _EDGE_HALF, _EDGE_HALF + 1) <= 0
-    return (np.interp(_distances(_FRACTIONS, _EDGE_HALF), grid, step) - already_summed).astype(np.float32)
+    return aligned_copy(np.interp(_distances(_FRACTIONS, _EDGE_HALF), grid, step) - already_summed)

@@ -5,7 +5,7 @@ Every rule looks a bounded number of cycles back and ahead, so blocks agree wher
 
 import numpy as np
 
-from nilm_etl.core.jit import exact_kernel
+from nilm_etl.core.jit import scanning_helper, scanning_kernel
 from nilm_etl.signal.columns import Flag
 from nilm_etl.signal.levels import I_RMS, POWER, V_RMS
 
@@ -18,7 +18,7 @@ _DROPOUT = int(Flag.DROPOUT)
 _DISTURBED = int(Flag.DROPOUT | Flag.VOLTAGE_DIP)
 
 
-@exact_kernel
+@scanning_helper
 def _is_steady(levels: np.ndarray, flags: np.ndarray, first: int, count: int) -> bool:
     """Cycles are compared in pairs, since burst-fired heaters conduct on every other one."""
     for cycle in range(first, first + count):
@@ -37,7 +37,7 @@ def _is_steady(levels: np.ndarray, flags: np.ndarray, first: int, count: int) ->
     )
 
 
-@exact_kernel
+@scanning_helper
 def _mark_steady(
     levels: np.ndarray, flags: np.ndarray, wanted: int, steady: np.ndarray, place: np.ndarray
 ) -> None:
@@ -55,7 +55,7 @@ def _mark_steady(
         covered_to = first + window
 
 
-@exact_kernel
+@scanning_helper
 def _mark_restless(flags: np.ndarray, wanted: int, steady: np.ndarray, place: np.ndarray) -> None:
     """A load that never settles is represented too, by its latest cycles."""
     run = 0
@@ -69,17 +69,29 @@ def _mark_restless(flags: np.ndarray, wanted: int, steady: np.ndarray, place: np
                     place[member] = member - first
 
 
-@exact_kernel
 def find_stretches(
     starts: np.ndarray, stops: np.ndarray, levels: np.ndarray, flags: np.ndarray, wanted: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """Which cycles are steady, and for the `wanted` that represent a stretch their place in it, else -1."""
-    steady = np.zeros(flags.size, np.bool_)
-    place = np.full(flags.size, -1, np.int64)
+    steady, place = np.empty(flags.size, bool), np.empty(flags.size, np.int64)
+    _mark_stretches(starts, stops, levels, flags, wanted, steady, place)
+    return steady, place
+
+
+@scanning_kernel
+def _mark_stretches(
+    starts: np.ndarray,
+    stops: np.ndarray,
+    levels: np.ndarray,
+    flags: np.ndarray,
+    wanted: int,
+    steady: np.ndarray,
+    place: np.ndarray,
+) -> None:
     first = 0
     for stop in range(1, flags.size + 1):
+        steady[stop - 1], place[stop - 1] = False, -1
         if stop == flags.size or starts[stop] != stops[stop - 1]:  # no stretch spans an outage
             _mark_steady(levels[first:stop], flags[first:stop], wanted, steady[first:stop], place[first:stop])
             _mark_restless(flags[first:stop], wanted, steady[first:stop], place[first:stop])
             first = stop
-    return steady, place

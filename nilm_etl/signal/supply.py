@@ -1,14 +1,15 @@
 """A first look at a recording: is there mains in it, at what frequency, and at what voltage?"""
 
 from dataclasses import dataclass, replace
+from itertools import chain
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from nilm_etl.core.errors import InputError
-from nilm_etl.core.jit import kernel_floats
+from nilm_etl.core.jit import kernel_floats, scanning_kernel
 from nilm_etl.signal.columns import LARGEST_READING
-from nilm_etl.signal.mains_fit import MainsFit, fit_mains, level_and_period
+from nilm_etl.signal.mains_fit import MainsFit, fit_mains, level, rough_period
 
 SURVEY_SECONDS = 10.0
 SHORT_CYCLES = 4  # below this, a fit finds the cycles better than crossings do
@@ -110,7 +111,7 @@ def survey(
     head = volts[: int(SURVEY_SECONDS * sample_rate)]
     last_start = max(0, head.size - probe)
     reasons = []
-    for start in [*range(0, last_start, probe // 2), last_start]:
+    for start in chain(range(0, last_start, probe // 2), [last_start]):
         piece = slice(start, start + probe)
         try:
             supply = _survey_piece(volts[piece], amps[piece], float(sample_rate), mains_frequency, kind)
@@ -124,9 +125,9 @@ def survey(
 def _usual_level(head: np.ndarray, supply: Supply) -> float:
     """The upper quartile of cycles across the head, since a recording may start inside a dip or a swell."""
     length = round(supply.period)
-    starts = ((head.size - length) * number // (_LEVEL_PROBES - 1) for number in range(_LEVEL_PROBES))
-    found = (level_and_period(head[start : start + length])[0] for start in starts)
-    levels = sorted(level for level in found if LEAST_VOLTS <= level < LARGEST_READING)
+    starts = [(head.size - length) * number // (_LEVEL_PROBES - 1) for number in range(_LEVEL_PROBES)]
+    found = [level(head[start : start + length])[1] for start in starts]
+    levels = sorted([rms for rms in found if LEAST_VOLTS <= rms < LARGEST_READING])
     return levels[(len(levels) - 1) * 3 // 4] if levels else supply.v_rms
 
 
@@ -140,7 +141,8 @@ def check_settings(sample_rate: float, mains_frequency: float | None, kind: str)
 
 
 def _nominal(frequency_hz: float) -> float | None:
-    return next((hz for hz in (50.0, 60.0) if abs(frequency_hz / hz - 1) <= _FREQUENCY_TOLERANCE), None)
+    nominal_hz = 50.0 if frequency_hz < 55 else 60.0
+    return nominal_hz if abs(frequency_hz / nominal_hz - 1) <= _FREQUENCY_TOLERANCE else None
 
 
 def _survey_piece(
@@ -162,11 +164,19 @@ def _survey_piece(
     return Supply(sample_rate, nominal_hz, fit.period, first_crossing, v_rms, kind)
 
 
+@scanning_kernel
+def _has_missing(volts: np.ndarray, amps: np.ndarray) -> bool:
+    is_whole, largest = True, np.float32(LARGEST_READING)
+    for index in range(volts.size):
+        is_whole &= (abs(volts[index]) < largest) & (abs(amps[index]) < largest)
+    return not is_whole
+
+
 def _longest_unbroken(volts: np.ndarray, amps: np.ndarray, sample_rate: float) -> slice:
+    if not _has_missing(volts, amps):
+        return slice(0, volts.size)
     missing = {"voltage": ~(np.abs(volts) < LARGEST_READING), "current": ~(np.abs(amps) < LARGEST_READING)}
     breaks = np.flatnonzero(missing["voltage"] | missing["current"])
-    if not breaks.size:
-        return slice(0, volts.size)
     edges = np.concatenate([[-1], breaks, [volts.size]])
     longest = np.argmax(np.diff(edges))
     if edges[longest + 1] - edges[longest] < sample_rate / 40:
@@ -176,7 +186,8 @@ def _longest_unbroken(volts: np.ndarray, amps: np.ndarray, sample_rate: float) -
 
 
 def _measure(signal: np.ndarray, sample_rate: float, stated_hz: float | None) -> tuple[float, MainsFit]:
-    rms, period = level_and_period(signal)
+    mean, rms = level(signal)
+    period = rough_period(signal, mean, rms)
     if rms == 0 or period < _LEAST_PERIOD_SAMPLES:
         return rms, MainsFit(float(signal.size), 0.0, 0.0, 0.0)
     if signal.size >= SHORT_CYCLES * period:

@@ -130,6 +130,20 @@ def test_one_missing_sample_in_a_short_capture_costs_only_the_cycles_around_it(c
     np.testing.assert_allclose(analyse(*signals, 6400).signature()[0], expected, atol=0.05)
 
 
+@pytest.mark.parametrize("sample_rate", [2000, 6400, 30_000])
+@pytest.mark.parametrize("filler", [np.nan, 9.9e37])
+def test_a_missing_current_sample_spoils_no_wave_without_a_flag(sample_rate, filler):
+    """A wave is made from samples beyond its cycle too, and at the ends from the samples a period away."""
+    voltage, current = mains(sample_rate, cycles=8.3)
+    for place in range(0, voltage.size, voltage.size // 101):
+        found = analyse(
+            voltage, np.where(np.arange(voltage.size) == place, filler, current), sample_rate, cycles="all"
+        )
+        sound = found.waves[found.flags == 0]
+        assert len(sound) >= len(found) - 3
+        np.testing.assert_allclose(sound[:, 1] - sound[0, 1], 0, atol=0.02)
+
+
 def test_a_dip_is_flagged_and_a_long_outage_leaves_no_rows():
     voltage, current = mains(cycles=300, start=-np.pi / 2)
     voltage[6400:7040] *= 0.7
