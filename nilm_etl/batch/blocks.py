@@ -1,7 +1,7 @@
 """The walk over a recording of any length, a block at a time. Ingest, scoring and disaggregation share it."""
 
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from dataclasses import dataclass
 from datetime import datetime
 from itertools import pairwise
@@ -102,8 +102,7 @@ def analyse_share(
     kind is measured, and no more.
     """
     try:
-        with open_recording(share.recording) as waveform, ThreadPoolExecutor(1) as decoder:
-            window = SlidingWindow(waveform, decoder)
+        with open_recording(share.recording) as waveform, closing(SlidingWindow(waveform)) as window:
             walk = _Walk(window, share.recording, cycles, polarity)
             if measure:
                 seconds = waveform.sample_count / waveform.sample_rate
@@ -198,7 +197,8 @@ class _Walk:
         reads = [(max(start - margin, 0), stop + margin) for start, stop in keeps]
         for keep, (first, _), signals in zip(keeps, reads, self._window.read_each(reads), strict=False):
             kept = slice(keep[0] - first, keep[1] - first)
-            for channel, (volts, amps) in enumerate(zip(*signals, strict=True)):
+            for channel in range(len(supplies)):
+                volts, amps = signals[0, channel], signals[1, channel]
                 supply = supplies[channel] = supplies[channel] or probe(volts, amps, self._waveform, kind)
                 frame = None if supply is None else frame_cycles(volts, amps, supply, first_sample=first)
                 if frame is not None and kind == "appliance":

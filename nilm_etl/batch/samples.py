@@ -1,11 +1,12 @@
 """Read an open recording forward, and find the mains in each of its channels."""
 
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Executor
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from hashlib import blake2b
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from nilm_etl.core.errors import InputError
 from nilm_etl.signal.supply import SURVEY_SECONDS, Supply, survey
@@ -14,42 +15,47 @@ from nilm_etl.sources import Waveforms
 # A channel without mains is looked at this long and this often, which costs little beside decoding it.
 _PROBE_S, _PROBE_EVERY_S = 0.3, 5.0
 
-Signals = tuple[np.ndarray, ...]  # voltage and current, each of shape (channels, samples)
+Signals = np.ndarray  # of shape (2, channels, samples): volts, then amps
 _HEAD_SAMPLES = 256
 
 
 class SlidingWindow:
     """Serves overlapping spans that move forward, and decodes no sample twice."""
 
-    def __init__(self, waveform: Waveforms, decoder: Executor) -> None:
+    def __init__(self, waveform: Waveforms) -> None:
         self.waveform = waveform
-        self._decoder = decoder
+        self._decoder: ThreadPoolExecutor | None = None
         self._start = self._stop = 0
-        self._signals: Signals = ()
+        self._signals = np.empty((2, len(waveform.channels), 0), np.float32)
 
     def read(self, start: int, stop: int) -> Signals:
         """The samples, cut off at the recording's end."""
         stop = min(stop, self.waveform.sample_count)
-        if not self._start <= start < self._stop:
-            self._signals = self.waveform.read(start, stop)
-            self._start, self._stop = start, stop
-        elif stop > self._stop:
-            pairs = zip(self._signals, self.waveform.read(self._stop, stop), strict=True)
-            self._signals = tuple(np.hstack([old[:, start - self._start :], new]) for old, new in pairs)
-            self._start, self._stop = start, stop
-        return tuple(signal[:, start - self._start : stop - self._start] for signal in self._signals)
+        if start < self._start or stop > self._stop:
+            kept = self._signals[:, :, start - self._start if start >= self._start else self._stop :]
+            signals = np.empty((*kept.shape[:2], stop - start), np.float32)
+            signals[:, :, : kept.shape[2]] = kept
+            self.waveform.read_into(signals[:, :, kept.shape[2] :], start + kept.shape[2])
+            self._signals, self._start, self._stop = signals, start, stop
+        return self._signals[:, :, start - self._start : stop - self._start]
 
     def read_each(self, spans: Sequence[tuple[int, int]]) -> Iterator[Signals]:
         """Decoders release the GIL, so the next span is decoded while this one is worked on."""
         signals = self.read(*spans[0])
         for span in spans[1:]:
+            self._decoder = self._decoder or ThreadPoolExecutor(1)
             following = self._decoder.submit(self.read, *span)
             yield signals
             signals = following.result()
         yield signals
 
+    def close(self) -> None:
+        """Wait for the decoder, which must not outlive the open file."""
+        if self._decoder:
+            self._decoder.shutdown()
 
-def head_digest(read: Callable[[int, int], Signals]) -> str:
+
+def head_digest(read: Callable[[int, int], ArrayLike]) -> str:
     """Of a recording's first samples. It tells a file that was cut short from another of its name."""
     return blake2b(np.array(read(0, _HEAD_SAMPLES)).tobytes(), digest_size=8).hexdigest()
 
@@ -61,9 +67,10 @@ def survey_channels(window: SlidingWindow, kind: str) -> list[Supply | str]:
     """
     waveform = window.waveform
     found: list[Supply | str] = []
-    for volts, amps in zip(*window.read(0, int(SURVEY_SECONDS * waveform.sample_rate)), strict=True):
+    head = window.read(0, int(SURVEY_SECONDS * waveform.sample_rate))
+    for channel in range(head.shape[1]):
         try:
-            found.append(_survey(volts, amps, waveform, kind))
+            found.append(_survey(head[0, channel], head[1, channel], waveform, kind))
         except InputError as error:
             found.append(str(error))
     if all(isinstance(one, str) for one in found) and not _has_mains_later(waveform, kind):

@@ -1,6 +1,6 @@
 """An open recording: volts and amps, a stretch at a time."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from datetime import datetime
 
@@ -81,45 +81,57 @@ class Waveforms:
         """Volts and amps, each float32 (channels, samples). The range is cut to the recording."""
         stop = self.sample_count if stop is None else max(min(stop, self.sample_count), 0)
         start = min(max(start, 0), stop)
+        signals = np.empty((2, len(self.channels), stop - start), np.float32)
+        self.read_into(signals, start)
+        return signals[0], signals[1]
+
+    def read_into(self, signals: np.ndarray, start: int) -> None:
+        """Fill float32 volts and amps of shape (2, channels, samples), which the recording must cover."""
         with _naming(self._recording):
-            return (
-                self._read_aligned(start, stop) if self._margin and stop > start else self._read(start, stop)
-            )
+            if self._margin and signals.size:
+                signals[0], signals[1] = self._read_aligned(start, start + signals.shape[2])
+            else:
+                self._fill(signals, start)
 
     def _read_aligned(self, start: int, stop: int) -> tuple[np.ndarray, np.ndarray]:
         first, last = max(start - self._margin, 0), min(stop + self._margin, self.sample_count)
         # The last read's margin is kept, since a step back makes FLAC and Parquet decode again.
         kept_from, kept = self._recent
         kept = kept[:, :, first - kept_from : last - kept_from] if kept_from <= first else kept[:, :, :0]
-        fresh = self._read(first + kept.shape[2], last)
-        volts, amps = (np.hstack(parts) for parts in zip(kept, fresh, strict=True))
+        volts, amps = signals = np.empty((2, len(self.channels), last - first), np.float32)
+        signals[:, :, : kept.shape[2]] = kept
+        self._fill(signals[:, :, kept.shape[2] :], first + kept.shape[2])
         tail = max(last - first - 2 * self._margin, 0)
-        self._recent = (first + tail, np.stack([volts[:, tail:], amps[:, tail:]]))
+        self._recent = (first + tail, signals[:, :, tail:].copy())
         span = (start - first, stop - first)
         moved = [
             skew.moved(row, *span, it, self.sample_rate) for row, it in zip(volts, self._skews_s, strict=True)
         ]
-        return np.stack(moved), np.ascontiguousarray(amps[:, slice(*span)])
+        return np.stack(moved), amps[:, slice(*span)]
 
-    def _read(self, start: int, stop: int) -> tuple[np.ndarray, np.ndarray]:
+    def _fill(self, signals: np.ndarray, start: int) -> None:
         if self._timeline is None or not self._timeline.has_gaps:
-            return self._read_rows(start, stop)
-        first, last, places = self._timeline.rows_within(start, stop)
-        spread = np.full((2, len(self.channels), stop - start), np.nan, np.float32)
-        spread[:, :, places] = self._read_rows(first, last)
-        return spread[0], spread[1]
+            self._fill_with_rows(signals, start)
+            return
+        first, last, places = self._timeline.rows_within(start, start + signals.shape[2])
+        rows = np.empty((2, len(self.channels), last - first), np.float32)
+        self._fill_with_rows(rows, first)
+        signals[:] = np.nan
+        signals[:, :, places] = rows
 
-    def _read_rows(self, start: int, stop: int) -> tuple[np.ndarray, np.ndarray]:
-        chosen = self._selection
-        signals = chosen.signals
-        found = self._table.read(signals, start, stop) if stop > start else np.empty((len(signals), 0))
-        if any(len(samples) != stop - start for samples in found):
+    def _fill_with_rows(self, signals: np.ndarray, start: int) -> None:
+        chosen, count, filled = self._selection, signals.shape[2], 0
+        columns, scales = chosen.voltages + chosen.currents, chosen.voltage_scales + chosen.current_scales
+        wanted, rows = chosen.signals, [*signals[0], *signals[1]]
+        for piece in self._table.read_pieces(wanted, start, start + count) if count else ():
+            length = min(map(len, piece))
+            with np.errstate(over="ignore", invalid="ignore"):
+                for row, column, scale in zip(rows, columns, scales, strict=True):
+                    samples, out = piece[wanted.index(column)][:length], row[filled : filled + length]
+                    np.multiply(samples, np.float32(scale), out=out, dtype=np.float32, casting="same_kind")
+            filled += length
+        if filled != count:
             raise InputError(f"the file is cut short: it ends before its {self.sample_count:,} samples")
-        by_column = dict(zip(signals, found, strict=True))
-        return (
-            _scaled([by_column[column] for column in chosen.voltages], chosen.voltage_scales),
-            _scaled([by_column[column] for column in chosen.currents], chosen.current_scales),
-        )
 
 
 @contextmanager
@@ -178,14 +190,6 @@ def _own_offset(start: object) -> str | None:
         stated = datetime.fromisoformat(str(start)).replace(microsecond=0)
         return stated.isoformat()[-len("+00:00") :] if stated.utcoffset() else None
     return None
-
-
-def _scaled(columns: Sequence[np.ndarray], scales: Sequence[float]) -> np.ndarray:
-    result = np.empty((len(columns), len(columns[0])), np.float32)
-    with np.errstate(over="ignore", invalid="ignore"):
-        for row, samples, scale in zip(result, columns, scales, strict=True):
-            np.multiply(samples, np.float32(scale), out=row, dtype=np.float32, casting="same_kind")
-    return result
 
 
 def _check_count(count: int) -> None:

@@ -1,19 +1,21 @@
 """WAV and FLAC. A recording may have a second file, whose channels follow those of the first."""
 
 import io
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 
 import numpy as np
 import soundfile
 
 from nilm_etl.core.errors import InputError
+from nilm_etl.core.jit import scanning_kernel
 from nilm_etl.sources.columns import Column
 from nilm_etl.sources.files import File
 from nilm_etl.sources.formats.table import Table
 from nilm_etl.sources.recording import Recording
 
 _UNKNOWN_LENGTH = 2**63 - 1
+_PIECE_SAMPLES = 2**15  # of a channel: so few stay in the processor's cache until they are scaled
 
 
 class _Sound(soundfile.SoundFile):
@@ -23,12 +25,26 @@ class _Sound(soundfile.SoundFile):
         """Keeps soundfile from seeking after each read, which in FLAC decodes several frames again."""
         return False
 
-    def read_range(self, start: int, stop: int) -> np.ndarray:
+    def read_channels(self, start: int, stop: int) -> np.ndarray:
+        """A row for each channel. Floats cost libsndfile no more than integers do."""
         if start != self._position:
             self.seek(start)
-        frames = self.read(stop - start, dtype="float32", always_2d=True)
-        self._position = start + len(frames)
-        return frames
+        frames = np.empty((stop - start, self.channels), np.float32)
+        count = self.buffer_read_into(frames, "float32")
+        self._position = start + count
+        if self.channels != 2:
+            return frames[:count].T
+        channels = np.empty((2, count), np.float32)
+        _split_pairs(frames.ravel(), channels)
+        return channels
+
+
+@scanning_kernel
+def _split_pairs(pairs: np.ndarray, channels: np.ndarray) -> None:
+    """NumPy reads every other value one at a time, at a quarter of this speed."""
+    left, right = channels[0], channels[1]
+    for index in range(left.size):
+        left[index], right[index] = pairs[np.uint64(2 * index)], pairs[np.uint64(2 * index + 1)]
 
 
 class AudioTable(Table):
@@ -50,8 +66,15 @@ class AudioTable(Table):
         )
 
     def read(self, columns: Sequence[int], start: int, stop: int) -> list[np.ndarray]:
-        channels = [channel for sound in self._sounds for channel in sound.read_range(start, stop).T]
+        channels = [channel for sound in self._sounds for channel in sound.read_channels(start, stop)]
         return [channels[column] for column in columns]
+
+    def read_pieces(self, columns: Sequence[int], start: int, stop: int) -> Iterator[list[np.ndarray]]:
+        for first in range(start, stop, _PIECE_SAMPLES):
+            piece = self.read(columns, first, min(first + _PIECE_SAMPLES, stop))
+            yield piece
+            if min(map(len, piece)) < _PIECE_SAMPLES:
+                return  # the file may end early, and a seek beyond its end would hide that cause
 
 
 def _open(file: File, resources: ExitStack) -> _Sound:

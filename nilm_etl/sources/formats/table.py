@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from datetime import datetime
 
 import numpy as np
@@ -33,6 +33,10 @@ class Table(ABC):
     @abstractmethod
     def read(self, columns: Sequence[int], start: int, stop: int) -> Sequence[np.ndarray]:
         """These rows of each column, unscaled; fewer where the file ends."""
+
+    def read_pieces(self, columns: Sequence[int], start: int, stop: int) -> Iterable[Sequence[np.ndarray]]:
+        """The same in consecutive pieces, for a reader that would have to copy them to make one."""
+        return [self.read(columns, start, stop)]
 
     def choices(self, options: SourceOptions) -> SourceOptions:
         """The options that choose among this table's columns."""

@@ -3,7 +3,7 @@
 import os
 import re
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
 from typing import IO
 
@@ -71,6 +71,9 @@ class TextTable(Table):
 
     def read(self, columns: Sequence[int], start: int, stop: int) -> list[np.ndarray]:
         return self._blocks.read(columns, start, stop)
+
+    def read_pieces(self, columns: Sequence[int], start: int, stop: int) -> Iterable[list[np.ndarray]]:
+        return self._blocks.read_pieces(columns, start, stop)
 
     def read_times(self, start: int, stop: int) -> np.ndarray:
         return self._blocks.read_times(start, stop)

@@ -13,6 +13,7 @@ from nilm_etl.sources.caching import per_thread_cache
 from nilm_etl.sources.files import File
 from nilm_etl.sources.formats import text_rows
 from nilm_etl.sources.formats.text_rows import NO_LINE, Dialect
+from nilm_etl.sources.formats.text_words import count_line_ends, room_for_fields
 
 BLOCK_BYTES = 4 * limits.MB
 _BLOCKS_KEPT = 16  # so that a file of ordinary length is parsed once
@@ -84,11 +85,13 @@ class TextBlocks:
         return self._index.rows[-1]
 
     def read(self, columns: Sequence[int], start: int, stop: int) -> list[np.ndarray]:
-        parts = [block.signals[:, rows] for block, rows in self._parts(start, stop)]
-        if not parts:
-            return [np.empty(0, np.float32)] * len(columns)
-        signals = parts[0] if len(parts) == 1 else np.concatenate(parts, axis=1)
-        return [signals[self._uses[column]] for column in columns]
+        pieces = [[np.empty(0, np.float32)] * len(columns), *self.read_pieces(columns, start, stop)]
+        return [np.concatenate(parts) for parts in zip(*pieces, strict=True)]
+
+    def read_pieces(self, columns: Sequence[int], start: int, stop: int) -> list[list[np.ndarray]]:
+        """As `read`, with a piece from each block."""
+        parts = self._parts(start, stop)
+        return [[block.signals[self._uses[column], rows] for column in columns] for block, rows in parts]
 
     def read_times(self, start: int, stop: int) -> np.ndarray:
         return np.concatenate([np.empty(0), *(block.times[rows] for block, rows in self._parts(start, stop))])
@@ -117,14 +120,14 @@ class TextBlocks:
         text = self._text.lines_at(offset, BLOCK_BYTES)
         if not len(text):
             self._refuse_line(offset)
-        capacity, end = text_rows.count_line_ends(text) + 1, offset + len(text)
+        capacity, end = count_line_ends(text) + 1, offset + len(text)
         is_last = end >= self._text.size
         signals = np.empty((self._uses.max() + 1, capacity), np.float32)
         times = np.empty(capacity if text_rows.TIME in self._uses else 0)
-        rows, position = 0, 0
+        rows, position, room = 0, 0, room_for_fields(len(self._uses))
         while position != NO_LINE:
             rows, odd_line, position = text_rows.parse_rows(
-                text, position, rows, self._uses, self._dialect, is_last, signals, times
+                text, position, rows, self._uses, self._dialect, is_last, signals, times, room
             )
             if position != NO_LINE and not self._may_interrupt(
                 text[odd_line:position].tobytes(), first_row + rows

@@ -8,8 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nilm_etl.core.jit import exact_kernel, inline_kernel, scanning_kernel
+from nilm_etl.core.jit import inline_helper, scanning_helper, scanning_kernel
 from nilm_etl.parsing.numbers import MISSING_WORDS
+from nilm_etl.sources.formats.text_words import END, SHORT_BYTES, find_fields, read_short_numbers
 
 # What a field is for, beside the number of its row in the output. Text in a KEY field marks a setting.
 UNUSED, TIME, KEY, _SURPLUS = -1, -2, -3, -4
@@ -47,20 +48,13 @@ _MISSING_CODES, _OVER_RANGE_CODES = _codes(MISSING_WORDS), _codes(OVER_RANGE_WOR
 
 # People leave a few rows of bare delimiters as spacing; pandas writes a dropout as many.
 _SPACING_ROWS = 3
+_PAUSE_BYTES = 2**16  # after a line that is not plain, the short way is not tried for so long
 
 
 class Dialect(NamedTuple):
     delimiter: int
     clock_field: int  # or -1
     clock_has_comma: bool  # its decimal comma looks like a delimiter, which adds a field to each row
-
-
-@exact_kernel
-def count_line_ends(text: np.ndarray) -> int:
-    count = 0
-    for position in range(len(text)):
-        count += (text[position] == _LF) | (text[position] == _CR)
-    return count
 
 
 @scanning_kernel
@@ -73,16 +67,22 @@ def parse_rows(
     is_last_block: bool,
     signals: np.ndarray,
     times: np.ndarray,
+    room: tuple[np.ndarray, np.ndarray],
 ) -> tuple[int, int, int]:
     """Fill `signals` and `times` from this row on, with text that ends in a line feed.
 
     Returns the count of rows, the position of the first line that is no row of samples, and that of the
-    samples after it. Either may be NO_LINE.
+    samples after it. Either may be NO_LINE. `room` is from `room_for_fields`.
     """
     bare_rows, odd_line = 0, NO_LINE
+    plain_from = SHORT_BYTES if dialect.clock_field < 0 else len(text)
     while position < len(text):
         if _ends_line(_at(text, position)):
             position += 1
+            continue
+        if position >= plain_from and not bare_rows and odd_line == NO_LINE:
+            position, row = _plain_rows(text, position, row, uses, dialect.delimiter, signals, times, room)
+            plain_from = position + _PAUSE_BYTES
             continue
         kind, end = _line(text, position, uses, dialect, signals, times, row)
         if kind == _SAMPLES:
@@ -97,7 +97,79 @@ def parse_rows(
     return row if is_last_block else _insert_dropout(signals, row, bare_rows), odd_line, NO_LINE
 
 
-@inline_kernel
+@scanning_helper
+def _plain_rows(
+    text: np.ndarray,
+    position: int,
+    row: int,
+    uses: np.ndarray,
+    delimiter: int,
+    signals: np.ndarray,
+    times: np.ndarray,
+    room: tuple[np.ndarray, np.ndarray],
+) -> tuple[int, int]:
+    """The short way, for lines with a number in each field and no more. Returns the next line and its row."""
+    fields, values = room
+    while True:
+        ends = fields[END][: find_fields(text, position, delimiter, fields)]
+        if read_short_numbers(fields, len(ends), _other_mark(delimiter), values):
+            _read_other_numbers(text, position, delimiter, ends, values)
+        first_row = row
+        position, row = _take_rows(text, position, row, uses, delimiter, ends, values, signals, times)
+        if row == first_row:
+            return position, row
+
+
+@scanning_helper
+def _read_other_numbers(
+    text: np.ndarray, start: int, delimiter: int, ends: np.ndarray, values: np.ndarray
+) -> None:
+    for at in range(len(ends)):
+        if np.isnan(values[at]):
+            value, _, end = _field(text, start, delimiter)
+            values[at] = value if end == ends[at] else np.nan
+        start = ends[at] + 1
+
+
+@scanning_helper
+def _take_rows(
+    text: np.ndarray,
+    position: int,
+    row: int,
+    uses: np.ndarray,
+    delimiter: int,
+    ends: np.ndarray,
+    values: np.ndarray,
+    signals: np.ndarray,
+    times: np.ndarray,
+) -> tuple[int, int]:
+    """Take lines for as long as they are like the first: the numbers, and any empty lines after them."""
+    width = step = len(uses)
+    while step < len(ends) and ends[step] == ends[step - 1] + 1 and _ends_line(_at(text, ends[step])):
+        step += 1
+    rows = len(ends) // step
+    for field in range(step):
+        for line in range(rows):
+            at = np.uint64(line * step + field)
+            is_as_due = not np.isnan(values[at]) if field < width else ends[at] == ends[at - np.uint64(1)] + 1
+            if not is_as_due or (_at(text, ends[at]) == delimiter) != (field < width - 1):
+                rows = line
+                break
+    for field in range(width):
+        if uses[field] >= 0:
+            _copy_column(values[field:], step, signals[uses[field], row : row + rows])
+        elif uses[field] == TIME:
+            _copy_column(values[field:], step, times[row : row + rows])
+    return ends[rows * step - 1] + 1 if rows else position, row + rows
+
+
+@inline_helper
+def _copy_column(values: np.ndarray, step: int, column: np.ndarray) -> None:
+    for line in range(len(column)):
+        column[line] = values[np.uint64(line * step)]
+
+
+@inline_helper
 def _line(
     text: np.ndarray,
     position: int,
@@ -131,7 +203,7 @@ def _line(
         position, field = position + 1, field + 1
 
 
-@inline_kernel
+@inline_helper
 def _kind(is_complete: bool, numbers: int, others: int, texts: int, has_time: bool) -> int:
     if texts:
         return _ODD
@@ -140,7 +212,7 @@ def _kind(is_complete: bool, numbers: int, others: int, texts: int, has_time: bo
     return _BARE if is_complete and not has_time else _BLANK  # with times, a dropout shows as a gap
 
 
-@inline_kernel
+@inline_helper
 def _insert_dropout(signals: np.ndarray, row: int, count: int) -> int:
     """Put missing samples before this row, and return its new place."""
     if count <= _SPACING_ROWS:
@@ -152,18 +224,18 @@ def _insert_dropout(signals: np.ndarray, row: int, count: int) -> int:
     return row + count
 
 
-@inline_kernel
+@inline_helper
 def _field(text: np.ndarray, start: int, delimiter: int) -> tuple[float, int, int]:
     """A field's value, what it held and where it ends. A bare number takes the short way."""
     while _at(text, start) == _SPACE:
         start += 1
-    value, end = _number(text, start, _POINT if delimiter == _COMMA else _COMMA)
+    value, end = _number(text, start, _other_mark(delimiter))
     if end > start and (_at(text, end) == delimiter) | _ends_line(_at(text, end)):
         return value, _NUMBER, end
     return _other_field(text, start, delimiter)
 
 
-@scanning_kernel
+@scanning_helper
 def _other_field(text: np.ndarray, start: int, delimiter: int) -> tuple[float, int, int]:
     first, last, end = _bounds(text, start, delimiter)
     if first == last:
@@ -174,7 +246,7 @@ def _other_field(text: np.ndarray, start: int, delimiter: int) -> tuple[float, i
     return np.nan, _NUMBER if _means_missing(text, first, last) else _TEXT, end
 
 
-@scanning_kernel
+@scanning_helper
 def _bounds(text: np.ndarray, first: int, delimiter: int) -> tuple[int, int, int]:
     """Where a field's content starts and stops, inside spaces and quotes, and where the field ends."""
     while _at(text, first) == _SPACE:
@@ -191,7 +263,7 @@ def _bounds(text: np.ndarray, first: int, delimiter: int) -> tuple[int, int, int
     return first, last, end
 
 
-@inline_kernel
+@inline_helper
 def _number(text: np.ndarray, start: int, other_mark: int) -> tuple[float, int]:
     """The number at `start` and where it ends, which is at `start` when there is none."""
     first = start + _is_sign(_at(text, start))
@@ -215,7 +287,7 @@ def _number(text: np.ndarray, start: int, other_mark: int) -> tuple[float, int]:
     return -value if _at(text, start) == _MINUS else value, position
 
 
-@inline_kernel
+@inline_helper
 def _digits(text: np.ndarray, position: int, value: int) -> tuple[int, int, int]:
     """Append digits to `value`. Returns it, how many did not fit, and where they end."""
     while _ZERO <= _at(text, position) < _COLON:
@@ -229,7 +301,7 @@ def _digits(text: np.ndarray, position: int, value: int) -> tuple[int, int, int]
     return value, 0, position
 
 
-@scanning_kernel
+@scanning_helper
 def _means_missing(text: np.ndarray, first: int, last: int) -> bool:
     if _at(text, first) == _HASH and _at(text, last - 1) == _EXCLAMATION:  # a spreadsheet's error
         return True
@@ -243,7 +315,7 @@ def _means_missing(text: np.ndarray, first: int, last: int) -> bool:
     )
 
 
-@inline_kernel
+@inline_helper
 def _code(text: np.ndarray, first: int, last: int) -> int:
     code = 0
     for position in range(first, min(last, first + _CODE_BYTES)):
@@ -251,7 +323,7 @@ def _code(text: np.ndarray, first: int, last: int) -> int:
     return code
 
 
-@scanning_kernel
+@scanning_helper
 def _clock(text: np.ndarray, start: int, delimiter: int, has_comma: bool) -> tuple[float, int, int]:
     """The seconds in `hh:mm:ss.fff`, whatever date stands around it, less any offset from UTC."""
     first, last, end = _bounds(text, start, delimiter)
@@ -274,7 +346,7 @@ def _clock(text: np.ndarray, start: int, delimiter: int, has_comma: bool) -> tup
         position += 1
 
 
-@scanning_kernel
+@scanning_helper
 def _with_tail(text: np.ndarray, position: int, last: int, seconds: float) -> float:
     """Apply what follows a clock: AM or PM, then an offset such as +01:00."""
     while position < last and _at(text, position) == _SPACE:
@@ -295,22 +367,28 @@ def _with_tail(text: np.ndarray, position: int, last: int, seconds: float) -> fl
     return seconds + (3600 * hours + 60 * minutes) * (1 if _at(text, position) == _MINUS else -1)
 
 
-@inline_kernel
+@inline_helper
 def _at(text: np.ndarray, position: int) -> int:
     """An unsigned position spares the check for a negative index."""
     return np.int64(text[np.uint64(position)])  # type: ignore[return-value]
 
 
-@inline_kernel
+@inline_helper
+def _other_mark(delimiter: int) -> int:
+    """What may stand for the decimal point."""
+    return _POINT if delimiter == _COMMA else _COMMA
+
+
+@inline_helper
 def _ends_line(byte: int) -> bool:
     return (byte == _LF) | (byte == _CR)
 
 
-@inline_kernel
+@inline_helper
 def _is_sign(byte: int) -> bool:
     return (byte == _MINUS) | (byte == _PLUS)
 
 
-@inline_kernel
+@inline_helper
 def _is_padding(byte: int) -> bool:
     return (byte <= _SPACE) | (byte == _QUOTE)

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from nilm_etl.sources import SourceOptions, list_recordings, open_recording, read_upload
-from nilm_etl.sources.formats import text_blocks
+from nilm_etl.sources.formats import text_blocks, text_rows, text_words
 
 SAVED_FORMS = {
     "clean": lambda csv: csv(),
@@ -52,6 +52,38 @@ def save(tmp_path):
 @pytest.mark.parametrize("form", SAVED_FORMS)
 def test_files_as_people_save_them_read_like_clean_ones(form, save, csv_text, load, assert_signal):
     assert_signal(load(save(SAVED_FORMS[form](csv_text)), sample_rate=2000))
+
+
+@given(st.data(), st.sampled_from(",;\t "), st.sampled_from(["\n", "\r\n"]))
+def test_the_short_way_reads_numbers_as_python_does_and_leaves_the_rest(data, delimiter, line_end):
+    near_misses = st.sampled_from(["1.2.3", "1234.5678.9", ".", "-.", "1-2", "--1", "1:2", "1/2", "1µ"])
+    forms = st.sampled_from(["{}.{}", "-{}.{}", "{}{}", "-{}.", "-.{1}", "+{}.{}", "{}.{}e-3"])
+    digits = st.text("0123456789", min_size=1, max_size=7)
+    numbers = st.builds(str.format, forms, digits, digits)
+    cells, odd = data.draw(st.lists(numbers, min_size=1, max_size=8)), data.draw(st.none() | near_misses)
+    mark = "." if delimiter == "," else data.draw(st.sampled_from(".,"))
+    lines = [f"{cell}{delimiter}{cell}{line_end}".replace(".", mark) for cell in [*cells, odd or "0"]]
+    filler = f"1{delimiter}1{line_end}" * 20
+    text = np.frombuffer(bytearray(filler + "".join(lines) + filler, "utf-8"), np.uint8)
+    signals, times, dialect = (
+        np.empty((1, 99), "f4"),
+        np.empty(99),
+        text_rows.Dialect(ord(delimiter), -1, False),
+    )
+    rows, odd_line, _ = text_rows.parse_rows(
+        text,
+        0,
+        0,
+        np.array([text_rows.TIME, 0]),
+        dialect,
+        True,
+        signals,
+        times,
+        text_words.room_for_fields(2),
+    )
+    assert (rows, odd_line >= 0) == (20 + len(cells), True) if odd else rows == 41 + len(cells)
+    np.testing.assert_allclose(times[20 : 20 + len(cells)], list(map(float, cells)), rtol=3e-16)
+    np.testing.assert_array_equal(signals[0, :rows], times[:rows].astype("f4"))
 
 
 @pytest.mark.parametrize("header", ["", "\ufeff", "0,1\n"])
