@@ -26,7 +26,7 @@ class SlidingWindow:
         self.waveform = waveform
         self._decoder: ThreadPoolExecutor | None = None
         self._start = self._stop = 0
-        self._signals = np.empty((2, len(waveform.channels), 0), np.float32)
+        self._signals: Signals = np.empty((2, len(waveform.channels), 0), np.float32)
 
     def read(self, start: int, stop: int) -> Signals:
         """The samples, cut off at the recording's end."""

@@ -44,7 +44,7 @@ _VECTOR = _VectorType()
 def aligned(shape: tuple[int, ...], dtype: DTypeLike = np.float32) -> np.ndarray:
     """An empty array that starts on a cache line. A load across two lines takes three times as long."""
     spare = np.empty(prod(shape) * np.dtype(dtype).itemsize + _LINE_BYTES, np.uint8)
-    return np.ndarray(shape, dtype, spare, -addressof(c_char.from_buffer(spare)) % _LINE_BYTES)
+    return np.ndarray(shape, dtype, spare, -addressof(c_char.from_buffer(spare.data)) % _LINE_BYTES)
 
 
 def aligned_copy(values: np.ndarray, dtype: DTypeLike = np.float32) -> np.ndarray:

@@ -1,5 +1,6 @@
 """Fields of text that are short numbers, found 64 bytes at a time and read eight bytes at a time."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -54,7 +55,7 @@ def _matches(typing: Any, text: Any, position: Any, byte: Any) -> Any:
 @intrinsic
 def _word(typing: Any, text: Any, position: Any) -> Any:
     """The eight bytes from `position` on, the first of them lowest."""
-    return types.int64(text, types.intp), lambda *call: _load(*call, _WORD)
+    return types.int64(text, types.intp), partial(_load, loaded=_WORD)
 
 
 @intrinsic
@@ -140,7 +141,7 @@ def _number_of(digits: int) -> int:
     """Neighbours join into numbers of two digits, then of four, then of eight."""
     digits = (digits * _U(10 << 8 | 1)) >> _U(8) & _U(0x00FF00FF00FF00FF)
     digits = (digits * _U(100 << 16 | 1)) >> _U(16) & _U(0x0000FFFF0000FFFF)
-    return np.int64((digits * _U(10_000 << 32 | 1)) >> _U(32))
+    return np.int64((digits * _U(10_000 << 32 | 1)) >> _U(32))  # type: ignore[return-value]
 
 
 @inline_helper
