@@ -66,18 +66,19 @@ def judge_day(
     def tomorrow() -> dict[str, list[Track]]:
         return {it[0].channel: it for it in tracks_of(next_hours(), day + ONE_DAY)}
 
-    known, stated, twice = {}, {}, dict[Track, np.ndarray]()
+    known, stated = {}, {}
     for tracks in by_channel:
         earlier_ones = [*memory.get(tracks[0].channel, []), *[SensorMemory()] * len(tracks)]
         for track, one in zip(tracks, earlier_ones, strict=False):
             known[track], stated[track] = one, Stated(track, corrections)
             track.scale = stated[track].scale
-        twice.update(zip(tracks, counted_twice(tracks, len(memory.get(tracks[0].channel, []))), strict=True))
     numbers = {track: number for tracks in by_channel for number, track in enumerate(tracks)}
     is_alone = len(names) == 1 and (len(known) == 1 or day == UNDATED)
     found, looks_ahead = dict[Track, _Judged](), False
     for group in _side_by_side(list(known)):
-        for track, leg in zip(group, legs_of(group, [known[it] for it in group]), strict=True):
+        legs = legs_of(group, [known[it] for it in group])
+        twice = counted_twice(group, memory, legs[0].supply)
+        for track, leg in zip(group, legs, strict=True):
             if leg.may_be_opposite and track is not group[0]:
                 leg.track.first_leg_flow = _flow_beside(found[group[0]], track)
             clamp = judge_clamp(leg.track, leg.memory)

@@ -1,36 +1,41 @@
 """The time for which a channel has two recordings that are neither copies nor two of its usual circuits."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import combinations, product
 
 import numpy as np
 
 from nilm_etl.mains import overlaps
-from nilm_models.health.sensor.tracks import UNDATED, MeasuredHour, Track
+from nilm_etl.signal.legs import LEG_COUNTS
+from nilm_models.health.sensor.memory import SensorMemory
+from nilm_models.health.sensor.tracks import MeasuredHour, Track
 
 _BRIEF_SHARE = 0.5  # of the day's samples. Circuits that share a channel run side by side for longer
 
 _Pair = tuple[MeasuredHour, MeasuredHour]
 
 
-def counted_twice(tracks: Sequence[Track], usual_tracks: int) -> list[np.ndarray]:
-    """A flag for each second of each of a channel's tracks. It had `usual_tracks` the day before."""
+def counted_twice(
+    tracks: Sequence[Track], memory: Mapping[str, Sequence[SensorMemory]], supply: str | None
+) -> dict[Track, np.ndarray]:
+    """A flag for each second of a site's tracks. `memory` has an entry for each track of the day before."""
     flags = {track: np.zeros(len(track), bool) for track in tracks}
-    for one, other in combinations(tracks, 2) if tracks[0].day != UNDATED else ():
-        shared_s = np.isin(one.second, other.second).sum()
-        is_brief = len(tracks) > usual_tracks and shared_s < _BRIEF_SHARE * max(len(one), len(other))
+    counts = Counter(track.channel for track in tracks)
+    legs_share_a_name = LEG_COUNTS[supply] > len(counts)
+    for one, other in (pair for pair in combinations(tracks, 2) if pair[0].channel == pair[1].channel):
+        is_new = counts[one.channel] > len(memory.get(one.channel, ()))
+        is_brief = np.isin(one.second, other.second).sum() < _BRIEF_SHARE * max(len(one), len(other))
         for ours, theirs in _rivals(one, other):
             rows = ours.measured, theirs.measured
-            if (
-                ours.shift_s != theirs.shift_s
-                or overlaps.may_be_one_circuit(*rows)
-                or (is_brief and not overlaps.are_out_of_phase(*rows))
-            ):
+            is_odd = overlaps.may_be_one_circuit(*rows) or (
+                is_new and is_brief and not overlaps.are_out_of_phase(*rows)
+            )
+            if ours.shift_s != theirs.shift_s or (is_odd and not legs_share_a_name):
                 start_s, stop_s = overlaps.shared_span_s(*rows)
                 for track in (one, other):
                     flags[track] |= (track.second + 0.5 >= start_s) & (track.second + 0.5 < stop_s)
-    return list(flags.values())
+    return flags
 
 
 def _rivals(one: Track, other: Track) -> Iterator[_Pair]:
