@@ -1,5 +1,6 @@
 """Time, memory and storage of ingest as one file, and then an archive, grows tenfold. Data is simulated."""
 
+import argparse
 import subprocess
 import time
 from contextlib import suppress
@@ -7,7 +8,7 @@ from pathlib import Path
 
 import psutil
 
-from benchmarks.harness import NILM, print_table, scratch
+from benchmarks.harness import NILM, add_inputs_option, made_once, print_table, scratch
 from benchmarks.ingest import RATE, Archives
 from nilm_etl import open_lake, simulate_mains
 from nilm_etl.simulation import captures
@@ -34,14 +35,35 @@ def row(name: str, source: Path, cycles: str) -> list[object]:
         return [name, cycles, seconds, worker_mb, client_mb, megabytes(source), f"{rows:,}", megabytes(lake)]
 
 
+def kept_archive(inputs: Path, suffix: str, seconds: float, count: int) -> Path:
+    """Ten appliances' recordings, linked under `count` names."""
+    folder = inputs / f"{count}-{suffix}-files-of-{seconds}s"
+
+    def make() -> None:
+        folder.mkdir()
+        Archives(folder, suffix, list(captures(sites=1, takes=1, seconds=seconds, sample_rate=RATE))).of(
+            count
+        )
+
+    return made_once(folder, make) / suffix / f"archive-{count}"
+
+
+def kept_mains(inputs: Path, minutes: int) -> Path:
+    folder = inputs / f"{minutes}-minutes-of-mains"
+    return made_once(folder, lambda: simulate_mains(folder, seconds=60 * minutes, sample_rate=RATE))
+
+
 def main() -> None:
-    rows = []
+    parser = argparse.ArgumentParser(description=__doc__)
+    add_inputs_option(parser)
     with scratch() as folder:
-        for minutes, cycles in ((6, "all"), (60, "all"), (60, "10")):
-            mains = simulate_mains(folder / str(minutes), seconds=60 * minutes, sample_rate=RATE).folder
-            rows.append(row(f"{minutes} min of mains in one file", mains, cycles))
-        archives = Archives(folder, "flac", list(captures(sites=1, takes=1, seconds=0.25, sample_rate=RATE)))
-        rows += [row(f"{count:,} files of 0.25 s", archives.of(count), "10") for count in (10_000, 100_000)]
+        inputs = parser.parse_args().inputs or folder
+        rows = [
+            row(f"{minutes} min of mains in one file", kept_mains(inputs, minutes), cycles)
+            for minutes, cycles in ((6, "all"), (60, "all"), (60, "10"))
+        ]
+        for count in (10_000, 100_000):
+            rows.append(row(f"{count:,} files of 0.25 s", kept_archive(inputs, "flac", 0.25, count), "10"))
     header = ["Input", "Cycles", "Seconds", "Worker MB", "Client MB", "Source MB", "Rows", "Lake MB"]
     print_table("Ingest of ten times the data, 16 kHz FLAC", header, rows)
 

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import pickle
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -29,16 +30,19 @@ _LOCAL_SETTINGS = {
 def submit(client: Any, function: Callable[[Task], Any], tasks: Sequence[Task], place: int) -> deque[Any]:
     """The tasks' futures. They run in order, the first at this `place` in the queue."""
     import dask
+    from distributed.protocol.pickle import dumps
 
     name, shared = f"nilm-{uuid4().hex}", function
     if len(tasks) > 2 * sum(client.nthreads().values()):
         # With fewer, Dask would queue them all on the worker that holds the function.
         # A task's result, unlike scattered data, is computed again if that worker dies.
         shared = client.submit(partial(_identity, function), key=f"function-{name}")
-    wrapped = [partial(_identity, task) for task in tasks]  # so that Dask does not search them for graphs
+    pickled = list(
+        map(dumps, tasks)
+    )  # else Dask would search them for graphs, and the scheduler unpickle them
     keys = [(name, place + index) for index in range(len(tasks))]
     with dask.annotate(priority=lambda key: -key[1] if isinstance(key, tuple) else 0):
-        return deque(client.map(_run, wrapped, [shared] * len(tasks), key=keys))
+        return deque(client.map(_run, pickled, [shared] * len(tasks), key=keys))
 
 
 def results(
@@ -61,8 +65,8 @@ def _identity(value: Any) -> Any:
     return value
 
 
-def _run(task: Callable[[], Task], function: Callable[[Task], Result]) -> Result:
-    return function(task())
+def _run(task: bytes, function: Callable[[Any], Result]) -> Result:
+    return function(pickle.loads(task))
 
 
 def remote_client(address: str) -> Any:

@@ -40,7 +40,7 @@ def without_credentials(text: str) -> str:
 
 def as_text(path: str) -> str:
     """A file's name may hold bytes that are no text, which Parquet could not store."""
-    return os.fsencode(path).decode(errors="backslashreplace")
+    return path if path.isascii() else os.fsencode(path).decode(errors="backslashreplace")
 
 
 def one_or_many(given: Location | Iterable[Location | Other]) -> list[Location | Other]:

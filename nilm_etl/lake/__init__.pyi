@@ -1,6 +1,6 @@
 from .columns import COLUMNS as COLUMNS
-from .ingestion.run import IngestSummary as IngestSummary
 from .ingestion.run import ingest as ingest
+from .ingestion.summary import IngestSummary as IngestSummary
 from .reading import Lake as Lake
 from .reading import open_lake as open_lake
 from .stretches import Stretches as Stretches

@@ -43,5 +43,4 @@ def as_table(rejections: Iterable[Rejection]) -> pa.Table:
 
 
 def write(storage: Storage, rejections: dict[str, Rejection]) -> None:
-    if rejections != read(storage) or not storage.exists(FILE):
-        write_table(storage, FILE, as_table(rejections.values()))
+    write_table(storage, FILE, as_table(rejections.values()))

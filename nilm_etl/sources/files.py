@@ -92,6 +92,7 @@ class File:
 @dataclass(frozen=True, slots=True)
 class LocalFile(File):
     location: str
+    touched_s: float = 0.0  # Unix time of its last change of any kind, which no copying tool can set back
 
     @property
     def origin(self) -> str:

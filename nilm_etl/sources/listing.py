@@ -15,7 +15,7 @@ from nilm_etl.sources.formats import READERS
 from nilm_etl.sources.manifest import manifest_recordings
 from nilm_etl.sources.options import SourceOptions
 from nilm_etl.sources.plain import file_recordings
-from nilm_etl.sources.recording import Recording
+from nilm_etl.sources.recording import AssumedKind, Recording
 from nilm_etl.sources.sites import SiteDefaults
 from nilm_etl.sources.tree import Tree, walk
 
@@ -50,7 +50,7 @@ def list_recordings(
     """
     source = os.fspath(source)
     options = options or SourceOptions()
-    options = options.overridden(kind=options.kind or default_kind)
+    options = options.overridden(kind=options.kind or AssumedKind(default_kind))
     if options.start_time is not None:
         to_utc(options.start_time, options.timezone)
     tree = walk(source)

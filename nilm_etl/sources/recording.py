@@ -11,6 +11,10 @@ from nilm_etl.sources.options import SourceOptions
 _LONG_BYTES = 16 * limits.MB
 
 
+class AssumedKind(str):
+    """A kind that neither the user nor the source has stated."""
+
+
 class LabelledEvent(NamedTuple):
     """A switching that the archive's authors marked.
 
@@ -84,6 +88,10 @@ class Recording:
     @property
     def kind(self) -> str:
         return self.options.kind or "appliance"
+
+    @property
+    def states_kind(self) -> bool:
+        return self.options.kind is not None and not isinstance(self.options.kind, AssumedKind)
 
     @property
     def origin(self) -> str:

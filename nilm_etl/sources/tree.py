@@ -167,7 +167,7 @@ def _unopened(path: str, location: str, error: OSError) -> File:
 
 
 def _local_file(path: str, location: str, status: os.stat_result) -> File:
-    return LocalFile(as_text(path), status.st_size, str(status.st_mtime_ns), location)
+    return LocalFile(as_text(path), status.st_size, str(status.st_mtime_ns), location, status.st_ctime)
 
 
 def _remote_files(source: str) -> tuple[list[File], bool]:

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from functools import partial
+from itertools import chain
 from time import sleep
 
 import numpy as np
@@ -72,12 +73,19 @@ def score(
 def _tables(
     session: Session, work: partial, recordings: Iterable[Recording], set_aside: list[Problem]
 ) -> Iterator[pa.Table]:
-    for batch in plan.rounds(recordings, session.slots):
-        tasks = plan.tasks(batch, most_shares=1)
-        brief, small = plan.is_brief(batch), plan.is_small(batch)
-        for tables, problems in session.map(work, tasks, "Scoring, tasks", brief=brief, small=small):
-            set_aside += problems
-            yield from tables
+    rounds = (
+        session.map(
+            work,
+            plan.tasks(batch, 1, taper=is_last),
+            "Scoring, tasks",
+            brief=plan.is_brief(batch),
+            small=plan.is_small(batch),
+        )
+        for batch, is_last in plan.rounds(recordings, session.slots)
+    )
+    for tables, problems in chain.from_iterable(plan.one_ahead(rounds)):
+        set_aside += problems
+        yield from tables
 
 
 def _score_task(model: Model, source: str, shares: list[Share]) -> tuple[list[pa.Table], list[Problem]]:

@@ -54,7 +54,7 @@ def compare(old: Entry, new: Entry) -> Circuit:
     if old.content == new.content or same_samples:
         return Circuit.SAME
     # Side by side, a date or a number may as well tell circuits apart, so one name must say that it corrects.
-    named_alike = _undelivered(old) == _undelivered(new) and (not side_by_side or _marks(old) != _marks(new))
+    named_alike = _undelivered(old) == _undelivered(new) and (not side_by_side or marks(old) != marks(new))
     if new.site is not None and (named_alike or (all(stated) and not (together and side_by_side))):
         return Circuit.SAME
     return Circuit.IN_DOUBT
@@ -62,14 +62,19 @@ def compare(old: Entry, new: Entry) -> Circuit:
 
 def supersedes(new: Entry, old: Entry) -> bool:
     """The later arrival is the correction, unless the files themselves say otherwise."""
-    if _marks(new) != _marks(old):
-        return _marks(new) > _marks(old)
+    if marks(new) != marks(old):
+        return marks(new) > marks(old)
     is_older = bool(new.modified_at and old.modified_at and new.modified_at < old.modified_at)
     is_older |= not old.fingerprint  # a repair made that entry, so its arrival is not known
     (new_words, new_numbers), (old_words, old_numbers) = (_words_and_numbers(it.origin) for it in (new, old))
     if old.ingested_at == new.ingested_at:
         return new_numbers > old_numbers if new_words == old_words else not is_older
     return not (is_older and new_words == old_words and new_numbers < old_numbers)
+
+
+def one_says_corrected(old: Entry, new: Entry) -> bool:
+    """Whether the paths are alike, but that one of them calls itself a correction."""
+    return marks(old) != marks(new) and _undelivered(old) == _undelivered(new)
 
 
 def opens_alike(old: Entry, new: Entry) -> bool:
@@ -108,7 +113,7 @@ def _path_words(file: str) -> list[str]:
     return re.findall(r"[^\W_]+", _SAYS_CORRECTED.sub(" ", "/".join([*kept, name])))
 
 
-def _marks(entry: Entry) -> int:
+def marks(entry: Entry) -> int:
     """How often its path says that it is a correction."""
     return len(_SAYS_CORRECTED.findall(entry.origin.lower()))
 

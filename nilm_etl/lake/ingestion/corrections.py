@@ -3,16 +3,20 @@
 import os
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable
+from datetime import timedelta
 from enum import Enum
 from itertools import islice
 
 from nilm_etl.lake.ingestion import circuits
 from nilm_etl.lake.ingestion.circuits import Circuit
+from nilm_etl.lake.store import entries
 from nilm_etl.lake.store.entries import Entry, file_version, stated_in
+from nilm_etl.lake.store.parts import FEATURES, RECORDINGS
 from nilm_etl.lake.store.writing import LakeWriter
 
 _MOST_AT_ONCE = 128  # circuits of one site; beyond that, a start time is only a placeholder
-_SHORTER_S = 1e-3
+_SHORTER_S = 1e-3  # lengths that differ by less are equal
+_CLOCK_ERROR = timedelta(hours=15)  # the most by which a wrong time zone moves a start
 
 
 class Arrival(Enum):
@@ -21,6 +25,34 @@ class Arrival(Enum):
     MOVED = "moved"
     UNCHANGED = "unchanged"
     CUT_SHORT = "cut short"
+
+
+def related_entries(writer: LakeWriter, arriving: list[Entry], earlier: list[Entry]) -> list[Entry]:
+    """Every entry that the arriving ones may bear on. `earlier` are those of their paths.
+
+    Only the parts that hold recordings of the same start, or of none, are searched. A recording with no start
+    bears on none that this run has added, so those parts are passed over too.
+    """
+    known = arriving + earlier
+    starts = {entry.start_time for entry in known}
+    dated = sorted(start for start in starts if start)
+    mains = [it for it in arriving if it.kind == "mains" and it.start_time]
+    corrected_sites = {it.site for it in mains if circuits.marks(it)}  # whose clock may have been any way off
+    parts = [
+        part
+        for part in writer.ledger.of(RECORDINGS)
+        if (None in starts and part.has_undated and part.name not in writer.wholly_new)
+        or (dated and part.overlaps(dated[0] - _CLOCK_ERROR, dated[-1] + _CLOCK_ERROR))
+        or not corrected_sites.isdisjoint(part.sites)
+    ]
+    return entries.find(
+        writer.storage,
+        parts,
+        start_time=dated,
+        content={it.content for it in known if it.start_time is None and it.content},
+        recording_key={it.recording_key for it in earlier},
+        head={it.head for it in mains},
+    )
 
 
 class Corrections:
@@ -54,7 +86,7 @@ class Corrections:
             )
             self._put(old._replace(**{name: getattr(new, name) for name in kept}))
             return Arrival.UNCHANGED
-        if _is_cut_short(old, new):
+        if self._is_cut_short(old, new):
             return Arrival.CUT_SHORT
         self._give_way(old, new)
         if moment(old) == moment(new):
@@ -92,8 +124,10 @@ class Corrections:
         if doubtful := [old for old, it in zip(rivals, verdicts, strict=True) if it is not Circuit.OTHER]:
             new = new._replace(note=f"it has the site, kind and start of {doubtful[0].origin}")
         elif same := self._find(
-            _samples(new), lambda it: it.status == "stored" and it.start_time != new.start_time, 1
+            _samples(new), lambda it: it.status == "stored" and it.start_time != new.start_time, 2
         ):
+            if len(same) == 1 and circuits.one_says_corrected(same[0], new):
+                return self._correct(same[0], new)
             advice = "if its clock was wrong, withdraw that span with `nilm correct`"
             new = new._replace(note=f"it has the length and first samples of {same[0].origin}; {advice}")
         if new.note:
@@ -104,11 +138,13 @@ class Corrections:
     def _correct(self, old: Entry, new: Entry) -> Arrival:
         if not circuits.supersedes(new, old):
             old, new, arrival = new, old, Arrival.UNCHANGED
-        elif _is_cut_short(old, new):
+        elif self._is_cut_short(old, new):
             return Arrival.CUT_SHORT
         else:
             arrival = Arrival.CHANGED
-        if arrival is Arrival.UNCHANGED and _is_cut_short(old, new):  # the whole file came after its stump
+        if arrival is Arrival.UNCHANGED and self._is_cut_short(
+            old, new
+        ):  # the whole file came after its stump
             old, new, arrival = new, old, Arrival.CHANGED
         self._give_way(old, new)
         self._put(old._replace(status="replaced", replaced_by=new.content, parts=()))
@@ -149,8 +185,24 @@ class Corrections:
             return old.origin not in self._listed
         return old.recording == new.recording and "://" not in old.source and not os.path.exists(old.source)
 
+    def _is_cut_short(self, old: Entry, new: Entry) -> bool:
+        """Shorter with the same beginning, or dead in a channel. With no old length, fewer cycles show it."""
+        if is_same_file(old, new):
+            return False
+        if _names(new.dead_channels) & _names(old.channels) - _names(old.dead_channels):
+            return True
+        if not circuits.opens_alike(old, new):
+            return False
+        if old.seconds is None:
+            return self._cycle_count(new) < self._cycle_count(old)
+        return (new.seconds or 0) < old.seconds - _SHORTER_S
+
+    def _cycle_count(self, entry: Entry) -> int:
+        claimed = ((self._writer.part(name), rows) for name, rows in entry.parts)
+        return sum(rows for part, rows in claimed if part is None or part.table == FEATURES)
+
     def _is_complete(self, entry: Entry) -> bool:
-        return all(self._writer.knows(name) for name, _ in entry.parts) and not entry.lacks_history
+        return all(self._writer.part(name) for name, _ in entry.parts) and not entry.lacks_history
 
     def _simultaneous(self, new: Entry, wanted: Callable[[Entry], bool]) -> list[Entry]:
         if new.start_time is None or len(self._index[moment(new)]) > _MOST_AT_ONCE:
@@ -227,22 +279,5 @@ def is_same_file(old: Entry, new: Entry) -> bool:
     return old.file == new.file and file_version(old.fingerprint) == file_version(new.fingerprint)
 
 
-def _is_cut_short(old: Entry, new: Entry) -> bool:
-    """Shorter with the same beginning, or dead in a channel. With no old length, fewer rows show it."""
-    if is_same_file(old, new):
-        return False
-    if _names(new.dead_channels) & _names(old.channels) - _names(old.dead_channels):
-        return True
-    if not circuits.opens_alike(old, new):
-        return False
-    if old.seconds is None:
-        return _most_rows(new) < _most_rows(old)
-    return (new.seconds or 0) < old.seconds - _SHORTER_S
-
-
 def _names(channels: str | None) -> set[str]:
     return set(channels.split(",")) if channels else set()
-
-
-def _most_rows(entry: Entry) -> int:
-    return sum(rows for _, rows in entry.parts)

@@ -1,6 +1,6 @@
 """Rewriting parts: to take rows out of them, to move rows to the holding folder, and to merge small files."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
@@ -122,7 +122,8 @@ def renamed(rows: pa.Table, renames: Mapping[str, str]) -> pa.Table:
 
 def with_new_parts(entry: Entry, successors: Mapping[tuple[str, bool], str]) -> Entry:
     """The entry, given the part that took the held or the other rows of each rewritten part."""
-    claims: Counter[str] = Counter()
+    claims: dict[str, int] = defaultdict(int)
     for name, rows in entry.parts:
         claims[successors.get((name, entry.held_at is not None), name)] += rows
-    return entry._replace(parts=tuple(claims.items()))
+    now = tuple(claims.items())
+    return entry if now == entry.parts else entry._replace(parts=now)

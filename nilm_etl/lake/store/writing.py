@@ -10,7 +10,6 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
 from functools import partial
-from itertools import count
 from typing import cast
 from uuid import uuid4
 
@@ -38,7 +37,8 @@ class LakeWriter:
         self.storage, self.session, self.ledger = storage, session, state
         self.published = publishing.published_files(storage)
         self.renames: dict[str, str] = {}  # applied to the sites of all that is rewritten
-        self.run, self._numbers = uuid4().hex[:8], count()
+        self.wholly_new: set[str] = set()  # parts of recordings that hold only entries added by this run
+        self._run, self._names_given = uuid4().hex[:8], 0
         self._fresh: dict[str, Part] = {}
         self._changes: dict[tuple[str, datetime | None], Entry | None] = {}
         self._to_merge: set[str] = set()
@@ -46,7 +46,8 @@ class LakeWriter:
 
     def new_name(self) -> str:
         """Names sort in the order of writing, and no two runs share one."""
-        return f"{self.ledger.version + 1:06d}-{next(self._numbers):04d}-{self.run}"
+        self._names_given += 1
+        return f"{self.ledger.version + 1:06d}-{self._names_given - 1:04d}-{self._run}"
 
     def add_parts(self, staged: Iterable[Part]) -> None:
         """Offer staged parts. Rows that no entry claims by the commit are dropped from them."""
@@ -64,12 +65,13 @@ class LakeWriter:
 
     def hold(self, entry: Entry, note: str, replaced_by: str | None = None) -> None:
         """Put an entry's rows in the holding folder. The caller drops or changes the entry itself."""
-        if claims := tuple(claim for claim in entry.parts if self.knows(claim[0])):
+        if claims := tuple(claim for claim in entry.parts if self.part(claim[0])):
             held = entry._replace(held_at=datetime.now(UTC), note=note, replaced_by=replaced_by)
             self.put(held._replace(parts=claims, read_from=None))
 
-    def knows(self, part_name: str) -> bool:
-        return part_name in self.ledger.parts or part_name in self._fresh
+    def part(self, name: str) -> Part | None:
+        """One of the lake's parts, or of those on offer."""
+        return self.ledger.parts.get(name) or self._fresh.get(name)
 
     def merge(self, small: Iterable[Part]) -> None:
         self._to_merge |= {part.name for part in small}
@@ -96,8 +98,11 @@ class LakeWriter:
         }
         kept = {piece.part.name for piece in pieces} - {name for name, _ in successors}
         self._note_mains(before, after, known)
-        after = [self._renamed(rewriting.with_new_parts(entry, successors)) for entry in after]
-        written += [self._fresh[name] for name in kept & self._fresh.keys()] + self._stage_entries(after)
+        listings = self._stage_entries(
+            [self._renamed(rewriting.with_new_parts(it, successors)) for it in after]
+        )
+        self.wholly_new.update(() if before else (part.name for part in listings))
+        written += [self._fresh[name] for name in kept & self._fresh.keys()] + listings
         self._replace_parts((changed - kept) & self.ledger.parts.keys(), written)
 
     def _affected(self, known: dict[str, Part]) -> tuple[list[Entry], list[Entry], set[str]]:
@@ -167,13 +172,14 @@ class LakeWriter:
         state.parts = {name: part for name, part in state.parts.items() if name not in retired}
         state.parts |= {part.name: part for part in written}
         state.retired |= retired
+        merged = self._fresh.keys() - state.parts.keys()
         self._fresh, self._changes, self._to_merge, self._to_rewrite = {}, {}, set(), set()
         self.storage.flush(file for part in written for file in publishing.files_of(self.storage, part))
         self.storage.remove(BACKUP_MARKER)  # a backup that is written to is a lake of its own
         state.changed_s = max(time.time(), state.changed_s)
         ledger.commit(self.storage, state, state.version + 1)
         publishing.publish(self.storage, state, self.published)
-        self.delete_own_leftovers(state)
+        publishing.delete(self.storage, merged)
 
     def _check_staged(self) -> None:
         if self._fresh.keys() - publishing.names_in(self.storage, parts.STAGED):
@@ -183,9 +189,10 @@ class LakeWriter:
             )
 
     def delete_own_leftovers(self, committed: Ledger) -> None:
-        """This run's drafts were never the lake's: they were merged, or their files will be read again."""
-        names = publishing.unpublished_names(self.storage) - committed.parts.keys() - committed.retired
-        publishing.delete(self.storage, (name for name in names if self.run in name))
+        """This run's drafts were never the lake's: a worker was lost, or the run failed before its commit."""
+        if self._names_given:
+            names = publishing.unpublished_names(self.storage) - committed.parts.keys() - committed.retired
+            publishing.delete(self.storage, (name for name in names if self._run in name))
 
     def recover(self) -> None:
         """Finish the last commit, and put what it does not name in the holding folder."""
@@ -251,6 +258,7 @@ def write_lake(
             if storage.is_local:  # on an object store, a commit that seemed to fail may yet arrive
                 writer.delete_own_leftovers(ledger.read_ledger(storage))
             raise
+        writer.delete_own_leftovers(writer.ledger)
 
 
 def _check_room(storage: Storage) -> None:

@@ -6,19 +6,19 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from nilm_etl.batch.identity import source_name
-from nilm_etl.batch.samples import head_digest
 from nilm_etl.core.compute import Compute
 from nilm_etl.core.errors import InputError
 from nilm_etl.core.paths import Location
 from nilm_etl.core.storage import Storage
 from nilm_etl.lake import rejections
 from nilm_etl.lake.ingestion.corrections import moment
-from nilm_etl.lake.ingestion.deliveries import Delivery, look_up, options_as_json
+from nilm_etl.lake.ingestion.deliveries import Delivery, head_of, look_up, options_as_json
+from nilm_etl.lake.redirects import Redirects
 from nilm_etl.lake.store import entries, ledger
 from nilm_etl.lake.store.entries import Entry
 from nilm_etl.lake.store.parts import RECORDINGS
 from nilm_etl.lake.upkeep.inspection import inspect_all
-from nilm_etl.sources import Recording, SourceOptions, list_recordings, open_recording
+from nilm_etl.sources import Recording, SourceOptions, list_recordings
 from nilm_etl.sources.files import File, ZippedFile, open_zip
 
 _PAPERWORK = (".", "manifest.", "sites.", "readme", "licen")
@@ -56,7 +56,7 @@ def deletable(
     recordings = [recording for recording in list_recordings(source, options) if not recording.is_missing]
     found = [
         None if delivery.recording.origin in rejected else _entry_of(delivery)
-        for delivery in look_up(storage, state, source_name(source), recordings)
+        for delivery in look_up(storage, state, Redirects(storage), source_name(source), recordings)
     ]
     copied = {entry.content for entry in found if entry and entry.status == "copy"}
     corrected = {entry.start_time for entry in found if entry and entry.status == "replaced"} - {None}
@@ -116,13 +116,7 @@ def _entry_of(delivery: Delivery) -> Entry | None:
 def _begins_as_stored(task: tuple[Recording, Entry]) -> bool:
     """A logger with no clock can write another recording of the same name, size and date."""
     recording, entry = task
-    try:
-        with open_recording(
-            replace(recording, options=SourceOptions(**json.loads(entry.options)))
-        ) as waveform:
-            return head_digest(waveform.read) == entry.head
-    except (InputError, OSError):
-        return False
+    return head_of(replace(recording, options=SourceOptions(**json.loads(entry.options)))) == entry.head
 
 
 def _outermost(files: dict[File, bool]) -> Iterator[File]:

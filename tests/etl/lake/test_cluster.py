@@ -12,6 +12,7 @@ import pytest
 from botocore.exceptions import ClientError
 from s3fs.errors import translate_boto_error
 
+from nilm_etl.batch import plan
 from nilm_etl.core import lock
 from nilm_etl.core.compute import Compute
 from nilm_etl.core.storage import Storage
@@ -66,6 +67,14 @@ def test_ingest_and_verify_on_a_cluster_after_a_kill(nilm, large, s3, scheduler,
         os.environ["AWS_SECRET_ACCESS_KEY"]
         not in done.stdout + done.stderr + log.read() + open_lake("s3://data/lake").recordings().to_csv()
     )
+
+
+def test_workers_read_a_round_while_the_one_before_is_committed(large, scheduler, lake, monkeypatch):
+    source, expected = large
+    monkeypatch.setattr(plan, "_MOST_IN_ROUND", 5)
+    assert ingest(source, lake, cycles="all", compute=Compute(scheduler=scheduler)).added == 24
+    assert open_lake(lake).version == 5
+    assert_holds(lake, expected)
 
 
 def test_scoring_on_a_cluster(nilm, s3, scheduler, tmp_path):

@@ -12,7 +12,10 @@ import soundfile
 
 from nilm_etl import InputError, SourceOptions, deletable, ingest, list_holding, open_lake, restore, verify
 from nilm_etl.batch import blocks, plan
-from nilm_etl.lake.store import expiry
+from nilm_etl.core.storage import Storage
+from nilm_etl.lake.store import entries, expiry
+from nilm_etl.lake.store.parts import FEATURES, RECORDINGS
+from nilm_etl.lake.store.writing import write_lake
 from nilm_etl.sources.formats.audio import AudioTable
 from tests.etl.lake.mishaps import Killed, killed_at_commit
 from tests.etl.lake.support import RATE, query, samples
@@ -181,7 +184,7 @@ def test_a_reader_that_breaks_is_our_fault_and_is_tried_again(archive, lake, mon
 
     ingest(archive.add("a.wav", 1).folder, lake)
     with monkeypatch.context() as patch:
-        patch.setattr("nilm_etl.lake.ingestion.run.RETRY_PAUSES_S", ())
+        patch.setattr("nilm_etl.lake.ingestion.rounds.RETRY_PAUSES_S", ())
         patch.setattr(AudioTable, "read", broken)
         [problem] = ingest(archive.add("b.wav", 2).folder, lake).set_aside
     assert "our fault" in problem.reason and "damaged" not in problem.reason
@@ -291,8 +294,26 @@ def test_another_recording_of_the_same_name_size_and_date(archive, lake):
     ingest(archive.folder, lake)
     write(2)
     assert deletable(archive.folder, lake) == []
+    before = open_lake(lake).recordings()["fingerprint"].item()
+    assert (ingest(archive.folder, lake).changed, amps(lake)) == (1, [2])
+    assert open_lake(lake).recordings()["fingerprint"].item() != before, "or its old scores would be reused"
+    (archive.folder / "card.wav").chmod(0o600)
+    version = open_lake(lake).version
+    assert (ingest(archive.folder, lake).unchanged, open_lake(lake).version) == (1, version)
+    restore(lake, "card.wav")
+    assert (ingest(archive.folder, lake).unchanged, amps(lake)) == (1, [1])
     write(2, site="next door")
     assert (ingest(archive.folder, lake).added, amps(lake)) == (1, [1, 2])
+
+
+def test_a_file_that_was_set_aside_is_read_when_overwritten_at_the_same_size_and_date(archive, lake):
+    path = archive.add("a.wav").add("card.wav", 2).folder / "card.wav"
+    sound = path.read_bytes()
+    for content, added in ((bytes(len(sound)), 1), (sound, 1)):
+        path.write_bytes(content)
+        os.utime(path, (0, 0))
+        assert ingest(archive.folder, lake).added == added
+    assert amps(lake) == [1, 2]
 
 
 def test_a_mains_that_loses_a_channel_or_an_option_keeps_its_history(tmp_path, lake):
@@ -322,3 +343,24 @@ def test_the_same_mains_under_another_clock_is_kept_and_reported(archive, lake):
         archive.add(name, level, site="home", kind="mains", start_time=f"2024-03-01T{hour}:00:00Z")
         doubts = ingest(archive.folder, lake).in_doubt
         assert ["a.wav; if its clock" in doubt.reason for doubt in doubts] == [True] * (name == "c.wav")
+
+
+@pytest.mark.parametrize(("order", "wrong"), [(1, "2000-01-01T00:00Z"), (-1, "2024-03-05T14:00Z")])
+def test_a_mains_whose_name_says_that_it_is_corrected_replaces_a_wrong_clock(archive, lake, order, wrong):
+    for name, start in [("home.wav", wrong), ("home-corrected.wav", "2024-03-05T12:00Z")][::order]:
+        ingest(archive.add(name, kind="mains", site="home", start_time=start).folder, lake)
+    assert open_lake(lake).measurements("home")["start"].to_pylist() == [datetime(2024, 3, 5, 12, tzinfo=UTC)]
+    assert ingest(archive.folder, lake).unchanged == 2
+
+
+def test_with_no_stored_length_only_cycles_show_a_file_to_be_cut_short(archive, lake):
+    path = archive.add("a.wav", kind="mains", **NOON).folder / "a.wav"
+    ingest(archive.folder, lake, cycles="all")
+    with write_lake(Storage.at(lake), None) as writer:  # as after a repair
+        [entry] = entries.read_entries(writer.storage, writer.ledger.of(RECORDINGS))
+        features = tuple(claim for claim in entry.parts if writer.part(claim[0]).table == FEATURES)
+        writer.put(entry._replace(seconds=None, parts=features))
+        writer.commit()
+    soundfile.write(path, soundfile.read(path)[0][: -RATE // 50], RATE, "FLOAT")  # less one cycle
+    with pytest.raises(InputError, match="cut short"):
+        ingest(archive.folder, lake)

@@ -159,8 +159,8 @@ def test_workers_change_neither_rows_nor_their_order(large, lake):
 
 def test_a_recording_that_crashes_its_worker_takes_no_other_with_it(archive, lake, monkeypatch):
     archive.add("a.wav").add("crash.wav").add("z.wav", seconds=300)
-    monkeypatch.setattr("nilm_etl.lake.ingestion.run.extract", extract_or_crash)
-    monkeypatch.setattr("nilm_etl.lake.ingestion.run.RETRY_PAUSES_S", (0,))
+    monkeypatch.setattr("nilm_etl.lake.ingestion.rounds.extract", extract_or_crash)
+    monkeypatch.setattr("nilm_etl.lake.ingestion.rounds.RETRY_PAUSES_S", (0,))
     with dask.config.set(
         {"distributed.scheduler.allowed-failures": 0, "distributed.scheduler.worker-saturation": 1}
     ):
