@@ -62,7 +62,7 @@ class Gate:
         self._is_keyed = bool(keys)
         self._keys = [key.encode() for key in (*keys, made_key) if key]
         self._find_caller = find_caller
-        self._paths = {*paths, *open_paths}
+        self._paths = paths  # not copied, since a first model adds its examples
         self._open_paths = open_paths
         self._requests_in_flight = 0
         self._bytes_in_flight = 0

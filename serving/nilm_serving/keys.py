@@ -16,7 +16,7 @@ from nilm_etl.core.paths import Location
 from nilm_etl.core.storage import Storage
 from nilm_etl.lake import open_lake
 from nilm_etl.lake.redirects import Redirects
-from nilm_etl.lake.site_tables import SITES, site_key
+from nilm_etl.lake.site_tables import SITES, site_key, unknown_site
 from nilm_serving.settings import new_key
 
 FILE = f"{SITES}/keys.json"
@@ -82,7 +82,7 @@ def add_keys(lake: Location, sites: Sequence[str] = (), *, each: bool = False) -
     if not sites and not each:
         raise InputError("name the key's sites with --site, or give --each for a key a site")
     if absent := set(sites).difference(opened.sites()):
-        raise InputError(f"{opened.storage} has no site {min(absent)!r}")
+        raise unknown_site(opened.storage, min(absent), opened.sites())
     with _editing(opened.storage) as file:
         if not sites:
             served = {it.sites[0] for it in _described(lake, file.keys.values()) if len(it.sites) == 1}

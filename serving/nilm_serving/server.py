@@ -31,7 +31,7 @@ _BACKLOG = 2048  # as Uvicorn's own sockets have
 
 
 def serve(
-    model: Location,
+    model: Location | None = None,
     *,
     readings_model: Location | None = None,
     lake: Location | None = None,
@@ -46,8 +46,9 @@ def serve(
 
     Parameters
     ----------
-    model : path or URL
-        A model's folder, or a registry, for waveforms or for power readings.
+    model : path or URL, optional
+        A model's folder, or a registry, for waveforms or for power readings. With a `lake` it may be left
+        out, or be a registry that is still empty: history is served meanwhile.
     readings_model : path or URL, optional
         One for power readings, beside a `model` for waveforms.
     lake : path or URL, optional
@@ -69,6 +70,8 @@ def serve(
     settings = read_settings()
     settings.check_host(host)
     check_lake(lake := settings.service_lake if lake is None else lake)
+    if model is None and readings_model is None and lake is None:
+        raise InputError("there is nothing to serve: give --model, --lake or both")
     made_key = new_key() if lake is not None and not settings.keys else ""
     with (
         _worker_environment(model, readings_model, lake, made_key) as version,
@@ -86,7 +89,8 @@ def serve(
             timeout_graceful_shutdown=_SECONDS_TO_FINISH,
             timeout_worker_healthcheck=_SECONDS_TO_ANSWER_SUPERVISOR,
         )
-        log.info("Serving model %s at %s (Ctrl-C stops it)", version, _url(listener))
+        served = f"model {version}" if version else "history with no model"
+        log.info("Serving %s at %s (Ctrl-C stops it)", served, _url(listener))
         if made_key:  # printed, since a log may be kept
             print(
                 f"NILM_API_KEY is not set, so the sites need this key until the service stops: {made_key}",
@@ -116,11 +120,8 @@ def create_app() -> ASGIApp:
     access_log.setLevel(logging.INFO)
     access_log.propagate = False
     copy = Path(os.environ[_MODEL_VARIABLE])
-    stamps = {
-        it: partial(Storage.at(it).stamps, DESCRIPTION_FILE)
-        for it in (copy, copy.with_name(READINGS_FOLDER))
-        if it.exists()
-    }
+    folders = (copy, copy.with_name(READINGS_FOLDER))
+    stamps = {it: partial(Storage.at(it).stamps, DESCRIPTION_FILE) for it in folders}
     service, served = create_service(copy), {folder: stamp() for folder, stamp in stamps.items()}
     app = service.to_asgi()
 
@@ -128,7 +129,7 @@ def create_app() -> ASGIApp:
         take_up(service.endpoints, folder)
 
     for folder, stamp in stamps.items():
-        follow(stamp, partial(changed, folder), served[folder], folder.exists)
+        follow(stamp, partial(changed, folder), served[folder], copy.parent.exists)
     return app
 
 
@@ -151,7 +152,7 @@ def _url(listener: socket.socket) -> str:
 
 @contextlib.contextmanager
 def _worker_environment(
-    model: Location, readings_model: Location | None, lake: Location | None, made_key: str
+    model: Location | None, readings_model: Location | None, lake: Location | None, made_key: str
 ) -> Iterator[str]:
     """Yields the model's version. Workers load a copy, so one that starts later serves what the others do."""
     from nilm_models.model import load_model, load_readings_model
@@ -167,22 +168,28 @@ def _worker_environment(
             "NILM_MADE_KEY": made_key,
         }
         before = {name: os.environ[name] for name in variables if name in os.environ}
-        if readings_model is not None:
-            stack.enter_context(
-                _kept_current(readings_model, copy.with_name(READINGS_FOLDER), load_readings_model)
-            )
-        with _kept_current(model, copy, load_any_model if readings_model is None else load_model) as version:
-            os.environ.update(variables)
-            try:
-                yield version
-            finally:
-                for name in variables:
-                    del os.environ[name]
-                os.environ.update(before)
+        places = (
+            (model, copy, load_any_model if readings_model is None else load_model),
+            (readings_model, copy.with_name(READINGS_FOLDER), load_readings_model),
+        )
+        versions = [
+            stack.enter_context(_kept_current(given, place, load, may_wait=lake is not None))
+            for given, place, load in places
+            if given is not None
+        ]
+        os.environ.update(variables)
+        try:
+            yield next(filter(None, versions), "")
+        finally:
+            for name in variables:
+                del os.environ[name]
+            os.environ.update(before)
 
 
 @contextlib.contextmanager
-def _kept_current(model: Location, copy: Path, load: Callable[[Location], Any]) -> Iterator[str]:
+def _kept_current(
+    model: Location, copy: Path, load: Callable[[Location], Any], *, may_wait: bool
+) -> Iterator[str]:
     """Copy the model, and then each version of its registry that becomes current and that loads."""
     from nilm_models.model import save_model
     from nilm_models.model.promotions import read_registry, version_folder
@@ -198,13 +205,23 @@ def _kept_current(model: Location, copy: Path, load: Callable[[Location], Any]) 
     def take_up(version: str) -> None:
         log.info("Now serving model %s", copied(version_folder(Storage.at(model), version).url))
 
-    version, is_registry, stopped = copied(model), bool(current()), threading.Event()
+    if may_wait and _is_empty(Storage.at(model)):
+        log.warning("%s has no model yet. The first one promoted there will be served", Storage.at(model))
+        version = ""
+    else:
+        version = copied(model)
+    is_registry, stopped = not version or bool(current()), threading.Event()
     follower = follow(current, take_up, version, lambda: is_registry and not stopped.is_set())
     try:
         yield version
     finally:
         stopped.set()
         follower.join()
+
+
+def _is_empty(folder: Storage) -> bool:
+    """On a disk, a missing folder is likelier a slip. An object store has no empty folders."""
+    return not folder.children("") and (not folder.is_local or folder.exists(""))
 
 
 @contextlib.contextmanager

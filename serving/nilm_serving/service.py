@@ -26,14 +26,19 @@ class GatedService(bentoml.Service):
     """
 
     def to_asgi(self, is_main: bool = True) -> ASGIApp:
+        from nilm_etl.core.storage import Storage
+        from nilm_models.model.folder import holds_model
         from nilm_serving.api.app import create_app
         from nilm_serving.api.page import PUBLIC_PATHS
         from nilm_serving.gate import NEXT_CURSOR, Gate
 
         settings = read_settings()
-        self.endpoints = endpoints = create_app(
-            self.inner.model_folder, settings.service_lake, self.inner.readings_folder
+        folder = self.inner.model_folder
+        model, readings_model = (
+            it if holds_model(Storage.at(it)) else None for it in (folder, folder.with_name(READINGS_FOLDER))
         )
+        self.endpoints = endpoints = create_app(model, settings.service_lake, readings_model)
+        endpoints.state.paths.update(_FROM_BENTOML)
         self.mount_asgi_app(endpoints)
         app = super().to_asgi(is_main)
         internals.remove_timeout(app)
@@ -41,7 +46,7 @@ class GatedService(bentoml.Service):
         gate = Gate(
             app,
             keys=settings.keys,
-            paths=[*endpoints.state.paths, *_FROM_BENTOML],
+            paths=endpoints.state.paths,
             open_paths={*PUBLIC_PATHS, *_SWAGGER_UI},
             made_key=settings.made_key.get_secret_value(),
             find_caller=endpoints.state.lake and endpoints.state.lake.caller,
@@ -65,15 +70,14 @@ class GatedService(bentoml.Service):
 
 
 def create_service(folder: Path) -> GatedService:
-    """The service for the model in `folder`, and for a readings model in the folder beside it."""
-    beside = folder.with_name(READINGS_FOLDER)
+    """The service for the model in `folder`, and for a readings model in the folder beside it, if any."""
     settings = read_settings()
     internals.reread_telemetry_setting()
 
     class Nilm:
         """Names appliances from voltage and current. The page at `/` tries it, and `/docs` describes it."""
 
-        model_folder, readings_folder = folder, beside if beside.exists() else None
+        model_folder = folder
 
         @bentoml.on_deployment
         def check_settings() -> None:  # type: ignore[misc]

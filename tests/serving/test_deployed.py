@@ -16,9 +16,11 @@ import pytest
 
 from benchmarks.harness import NILM
 from benchmarks.http_load import LOOPBACK, running
+from nilm_etl.core.errors import InputError
 from nilm_models.model import Model, load_model
 from nilm_models.model.promotions import Promotion
 from nilm_models.registry import promote, rollback
+from nilm_serving import serve
 from tests.conftest import absent
 from tests.models.fleet.made_up import energy_rows, health_rows, lake_of, store
 from tests.servers import free_ports, nginx, wait_for
@@ -26,6 +28,31 @@ from tests.servers import free_ports, nginx, wait_for
 MANUAL = Path(__file__).parents[2] / "docs" / "hosting.md"
 SITE, OTHER = "Zebra 5%2F/дом", "../../Quagga"
 WORKERS = 2
+
+
+def client_of(server):
+    return httpx.Client(
+        base_url=server.url, headers={"X-API-Key": "the-own-key"}, trust_env=False, timeout=120
+    )
+
+
+def client_of_each_worker(server):
+    by_worker = {}
+
+    def connected_to_each():
+        client = client_of(server)
+        port = client.get("/livez").extensions["network_stream"].get_extra_info("client_addr")[1]
+        [pid] = (
+            process.pid
+            for process in server.processes()
+            if any(each.raddr and each.raddr.port == port for each in process.net_connections())
+        )
+        if by_worker.setdefault(pid, client) is not client:
+            client.close()
+        return len(by_worker) == WORKERS
+
+    wait_for(connected_to_each, pause=0.1)
+    return list(by_worker.values())
 
 
 @pytest.fixture(scope="module")
@@ -37,11 +64,25 @@ def deployed(trained, tmp_path_factory, nilm):
         energy = energy_rows(site, times, {"always_on": (90, 1)})
         store(lake, site, energy, health_rows(site, None, energy, "2024-03-01"))
     key = nilm("keys", "add", "--lake", lake, "--site", SITE).stdout.splitlines()[1].split(",")[1]
-    promote(trained.model, registry := folder / "registry")
+    (registry := folder / "registry").mkdir()
     command = (NILM, "serve", "--model", registry, "--lake", lake, "--workers", WORKERS)
     env = {"NILM_API_KEY": "the-own-key", "NILM_ACCESS_LOG": "true"}
     with (folder / "service.log").open("wb") as log, running(*command, log=log, env=env) as server:
-        yield SimpleNamespace(folder=folder, server=server, registry=registry, lake=lake, key=key)
+        with client_of(server) as client:
+            no_model = {path: client.get(path) for path in ("/model", "/page/about", "/sites")}
+            no_model["/identify"] = client.post("/identify", json={})
+        promote(trained.model, registry)
+        clients = client_of_each_worker(server)
+        wait_for(
+            lambda: {it.get("/examples/kettle").status_code for it in clients} == {200},
+            seconds=300,
+            pause=0.5,
+        )
+        for client in clients:
+            client.close()
+        yield SimpleNamespace(
+            folder=folder, server=server, registry=registry, lake=lake, key=key, no_model=no_model
+        )
     assert "Traceback" not in (folder / "service.log").read_text()
 
 
@@ -107,6 +148,18 @@ def test_the_manuals_proxy_carries_every_call_and_nothing_logs_a_name_or_key(pro
     assert not re.search(f"Zebra|Quagga|the-own-key|{deployed.key}", "".join([metrics, *logs]))
 
 
+def test_history_is_served_before_the_first_promotion(deployed, tmp_path):
+    answers = deployed.no_model
+    assert [row["site"] for row in answers["/sites"].json()["sites"]] == sorted((SITE, OTHER))
+    assert answers["/page/about"].json()["model_version"] is None
+    for refused in (answers["/model"], answers["/identify"]):
+        assert refused.status_code == 404 and "no model yet" in refused.json()["error"]
+    with pytest.raises(InputError, match="no such folder"):
+        serve(tmp_path / "mistyped", lake=deployed.lake.url, port=0)
+    with pytest.raises(InputError, match="nothing to serve"):
+        serve(port=0)
+
+
 def another_version(model, note):
     description = model.description.model_copy(update={"evaluation": {"note": note}})
     return Model(description.model_copy(update={"version": description.fingerprint()}), model.graphs, 1)
@@ -115,32 +168,17 @@ def another_version(model, note):
 def test_every_worker_takes_up_promotions_and_rollbacks_and_no_request_is_dropped(deployed, trained, kettle):
     first = load_model(trained.model)
     second, log = another_version(first, "second"), deployed.folder / "service.log"
-    options = {"base_url": deployed.server.url, "trust_env": False, "timeout": 120}
-    options["headers"] = {"X-API-Key": "the-own-key"}
-    by_worker = {}
-
-    def connected_to_each_worker():
-        client = httpx.Client(**options)
-        port = client.get("/livez").extensions["network_stream"].get_extra_info("client_addr")[1]
-        [pid] = (
-            process.pid
-            for process in deployed.server.processes()
-            if any(each.raddr and each.raddr.port == port for each in process.net_connections())
-        )
-        if by_worker.setdefault(pid, client) is not client:
-            client.close()
-        return len(by_worker) == WORKERS
+    clients = client_of_each_worker(deployed.server)
 
     def versions():
-        answers = (client.post("/identify", json=kettle).raise_for_status() for client in by_worker.values())
+        answers = (client.post("/identify", json=kettle).raise_for_status() for client in clients)
         return {answer.json()["model_version"] for answer in answers}
 
     def keep_asking():
-        with httpx.Client(**options) as client:
+        with client_of(deployed.server) as client:
             while not done.wait(0.03):
                 client.post("/identify", json=kettle).raise_for_status()
 
-    wait_for(connected_to_each_worker, pause=0.1)
     done = Event()
     with ThreadPoolExecutor(1) as pool:
         asking = pool.submit(keep_asking)
@@ -161,7 +199,7 @@ def test_every_worker_takes_up_promotions_and_rollbacks_and_no_request_is_droppe
         finally:
             done.set()
         asking.result()
-    for client in by_worker.values():
+    for client in clients:
         client.close()
 
 

@@ -45,7 +45,9 @@ def package(
 
 @commands.command()
 def serve(
-    model: Model,
+    model: Annotated[
+        str | None, typer.Option(help="A model's folder or a registry. Without one, only history is served.")
+    ] = None,
     readings_model: ReadingsBeside = None,
     lake: Annotated[
         str | None, typer.Option(help="Also serve this lake's history, and use its answers.")

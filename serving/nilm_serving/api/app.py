@@ -44,37 +44,36 @@ def declare_app() -> FastAPI:
 
 
 def create_app(
-    model: Location, lake: Location | None = None, readings_model: Location | None = None
+    model: Location | None, lake: Location | None = None, readings_model: Location | None = None
 ) -> FastAPI:
-    """The routes for one or both kinds of model, warm. `state.paths` lists all that the gate may pass."""
+    """The routes, warm for the models that are given. `state.paths` lists all that the gate may pass."""
     app = declare_app()
     app.state.lake = None if lake is None else ServedLake(lake)
     app.state.long_jobs = JobQueue(threads=1, most_waiting=limits.MAX_LONG_JOBS)
     app.state.chunks = JobQueue(threads=1, most_waiting=limits.MAX_REQUESTS_IN_FLIGHT)
     app.state.reads = JobQueue(threads=limits.READING_THREADS, most_waiting=limits.MAX_READS)
     app.state.worker = app.state.readings_model = None
+    app.state.paths = {*page.KEYED_PATHS, *(path for path in app.openapi()["paths"] if "{name}" not in path)}
     for each in filter(None, (model, readings_model)):
         take_up(app, each)
-    if worker := app.state.worker:
-        identify.warm_up(worker)
-        disaggregate.warm_up(worker)
-    if app.state.readings_model:
-        readings.warm_up(app.state.readings_model)
-    fixed_paths = [path for path in app.openapi()["paths"] if "{name}" not in path]
-    examples = [f"/examples/{name}" for name in (worker.bodies if worker else ())]
-    app.state.paths = [*fixed_paths, *page.KEYED_PATHS, *examples]
     gc.freeze()  # or each full collection walks the libraries' objects, and stalls a request
     return app
 
 
 def take_up(app: FastAPI, model: Location) -> None:
-    """Serve this model from the next request on. It may be called on any thread."""
+    """Serve this model from the next request on. Any thread may call. A kind's first warms its routes."""
     if isinstance(loaded := load_any_model(model), ReadingsModel):
+        if app.state.readings_model is None:
+            readings.warm_up(loaded)
         app.state.readings_model = loaded
         return
     worker = ServiceWorker(loaded, app.state.long_jobs)
+    if app.state.worker is None:
+        identify.warm_up(worker)
+        disaggregate.warm_up(worker)
     openapi.write_out_bodies(app.openapi(), worker.bodies)
     app.state.worker = worker
+    app.state.paths.update(f"/examples/{name}" for name in worker.bodies)
 
 
 async def _refuse(_: Request, error: InputError) -> Response:

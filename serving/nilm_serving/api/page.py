@@ -13,7 +13,7 @@ from nilm_models.disaggregation.report.colours import appliance_colours
 from nilm_serving import limits
 from nilm_serving.api import media
 from nilm_serving.api.access import lake_of
-from nilm_serving.api.worker import main_model_of, worker_of
+from nilm_serving.api.worker import any_model_of, worker_of
 from nilm_serving.simulated_bodies import APPLIANCES, HOME_USES, SAMPLE_RATE, home_for
 
 Endpoint = Callable[[Request], Awaitable[Response]]
@@ -42,13 +42,13 @@ async def _to_docs(_: Request) -> Response:
 
 
 async def _about(request: Request) -> Response:
-    reserved = appliance_colours([])
+    model, reserved = any_model_of(request), appliance_colours([])
     numbered = [
         it for name, it in appliance_colours(map(str, range(_COLOURS))).items() if name not in reserved
     ]
     return media.respond_json(
         {
-            "model_version": main_model_of(request).version,
+            "model_version": model and model.version,
             "has_lake": lake_of(request) is not None,
             "max_body_bytes": limits.MAX_BODY_BYTES,
             "examples": list(APPLIANCES) if request.app.state.worker else [],

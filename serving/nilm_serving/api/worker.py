@@ -23,6 +23,7 @@ class ServiceWorker:
 
 
 def worker_of(request: Request) -> ServiceWorker:
+    main_model_of(request)  # refuses if there is none at all
     if (worker := request.app.state.worker) is None:
         raise Refusal(
             404,
@@ -34,11 +35,20 @@ def worker_of(request: Request) -> ServiceWorker:
 
 def main_model_of(request: Request) -> Model | ReadingsModel:
     """That for waveforms, if there is one."""
+    if (model := any_model_of(request)) is None:
+        raise Refusal(
+            404, "This service has no model yet. Promote one into its registry, or start it with --model."
+        )
+    return model
+
+
+def any_model_of(request: Request) -> Model | ReadingsModel | None:
     worker = request.app.state.worker
-    return worker.model if worker else readings_model_of(request)
+    return worker.model if worker else request.app.state.readings_model
 
 
 def readings_model_of(request: Request) -> ReadingsModel:
+    main_model_of(request)  # refuses if there is none at all
     if (model := request.app.state.readings_model) is None:
         raise Refusal(
             404,

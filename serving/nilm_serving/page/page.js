@@ -5,9 +5,9 @@ import { liveView } from "./live.js";
 import { Status, byId, say } from "./parts.js";
 import { call } from "./service.js";
 
-function show(views) {
+function show(views, first) {
   const asked = location.hash.slice(1);
-  const chosen = Object.hasOwn(views, asked) ? asked : "identify";
+  const chosen = Object.hasOwn(views, asked) ? asked : first;
   for (const [name, view] of Object.entries(views)) {
     byId(`${name}-view`).hidden = name !== chosen;
     document.querySelector(`nav [href="#${name}"]`).ariaCurrent = name === chosen ? "page" : null;
@@ -20,7 +20,8 @@ function show(views) {
 new Status("start-status").run("Calling the service…", async (signal) => {
   const about = await call("page/about", { signal });
   const views = { identify: identifyView(about), energy: energyView(about), live: liveView(about) };
-  say("model", `Model ${about.model_version}`);
-  addEventListener("hashchange", () => show(views));
-  show(views);
+  say("model", about.model_version ? `Model ${about.model_version}` : "No model");
+  const first = about.model_version ? "identify" : "energy";
+  addEventListener("hashchange", () => show(views, first));
+  show(views, first);
 });
