@@ -77,14 +77,15 @@ def read_months(
     start: datetime | None = None,
     stop: datetime | None = None,
     columns: Sequence[str] | None = None,
+    coded: Sequence[str] | None = None,
 ) -> Iterator[pa.Table]:
-    """As `read_site`, a month at a time and in order."""
+    """As `read_site`, a month at a time and in order. The `coded` columns come as dictionaries."""
     read = columns and list(dict.fromkeys([*columns, TIME_COLUMNS[table]]))
     for name in month_files(storage, table, site, start, stop):
         with suppress(FileNotFoundError):  # a run has just emptied that month
-            rows = read_table(storage, name, read)
-            if start or stop:
-                rows = rows.filter(_within(rows, table, start, stop))
+            rows = read_table(storage, name, read, coded)
+            if (start or stop) and not (inside := _within(rows, table, start, stop)).all():
+                rows = rows.filter(inside)
             yield rows.select(columns or rows.column_names)
 
 
@@ -127,11 +128,15 @@ def month_files(
     return [name for name in names if first <= name <= last]
 
 
-def read_table(storage: Storage, name: str, columns: Sequence[str] | None = None) -> pa.Table:
+def read_table(
+    storage: Storage, name: str, columns: Sequence[str] | None = None, coded: Sequence[str] | None = None
+) -> pa.Table:
     """One of the lake's small Parquet files. Raises InputError if it is damaged."""
     content = storage.read(name)
     try:
-        file = pq.ParquetFile(pa.BufferReader(content), page_checksum_verification=True)
+        file = pq.ParquetFile(
+            pa.BufferReader(content), read_dictionary=coded, page_checksum_verification=True
+        )
         return file.read(columns, use_threads=False)
     except (pa.ArrowException, OSError) as error:
         raise InputError(f"{name} in {storage} is damaged: run `nilm verify --repair`") from error

@@ -1,10 +1,12 @@
 """How far a site's history reaches, on which clock, and what went wrong in it."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta, tzinfo
 
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.parquet as pq
 
 from nilm_etl.core.storage import Storage
 from nilm_etl.lake import site_tables
@@ -61,16 +63,16 @@ class Extent:
 
 def read_extent(storage: Storage, site: str | None) -> Extent | None:
     """None if nothing has been worked out for the site."""
-    energy, health = (
-        _ends(storage, "energy", site, ["time"]),
-        _ends(storage, "health", site, ["day", "timezone"]),
-    )
+    times = [time for name in _ends(storage, "energy", site) for time in _time_range(storage, name)]
+    months = [
+        site_tables.read_table(storage, it, ["day", "timezone"]) for it in _ends(storage, "health", site)
+    ]
     zone: tzinfo = UTC
     start = stop = None
-    if energy:
-        start, last = pc.min_max(energy["time"]).as_py().values()
-        stop = last + timedelta(minutes=1)
-    if health:
+    if times:
+        start, stop = min(times), max(times) + timedelta(minutes=1)
+    if months:
+        health = pa.concat_tables(months)
         zone = _last_zone(health)
         first_day, last_day = pc.min_max(health["day"]).as_py().values()
         if start is None or start >= midnight(first_day + ONE_DAY, zone):
@@ -114,8 +116,18 @@ def _last_zone(health: pa.Table) -> tzinfo:
     return zone_named(name) if (name := health["timezone"][-1].as_py()) else UTC
 
 
-def _ends(storage: Storage, table: str, site: str | None, columns: list[str]) -> pa.Table | None:
-    """The site's first and last month."""
+def _ends(storage: Storage, table: str, site: str | None) -> list[str]:
+    """The files of the site's first and last month."""
     names = site_tables.month_files(storage, table, site)
-    ends = [site_tables.read_table(storage, name, columns) for name in sorted({*names[:1], *names[-1:]})]
-    return pa.concat_tables(ends) if ends else None
+    return sorted({*names[:1], *names[-1:]})
+
+
+def _time_range(storage: Storage, name: str) -> list[datetime]:
+    """The first and last times in a month of energy. Its footer has them, unless it is damaged."""
+    with storage.open(name) as file, suppress(pa.ArrowException, OSError):
+        footer = pq.read_metadata(file)
+        column = footer.schema.names.index("time")
+        groups = [footer.row_group(it).column(column).statistics for it in range(footer.num_row_groups)]
+        if all(it is not None and it.has_min_max for it in groups):
+            return [time for it in groups for time in (it.min, it.max)]
+    return list(pc.min_max(site_tables.read_table(storage, name, ["time"])["time"]).as_py().values())

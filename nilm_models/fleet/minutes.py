@@ -19,21 +19,31 @@ class Minutes:
     """
 
     def __init__(self, rows: pa.Table) -> None:
-        coded = rows["appliance"].dictionary_encode().combine_chunks()
-        self.names: list[str] = coded.dictionary.to_pylist()
-        self.appliance, self.wh = coded.indices.to_numpy(), rows["energy_wh"].to_numpy()
-        times = rows["time"].cast(pa.int64()).to_numpy()
-        unix_us, firsts, self.minute = np.unique(times, return_index=True, return_inverse=True)
-        self.unix_s = unix_us // 10**6
+        if (np.diff(_unix_us(rows)) < 0).any():
+            rows = rows.sort_by("time")
+        coded, unix_us = rows["appliance"].combine_chunks(), _unix_us(rows)
+        codes = coded.indices.to_numpy()
+        is_used = np.bincount(codes) > 0  # the file's dictionary also has the names of other days
+        self.names: list[str] = coded.dictionary.take(np.flatnonzero(is_used)).to_pylist()
+        self.appliance, self.wh = (is_used.cumsum() - 1)[codes], rows["energy_wh"].to_numpy()
+        firsts = np.flatnonzero(np.r_[True, unix_us[1:] != unix_us[:-1]])
+        self.minute = np.repeat(np.arange(len(firsts)), np.diff(firsts, append=len(rows)))
+        self.unix_s = unix_us[firsts] // 10**6
         self.recorded_s, self.trusted = (rows[name].to_numpy()[firsts] for name in ("recorded_s", "trusted"))
 
     def wh_of(self, name: str) -> np.ndarray:
-        """Each row's energy if it is this appliance's, and otherwise zero."""
-        return self.wh * (self.appliance == (self.names.index(name) if name in self.names else -1))
+        """One appliance's energy in each minute."""
+        rows = np.flatnonzero(self.appliance == self.names.index(name)) if name in self.names else slice(0)
+        return np.bincount(self.minute[rows], self.wh[rows], len(self.unix_s))
 
 
 def read_minutes(
     storage: Storage, site: str | None, start: datetime | None, stop: datetime | None
 ) -> Iterator[Minutes]:
     """Each month that has energy from `start` until `stop`, in order."""
-    return map(Minutes, filter(len, site_tables.read_months(storage, "energy", site, start, stop, _COLUMNS)))
+    months = site_tables.read_months(storage, "energy", site, start, stop, _COLUMNS, coded=["appliance"])
+    return map(Minutes, filter(len, months))
+
+
+def _unix_us(rows: pa.Table) -> np.ndarray:
+    return rows["time"].cast(pa.int64()).to_numpy()

@@ -12,6 +12,8 @@ from nilm_models.fleet.totals import Daily
 
 HOURS = 24
 
+_NOTHING_WH = 1e-9  # what rounding leaves of a minute with generation and no use
+
 
 class Usage:
     """Beside `daily`, the sums by hour of the day and by the tariff's rate."""
@@ -41,12 +43,12 @@ class Usage:
         names, appliance, minute, wh = month.names, month.appliance, month.minute, month.wh
         recorded_s, trusted = month.recorded_s, month.trusted
         day, clock = self._days.locate(month.unix_s)
-        use_wh = wh - month.wh_of(GENERATION)
-        net_wh, used_wh = np.bincount(minute, wh), np.bincount(minute, use_wh)
+        net_wh = np.bincount(minute, wh)
+        used_wh = net_wh - month.wh_of(GENERATION)
         by_minute = {
             "recorded_s": recorded_s,
             "trusted_s": recorded_s * trusted,
-            "always_on_wh": np.bincount(minute, month.wh_of(ALWAYS_ON)) * trusted,
+            "always_on_wh": month.wh_of(ALWAYS_ON) * trusted,
             "doubtful_wh": used_wh * ~trusted,
             "imported_wh": net_wh.clip(min=0),
             "exported_wh": (-net_wh).clip(min=0),
@@ -57,20 +59,21 @@ class Usage:
                 self._tariff, day, clock, by_minute["imported_wh"], by_minute["exported_wh"]
             )
             # A minute's cost is shared by what each appliance used, so the site's own generation is free.
-            cost_per_wh = by_minute["import_cost"] / np.where(used_wh > 0, used_wh, np.inf)
-            costs = np.bincount(appliance, use_wh * cost_per_wh[minute])
-
-        def by_appliance(places: np.ndarray, count: int) -> np.ndarray:
-            return np.bincount(appliance * count + places[minute], wh, len(names) * count).reshape(-1, count)
+            cost_per_wh = by_minute["import_cost"] / np.where(used_wh > _NOTHING_WH, used_wh, np.inf)
+            costs = np.bincount(appliance, wh * cost_per_wh[minute]) * (np.array(names) != GENERATION)
 
         self.daily.add(
             **{name: np.bincount(day, values, len(self._days)) for name, values in by_minute.items()}
         )
         self.hour_s += np.bincount(clock // 60, recorded_s, HOURS)
-        days_wh, hours_wh = by_appliance(day, len(self._days)), by_appliance(clock // 60, HOURS)
+        days = day[-1] - day[0] + 1
+        shape = len(names), days, HOURS
+        cell = appliance * (days * HOURS) + ((day - day[0]) * HOURS + clock // 60)[minute]
+        by_hour = np.bincount(cell, wh, np.prod(shape)).reshape(shape)
+        days_wh = np.pad(by_hour.sum(axis=2), [(0, 0), (day[0], len(self._days) - 1 - day[-1])])
         for at, name in enumerate(names):
             self.daily.add_appliance(name, days_wh[at], costs[at])
-            self.hour_wh[name] = self.hour_wh.get(name, 0) + hours_wh[at]
+            self.hour_wh[name] = self.hour_wh.get(name, 0) + by_hour[at].sum(axis=0)
 
     def _price(
         self,

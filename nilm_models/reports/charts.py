@@ -5,6 +5,7 @@ days. NaN is a gap. In a template, `{{ chart }}` shows a chart.
 """
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -216,6 +217,7 @@ class Chart:
         self._labels.append({"text": _literal(text), "showarrow": False, "xanchor": "left", **place})
 
 
+@lru_cache(1024)  # each series of a chart repeats the names along its axis
 def _literal(text: str) -> str:
     """Plotly reads some HTML, and `%{fields}`, in the text that it draws."""
     return str(escape(text)).replace("%", "&#37;")

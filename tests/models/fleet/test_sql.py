@@ -1,8 +1,15 @@
 """The manual's queries, against pandas on the rows that were stored."""
 
+from zoneinfo import ZoneInfo
+
 import duckdb
+import pandas as pd
 import pytest
 
+from nilm_etl.core.storage import Storage
+from nilm_models.fleet.history import read_extent
+from nilm_models.fleet.tariff_file import read_tariff
+from nilm_models.fleet.usage import Usage
 from tests.models.fleet.made_up import HOSTILE, cost_of
 
 
@@ -13,7 +20,7 @@ def answers(fleet, manual):
         database.execute("SET TimeZone = 'Asia/Tokyo'")  # the analyst's own clock must not matter
         database.execute(views.replace("'lake/", f"'{fleet.lake}/"))
         found = [database.execute(query).fetchall() for query in queries]
-    return dict(zip(("months", "cost", "peak", "always_on", "coverage"), found, strict=True))
+    return dict(zip(("months", "cost", "appliance_cost", "peak", "always_on", "coverage"), found, strict=True))
 
 
 @pytest.fixture(scope="module")
@@ -30,6 +37,15 @@ def test_kwh_by_appliance_and_month(answers, fleet, clock):
 def test_cost(answers, fleet):
     expected = {site: cost_of(rows, "Europe/London") for site, rows in fleet.energy.groupby("site")}
     assert dict(answers["cost"]) == pytest.approx(expected)
+
+
+def test_cost_by_appliance_is_the_reports(answers, fleet):
+    storage, tariff = Storage.at(fleet.lake), read_tariff(fleet.tariff)
+    found = pd.DataFrame(answers["appliance_cost"]).groupby([0, 2])[3].sum()
+    for site in ("london", "sunny"):
+        days = read_extent(storage, site).days(None, None, ZoneInfo("Europe/London"))
+        costs = Usage(storage, site, days, tariff).daily.appliance_cost
+        assert costs.pop("generation", 0) == 0 and found[site].to_dict() == pytest.approx(costs)
 
 
 def test_shares_of_the_evening_peak(answers, fleet, clock):

@@ -5,6 +5,7 @@ import shutil
 from contextlib import suppress
 from datetime import UTC, date, datetime, timedelta
 
+import pyarrow as pa
 import pytest
 
 from nilm_etl.core.errors import InputError
@@ -12,6 +13,7 @@ from nilm_etl.core.storage import Storage
 from nilm_etl.lake import Lake, ingest, pending, site_tables
 from nilm_etl.sources import SourceOptions
 from nilm_models.fleet import fleet_status
+from nilm_models.fleet.minutes import Minutes
 from tests.models.fleet.made_up import FIRST, HOSTILE, NOTHING_CAME, STOP
 
 HOURS = (STOP - FIRST).total_seconds() / 3600
@@ -64,6 +66,27 @@ def test_a_fleet_that_has_stopped_as_a_whole_does_not_pass_for_sound(fleet):
     assert "The newest sample is 9 days old." in str(status)
     status.sites[0].last_sample += timedelta(days=8)
     assert "days old" not in str(status)
+
+
+def test_a_damaged_month_is_named_with_its_remedy(fleet, tmp_path):
+    storage = Storage.at(shutil.copytree(fleet.lake, tmp_path / "lake"))
+    name = site_tables.month_files(storage, "energy", "sunny")[0]
+    storage.write(name, storage.read(name)[:-20])
+    with pytest.raises(InputError, match="is damaged: run `nilm verify --repair`"):
+        fleet_status(storage.url, days=1)
+
+
+def test_minutes_need_no_order_and_name_only_the_appliances_that_they_have():
+    names = pa.DictionaryArray.from_arrays([2, 0, 2], ["Fan", "Kettle", "always_on"])
+    times = pa.array([60_000_000, 0, 0], pa.timestamp("us", "UTC"))
+    columns = {"energy_wh": [1.0, 2.0, 4.0], "recorded_s": [30.0, 60.0, 60.0], "trusted": [True] * 3}
+    minutes = Minutes(pa.table({"time": times, "appliance": names, **columns}))
+    assert minutes.names == ["Fan", "always_on"] and minutes.recorded_s.tolist() == [60, 30]
+    assert [minutes.wh_of(name).tolist() for name in ("always_on", "Fan", "Kettle")] == [
+        [4, 1],
+        [2, 0],
+        [0, 0],
+    ]
 
 
 def test_pending_work_is_named(fleet, tmp_path):
