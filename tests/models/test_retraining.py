@@ -68,14 +68,14 @@ def test_with_one_site_recordings_are_held_out(tmp_path):
     assert result.held_out == "recordings" and 0 < result.candidate.recordings < 15
 
 
-def test_the_commands_promote_and_refuse_what_would_lose_something(lake, tmp_path, nilm):
+def test_the_commands_promote_and_refuse_what_would_lose_something(lake, tmp_path, nilm_here):
     version = train(lake, tmp_path / "model", recipe="quick").version
     registry = tmp_path / "models"
     assert (
         f"{version}  promoted"
-        in nilm("promote", "--model", tmp_path / "model", "--registry", registry).stdout
+        in nilm_here("promote", "--model", tmp_path / "model", "--registry", registry).stdout
     )
-    assert "no earlier model" in nilm("rollback", "--registry", registry, status=2).stderr
+    assert "no earlier model" in nilm_here("rollback", "--registry", registry, status=2).stderr
     (registry / "versions" / version / "model.json").write_text("{")
     promote(tmp_path / "model", registry)
     assert load_model(registry).version == version

@@ -206,12 +206,12 @@ def test_one_polarity_however_a_recording_is_divided(archive, lake, monkeypatch)
 
 
 @pytest.mark.parametrize("path", ["night1/a.wav", "night2/a.wav"])
-def test_a_correction_can_be_undone_and_done_again(nilm, archive, lake, path):
+def test_a_correction_can_be_undone_and_done_again(nilm_here, archive, lake, path):
     ingest(archive.add("night1/a.wav", 1, **NOON).add("b.wav", 7).folder, lake)
     ingest(archive.add(path, 2, **NOON).folder, lake)
     [held] = list_holding(lake).recordings
     assert (held.recording, held.reason) == ("night1/a.wav", f"corrected by {archive.folder / path}")
-    nilm("restore", "night1/a.wav", "--lake", lake)
+    nilm_here("restore", "night1/a.wav", "--lake", lake)
     ingest(archive.folder, lake)
     assert amps(lake) == [1, 7]
     assert str(archive.folder / path) not in deletable(archive.folder, lake)

@@ -154,10 +154,10 @@ def test_verify_finds_damage_and_a_repair_mends_it(archive, lake, damage):
     assert_holds(lake, expected)
 
 
-def test_verify_names_a_stray_file_and_a_lost_ledger_deletes_nothing(nilm, archive, lake):
+def test_verify_names_a_stray_file_and_a_lost_ledger_deletes_nothing(nilm_here, archive, lake):
     ingest(archive.add("a.wav").folder, lake)
     shutil.copy(next(lake.glob("features/**/*.parquet")), lake / "features" / "copy.parquet")
-    assert "copy.parquet is not one of" in nilm("verify", "--lake", lake, status=2).stderr
+    assert "copy.parquet is not one of" in nilm_here("verify", "--lake", lake, status=2).stderr
     shutil.rmtree(lake / "ledger")
     with pytest.raises(InputError, match=r"ledger .* is missing"):
         ingest(archive.folder, lake)

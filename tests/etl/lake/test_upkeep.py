@@ -130,14 +130,14 @@ def day_of_energy(storage, site, day):
     site_tables.replace_span(storage, "energy", site, rows)
 
 
-def test_a_rename_joins_a_home_that_was_split_and_follows_its_deliveries(nilm, archive, lake):
+def test_a_rename_joins_a_home_that_was_split_and_follows_its_deliveries(nilm_here, archive, lake):
     storage = Storage.at(lake)
     for day, site in ((1, "old"), (2, "new")):
         archive.add(f"{day}.wav", day, site=site, kind="mains", start_time=f"2024-03-0{day}T00:00:00Z")
         ingest(archive.folder, lake)
         day_of_energy(storage, site, day)
     pending.clear(storage, pending.file_names(storage))
-    assert "old has joined new" in nilm("rename", "--lake", lake, "--site", "old", "--to", "new").stdout
+    assert "old has joined new" in nilm_here("rename", "--lake", lake, "--site", "old", "--to", "new").stdout
     assert query(lake, f"select site, energy_wh from '{lake}/energy/**/*.parquet'") == [
         ("new", 1),
         ("new", 2),

@@ -199,15 +199,15 @@ def test_a_wrong_call_is_explained_and_writes_nothing(tmp_path, write, wrong, me
     assert not (tmp_path / "new").exists()
 
 
-def test_an_option_of_a_mains_is_refused_for_an_archive(nilm, tmp_path):
-    assert "needs --mains" in nilm("simulate", tmp_path, "--solar-w", 3000, status=2).stderr
+def test_an_option_of_a_mains_is_refused_for_an_archive(nilm_here, tmp_path):
+    assert "needs --mains" in nilm_here("simulate", tmp_path, "--solar-w", 3000, status=2).stderr
 
 
-def test_the_manual_s_examples_run(nilm, tmp_path):
+def test_the_manual_s_examples_run(nilm_here, tmp_path):
     text = (Path(__file__).parents[3] / "docs" / "simulation.md").read_text()
     for line in re.findall(r"```sh\n(.*?)```", text, re.S)[0].splitlines():
         arguments = [*shlex.split(line, comments=True)[1:], "--sites", 1]  # one shows as much, sooner
-        assert "Simulated" in nilm(*arguments, cwd=tmp_path).stdout
+        assert "Simulated" in nilm_here(*arguments, cwd=tmp_path).stdout
     exec(re.findall(r"```python\n(.*?)```", text, re.S)[0], variables := {})
     assert len(variables["mains"].events) == 4
 

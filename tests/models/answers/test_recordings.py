@@ -30,14 +30,14 @@ def ask(lake, model, out, **options):
 
 
 def test_the_commands_name_a_new_type_at_one_site_and_leave_the_others_alone(
-    lake, truth, three_type_model, scores, nilm, tmp_path
+    lake, truth, three_type_model, scores, nilm_here, tmp_path
 ):
     before = scores(lake)
     asked = ask(lake, three_type_model, out := tmp_path / "questions.csv", per_site=1, sites=["c"])
     assert truth.label[asked.recording].tolist() == ["Microwave"] and asked.label.tolist() == [""]
     assert int(asked.power_w[0]) > 500 and asked.times_seen[0] == "3"
     asked.assign(label="Microwave").to_csv(out, index=False)
-    assert "New to this lake: Microwave" in nilm("label", out, "--lake", lake).stdout
+    assert "New to this lake: Microwave" in nilm_here("label", out, "--lake", lake).stdout
 
     after = scores(lake)
     here = after[after.site == "c"]
@@ -46,11 +46,13 @@ def test_the_commands_name_a_new_type_at_one_site_and_leave_the_others_alone(
     assert not microwave.unknown.any() and [*map(list, microwave.appliances)] == [["Microwave"]] * 3
     pd.testing.assert_frame_equal(after[after.site != "c"], before[before.site != "c"], check_exact=True)
 
-    nilm("questions", "--lake", lake, "--per-site", 9, "--out", out)  # its labels are stored, so it may go
+    nilm_here(
+        "questions", "--lake", lake, "--per-site", 9, "--out", out
+    )  # its labels are stored, so it may go
     again = pd.read_csv(out, dtype=str).query("site == 'c'")
     assert set(truth.label[again.recording]) == {"Kettle", "Fan", "Laptop"}
-    [line] = nilm("answers", "--lake", lake).stdout.splitlines()
-    assert "(withdrawn)" in nilm("answers", "--lake", lake, "--withdraw", line.split()[0]).stdout
+    [line] = nilm_here("answers", "--lake", lake).stdout.splitlines()
+    assert "(withdrawn)" in nilm_here("answers", "--lake", lake, "--withdraw", line.split()[0]).stdout
     pd.testing.assert_frame_equal(scores(lake), before)
 
 

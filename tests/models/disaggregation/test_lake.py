@@ -297,11 +297,11 @@ def test_a_flipped_clamp_is_corrected_and_a_clipped_one_is_marked(house, model, 
     assert energy.groupby("site").trusted.mean().to_dict() == {"clipped": 0, "flipped": 1}
 
 
-def test_the_command_takes_a_lake_or_a_source(at_once, model_folder, nilm, lake):
+def test_the_command_takes_a_lake_or_a_source(at_once, model_folder, nilm_here, lake):
     shutil.copytree(at_once["numbered"], lake)
     assert (
         "at 2 sites"
-        in nilm("disaggregate", "--lake", lake, "--model", model_folder, "--as-of", "2024-02-10").stdout
+        in nilm_here("disaggregate", "--lake", lake, "--model", model_folder, "--as-of", "2024-02-10").stdout
     )
     assert str(table(lake, "health").day.max()) == "2024-02-10"
-    assert "leave them out" in nilm("disaggregate", "--lake", lake, "--interval", "1h", status=2).stderr
+    assert "leave them out" in nilm_here("disaggregate", "--lake", lake, "--interval", "1h", status=2).stderr

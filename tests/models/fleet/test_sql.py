@@ -20,7 +20,9 @@ def answers(fleet, manual):
         database.execute("SET TimeZone = 'Asia/Tokyo'")  # the analyst's own clock must not matter
         database.execute(views.replace("'lake/", f"'{fleet.lake}/"))
         found = [database.execute(query).fetchall() for query in queries]
-    return dict(zip(("months", "cost", "appliance_cost", "peak", "always_on", "coverage"), found, strict=True))
+    return dict(
+        zip(("months", "cost", "appliance_cost", "peak", "always_on", "coverage"), found, strict=True)
+    )
 
 
 @pytest.fixture(scope="module")
