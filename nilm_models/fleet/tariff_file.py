@@ -6,7 +6,7 @@ from datetime import date
 
 from nilm_etl.core.errors import InputError
 from nilm_etl.core.paths import Location
-from nilm_etl.parsing.dates import CLOCK, seconds_of_day
+from nilm_etl.parsing.dates import CLOCK, in_one_order, seconds_of_day
 from nilm_etl.parsing.numbers import number
 from nilm_etl.parsing.sheets import read_sheet
 from nilm_etl.sources.tree import single_file
@@ -51,9 +51,10 @@ def read_tariff(location: Location, encoding: str | None = None) -> Tariff:
 def _rates(rows: list[tuple[int, dict[str, str]]], decimal_mark: str) -> list[Rate]:
     """A date holds for the rows under it."""
     rates, dates, line = [], [date.min], 0
+    days = in_one_order([cells.get("since", "") for _, cells in rows])
     try:
-        for line, cells in rows:  # noqa: B007
-            dates.append(read_day(cells["since"]) if "since" in cells else dates[-1])
+        for (line, _), day in zip(rows, days, strict=True):  # noqa: B007
+            dates.append(read_day(day) if day else dates[-1])
         used = {name for _, cells in rows for name in cells}
         for (line, cells), since in zip(rows, dates[1:], strict=True):
             group = [other for (_, other), day in zip(rows, dates[1:], strict=True) if day == since]

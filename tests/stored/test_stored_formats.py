@@ -3,6 +3,7 @@
 import shutil
 from pathlib import Path
 
+import fsspec
 import numpy as np
 import pandas as pd
 import pytest
@@ -30,6 +31,15 @@ def test_the_lake_is_whole_and_can_grow(stored, tmp_path):
     simulate(tmp_path / "more", sites=1, takes=1, appliances=["Fan"], seconds=0.3)
     assert ingest(tmp_path / "more", stored / "lake").added == 1
     assert len(pd.read_parquet(stored / "lake" / "features")) == 14
+
+
+def test_files_that_were_written_again_replace_their_rows_in_the_first_ingest(stored, tmp_path):
+    simulate(tmp_path / "archive", sites=3, takes=1, appliances=["Kettle", "Laptop"], seconds=0.3)
+    memory = fsspec.filesystem("memory")
+    memory.put(str(tmp_path / "archive"), "/simulated", recursive=True)
+    summary = ingest("memory://simulated", stored / "lake")
+    memory.rm("/simulated", recursive=True)
+    assert (summary.added, len(open_lake(stored / "lake"))) == (0, 12)
 
 
 def test_the_registrys_model_gives_the_answers_that_it_gave(stored, tmp_path):

@@ -160,7 +160,8 @@ def _said(row: dict[str, str]) -> str:
 
 def _label(place: str, name: str, row: dict[str, str], decimal_mark: str) -> Label:
     recording = row.get("recording", "").replace("\\", "/") or None
-    label = Label(place, name, row.get("site"), recording, row.get("channel"), question=row.get("question"))
+    channel = row.get("channel", "").removesuffix(".0") or None  # as pandas writes 1 beside a blank
+    label = Label(place, name, row.get("site"), recording, channel, question=row.get("question"))
     if "wave" in row:
         return _exported(label, row, decimal_mark)
     if event := _EVENT.fullmatch(recording or ""):

@@ -1,4 +1,5 @@
 import re
+import shlex
 import sys
 from dataclasses import fields
 from pathlib import Path
@@ -8,8 +9,10 @@ import numpy as np
 import soundfile
 from typer.testing import CliRunner
 
+from nilm_etl import open_lake
 from nilm_etl.sources import SourceOptions
 from nilm_etl.sources.formats import READERS
+from nilm_flows import cli
 from nilm_flows.cli.commands import Commands
 
 PAGE = (Path(__file__).parents[3] / "docs/sources.md").read_text()
@@ -17,6 +20,13 @@ PAGE = (Path(__file__).parents[3] / "docs/sources.md").read_text()
 
 def examples(language):
     return re.findall(rf"```{language}\n(.*?)```", PAGE, re.DOTALL)
+
+
+def test_the_first_command_runs(tmp_path, monkeypatch, csv_text):
+    monkeypatch.chdir(tmp_path)
+    Path("kettle.csv").write_text(csv_text())
+    assert CliRunner().invoke(cli.app, shlex.split(examples("sh")[0])[1:]).exit_code == 0
+    assert set(open_lake("lake").recordings().label) == {"Kettle"}
 
 
 def test_the_manifest_and_the_loop_run(tmp_path, monkeypatch, capsys, signal, csv_text):

@@ -81,11 +81,12 @@ def test_a_model_is_not_replaced_by_one_that_knows_less(house, named, tmp_path):
 
 def test_the_table_is_read_as_a_spreadsheet_saves_it(named, tmp_path):
     named.to_csv(tmp_path / "plain.csv", index=False)
-    resaved = named.assign(time="04/03/2024 07:00", label=" " + named.label)[::-1]
+    resaved = named.assign(time="04/03/2024 07:00", label=" " + named.label, channel=1.0)[::-1]
     resaved.rename(columns=str.title).to_csv(
         tmp_path / "resaved.csv", sep=";", decimal=",", encoding="utf-8-sig", lineterminator="\r\n"
     )
     plain, resaved = (read_labels(tmp_path / name) for name in ("plain.csv", "resaved.csv"))
+    assert {label.channel for label in resaved} == {"1"}
     assert len(plain) == (named.label != "").sum() > 1
     assert [(label.appliance, label.wave[0].tolist()) for label in resaved[::-1]] == [
         (label.appliance, label.wave[0].tolist()) for label in plain

@@ -76,6 +76,12 @@ def test_seasons_exceptions_and_a_change_of_prices(tariff):
     assert found.export_prices.tolist() == [0.05, 0, 0.15, *[0.04] * 4]
 
 
+@pytest.mark.parametrize("days", [("15/01/2024", "01/04/2024"), ("1/15/2024", "4/1/2024")])
+def test_one_date_shows_how_to_read_the_others(tariff, days):
+    found = tariff("price,since\n0.2,{}\n0.3,{}\n".format(*days))
+    assert prices(found, "2024-03-31T12:00", "2024-04-01T12:00") == [0.2, 0.3]
+
+
 def test_the_currency_and_the_encoding(tariff):
     with pytest.raises(InputError, match="--encoding"):
         tariff("price\n£0.30\n", "cp1252")
