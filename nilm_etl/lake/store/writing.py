@@ -218,7 +218,7 @@ class LakeWriter:
         for entry in found:
             self.put(entry)
         self.commit()
-        self.run = uuid4().hex[:8]  # ingest takes the parts of its own run to hold only what it has added
+        self.wholly_new.clear()  # the entries are newly written, but their recordings are old
 
     def upgrade_settings(self) -> None:
         settings = cast(LakeSettings, self.ledger.settings)

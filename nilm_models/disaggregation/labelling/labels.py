@@ -160,7 +160,9 @@ def _said(row: dict[str, str]) -> str:
 
 def _label(place: str, name: str, row: dict[str, str], decimal_mark: str) -> Label:
     recording = row.get("recording", "").replace("\\", "/") or None
-    channel = row.get("channel", "").removesuffix(".0") or None  # as pandas writes 1 beside a blank
+    channel = (
+        re.sub(r"^(\d+)[.,]0$", r"\1", row.get("channel", "")) or None
+    )  # as pandas writes 1 beside a blank
     label = Label(place, name, row.get("site"), recording, channel, question=row.get("question"))
     if "wave" in row:
         return _exported(label, row, decimal_mark)
