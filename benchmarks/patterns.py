@@ -1,4 +1,4 @@
-"""Pattern quality against k-means, DBSTREAM and pyclustering's X-means; false findings; then speed."""
+"""Pattern quality against k-means, DBSTREAM and pyclustering; false findings; learning speed."""
 
 import warnings
 from collections.abc import Callable, Hashable, Iterator
@@ -7,16 +7,15 @@ from pathlib import Path
 from statistics import fmean
 
 import numpy as np
-import pandas as pd
 from river.cluster import DBSTREAM
 from sklearn.cluster import KMeans
 from sklearn.metrics import pairwise_distances, silhouette_score
 
 from benchmarks.buildings import analysed, changed_building, days_off, months_late, unchanging_building
-from benchmarks.harness import NILM, SHARED_DATA, print_table, scratch, time_call, time_command
+from benchmarks.harness import SHARED_DATA, print_table, time_call
 from nilm_etl.meters import read_meters
-from nilm_etl.simulation.meters import LOADS, simulate_meter_export, simulate_readings
-from nilm_models.patterns import Lamda, track_patterns
+from nilm_etl.simulation.meters import LOADS, simulate_readings
+from nilm_models.patterns import Lamda
 from nilm_models.patterns.meter.analysis import MeterJob, analyse_meter
 from nilm_models.patterns.meter.series import split_periods
 from nilm_models.patterns.meter.settings import PatternSettings
@@ -152,28 +151,6 @@ def growth_rows() -> Iterator[list]:
         ]
 
 
-def whole_run_rows(folder: Path) -> Iterator[list]:
-    year = simulate_readings().drop(columns="state")
-    inputs = {
-        f"one meter, {n} months, CSV": simulate_meter_export(folder / f"{n}.csv", months=n) for n in (12, 120)
-    }
-    for meters in (100, 1000):
-        path = inputs[f"{meters} meters, 12 months, Parquet"] = folder / f"{meters}.parquet"
-        pd.concat(year.assign(meter=f"m{meter}") for meter in range(meters)).to_parquet(path, index=False)
-    track_patterns(folder / "12.csv", folder / "out")
-    for name, path in inputs.items():
-        decode = pd.read_parquet if path.suffix == ".parquet" else partial(pd.read_csv, skiprows=2)
-        command = time_command(NILM, "patterns", path, "--out", folder / "out")
-        python = time_call(partial(track_patterns, path, folder / "out"))
-        yield [
-            name,
-            command.seconds,
-            command.peak_mb,
-            python.seconds,
-            time_call(partial(decode, path)).seconds,
-        ]
-
-
 def main() -> None:
     files = [name for name in (*MAIN_FILES, *OTHER_FILES) if (SHARED_DATA / "meters" / name).exists()]
     print_table(
@@ -195,12 +172,6 @@ def main() -> None:
         ["Growth", "Rows", "Rows", "ms", "ms", "Ratio"],
         list(growth_rows()),
     )
-    with scratch() as folder:
-        print_table(
-            "Patterns: from file to report (simulated, hourly, five loads)",
-            ["Input", "Command, s", "Peak MB", "Python, s", "Decoding alone, s"],
-            list(whole_run_rows(folder)),
-        )
 
 
 if __name__ == "__main__":

@@ -3,8 +3,8 @@ from .loads.choice import Loads as Loads
 from .loads.choice import choose_loads as choose_loads
 from .loads.restated import without_restated as without_restated
 from .meters import Meters as Meters
-from .meters import are_different_meters as are_different_meters
 from .meters import read_meters as read_meters
+from .naming import are_different_meters as are_different_meters
 from .readings.options import MeterOptions as MeterOptions
 from .readings.readings import OFFSETS as OFFSETS
 from .readings.readings import Readings as Readings

@@ -18,7 +18,7 @@ from nilm_etl.lake import Lake, open_lake
 from nilm_etl.lake.redirects import Redirects
 from nilm_etl.lake.site_tables import month_files, read_months, read_table, write_table
 from nilm_etl.meters import Files, Loads, MeterOptions, Readings, choose_loads, read_meters
-from nilm_etl.meters.meters import UNNAMED
+from nilm_etl.meters.naming import UNNAMED
 from nilm_etl.parsing.dates import DAY_S
 from nilm_models.health.editing import known_site, sites_with_energy
 

@@ -1,10 +1,7 @@
 """From meter exports, or a lake's energy, to what changed, when, and which loads caused it."""
 
-from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterable
 from contextlib import nullcontext
-from dataclasses import replace
-from functools import partial
 from typing import Any
 
 from nilm_etl.core.compute import Compute
@@ -15,17 +12,14 @@ from nilm_etl.core.progress import track
 from nilm_etl.core.storage import Storage
 from nilm_etl.lake import made_from
 from nilm_etl.meters import Files, MeterOptions, Meters, read_meters
-from nilm_models.patterns.meter.analysis import MeterJob, SetAside
+from nilm_etl.meters.meters import read_in_turn
+from nilm_models.patterns.jobs import Jobs, run_all
+from nilm_models.patterns.meter.analysis import MeterJob
 from nilm_models.patterns.meter.lake import LakeSite, lake_at, lake_sites
 from nilm_models.patterns.meter.settings import PatternSettings
 from nilm_models.patterns.meter.state import check_state, read_index, write_index
-from nilm_models.patterns.report.results import Analysed, Results, run_jobs
-from nilm_models.patterns.report.summary import Intake, PatternsSummary
-
-_METERS_A_TASK = 20
-_TASKS_A_SLOT = 4  # in one round; only a round's readings are in memory
-_FEW_METERS = 250  # about as much work as starting a local cluster
-_METERS_A_SITE = 20  # a site's minutes are at least as much work as so many meters' hours
+from nilm_models.patterns.report.results import Results
+from nilm_models.patterns.report.summary import PatternsSummary
 
 
 def track_patterns(
@@ -124,25 +118,34 @@ def track_patterns(
             unit=unit,
             encoding=encoding,
         )
-        meters = Meters({}, Counter(), [], None)
-        if exports:
-            meters = read_meters(exports, options, known=known, results=results.tables, compute=compute)
-        if both := sorted(sites.keys() & meters.readings.keys()):
-            raise InputError(
-                f"{both[0]!r} is both a site of the lake and a meter in the files: run them apart"
-            )
-        kept = sorted({*known, *meters.readings})
-        job = partial(_job, meters, sites, set(known), MeterJob("", None, settings, folder, compare=compare))
-        names = sorted({*kept, *sites})
-        for outcome in track(_run(names, job, len(sites), reports, compute), "Meters", len(names)):
+        count, batches = _read(exports, options, None if folder is None else known, results, compute)
+        jobs = Jobs(MeterJob("", None, settings, folder, compare=compare), sites, known)
+        count = max(count, len(known)) + len(sites)
+        for outcome in track(run_all(jobs.of(batches), count, len(sites), results, compute), "Meters", count):
             results.add(outcome)
         results.check()
         if folder is not None:
-            write_index(folder, settings, kept)
+            write_index(folder, settings, sorted({*known, *jobs.delivered}))
         for site in list(sites.values())[:1]:
             made_from.note(site.lake.url, out)
-        left_out = dict.fromkeys(meters.text_columns, "not a measurement")
-        return results.write(Intake([], left_out, meters.unused, list(meters.notes)), settings)
+        return results.write(jobs.intake, settings)
+
+
+def _read(
+    exports: list[Location],
+    options: MeterOptions,
+    known: list[str] | None,
+    results: Results,
+    compute: Compute,
+) -> tuple[int, Iterable[Meters]]:
+    """About how many meters there are, and the meters. `known` is None unless there is a state."""
+    if not exports:
+        return 0, []
+    if known is None:
+        return read_in_turn(exports, options, results.tables, compute)
+    # A file that is refused must not have changed the state, so all are read first.
+    meters = read_meters(exports, options, known=known, results=results.tables, compute=compute)
+    return len(meters.readings), [meters]
 
 
 def _sources(files: Files | None, lake: Location | None) -> tuple[list[Location], dict[str, LakeSite]]:
@@ -168,27 +171,3 @@ def _settings(asked: dict[str, Any], saved: dict[str, Any]) -> PatternSettings:
                 f"Leave --{name} out, or give every file again with a new --state"
             )
     return settings
-
-
-def _job(meters: Meters, sites: dict[str, LakeSite], known: set[str], usual: MeterJob, name: str) -> MeterJob:
-    if name in sites:  # the lake has all of a site's past, and may have renamed or erased it since
-        return replace(usual, meter=name, source=sites[name], state=None)
-    readings = meters.readings.get(name)
-    return replace(
-        usual, meter=name, source=readings, in_state=name in known, name_assumed=name == meters.assumed
-    )
-
-
-def _run(
-    names: list[str], job: Callable[[str], MeterJob], sites: int, reports: int, compute: Compute
-) -> Iterator[Analysed | SetAside]:
-    run = partial(run_jobs, most_pages=max(reports, 1))
-    with compute.session(most_workers=len(names)) as session:
-        brief = len(names) + _METERS_A_SITE * sites <= _FEW_METERS
-        slots = 1 if brief and compute == Compute() else session.slots()
-        size = 1 if sites else min(_METERS_A_TASK, -(-len(names) // slots))
-        batches = [names[start : start + size] for start in range(0, len(names), size)]
-        for first in range(0, len(batches), _TASKS_A_SLOT * slots):
-            tasks = [list(map(job, batch)) for batch in batches[first : first + _TASKS_A_SLOT * slots]]
-            for outcomes in session.map(run, tasks, "Batches in this round", brief=brief):
-                yield from outcomes

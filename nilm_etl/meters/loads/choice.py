@@ -124,7 +124,7 @@ def choose_loads(
     """
     times = ReadingTimes(readings)
     values = np.nan_to_num(readings.values) if readings.absent_is_zero else readings.values
-    columns = dict(zip(readings.names, values[times.order].T, strict=True))
+    columns = dict(zip(readings.names, values.T.take(times.order, axis=1), strict=True))
     names, left_out = _by_name_and_values(readings, columns, times, wanted)
     most_wh, chosen = most_w * times.spacing.step / HOUR_S, {name: columns[name] for name in names}
     registers = [] if readings.absent_is_zero else _registers(readings, chosen, most_wh)
@@ -211,8 +211,8 @@ def _loads(
     registers: list[str],
     notes: list[str],
 ) -> Loads:
-    values = np.column_stack([grid.columns[name] for name in units])
-    rows = np.flatnonzero(~np.isnan(values).all(axis=1))
+    values = np.array([grid.columns[name] for name in units])
+    rows = np.flatnonzero(~np.isnan(values).all(axis=0))
     if not len(rows):
         raise InputError("no row has a reading of a load")
     rows = rows[grid.moments[rows].argsort(kind="stable")]
@@ -221,7 +221,7 @@ def _loads(
     return Loads(
         tuple(units),
         tuple(it.symbol for it in units.values()),
-        values[rows],
+        values.take(rows, axis=1).T,  # each load's readings lie together, as most of the work is by load
         grid.moments[rows],
         grid.clock[rows],
         np.timedelta64(round(grid.step * 1e6), "us"),
@@ -232,7 +232,7 @@ def _loads(
         tuple(name for name in registers if name in units),
         None if grid.temperature is None else grid.temperature[rows],
         notes + grid.notes,
-        +(grid.unused + Counter({"without a reading": len(values) - len(rows)})),
+        +(grid.unused + Counter({"without a reading": len(grid.clock) - len(rows)})),
     )
 
 

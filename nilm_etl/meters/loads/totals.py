@@ -43,31 +43,34 @@ def find_sums(watts: Columns) -> dict[str, list[str]]:
 
 
 def _exact_sums(columns: Columns) -> dict[str, list[str]]:
-    names, table = list(columns), np.column_stack(list(columns.values()))
-    complete = ~np.isnan(table).any(axis=1)
-    table = table[complete] if complete.sum() >= 3 else np.nan_to_num(table)
-    if len(table) < 3:
+    names, table = list(columns), np.array(list(columns.values()))
+    complete = np.flatnonzero(~np.isnan(table).any(axis=0))
+    rows = complete if len(complete) >= 3 else np.arange(table.shape[1])
+    if len(rows) < 3:
         return {}
-    table = table[:: len(table) // _SAMPLE_ROWS + 1]
-    peaks = np.abs(table).max(axis=1)
-    table = table[peaks <= 10 * np.quantile(peaks, 0.95)]  # one glitch would outweigh all the rest
+    table = _or_zero(table.take(rows[:: len(rows) // _SAMPLE_ROWS + 1], axis=1))
+    peaks = np.abs(table).max(axis=0)
+    # One glitch would outweigh all the rest.
+    table = table.compress(peaks <= 10 * np.sort(peaks)[int(0.95 * (len(peaks) - 1) + 0.5)], axis=1).T
     products, sizes = table.T @ table, np.abs(table).mean(axis=0)
+    means, spreads = table.mean(axis=0), table.std(axis=0)
     parts: list[int] = []
     found = {}
     for index in np.argsort(sizes, kind="stable")[np.sort(sizes) > 0]:
-        among = products[np.ix_(parts, parts)]
+        if len(parts) < 2:
+            parts.append(index)
+            continue
+        among = products[parts][:, parts]
         fitted = np.linalg.solve(among + np.diag(1e-9 * among.diagonal()), products[parts, index]).round()
-        tolerance = min(_ROUNDING * sizes[index], 0.25 * table[:, index].std())
+        tolerance = min(_ROUNDING * sizes[index], 0.25 * spreads[index])
         # One leg of a mains is all the circuits less the other leg, and yet no sum.
         is_phase = is_plain(names[index]) and says(names[index], known.PART)
         least = 0 if is_plain(names[index]) else -1
         for signs in (fitted, np.ones(len(parts))):
+            if is_phase or abs(means[index] - means[parts] @ signs) > tolerance:
+                continue
             is_sum = (signs != 0).sum() >= 2 and signs.max() == 1 and signs.min() >= least
-            if (
-                is_sum
-                and not is_phase
-                and np.abs(table[:, index] - table[:, parts] @ signs).mean() <= tolerance
-            ):
+            if is_sum and np.abs(table[:, index] - table[:, parts] @ signs).mean() <= tolerance:
                 found[names[index]] = [names[at] for at, sign in zip(parts, signs, strict=True) if sign]
                 break
         else:
@@ -144,13 +147,18 @@ def may_be_main(watts: Columns) -> str | None:
 
 def _hold(watts: Columns, whole: list[str], among: list[str]) -> bool:
     """Whether they are above the sum of the rest in nearly every row."""
-    rest = sum((np.nan_to_num(watts[name]) for name in among if name not in whole), np.zeros(1))
+    rest = sum((_or_zero(watts[name]) for name in among if name not in whole), np.zeros(1))
     excess = sum(watts[name] for name in whole) - (1 - _METERING) * rest
     return bool((excess < 0).sum() <= _METERING * (~np.isnan(excess)).sum())
 
 
 def _mean(watts: Columns, names: list[str]) -> float:
-    return sum(float(np.nan_to_num(watts[name]).mean()) for name in names)
+    return sum(float(_or_zero(watts[name]).mean()) for name in names)
+
+
+def _or_zero(column: np.ndarray) -> np.ndarray:
+    missing = np.isnan(column)
+    return np.where(missing, 0, column) if missing.any() else column
 
 
 def _is_total(name: str) -> bool:

@@ -9,7 +9,7 @@ import numpy as np
 from nilm_etl.meters.readings.clock_changes import elapsed
 from nilm_etl.meters.readings.readings import Readings
 from nilm_etl.meters.readings.registers import use_between
-from nilm_etl.meters.readings.steps import HELD_STEPS, HOUR_S, longest_hold_s
+from nilm_etl.meters.readings.steps import HELD_STEPS, HOUR_S, longest_hold_s, usual_step_s
 from nilm_etl.parsing.dates import DAY_S
 
 _ROUND = np.array([1.0, 2, 5, 10, 15, 20, 30])
@@ -39,7 +39,7 @@ class ReadingTimes:
         self.local = self.clock.astype(np.int64) / 1e6
         seconds = even[self.order].astype(np.int64) / 1e6
         self.seconds = seconds + np.round(self.local[0] - seconds[0])
-        if len(seconds) > 1 and np.median(np.diff(seconds)) >= 2 * HOUR_S:
+        if usual_step_s(seconds) >= 2 * HOUR_S:
             self.seconds = self.local  # a day is a day, though it has 23 hours
         self.spacing = spacing(self.seconds)
 

@@ -9,16 +9,18 @@ _LONG_STEP = 0.99  # a quantile. A logger that writes only changes has many long
 
 def usual_step(moments: np.ndarray) -> np.timedelta64:
     """The median time from one reading to the next, or an hour for a single reading."""
-    return _median(np.diff(moments)) if len(moments) > 1 else np.timedelta64(1, "h")
+    return lower_median(np.diff(moments)) if len(moments) > 1 else np.timedelta64(1, "h")
 
 
 def usual_step_s(seconds: np.ndarray, *, single_s: float = HOUR_S) -> float:
     """The same for times in seconds, to the millisecond. It is `single_s` for a single reading."""
-    return max(round(float(_median(np.diff(seconds))), 3), 1e-3) if len(seconds) > 1 else single_s
+    return max(round(float(lower_median(np.diff(seconds))), 3), 1e-3) if len(seconds) > 1 else single_s
 
 
-def _median(steps: np.ndarray) -> np.timedelta64:
+def lower_median(steps: np.ndarray) -> np.timedelta64:
     """The lower of the middle two, as a gap only ever lengthens a step."""
+    if 2 * np.count_nonzero(steps == steps[0]) > len(steps):  # most are, and selecting among equals is slow
+        return steps[0]
     middle = (len(steps) - 1) // 2
     return np.partition(steps, middle)[middle]
 

@@ -1,12 +1,9 @@
-"""A text file, a sheet or Parquet as one table with named columns, whatever stands above and below it."""
+"""Rows of cells, or Parquet, as one table with named columns, whatever stands above and below it."""
 
-import csv
-import io
-import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from itertools import islice, pairwise
+from itertools import pairwise
 
 import numpy as np
 import pandas as pd
@@ -19,11 +16,10 @@ from nilm_etl.meters.tables.sections import Section, find_sections, section_labe
 from nilm_etl.meters.vocabulary.terms import END, NOT_WHEN_USED, REVISION, SUMMARY, TIME, says, words
 from nilm_etl.parsing.dates import match_stamp
 from nilm_etl.parsing.numbers import is_number
-from nilm_etl.parsing.tables import Row, find_delimiter, numbered_rows
+from nilm_etl.parsing.tables import Row
 
-_HEAD_ROWS = 400
+HEAD_ROWS = 400
 _LEAST_TIME_COLUMNS = 4  # a row of settings may hold a start, an end and the day of the export
-_LONGEST_CELL_LINES = 10
 
 
 @dataclass
@@ -33,71 +29,34 @@ class MeterTable:
     units: dict[str, str] = field(default_factory=dict)
     unused: Counter[str] = field(default_factory=Counter)
     titles: list[Row] = field(default_factory=list)
+    rows_above: int | None = None  # the first reading, where one header and no later title holds for all
 
 
 def parquet_table(content: bytes) -> MeterTable:
     try:
         return arrow_table(pq.ParquetFile(pa.BufferReader(content)).read())
     except (pa.ArrowException, OSError) as error:
-        raise InputError(f"not a whole Parquet file: {error}") from None
+        raise damaged_parquet(error) from None
+
+
+def damaged_parquet(error: Exception) -> InputError:
+    return InputError(f"not a whole Parquet file ({error}). Copy or export it again")
 
 
 def arrow_table(rows: pa.Table) -> MeterTable:
-    """`rows` are used up."""
-    cells = rows.to_pandas(split_blocks=True, self_destruct=True)
+    cells = rows.to_pandas(split_blocks=True)
     cells = cells.reset_index(drop=cells.index.names == [None] and cells.index.dtype.kind != "M")
     cells.columns = distinct([str(name).strip() for name in cells])
     return MeterTable(cells.astype({name: "str" for name in cells if cells[name].dtype.kind == "O"}))
 
 
 def sheet_table(rows: list[Row]) -> MeterTable:
-    if (top := _row_of_times(rows)) is not None:
-        return _times_as_columns(rows, top, None)
-    return _table(pd.DataFrame(rows, dtype="str"), rows[:_HEAD_ROWS], None)
+    if (top := row_of_times(rows)) is not None:
+        return times_as_columns(rows, top, None)
+    return grid_table(pd.DataFrame(rows, dtype="str"), rows[:HEAD_ROWS], None)
 
 
-def text_table(text: str) -> MeterTable:
-    text = text.replace("\0", "").replace("\r\n", "\n").replace("\r", "\n").removesuffix("\n") + "\n"
-    start = text[: max(it.end() for it in islice(re.finditer("\n", text), 5 * _HEAD_ROWS))]
-    try:
-        separator = find_delimiter(
-            [line for line in start.split("\n") if re.search(r"\d", line)][:_HEAD_ROWS]
-        )
-        head = [cells for _, cells in islice(numbered_rows(start, separator), _HEAD_ROWS)]
-        if (top := _row_of_times(head)) is not None:
-            return _times_as_columns([cells for _, cells in numbered_rows(text, separator)], top, separator)
-        return _table(_read_cells(text, separator, max(map(len, head))), head, separator)
-    except (csv.Error, pd.errors.ParserError) as error:
-        raise InputError(f"not a table of text: {error}") from None
-
-
-def _read_cells(text: str, separator: str, head_width: int) -> pd.DataFrame:
-    content = np.frombuffer(text.encode(), np.uint8)
-    counts = np.diff(
-        np.flatnonzero(content == ord(separator)).searchsorted(np.flatnonzero(content == ord("\n"))),
-        prepend=0,
-    )
-    width = max(head_width, min(counts.max() + 1, 4 * head_width + 50))  # a later table may be wider
-    # The first line gives the parser its width.
-    padded = io.BytesIO((separator * width + "\n").encode() + content.tobytes())
-    cells = pd.read_csv(
-        padded,
-        sep=separator,
-        names=range(width + 1),
-        usecols=range(width),
-        dtype="str",
-        na_filter=False,
-        skipinitialspace=separator != " ",
-        skip_blank_lines=False,
-    )
-    cells = cells.iloc[1:].reset_index(drop=True).apply(lambda column: column.str.strip())
-    for _, column in cells.items() if len(counts) > len(cells) + _LONGEST_CELL_LINES else ():
-        for row in np.flatnonzero(column.str.count("\n") > _LONGEST_CELL_LINES):
-            raise InputError(f"row {row + 1} runs over many lines; look for a quote that is not closed")
-    return cells
-
-
-def _row_of_times(rows: Sequence[Row]) -> int | None:
+def row_of_times(rows: Sequence[Row]) -> int | None:
     """The header of a table that has a column for each time."""
     filled = [(at, [cell for cell in row[:60] if cell]) for at, row in enumerate(rows[:50]) if any(row)]
     counts = ((at, sum(bool(match_stamp(cell)) for cell in row), len(row)) for at, row in filled)
@@ -107,7 +66,7 @@ def _row_of_times(rows: Sequence[Row]) -> int | None:
     return None
 
 
-def _times_as_columns(rows: list[Row], top: int, separator: str | None) -> MeterTable:
+def times_as_columns(rows: list[Row], top: int, separator: str | None) -> MeterTable:
     """A row for each cell of such a table, with the time that stood above it."""
     header = rows[top]
     grid = np.array(
@@ -123,7 +82,7 @@ def _times_as_columns(rows: list[Row], top: int, separator: str | None) -> Meter
     return MeterTable(cells, separator, unused=Counter({"above the header": top}), titles=rows[:top])
 
 
-def _table(grid: pd.DataFrame, head: list[Row], separator: str | None) -> MeterTable:
+def grid_table(grid: pd.DataFrame, head: list[Row], separator: str | None) -> MeterTable:
     """Tables that stand above or beside each other become one, with a column that tells them apart."""
     sections, unused = find_sections(grid, head)
     by_header: dict[tuple[tuple[str, ...], ...], list[Section]] = {}
@@ -148,7 +107,9 @@ def _table(grid: pd.DataFrame, head: list[Row], separator: str | None) -> MeterT
     cells = pd.concat(frames, ignore_index=True)
     for name, texts in section_labels(titles).items():
         cells[distinct([*cells, name])[-1]] = pd.array(texts, "str").take(np.concatenate(numbers))
-    return MeterTable(cells, separator, units, unused, sections[0].titles)
+    is_one = len(frames) == 1 and all(it.titles in ([], sections[0].titles) for it in sections[1:])
+    rows_above = int(sections[0].rows[0]) if is_one and len(sections[0].rows) else None
+    return MeterTable(cells, separator, units, unused, sections[0].titles, rows_above)
 
 
 def _within_header(

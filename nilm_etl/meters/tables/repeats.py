@@ -21,11 +21,12 @@ def in_order(
     rows: Rows, positions: np.ndarray, measures: list[int], timezone: str | None, unused: Counter[str]
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The moments, clock times and values at these positions. Counts in `unused` the rows left out."""
-    totals = _totals(rows.stamps.take(positions), rows.values[positions][:, measures])
-    unused["totals of other rows"] += int(totals.sum())
-    positions = positions[~totals]
-    values = rows.values[positions]
-    moments, clock = place(rows.stamps.take(positions), values, timezone)
+    stamps, columns = rows.stamps.take(positions), rows.values.T.take(positions, axis=1)
+    if (totals := _totals(stamps, np.nansum(columns[measures], axis=0))).any():
+        unused["totals of other rows"] += int(totals.sum())
+        positions, stamps, columns = positions[~totals], stamps.take(~totals), columns[:, ~totals]
+    values = columns.T
+    moments, clock = place(stamps, values, timezone)
     if (np.diff(moments) > np.timedelta64(0, "s")).all() and not np.isnat(moments[0]):
         return moments, clock, values
     existing = np.flatnonzero(~np.isnat(moments))
@@ -58,10 +59,9 @@ def _fill_gaps(values: np.ndarray, merged: np.ndarray, last: np.ndarray) -> np.n
     return (~np.isnan(values) & np.isnan(of_last)).any(axis=1)
 
 
-def _totals(stamps: Stamps, values: np.ndarray) -> np.ndarray:
+def _totals(stamps: Stamps, amounts: np.ndarray) -> np.ndarray:
     """Which rows are the sum of all the others, or of those up to the next such row."""
     clock = stamps.clock if stamps.offset is None else stamps.clock - stamps.offset
-    amounts = np.nansum(values, axis=1)
     totals = np.zeros(len(amounts), bool)
     for end in (0, -1):
         rest = np.delete(amounts, end)

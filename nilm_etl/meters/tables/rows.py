@@ -65,7 +65,7 @@ def read_rows(table: MeterTable, options: MeterOptions, unused: Counter[str]) ->
         labels.append(find_column(options.meter_column, cells, "--meter-column"))
     numbers = to_numbers(cells.drop(columns=labels), decimal=options.decimal, separator=table.separator)
     _check_numbers(numbers, cells)
-    values = np.column_stack([column.values for column in numbers.values()])
+    values = np.array([column.values for column in numbers.values()]).T
     cells = cells.drop(columns=list(numbers))
     _blank_the_unmeasured(values, cells)
     titled = {name: it for name, it in _title_multiplier(table.titles).items() if name not in numbers}

@@ -29,11 +29,16 @@ _KEPT_AS_TEXT = re.compile("""^="|"$|^'""")  # what keeps a spreadsheet from rou
 _QUANTITY = "quantity of the unit"
 _MOST_KEYS, _MOST_CANDIDATES = 3, 8
 _MOST_NUMBERED = 20  # more are meters, or the hours of a day, and must not be added up
+_DENSE = 4  # codes for each row, up to which counting them is quicker than hashing
 _MOST_KINDS = 50  # a column with more values than this names things, and not kinds of them
 
 
+def label_text(written: str) -> str:
+    return _KEPT_AS_TEXT.sub("", " ".join(written.split()))
+
+
 class CodedColumn(NamedTuple):
-    """A column as a number for each row, and the text of each number."""
+    """A column as a number for each row, in the order of appearance, and the text of each number."""
 
     codes: np.ndarray
     texts: Sequence[str]
@@ -42,7 +47,7 @@ class CodedColumn(NamedTuple):
     def of(cls, column: pd.Series, *, is_exact: bool = False) -> "CodedColumn":
         """Spellings that differ in case, spacing or a full stop are one, unless it `is_exact` as an id is."""
         codes, written = pd.factorize(column, use_na_sentinel=False)
-        texts = ["" if pd.isna(it) else _KEPT_AS_TEXT.sub("", " ".join(str(it).split())) for it in written]
+        texts = ["" if pd.isna(it) else label_text(str(it)) for it in written]
         folded = (
             texts if is_exact else [unicodedata.normalize("NFKC", it).casefold().rstrip(".") for it in texts]
         )
@@ -65,7 +70,10 @@ class Keys(NamedTuple):
     def codes(self, names: Sequence[str | None], start: np.ndarray) -> np.ndarray:
         """A number for each combination of `start` and these columns."""
         for label in (self.labels[name] for name in names if name):
-            start = pd.factorize(start * len(label.texts) + label.codes)[0] if len(label.texts) > 1 else start
+            if len(label.texts) > 1:
+                start = (
+                    pd.factorize(start * len(label.texts) + label.codes)[0] if start.any() else label.codes
+                )
         return start
 
 
@@ -87,7 +95,7 @@ def find_keys(rows: Rows, options: MeterOptions) -> Keys:
     if unit and len((quantities := _quantities(labels[unit])).texts) > 1 and all(quantities.texts):
         labels[_QUANTITY] = quantities
         series.append(_QUANTITY)
-    shared = np.flatnonzero(pd.Series(keys.codes([keys.meter, *series], time)).duplicated(keep=False))
+    shared = _repeated(keys.codes([keys.meter, *series], np.zeros_like(time)) * len(times) + time)
     if len(shared) and offset is None:
         shared = shared[~may_come_twice(times, options.timezone)[time[shared]]]
     if len(shared):
@@ -95,6 +103,13 @@ def find_keys(rows: Rows, options: MeterOptions) -> Keys:
         others = [name for name in [*free, *numbered] if name not in series]
         series += _telling_apart(keys, series, others, time, shared, rows)
     return keys._replace(series=_without_repeats(keys, series, len(time)))
+
+
+def _repeated(codes: np.ndarray) -> np.ndarray:
+    """The rows whose code another row has too."""
+    if codes.max() > _DENSE * len(codes):
+        codes = pd.factorize(codes)[0]
+    return np.flatnonzero(np.bincount(codes)[codes] > 1)
 
 
 def _holds_units(name: str, label: CodedColumn) -> bool:

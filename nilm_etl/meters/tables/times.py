@@ -11,6 +11,7 @@ from nilm_etl.meters.readings.clock_changes import DAY, HOUR, SECOND, localise, 
 from nilm_etl.meters.readings.losses import NoReadingsError, is_too_many
 from nilm_etl.meters.readings.options import MeterOptions
 from nilm_etl.meters.readings.readings import OFFSETS
+from nilm_etl.meters.readings.steps import lower_median
 from nilm_etl.meters.vocabulary import terms as known
 from nilm_etl.meters.vocabulary.names import find_column, unit_of
 from nilm_etl.meters.vocabulary.terms import says, says_only, words
@@ -185,13 +186,18 @@ def _from_calendar_columns(table: pd.DataFrame) -> Times:
 
 
 def at_midnight(clock: np.ndarray) -> bool:
-    return bool(((clock == clock.astype("M8[D]")) | np.isnat(clock)).all())
+    return all((_are_midnights(it) | np.isnat(it)).all() for it in (clock[:_SAMPLED_CELLS], clock))
+
+
+def _are_midnights(clock: np.ndarray) -> np.ndarray:
+    ticks, day = clock.view(np.int64), int(DAY / np.timedelta64(1, np.datetime_data(clock.dtype)[0]))
+    return ticks // day * day == ticks
 
 
 def _with_ends(times: Times, clock: np.ndarray, column: pd.Series, name: str) -> Times:
     """Stamps are ends if their header says so, or if days close with an hour 24."""
     closed = _close_days(clock)
-    midnights = closed == closed.astype("M8[D]")
+    midnights = _are_midnights(closed)
     closing = midnights & (closed != clock)
     if column.dtype == "str":
         closing[midnights] |= column[midnights].str.contains(_HOUR_24, na=False).to_numpy()
@@ -206,8 +212,8 @@ def _close_days(stamps: np.ndarray) -> np.ndarray:
     steps = np.abs(np.diff(clock))
     if not (sizes := steps[~np.isnat(steps)]).size:
         return stamps
-    step = np.partition(sizes, (len(sizes) - 1) // 2)[(len(sizes) - 1) // 2]
-    at = np.flatnonzero((clock == clock.astype("M8[D]")) & (2 * step < DAY))
+    step = lower_median(sizes)
+    at = np.flatnonzero(_are_midnights(clock) & (2 * step < DAY))
     before, after = (
         clock[np.maximum(at - 1, 0)] - clock[at],
         clock[np.minimum(at + 1, len(clock) - 1)] - clock[at],

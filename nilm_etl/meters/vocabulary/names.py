@@ -162,10 +162,10 @@ def may_be_generated(name: str) -> bool:
 
 
 def may_be_department(name: str) -> bool:
-    """Whether a name has words beside those for export or generation, and none of a power plant."""
-    kinds = known.EXPORT, known.GENERATION
-    is_coded = _by_code(name) is not None
-    return may_be_generated(name) and not (_only(name, *kinds) or says(name, known.POWER_PLANT) or is_coded)
+    """Whether a name has a real word beside those for export or generation, and none for a power plant."""
+    others = (word for word in words(name).split() if word.isalpha() and len(word) > 3)
+    has_other = not all(_only(word, known.EXPORT, known.GENERATION, known.IMPORT) for word in others)
+    return has_other and may_be_generated(name) and not says(name, known.POWER_PLANT) and not _by_code(name)
 
 
 def names_a_quantity(text: str) -> bool:

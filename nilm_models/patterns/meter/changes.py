@@ -170,8 +170,12 @@ def _clearest(
     values, weekdays, (first, last) = load.measures[measure], load.weekdays, baseline
     best, highest, floor = (0.0, 0), 0.0, max(floor, load.least)
     for start in starts:
-        after = departures(values[start:stop], weekdays[start:stop], usual)
-        if not len(after) or abs(after.mean()) <= floor / 3:  # spares most of the work
+        total, count = 0.0, 0
+        for day in range(start, stop):
+            departure = values[day] - usual[weekdays[day]]
+            if not np.isnan(departure):
+                total, count = total + departure, count + 1
+        if abs(total) <= count * floor / 3:  # spares most of the work
             continue
         for robust in (False, True):
             week = _of_kind(usual_week(values[first:last], weekdays[first:last], robust), kind)

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Literal
 
 import numpy as np
 
@@ -32,11 +33,11 @@ class Days:
     @classmethod
     def of(cls, loads: Loads, clock: np.ndarray, values: np.ndarray) -> "Days":
         """`clock` and `values` are the rows of `loads` to use."""
-        hours = clock.astype("M8[h]").view(np.int64)
+        hours = whole_units(clock, "h")
         numbers = np.maximum.accumulate(hours // 24)  # a clock that goes back reopens no day
         begins = np.diff(numbers, prepend=numbers[0] - 1) > 0
         counts, sums, squares = _totals(
-            np.ascontiguousarray(values), begins.cumsum() - 1, hours % 24 // PART_HOURS
+            np.ascontiguousarray(values.T), begins.cumsum() - 1, (hours - hours // 24 * 24) // PART_HOURS
         )
         dates, a_day = numbers[begins].astype("M8[D]"), float(np.timedelta64(1, "D") / loads.interval)
         return cls(
@@ -65,21 +66,27 @@ class Days:
             return np.ascontiguousarray(self.means[:, None])
         return np.where(self.whole[:, None], ratio(self.sums, self.counts), np.nan)
 
+    @cached_property
+    def _by_day(self) -> np.ndarray:
+        return np.array([self.sums.sum(axis=1), self.counts.sum(axis=1), self.whole])
+
     def least_changes(self, days: slice) -> np.ndarray:
         """For each load, the smallest change that matters beside the whole load of those days."""
         return _LEAST_OF_WHOLE * np.fmax(np.abs(self.mean(days)), 0) @ np.abs(self.weights) / self.factors
 
     def between(self, first: np.datetime64, stop: np.datetime64) -> slice:
-        return slice(*map(int, map(self.dates.searchsorted, (first, stop))))
+        return slice(int(self.dates.searchsorted(first)), int(self.dates.searchsorted(stop)))
 
     def mean(self, days: slice, kind: int = ALL_DAYS, part: int | None = None) -> np.ndarray:
         """Each load's mean reading on those days of a kind, in one part of the day or in all."""
+        if kind == ALL_DAYS and part is None:
+            return ratio(*self._by_day[:2, :, days].sum(axis=2))
         return ratio(self._total(self.sums, days, kind, part), self._total(self.counts, days, kind, part))
 
     def mean_of_weeks(self, first: np.datetime64, weeks: int) -> np.ndarray:
         """NaN for a load that was not read on most of their days."""
-        span = self.between(first, first + np.timedelta64(7 * weeks, "D"))
-        return np.where(2 * self.whole[:, span].sum(axis=1) > 7 * weeks, self.mean(span), np.nan)
+        sums, counts, whole_days = self._by_day[:, :, self.between(first, first + 7 * weeks)].sum(axis=2)
+        return sums / np.where(2 * whole_days > 7 * weeks, counts, np.nan)
 
     def deviation(self, days: slice, kind: int = ALL_DAYS) -> np.ndarray:
         """Each load's standard deviation."""
@@ -91,6 +98,12 @@ class Days:
         if kind != ALL_DAYS:
             chosen = chosen[:, :, (self.weekdays[days] < 5) == (kind == WEEKDAYS)]
         return chosen.sum(axis=(1, 2))
+
+
+def whole_units(clock: np.ndarray, unit: Literal["D", "h"]) -> np.ndarray:
+    """The days or hours since 1970, many times as fast as by a change of type."""
+    tick = np.timedelta64(1, np.datetime_data(clock.dtype)[0])
+    return clock.view(np.int64) // (np.timedelta64(1, unit) // tick)
 
 
 def ratio(sums: np.ndarray, counts: np.ndarray) -> np.ndarray:
@@ -112,11 +125,11 @@ def _temperature(loads: Loads, dates: np.ndarray) -> np.ndarray | None:
 
 
 @kernel
-def _totals(values: np.ndarray, day: np.ndarray, part: np.ndarray) -> np.ndarray:
-    totals = np.zeros((3, values.shape[1], PARTS, day[-1] + 1))
-    for row in range(len(values)):
-        for load in range(values.shape[1]):
-            value = values[row, load]
+def _totals(columns: np.ndarray, day: np.ndarray, part: np.ndarray) -> np.ndarray:
+    totals = np.zeros((3, len(columns), PARTS, day[-1] + 1))
+    for row in range(len(day)):
+        for load in range(len(columns)):
+            value = columns[load, row]
             if not np.isnan(value):
                 totals[0, load, part[row], day[row]] += 1
                 totals[1, load, part[row], day[row]] += value

@@ -10,13 +10,12 @@ from typing import NamedTuple
 import numpy as np
 
 from nilm_models.patterns.meter.changes import LoadChange
-from nilm_models.patterns.meter.days import Days, ratio
+from nilm_models.patterns.meter.days import Days
 from nilm_models.patterns.meter.noise import keeps_schedule
-from nilm_models.patterns.meter.quality import davies_bouldin, silhouette, unusualness
+from nilm_models.patterns.meter.quality import davies_bouldin, pattern_means, silhouette, unusualness
 from nilm_models.patterns.meter.series import Series, completed, split_periods
 from nilm_models.patterns.meter.settings import PatternSettings
 from nilm_models.patterns.methods import METHODS
-from nilm_models.patterns.methods.centres import class_sums
 from nilm_models.patterns.online.learner import LearntBatch, Memory, Transition, hold, learn
 from nilm_models.patterns.online.levels import persists
 from nilm_models.patterns.online.scaling import as_columns
@@ -204,10 +203,8 @@ class Follower:
         labels = np.zeros(len(ids), np.int32)
         labels[in_use] = range(len(in_use))
         labels = labels[batch.labels]
-        centroids, scaled = (
-            pattern_means(self.series.believed[rows], labels),
-            seen.scale_columns(as_columns(filled)),
-        )
+        centroids = pattern_means(as_columns(self.series.believed[rows]), labels)
+        scaled = seen.scale_columns(as_columns(filled))
         period = Period(
             name,
             ids[in_use].tolist(),
@@ -218,15 +215,4 @@ class Follower:
             silhouette(scaled, labels),
             davies_bouldin(scaled, labels),
         )
-        return period, unusualness(self.series.values[rows], centroids, labels, seen.span)
-
-
-def pattern_means(rows: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """For labels from 0, the mean of the readings that are not missing."""
-    columns, count = as_columns(rows), int(labels.max()) + 1
-    if not (missing := np.isnan(columns)).any():
-        sums, sizes = class_sums(columns, labels, count)
-        return ratio(sums, sizes[:, None])
-    return ratio(
-        *(class_sums(each, labels, count)[0] for each in (np.where(missing, 0, columns), 1.0 - missing))
-    )
+        return period, unusualness(as_columns(self.series.values[rows]), centroids, labels, seen.span)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from nilm_etl.core.jit import kernel
+from nilm_etl.core.jit import inline_kernel, kernel
 
 _MOST_MEMORY = 0.9  # of one day's noise in the next; a few weeks cannot tell more from a trend
 _TRIMMED = 0.2  # of the days at each end, which takes out holidays and a week away
@@ -37,7 +37,10 @@ def usual_memory(values: np.ndarray, weekdays: np.ndarray) -> np.ndarray:
 @kernel
 def _memory(noise: np.ndarray, means: int) -> float:
     """The correlation of neighbouring days, with what taking out so many means hides of it."""
-    memory = (noise[1:] * noise[:-1]).sum() / max((noise**2).sum(), 1e-300)
+    products, squares = 0.0, noise[0] ** 2
+    for day in range(1, len(noise)):
+        products, squares = products + noise[day] * noise[day - 1], squares + noise[day] ** 2
+    memory = products / max(squares, 1e-300)
     return memory + means * (1 + 4 * memory) / len(noise)
 
 
@@ -57,19 +60,27 @@ def normal_score(errors: float, freedom: float) -> float:
 @kernel
 def usual_week(values: np.ndarray, weekdays: np.ndarray, robust: bool) -> np.ndarray:
     """The median or mean of each day of the week, and NaN for one that has no value."""
-    usual, own = np.full(7, np.nan), np.empty(len(values))
+    usual, counts = np.zeros(7), np.zeros(7)
+    for day in range(len(values)):
+        if not np.isnan(values[day]):
+            usual[weekdays[day]] += values[day]
+            counts[weekdays[day]] += 1
     for weekday in range(7):
-        count = 0
-        for day in range(len(values)):
-            if weekdays[day] == weekday and not np.isnan(values[day]):
-                own[count] = values[day]
-                count += 1
-        if count and robust:
-            _sort(own[:count])
-            usual[weekday] = (own[count // 2] + own[(count - 1) // 2]) / 2
-        elif count:
-            usual[weekday] = own[:count].mean()
+        usual[weekday] = usual[weekday] / counts[weekday] if counts[weekday] else np.nan
+        if robust and counts[weekday]:
+            usual[weekday] = _median_of_weekday(values, weekdays, weekday)
     return usual
+
+
+@inline_kernel
+def _median_of_weekday(values: np.ndarray, weekdays: np.ndarray, weekday: int) -> float:
+    own, count = np.empty(len(values)), 0
+    for day in range(len(values)):
+        if weekdays[day] == weekday and not np.isnan(values[day]):
+            own[count] = values[day]
+            count += 1
+    _sort(own[:count])
+    return (own[count // 2] + own[(count - 1) // 2]) / 2
 
 
 @kernel

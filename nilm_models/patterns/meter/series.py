@@ -8,7 +8,7 @@ import numpy as np
 
 from nilm_etl.core.errors import InputError
 from nilm_etl.meters import Loads
-from nilm_models.patterns.meter.days import ratio, whole_load
+from nilm_models.patterns.meter.days import ratio, whole_load, whole_units
 from nilm_models.patterns.methods.centres import nearest, spread_sample
 from nilm_models.patterns.online.scaling import as_columns, glitch_limit
 
@@ -32,7 +32,7 @@ class Series:
 
 def split_periods(clock: np.ndarray, period: str) -> dict[str, slice]:
     """The rows of each period, under a name such as 2024-W07, 2024-02 or 2024-Q1."""
-    days = np.maximum.accumulate(clock.astype("M8[D]").view(np.int64))  # a clock set back reopens no period
+    days = np.maximum.accumulate(whole_units(clock, "D"))  # a clock set back reopens no period
     firsts = np.flatnonzero(np.diff(days, prepend=days[0] - 1))
     dates = days[firsts].astype("M8[D]")
     months = dates.astype("M8[M]").astype(int)
@@ -48,7 +48,7 @@ def split_periods(clock: np.ndarray, period: str) -> dict[str, slice]:
 def _period_name(day: date, period: str) -> str:
     if period == "quarter":
         return f"{day.year}-Q{(day.month + 2) // 3}"
-    return day.strftime("%G-W%V" if period == "week" else "%Y-%m")
+    return day.strftime("%G-W%V") if period == "week" else f"{day.year}-{day.month:02}"
 
 
 def by_reading(loads: Loads) -> Series:
@@ -72,7 +72,8 @@ def by_reading(loads: Loads) -> Series:
 
 
 def _without_glitches(values: np.ndarray) -> np.ndarray:
-    sizes = np.fmax(np.abs(values), 0)
+    sizes = np.abs(values)
+    sizes[np.isnan(sizes)] = 0
     if sizes.max() <= _SUSPECT_PEAK * (np.ones(len(sizes)) @ sizes).max() / len(sizes):
         return values
     limit = glitch_limit(sizes.T)

@@ -29,6 +29,8 @@ _SAME_STEP = np.timedelta64(14, "D")
 _MOST_CAUSES, _LEAST_CAUSE = 3, 0.25  # of the largest
 _YEAR = 365.25
 
+_Bases = dict[bytes, tuple[np.ndarray, np.ndarray]]
+
 
 @dataclass(frozen=True)
 class LastingStep:
@@ -69,7 +71,7 @@ def find_steps(days: Days) -> list[LastingStep]:
     """Those of the whole load in order of time, and then those of single loads that these do not name."""
     if not has_enough_days(days):
         return []
-    bases: dict[bytes, np.ndarray] = {}
+    bases: _Bases = {}
     steps = _steps_of(days, None, bases)
     least = days.least_changes(slice(None))
     own = [
@@ -83,7 +85,7 @@ def find_steps(days: Days) -> list[LastingStep]:
     return steps + sorted(own, key=lambda step: -abs((step.after - step.before) * days.factors)[step.load])
 
 
-def _steps_of(days: Days, load: int | None, bases: dict[bytes, np.ndarray]) -> list[LastingStep]:
+def _steps_of(days: Days, load: int | None, bases: _Bases) -> list[LastingStep]:
     """`bases` keeps the work that loads with the same gaps have in common."""
     daily = _daily(days, load)
     if np.count_nonzero(~np.isnan(daily)) < LEAST_DAYS:
@@ -126,7 +128,7 @@ def _usual_week_change(days: Days, step: LastingStep) -> float:
     daily, week = _daily(days, step.load), (days.dates - step.day).astype(int) // 7 + step.weeks
     used = (week >= 0) & (week < 2 * step.weeks) & ~np.isnan(daily)
     means = ratio(*(np.bincount(week[used], each, 2 * step.weeks) for each in (daily[used], None)))
-    return float(np.nanmedian(means[step.weeks :]) - np.nanmedian(means[: step.weeks])) if used.any() else 0.0
+    return _median(means[step.weeks :]) - _median(means[: step.weeks])
 
 
 def _is_seasonal(step: LastingStep, weights: np.ndarray) -> bool:
@@ -172,27 +174,35 @@ def _knows_seasons(dates: np.ndarray) -> bool:
     return len(dates) >= _DAYS_FOR_SEASONS
 
 
-def _search(days: Days, daily: np.ndarray, bases: dict[bytes, np.ndarray]) -> list[_Found]:
+def _search(days: Days, daily: np.ndarray, bases: _Bases) -> list[_Found]:
     """The steps up to the last that is beyond chance: a shutdown's start stands out only with its end."""
     known = ~np.isnan(daily)
     if (key := known.tobytes()) not in bases:
-        bases[key] = _explanations(
+        basis = _explanations(
             days.dates[known], None if days.temperature is None else days.temperature[known]
         )
-    values, basis, starts, kept = daily[known], bases[key], list[int](), 0
-    if np.median(values) > values.mean() / 2:  # else the rare days are the load, and no holidays
+        # For a step on each day, its square outside the basis.
+        bases[key] = basis, np.arange(len(basis), 0, -1) - (_from_each_day(basis) ** 2).sum(axis=1)
+    values, (basis, squares), starts, kept = daily[known], bases[key], list[int](), 0
+    if _median(values) > values.mean() / 2:  # else the rare days are the load, and no holidays
         unexplained = _outside(basis, values)
         values = values - unexplained + without_holidays(unexplained, days.weekdays[known])
-    while len(starts) < _MOST_STEPS and (start := _next_start(values, basis, starts)):
+    noise, weekdays, faint = (
+        _outside(basis, values),
+        days.weekdays[known],
+        _FAINT_SHARE * np.abs(values).mean(),
+    )
+    while len(starts) < _MOST_STEPS and (start := _next_start(noise, squares, starts, faint)):
         step = _outside(basis, (np.arange(len(values)) >= start).astype(float))
-        basis = np.column_stack([basis, step / np.linalg.norm(step)])
+        step /= np.sqrt(step @ step)
+        basis, squares = np.column_stack([basis, step]), squares - _from_each_day(step) ** 2
         starts.append(start)
-        noise = _outside(basis, values)
-        if (basis[:, -1] @ values) ** 2 >= _LEAST_SCORE**2 * _long_variance(noise, days.weekdays[known]):
+        noise = noise - step * (size := step @ values)
+        if size**2 >= _LEAST_SCORE**2 * _long_variance(noise, weekdays):
             kept = len(starts)
     if not (starts := sorted(starts[:kept])):
         return []
-    steps = _outside(bases[key], (np.arange(len(values))[:, None] >= starts).astype(float))
+    steps = _outside(bases[key][0], (np.arange(len(values))[:, None] >= starts).astype(float))
     sizes = np.linalg.lstsq(steps, values)[0]
     return [_Found(days.dates[known][start], size) for start, size in zip(starts, sizes, strict=True)]
 
@@ -215,17 +225,26 @@ def _outside(basis: np.ndarray, values: np.ndarray) -> np.ndarray:
     return values - basis @ (basis.T @ values)
 
 
-def _next_start(values: np.ndarray, basis: np.ndarray, starts: list[int]) -> int | None:
-    """The day from which one more step explains most."""
-    count, apart = len(values), min(_DAYS_APART, len(values) // 4)
-    # For a step on each day: its product with the residual, and its square outside the basis.
-    products = _outside(basis, values)[::-1].cumsum()[::-1]
-    squares = np.maximum(np.arange(count, 0, -1) - (basis[::-1].cumsum(axis=0)[::-1] ** 2).sum(axis=1), 1e-9)
+def _from_each_day(values: np.ndarray) -> np.ndarray:
+    """The sum from each day to the last, which is the product with a step on that day."""
+    return values[::-1].cumsum(axis=0)[::-1]
+
+
+def _median(values: np.ndarray) -> float:
+    """Of those that are known. For so few, NumPy's own takes many times as long."""
+    known = np.sort(values[~np.isnan(values)])
+    return (known.item(len(known) // 2) + known.item((len(known) - 1) // 2)) / 2 if len(known) else np.nan
+
+
+def _next_start(noise: np.ndarray, squares: np.ndarray, starts: list[int], faint: float) -> int | None:
+    """The day from which one more step explains most, unless that step is `faint`."""
+    count, apart = len(noise), min(_DAYS_APART, len(noise) // 4)
+    products, squares = _from_each_day(noise), np.maximum(squares, 1e-9)
     gains = products**2 / squares
     for edge in (0, count, *starts):
         gains[max(edge - apart + 1, 0) : edge + apart] = 0
     start = int(gains.argmax())
-    is_faint = abs(products[start] / squares[start]) <= _FAINT_SHARE * np.abs(values).mean()
+    is_faint = abs(products[start] / squares[start]) <= faint
     return None if is_faint or not gains[start] else start
 
 

@@ -95,11 +95,6 @@ def _add(
         sums[label, load] += sign * columns[load, reading]
 
 
-def class_means(columns: np.ndarray, labels: np.ndarray, classes: int) -> np.ndarray:
-    sums, counts = class_sums(columns, labels.astype(np.int32), classes)
-    return sums / counts[:, None]
-
-
 @kernel
 def settle(
     columns: np.ndarray, centres: np.ndarray, passes: int

@@ -9,8 +9,10 @@ import numpy as np
 from nilm_etl.core.storage import Storage
 from nilm_models.patterns.meter.analysis import MeterResult
 from nilm_models.patterns.meter.days import whole_load
-from nilm_models.patterns.meter.history import Period, pattern_means
+from nilm_models.patterns.meter.history import Period
+from nilm_models.patterns.meter.quality import pattern_means
 from nilm_models.patterns.meter.settings import PatternSettings
+from nilm_models.patterns.online.scaling import as_columns
 from nilm_models.patterns.report import charts
 from nilm_models.patterns.report.findings import (
     dated_transitions,
@@ -71,7 +73,9 @@ def write_pages(
 def _meter(result: MeterResult, settings: PatternSettings) -> dict[str, Any]:
     series, history = result.series, result.history
     ids, labels = np.unique(history.patterns, return_inverse=True)
-    means = dict(zip(ids.tolist(), pattern_means(series.believed, labels.astype(np.int32)), strict=True))
+    means = dict(
+        zip(ids.tolist(), pattern_means(as_columns(series.believed), labels.astype(np.int32)), strict=True)
+    )
     centroids, sizes = charts.period_charts(result, settings.period)
     return {
         "result": result,

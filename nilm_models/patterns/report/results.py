@@ -2,6 +2,7 @@
 
 import bisect
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
@@ -28,10 +29,13 @@ class Analysed(NamedTuple):
     result: MeterResult | None  # only if it may get a page
 
 
-def run_jobs(jobs: list[MeterJob], *, most_pages: int) -> list[Analysed | SetAside]:
-    """A worker's task."""
+def run_jobs(
+    jobs: list[MeterJob], *, most_pages: int, leaders: list[tuple[float, str]]
+) -> list[Analysed | SetAside]:
+    """A worker's task. `leaders` are the ranks of the meters that would get a page so far."""
     outcomes = [_analysed(analyse_meter(job)) for job in jobs]
-    ranks = sorted(rank(each.rows.ranking) for each in outcomes if isinstance(each, Analysed))[:most_pages]
+    ranks = [rank(each.rows.ranking) for each in outcomes if isinstance(each, Analysed)]
+    ranks = sorted(ranks + leaders)[: max(most_pages, 1)]
     return [
         each._replace(result=None)
         if isinstance(each, Analysed) and rank(each.rows.ranking) not in ranks
@@ -63,12 +67,9 @@ class Results:
             if self._out.is_local
             else f"{without_credentials(as_location(out)).rstrip('/')}/{pages.REPORT}"
         )
-        self._most_pages = most_pages
-        self._rows, self._leaders, self._whole = (
-            ResultTables(),
-            list[tuple[float, str]](),
-            Spill[str, MeterResult](),
-        )
+        self.most_pages = most_pages
+        self.leaders = list[tuple[float, str]]()
+        self._rows, self._whole = ResultTables(), Spill[str, MeterResult]()
         self._columns, self._left_out = dict[str, None](), dict[str, str]()
         self._meters_noted: dict[str, list[str]] = {}
         self._unused, self._transitions = Counter[str](), Counter[str]()
@@ -87,8 +88,9 @@ class Results:
         for note in outcome.intake.notes:
             self._meters_noted.setdefault(note, []).append(outcome.rows.ranking["meter"])
         place = rank(outcome.rows.ranking)
-        if outcome.result and bisect.bisect(self._leaders, place) < max(self._most_pages, 1):
-            bisect.insort(self._leaders, place)
+        if outcome.result and bisect.bisect(self.leaders, place) < max(self.most_pages, 1):
+            bisect.insort(self.leaders, place)
+            del self.leaders[max(self.most_pages, 1) :]
             self._whole[outcome.result.meter] = outcome.result
 
     def check(self) -> None:
@@ -100,8 +102,10 @@ class Results:
         self.check()
         ranked = self._rows.ranked()
         summary = self._summary(files, ranked)
-        self._rows.write(self._out)
-        pages.write_pages(self._out, summary, ranked, self._whole, settings, self._most_pages)
+        with ThreadPoolExecutor(1) as thread:  # Arrow writes without the GIL
+            tables = thread.submit(self._rows.write, self._out)
+            pages.write_pages(self._out, summary, ranked, self._whole, settings, self.most_pages)
+            tables.result()
         return summary
 
     def _summary(self, files: Intake, ranked: list[dict]) -> PatternsSummary:

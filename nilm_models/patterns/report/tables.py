@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +12,7 @@ import pyarrow.parquet as pq
 from nilm_etl.core.outputs import parquet_with
 from nilm_etl.core.spill import Spill
 from nilm_etl.core.storage import Storage
+from nilm_etl.core.threads import map_ahead
 from nilm_etl.meters import OFFSETS
 from nilm_models.patterns.meter.analysis import MeterResult
 from nilm_models.patterns.report.findings import dated_transitions, fleet_finding, transition_sentence
@@ -70,8 +72,14 @@ _RESERVED = {"time", _MOMENTS, "unusual", OTHER_LOADS, *_CENTROIDS}
 # With more names of loads than this, those that few meters have share one column. Else each meter with
 # names of its own would add empty columns to the rows of all the others.
 _MOST_COLUMNS, _COMMON_SHARE = 64, 0.1
-_ROW_GROUP_CELLS = 2**21  # tens of megabytes
+_ROW_GROUP_CELLS = 2**21  # about 20 MB
 _LZ4 = pa.ipc.IpcWriteOptions(compression="lz4", use_threads=False)
+_ONE_THREAD = pa.ipc.IpcReadOptions(use_threads=False)
+
+
+class _Packed(NamedTuple):
+    content: bytes  # compressed only if it is mostly zeros, as a lake's minutes are
+    shape: tuple[int, int]
 
 
 class MeterRows(NamedTuple):
@@ -80,7 +88,7 @@ class MeterRows(NamedTuple):
     ranking: dict[str, Any]
     zone: str | None
     loads: list[str]
-    packed: dict[str, bytes]  # compressed, as a lake's minutes are mostly zeros
+    packed: dict[str, _Packed]
 
 
 def meter_rows(result: MeterResult) -> MeterRows:
@@ -91,9 +99,9 @@ def meter_rows(result: MeterResult) -> MeterRows:
         "transitions": _from_rows(_TRANSITIONS, list(_transitions(result))),
         "quality": _from_rows(_QUALITY, list(_quality(result))),
     }
-    return MeterRows(
-        _ranking(result), result.zone, loads, {name: _pack(rows) for name, rows in tables.items()}
-    )
+    is_sparse = 2 * np.count_nonzero(result.series.values) < result.series.values.size
+    packed = {name: _pack(rows, compressed=is_sparse) for name, rows in tables.items()}
+    return MeterRows(_ranking(result), result.zone, loads, packed)
 
 
 def rank(row: dict[str, Any]) -> tuple[float, str]:
@@ -106,12 +114,12 @@ def rank(row: dict[str, Any]) -> tuple[float, str]:
 class ResultTables:
     def __init__(self) -> None:
         self.ranking: list[dict[str, Any]] = []
-        self._packed = Spill[tuple[str, str], bytes]()
-        self._meters_with, self._zones = Counter[str](), set[str | None]()
+        self._packed = Spill[tuple[str, str], _Packed]()
+        self._loads, self._zones = dict[str, list[str]](), set[str | None]()
 
     def add(self, rows: MeterRows) -> None:
         self.ranking.append(rows.ranking)
-        self._meters_with.update(rows.loads)
+        self._loads[rows.ranking["meter"]] = rows.loads
         self._zones.add(rows.zone)
         for table, packed in rows.packed.items():
             self._packed[table, rows.ranking["meter"]] = packed
@@ -120,6 +128,7 @@ class ResultTables:
         return sorted(self.ranking, key=rank)
 
     def write(self, out: Storage) -> None:
+        self.ranking.sort(key=lambda row: row["meter"])
         # One column has one zone: meters that differ in theirs get their wall-clock times.
         zone = next(iter(self._zones)) if len(self._zones) == 1 and OFFSETS not in self._zones else None
         own = {"meter": _TEXT, "time": pa.timestamp("us", zone), "period": _TEXT, "cluster": _WHOLE}
@@ -132,30 +141,43 @@ class ResultTables:
             pq.write_table(pa.Table.from_pylist(self.ranked(), pa.schema(_RANKING)), stream)
 
     def _load_columns(self) -> dict[str, pa.DataType]:
-        least = _COMMON_SHARE * len(self.ranking) if len(self._meters_with) > _MOST_COLUMNS else 0
-        common = {name: _REAL for name, meters in self._meters_with.items() if meters >= least}
-        return common | ({OTHER_LOADS: pa.map_(_TEXT, _REAL)} if len(common) < len(self._meters_with) else {})
+        meters_with = Counter(name for row in self.ranking for name in self._loads[row["meter"]])
+        least = _COMMON_SHARE * len(self.ranking) if len(meters_with) > _MOST_COLUMNS else 0
+        common = {name: _REAL for name, meters in meters_with.items() if meters >= least}
+        return common | ({OTHER_LOADS: pa.map_(_TEXT, _REAL)} if len(common) < len(meters_with) else {})
 
     def _write(self, out: Storage, table: str, columns: dict[str, pa.DataType]) -> None:
-        schema, group, cells = pa.schema(columns), [], 0
+        schema = pa.schema(columns)
         repeating = [*_KEYS, "cluster", f"{OTHER_LOADS}.key_value.key"]
         with (
             out.writing(f"{table}.parquet") as stream,
             pq.ParquetWriter(stream, schema, use_dictionary=repeating) as writer,
         ):
-            for row in self.ranking:
-                rows = pa.ipc.open_stream(self._packed[table, row["meter"]]).read_all()
-                group.append(_fitted(rows, schema))
-                cells += len(rows) * max(len(schema), rows.num_columns)
-                if cells >= _ROW_GROUP_CELLS or row is self.ranking[-1]:
-                    writer.write_table(pa.concat_tables(group))
-                    group, cells = [], 0
+            for group in map_ahead(partial(_unpacked, schema=schema), self._groups(table, len(schema))):
+                writer.write_table(group)
+
+    def _groups(self, table: str, columns: int) -> Iterator[list[bytes]]:
+        """The meters' rows for each row group."""
+        group, cells = [], 0
+        for row in self.ranking:
+            packed, (rows, own_columns) = self._packed[table, row["meter"]]
+            group.append(packed)
+            cells += rows * max(columns, own_columns)
+            if cells >= _ROW_GROUP_CELLS or row is self.ranking[-1]:
+                yield group
+                group, cells = [], 0
+
+
+def _unpacked(group: list[bytes], schema: pa.Schema) -> pa.Table:
+    return pa.concat_tables(
+        _fitted(pa.ipc.open_stream(it, options=_ONE_THREAD).read_all(), schema) for it in group
+    )
 
 
 def _fitted(rows: pa.Table, schema: pa.Schema) -> pa.Table:
     columns = dict(zip(rows.column_names, rows.columns, strict=True))
     if "time" in columns:  # a meter's times wait as two columns, since the fleet decides which is written
-        moments = columns.pop(_MOMENTS)
+        moments = columns.pop(_MOMENTS, None)
         columns["time"] = moments if schema.field("time").type.tz else columns["time"]
     if rare := [name for name in columns if schema.get_field_index(name) < 0]:
         values = np.column_stack([columns[name].to_numpy() for name in rare]).ravel()
@@ -166,11 +188,11 @@ def _fitted(rows: pa.Table, schema: pa.Schema) -> pa.Table:
     return pa.table(fitted, schema=schema)
 
 
-def _pack(rows: pa.Table) -> bytes:
+def _pack(rows: pa.Table, *, compressed: bool) -> _Packed:
     sink = pa.BufferOutputStream()
-    with pa.ipc.new_stream(sink, rows.schema, options=_LZ4) as writer:
+    with pa.ipc.new_stream(sink, rows.schema, options=_LZ4 if compressed else None) as writer:
         writer.write_table(rows)
-    return sink.getvalue().to_pybytes()
+    return _Packed(sink.getvalue().to_pybytes(), rows.shape)
 
 
 def _reals(values: np.ndarray) -> pa.Array:
@@ -189,12 +211,12 @@ def _from_rows(columns: dict[str, pa.DataType], rows: list[tuple[Any, ...]]) -> 
 
 def _assignments(result: MeterResult, loads: list[str]) -> pa.Table:
     series, periods = result.series, result.history.periods
-    period = np.arange(len(periods)).repeat([sum(period.sizes) for period in periods])
+    period = np.arange(len(periods), dtype=np.int16).repeat([sum(period.sizes) for period in periods])
     own = {
-        "meter": pa.repeat(result.meter, len(series.clock)),
+        "meter": pa.DictionaryArray.from_arrays(np.zeros(len(period), np.int8), [result.meter]),
         "time": series.clock,
-        _MOMENTS: series.moments,
-        "period": pa.array([period.name for period in periods]).take(period),
+        **({_MOMENTS: series.moments} if result.zone else {}),
+        "period": pa.DictionaryArray.from_arrays(period, [period.name for period in periods]),
         "cluster": result.history.patterns,
         "unusual": result.history.unusual > 1,
     }

@@ -64,7 +64,7 @@ def test_a_department_may_close_at_night(read):
     ("name", "values"),
     [
         *[(name, SUN) for name in ("Warehouse PV", "Export warehouse", "Office export", "Export Smithfield")],
-        *[(name, 20 + NOISE[0]) for name in ("CHP export", "Wind generation B", "Export")],
+        *[(name, 20 + NOISE[0]) for name in ("CHP export", "Wind generation B", "Export", "B1 export")],
     ],
 )
 def test_generation_is_no_load_whatever_its_place(read, name, values):

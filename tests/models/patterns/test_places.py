@@ -110,8 +110,9 @@ def test_the_smallest_of_many_appliances_are_summed(track, lake):
 
 def test_memory_does_not_grow_with_the_sites(track, lake, tmp_path, monkeypatch):
     monkeypatch.setattr("nilm_etl.core.spill._IN_MEMORY_BYTES", 1)
-    peaks, rows = [], energy("", days=10)
-    for sites in (2, 2, 10):
+    monkeypatch.setattr("nilm_models.patterns.report.tables._ROW_GROUP_CELLS", 1)
+    peaks, rows = [], energy("", days=5)
+    for sites in (1, 5, 12):
         for site in range(sites):
             store(lake, rows.assign(site=f"home {site}"))
         tracemalloc.start()

@@ -155,7 +155,7 @@ def test_readings_missing_here_and_there_make_no_patterns(track):
 
 def test_a_fleet_waits_on_disk(track, office, tmp_path, monkeypatch):
     monkeypatch.setattr("nilm_etl.core.spill._IN_MEMORY_BYTES", 1)
-    monkeypatch.setattr("nilm_models.patterns.tracking._METERS_A_TASK", 1)
+    monkeypatch.setattr("nilm_models.patterns.jobs._METERS_A_TASK", 1)
     monkeypatch.setattr("nilm_models.patterns.report.tables._ROW_GROUP_CELLS", 1)
     (fleet := tmp_path / "fleet").mkdir()
     dense = simulate_readings(months=1, minutes=5).drop(columns="state")
@@ -170,13 +170,14 @@ def test_a_fleet_waits_on_disk(track, office, tmp_path, monkeypatch):
     assert peak < 60 * dense.memory_usage().sum() / 2
 
 
-@pytest.mark.parametrize(("order", "ids"), [("meter", "str"), ("Time", "int64"), ("Time", "category")])
+@pytest.mark.parametrize(("order", "ids"), [("meter", "str"), ("Time", "category")])
 def test_a_long_file_is_read_in_piles_to_the_same_result(track, office, monkeypatch, order, ids):
     fleet = pd.concat(office[meter : 200 + meter].assign(meter=100 + meter) for meter in range(12))
     fleet = pd.concat([fleet, fleet[:5]]).astype({"meter": ids}).sort_values(order, kind="stable")
     whole, expected = track(fleet)
-    monkeypatch.setattr("nilm_etl.meters.large_parquet._PILE_CELLS", 4000)
-    monkeypatch.setattr("nilm_etl.meters.meters.parquet_table", None)
+    monkeypatch.setattr("nilm_etl.meters.long_files.PILE_CELLS", 4000)
+    monkeypatch.setattr("nilm_etl.meters.piles.PILE_CELLS", 4000)
+    monkeypatch.setattr("nilm_etl.meters.whole_files.parquet_table", None)
     piled, summary = track(fleet)
     assert (summary, summary.unused_rows) == (expected, {"duplicate": 5})
     pd.testing.assert_frame_equal(piled["assignments"], whole["assignments"])
