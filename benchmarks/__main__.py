@@ -36,6 +36,7 @@ def main() -> None:
             ("history", *model),
             ("readings",),
             ("patterns",),
+            ("pattern_files",),
             ("health",),
             ("fleet",),
             ("readings_lake",),

@@ -15,7 +15,7 @@ from nilm_models.patterns.report.summary import Intake
 
 _METERS_A_TASK = 10
 _TASKS_A_SLOT = 2  # in one round; only two rounds' readings are in memory
-_FEW_METERS = 150  # about as much work as starting local workers
+_FORKED_METERS, _FEW_METERS = 30, 250  # about as much work as forking workers, and as starting them afresh
 _SMALL_FLEET = 10_000  # meters: about a minute's work, beside which a Dask cluster starts in no time
 _METERS_A_SITE = 20  # a site's minutes are at least as much work as so many meters' hours
 
@@ -55,9 +55,9 @@ def run_all(
 ) -> Iterator[Analysed | SetAside]:
     """The outcomes of about `count` jobs, `sites` of which read a lake. The caller adds them to `results`."""
     work = count + _METERS_A_SITE * sites
-    brief, small = work <= _FEW_METERS, _FEW_METERS < work <= _SMALL_FLEET
+    brief, small = work <= _FEW_METERS, _FORKED_METERS < work <= _SMALL_FLEET
     with compute.session(most_workers=count) as session:
-        slots = 1 if brief and compute == Compute() else session.slots()
+        slots = 1 if brief and not small and compute == Compute() else session.slots()
         size = 1 if sites else min(_METERS_A_TASK, -(-count // slots))
         if small and not sites and compute.scheduler is None:  # workers forked after it have its kernels
             yield from run_jobs(list(islice(jobs, 1)), most_pages=results.most_pages, leaders=[])

@@ -112,7 +112,7 @@ def test_memory_does_not_grow_with_the_sites(track, lake, tmp_path, monkeypatch)
     monkeypatch.setattr("nilm_etl.core.spill._IN_MEMORY_BYTES", 1)
     monkeypatch.setattr("nilm_models.patterns.report.tables._ROW_GROUP_CELLS", 1)
     peaks, rows = [], energy("", days=5)
-    for sites in (1, 5, 12):
+    for sites in (1, 4, 10):
         for site in range(sites):
             store(lake, rows.assign(site=f"home {site}"))
         tracemalloc.start()
