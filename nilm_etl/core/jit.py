@@ -6,6 +6,8 @@ from typing import Any, TypeVar
 import numpy as np
 from numba import njit
 from numba.core import event
+from numba.core.runtime import rtsys
+from numba.extending import is_jitted
 from numpy.typing import ArrayLike
 
 from nilm_etl.core.jit_helpers import copy_record as copy_record
@@ -15,17 +17,39 @@ from nilm_etl.core.progress import tell_of_compiling
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-_OPTIONS = {"nogil": True, "cache": True, "error_model": "numpy"}
+
+class _LoadingContext:
+    """Numba's context, as a kernel's cache sees it.
+
+    Before it looks in the cache, Numba imports and registers all that it could compile, with SciPy's linear
+    algebra. That takes longer than most commands' work. Its compiler does so again if the cache has nothing.
+    """
+
+    def __init__(self, context: Any) -> None:
+        self._context = context
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._context, name)
+
+    def refresh(self) -> None:
+        rtsys.initialize(self._context)
+
+
+def _cached(function: Function, **options: Any) -> Function:
+    dispatcher = njit(nogil=True, cache=True, error_model="numpy", **options)(function)
+    if is_jitted(dispatcher):  # NUMBA_DISABLE_JIT leaves it a function
+        dispatcher.targetctx = _LoadingContext(dispatcher.targetctx)
+    return dispatcher
 
 
 def kernel(function: Function) -> Function:
     """Compile with reordered arithmetic, but with NaN and infinity kept alive."""
-    return njit(fastmath={"reassoc", "contract", "arcp", "nsz"}, **_OPTIONS)(function)
+    return _cached(function, fastmath={"reassoc", "contract", "arcp", "nsz"})
 
 
 def exact_kernel(function: Function) -> Function:
     """Compile with arithmetic in the order written, where rounding must not depend on the compiler."""
-    return njit(fastmath=False, **_OPTIONS)(function)
+    return _cached(function, fastmath=False)
 
 
 def scanning_kernel(function: Function) -> Function:
@@ -33,7 +57,7 @@ def scanning_kernel(function: Function) -> Function:
 
     Numba has no public name for this option. A test fails if it goes or loses its effect.
     """
-    return njit(_nrt=False, **_OPTIONS)(function)
+    return _cached(function, _nrt=False)
 
 
 def inline_kernel(function: Function) -> Function:

@@ -35,6 +35,25 @@ def collect_garbage_rarely() -> None:
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
 
 
+def spare_pandas() -> None:
+    """For a command that hands Arrow nothing of pandas. Arrow would import it just to look for such things.
+
+    It looks only once, and is told that there is none. `to_pandas` still imports it.
+    """
+    import pyarrow as pa
+
+    if _is_our_process and "pandas" not in sys.modules:
+        sys.meta_path.insert(0, hiding := _NoPandas())
+        pa.array([])
+        sys.meta_path.remove(hiding)
+
+
+class _NoPandas:
+    def find_spec(self, name: str, *_: Any) -> None:
+        if name == "pandas":
+            raise ModuleNotFoundError(name)
+
+
 def is_our_process() -> bool:
     return _is_our_process
 

@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from datetime import date, datetime
 from functools import partial
 
+from threadpoolctl import threadpool_limits
+
 from nilm_etl.batch.problems import Problem, list_problems
 from nilm_etl.core.compute import Compute
 from nilm_etl.core.paths import Location
@@ -18,7 +20,7 @@ from nilm_models.disaggregation.results import OVERLAP_NOTE
 from nilm_models.health import HealthSummary, update_health
 from nilm_models.model import Model, load_model
 
-_BRIEF_DAYS = 300  # so few take less time than workers take to start
+_BRIEF_DAYS, _SMALL_DAYS = 100, 3000  # site-days that take a second or two, and about a minute
 _UNDATED = "it has no start time, so it has no place in the history: give its start_time, and ingest it again"
 
 
@@ -106,26 +108,29 @@ def disaggregate_lake(
         for span in changes.spans:
             spans[span.site].append(span)
         work = partial(update_site, opened, loaded)
-        brief = _is_brief(opened, spans, answered & spans.keys(), summary.model_version)
-        updates = list(writer.session.map(work, list(spans.items()), "Disaggregating, sites", brief=brief))
+        days = _days_of_work(opened, spans, answered & spans.keys(), summary.model_version)
+        brief = days < _BRIEF_DAYS or len(spans) == 1
+        small, tasks = not brief and days < _SMALL_DAYS, list(spans.items())
+        with threadpool_limits(1):  # our products are small, so more threads only spin
+            updates = list(writer.session.map(work, tasks, "Disaggregating, sites", brief=brief, small=small))
         pending.clear(storage, changes.names)
         _summarise(updates, opened.without_history(), summary)
     return summary
 
 
-def _is_brief(
+def _days_of_work(
     lake: Lake,
     spans: dict[str | None, list[pending.Span]],
     answered: set[str | None],
     model_version: str | None,
-) -> bool:
+) -> int:
     """A guess, which takes one site's need of other names for that of all that have no answers."""
     is_stale = partial(_is_stale, lake.storage, model_version)
     others = [site for site in spans if site not in answered]
     stale = sum(map(is_stale, answered)) + len(others) * any(map(is_stale, others[:1]))
     first, last = lake.mains_span()
     days = sum(len(days) for own in spans.values() for days in days_to_redo(own))
-    return len(spans) + max(days, stale * ((last - first).days if first and last else 0)) < _BRIEF_DAYS
+    return len(spans) + max(days, stale * ((last - first).days if first and last else 0))
 
 
 def _is_stale(storage: Storage, model_version: str | None, site: str | None) -> bool:

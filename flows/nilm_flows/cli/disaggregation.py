@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from nilm_etl.core.errors import InputError
+from nilm_etl.core.processes import spare_pandas
 from nilm_flows.cli.commands import Commands
 from nilm_flows.cli.options import (
     MIN_STEP_W,
@@ -77,6 +78,7 @@ def disaggregate(
                 "--out, --interval, --min-step-w and the options that describe a source have no effect on a "
                 "lake, which holds its own tables by the minute: leave them out"
             )
+        spare_pandas()
         summary = run_step(disaggregation.disaggregate_lake, lake, model, as_of=as_of, compute=compute)
     elif out is None or as_of is not None:
         raise InputError(
