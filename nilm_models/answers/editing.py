@@ -12,6 +12,7 @@ from nilm_etl.core.paths import Location
 from nilm_etl.core.storage import Storage
 from nilm_etl.lake import open_lake
 from nilm_etl.lake.redirects import Redirects
+from nilm_etl.lake.site_tables import unknown_site
 from nilm_etl.lake.store.writing import write_lake
 from nilm_models.answers.store import Answer, read_log, read_logs, write_log
 from nilm_models.model.card import name_key
@@ -89,10 +90,13 @@ def list_answers(lake: Location, site: str | None = None, *, withdrawn: bool = F
     Raises
     ------
     InputError
-        If there is no lake there, or a site's answers are damaged.
+        If there is no such lake or site, or a site's answers are damaged.
     """
-    storage = open_lake(lake).storage
-    logs = [read_log(storage, Redirects(storage).name_for(site))] if site else read_logs(storage).values()
+    opened = open_lake(lake)
+    storage, name = opened.storage, site and Redirects(opened.storage).name_for(site)
+    logs = [read_log(storage, name)] if site else list(read_logs(storage).values())
+    if site and not logs[0] and name not in (sites := opened.sites()):
+        raise unknown_site(storage, site, sites)
     answers = sorted((answer for log in logs for answer in log), key=lambda answer: answer.site or "")
     return [answer for answer in answers if withdrawn or not answer.withdrawn]
 
@@ -122,7 +126,7 @@ def withdraw_answers(lake: Location, ids: str | Sequence[str]) -> list[Answer]:
         chosen = [it for log in read_logs(storage).values() for it in log if it.id in wanted]
         if missing := sorted(wanted - {answer.id for answer in chosen if not answer.withdrawn}):
             raise InputError(
-                f"no answer in force has the id {missing[0]!r}: `nilm answers --lake` lists them"
+                f"no answer in force has the id {missing[0]!r}: `nilm answers --lake LAKE` lists them"
             )
         for site in {answer.site for answer in chosen}:
             log = read_log(storage, site)

@@ -1,16 +1,17 @@
 """One site of a source: its recordings are measured as ingest would, and named at once."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from functools import partial
+from typing import TYPE_CHECKING, NamedTuple
 
 import pyarrow as pa
 
 from nilm_etl.batch.blocks import NO_CYCLES, Failure, Measured, Opened, Share, analyse_share
 from nilm_etl.batch.polarity import Polarity
 from nilm_etl.batch.problems import Problem
-from nilm_etl.core.progress import log, track
+from nilm_etl.core.progress import log
 from nilm_etl.sources import Recording
 from nilm_models.disaggregation.engine.circuits import sort_into_circuits
 from nilm_models.disaggregation.engine.columns import Columns, as_results, merged, totals_wh
@@ -42,6 +43,12 @@ class SiteResult:
     set_aside: list[Problem] = field(default_factory=list)
 
 
+class MeasuredRecording(NamedTuple):
+    rows: pa.Table
+    seconds: float
+    untimed: bool
+
+
 def by_site(recordings: Iterator[Recording]) -> list[list[Recording]]:
     """Where a site has mains, its submetered recordings are left out, as their energy would count twice."""
     sites = defaultdict(list)
@@ -54,14 +61,23 @@ def by_site(recordings: Iterator[Recording]) -> list[list[Recording]]:
 
 
 def disaggregate_site(
-    model: "Model | None", interval_s: int, min_step_w: float, recordings: list[Recording]
+    model: "Model | None",
+    interval_s: int,
+    min_step_w: float,
+    recordings: list[Recording],
+    measured: Iterable[MeasuredRecording | Problem] | None = None,
 ) -> SiteResult:
-    result = SiteResult(recordings[0].site)
-    in_turn = track(recordings, f"Measuring {result.site or 'the mains'}, recordings", len(recordings))
-    measured = [rows for recording in in_turn for rows in _measure(recording, min_step_w, result)]
-    if not measured:
+    """`measured` has what `measure` makes of each recording, if workers have shared that out."""
+    result, tables = SiteResult(recordings[0].site), []
+    for found in measured or map(partial(measure, min_step_w), recordings):
+        if isinstance(found, Problem):
+            result.set_aside.append(found)
+        else:
+            result.untimed, result.seconds = result.untimed + found.untimed, result.seconds + found.seconds
+            tables.append(found.rows)
+    if not tables:
         return result
-    rows = pa.concat_tables(measured)
+    rows, result.recordings = pa.concat_tables(tables), len(tables)
     if recordings[0].kind == "mains":
         rows, _, result.problems = check(rows)
     else:  # one appliance may draw nothing, or only reactive power, with no fault of its sensor
@@ -82,29 +98,22 @@ def disaggregate_site(
     return result
 
 
-def _measure(
-    recording: Recording,
-    min_step_w: float,
-    result: SiteResult,
-    reversed_channels: frozenset[str] | None = None,
-) -> list[pa.Table]:
+def measure(
+    min_step_w: float, recording: Recording, reversed_channels: frozenset[str] | None = None
+) -> MeasuredRecording | Problem:
     polarity, tables, seconds, untimed = Polarity(reversed_channels), [], 0.0, False
     for found in analyse_share(Share(recording), None, polarity, measure=True, min_step_w=min_step_w):
         if isinstance(found, Failure):
-            result.set_aside.append(Problem(recording.id, found.reason))
-            return []
+            return Problem(recording.id, found.reason)
         if isinstance(found, Opened):
             seconds, untimed = found.seconds, found.start_time is None
         elif isinstance(found, Measured):
             tables.append(found.rows)
     if reversed_channels is None and not polarity.was_right:
-        return _measure(recording, min_step_w, result, polarity.reversed_channels)
+        return measure(min_step_w, recording, polarity.reversed_channels)
     rows = pa.concat_tables(tables)
     if not rows["problem"].null_count:
-        result.set_aside.append(Problem(recording.id, NO_CYCLES.reason))
-        return []
-    result.recordings, result.untimed = result.recordings + 1, result.untimed + untimed
-    result.seconds += seconds
+        return Problem(recording.id, NO_CYCLES.reason)
     for name, value in (("site", recording.site), ("recording", recording.id)):
         rows = rows.append_column(name, pa.array([value] * len(rows), pa.string()))
-    return [rows]
+    return MeasuredRecording(rows, seconds, untimed)

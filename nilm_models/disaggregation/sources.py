@@ -13,6 +13,7 @@ from tempfile import TemporaryDirectory
 
 import pyarrow as pa
 import pyarrow.parquet as pq
+from threadpoolctl import threadpool_limits
 
 from nilm_etl.batch import plan
 from nilm_etl.batch.identity import recordings_outside
@@ -28,7 +29,7 @@ from nilm_etl.parsing.dates import DAY_S, zone_named
 from nilm_etl.sources import Recording, SourceOptions, source_location
 from nilm_models.disaggregation.report.page import write_report
 from nilm_models.disaggregation.results import OVERLAP_NOTE
-from nilm_models.disaggregation.sites import SiteResult, by_site, disaggregate_site
+from nilm_models.disaggregation.sites import SiteResult, by_site, disaggregate_site, measure
 from nilm_models.disaggregation.summary import DisaggregationSummary
 from nilm_models.disaggregation.tables import COLUMNS, as_table, filled_in
 from nilm_models.disaggregation.unknown_events import SEAL_NAME, TABLE_NAME, is_table, naming_table, seal
@@ -141,12 +142,17 @@ def site_results(
     compute: Compute | None,
 ) -> Iterator[SiteResult]:
     if not 0 < min_step_w < float("inf"):
-        raise InputError(f"the least step must be above 0 W, not {min_step_w:g}")
-    sites = by_site(recordings)
-    work = partial(disaggregate_site, model, interval_s, float(min_step_w))
-    brief = plan.is_brief([recording for site in sites for recording in site])
-    with (compute or Compute()).session(most_workers=len(sites)) as session:
-        yield from session.map(work, sites, "Disaggregating, sites", brief=brief)
+        raise InputError(f"the least step (--min-step-w) must be above 0 W, not {min_step_w:g}")
+    sites, work = by_site(recordings), partial(disaggregate_site, model, interval_s, float(min_step_w))
+    kept = [recording for site in sites for recording in site]
+    brief = plan.is_brief(kept)
+    small, most_workers = not brief and plan.is_small(kept), len(kept if len(sites) == 1 else sites)
+    with (compute or Compute()).session(most_workers=most_workers) as session, threadpool_limits(1):
+        if len(sites) == 1:  # nearly all the time goes into measuring, so the workers share its recordings
+            task = partial(measure, float(min_step_w))
+            yield work(kept, session.map(task, kept, "Measuring, recordings", brief=brief, small=small))
+        else:
+            yield from session.map(work, sites, "Disaggregating, sites", brief=brief, small=small)
 
 
 def interval_seconds(interval: str) -> int:

@@ -67,6 +67,7 @@ def disaggregate(
     """
     from nilm_models import disaggregation
 
+    spare_pandas()
     summary: disaggregation.DisaggregationSummary | disaggregation.LakeEnergySummary
     if (source is None) == (lake is None):
         raise InputError(
@@ -78,7 +79,6 @@ def disaggregate(
                 "--out, --interval, --min-step-w and the options that describe a source have no effect on a "
                 "lake, which holds its own tables by the minute: leave them out"
             )
-        spare_pandas()
         summary = run_step(disaggregation.disaggregate_lake, lake, model, as_of=as_of, compute=compute)
     elif out is None or as_of is not None:
         raise InputError(

@@ -67,7 +67,8 @@ class LabelSummary:
             ]
         if self.added or self.withdrawn:
             lines.append(
-                "The next `nilm score --lake` and `nilm disaggregate --lake` name those sites again."
+                "The next `nilm score --lake` and `nilm disaggregate --lake`, with your --model, name those "
+                "sites again."
             )
         if self.unused:
             lines += [f"{len(self.unused):,} of the labels not used:", list_problems(self.unused)]
@@ -167,12 +168,12 @@ def change_answer(lake: Location, id: str, label: str) -> LabelSummary:
         If no answer about a recording or an event has that id, or the label is no type's name.
     """
     if not (name := type_name(label)):
-        raise InputError(f"{label!r} is no name for a type of appliance")
+        raise InputError(f"{label!r} is no name for a type of appliance: give one name, such as Kettle")
     storage = Storage.at(lake)
     with write_lake(storage, None):
         index = _index(Lake(storage))
         if not (answer := next((it for it in index.answers if it.id == id), None)):
-            raise InputError(f"no answer has the id {id!r}: `nilm answers --lake --all` lists them")
+            raise InputError(f"no answer has the id {id!r}: `nilm answers --lake LAKE --all` lists them")
         if answer.kind == "owns":
             raise InputError(f"{id} is part of a list of what the site owns: give the whole list again")
         return _keep(storage, index, [(Label(id, name), answer.named(name))], by_id=True)

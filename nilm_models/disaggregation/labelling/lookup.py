@@ -12,7 +12,7 @@ from nilm_etl.batch.identity import digest
 from nilm_etl.core.errors import InputError
 from nilm_etl.lake import Lake
 from nilm_etl.lake.redirects import Redirects
-from nilm_etl.lake.site_tables import site_key
+from nilm_etl.lake.site_tables import site_key, unknown_site
 from nilm_models.answers import Answer
 from nilm_models.answers.recordings import recording_answers
 from nilm_models.disaggregation.answered import SAME_EVENT_S
@@ -64,8 +64,10 @@ class LakeIndex:
         for spelling in (name, name.removeprefix("'")):
             if (site := self.redirects.name_for(spelling)) in self._entries:
                 return site
-        if len(found := self._sites_by_loose_name.get(_loose(name), [])) != 1:
-            raise InputError(f"the lake has {'several sites like' if found else 'no site'} {name!r}")
+        if not (found := self._sites_by_loose_name.get(_loose(name), [])):
+            raise unknown_site(self._lake.storage, name, self._entries)
+        if len(found) > 1:
+            raise InputError(f"the lake has several sites like {name!r}: write one of {', '.join(found)}")
         return found[0]
 
     def mains_key(self, answer: Answer) -> str | None:
@@ -129,7 +131,7 @@ class LakeIndex:
             mains = self._lake.mains_sites()
             sites = mains if label.time else [it for it in sites if self._entries_named(it, label.recording)]
         if len(sites) != 1 and None not in sites:
-            raise InputError("give its `site`")
+            raise InputError("the lake has several sites, so give its `site`")
         return sites[0] if len(sites) == 1 else None
 
     def _entries_named(self, site: str | None, name: str | None) -> list[Any]:
@@ -153,7 +155,10 @@ class LakeIndex:
                 "its `question` is about another recording: empty that cell, or put the name back"
             )
         if len(found := asked or found) != 1:
-            raise InputError(f"its site has {'several recordings' if found else 'no recording'} of that name")
+            count = "several recordings" if found else "no recording"
+            raise InputError(
+                f"its site has {count} of that name: write it as in the lake's `recording` column"
+            )
         return found[0]
 
     def _of_recordings(self, labels: list[tuple[Label, str]]) -> tuple[list[Placed], list[str]]:

@@ -131,7 +131,7 @@ def write_questions(
         If the lake lacks one of `sites`, `per_site` is under 1, or `out` holds anything else.
     """
     if per_site < 1:
-        raise InputError(f"per_site must be at least 1, not {per_site}")
+        raise InputError(f"the questions for each site (--per-site) must be at least 1, not {per_site}")
     opened = open_lake(lake)
     folder, name = check_file(out, partial(_is_spent, opened, out), "CSV")
     loaded = None if model is None else load_model(model)
