@@ -28,17 +28,19 @@ def test_the_lake_is_whole_and_can_grow(stored, tmp_path):
     assert features.label.value_counts().to_dict() == {"Kettle": 6, "Laptop": 6}
     np.testing.assert_allclose(lake.cycles().compute()[:, 0].std(axis=1), features.v_rms, rtol=1e-3)
     assert lake.images().compute().any(axis=(1, 2)).all()
-    simulate(tmp_path / "more", sites=1, takes=1, appliances=["Fan"], seconds=0.3)
+    # It has the name, label and site of a recording in the lake, and other samples.
+    simulate(tmp_path / "more", sites=1, takes=1, appliances=["Kettle"], seconds=0.3, seed=1)
     assert ingest(tmp_path / "more", stored / "lake").added == 1
     assert len(pd.read_parquet(stored / "lake" / "features")) == 14
 
 
-def test_files_that_were_written_again_replace_their_rows_in_the_first_ingest(stored, tmp_path):
+@pytest.mark.parametrize("folder", ["simulated", "moved"])
+def test_files_that_were_written_again_or_moved_are_not_kept_twice(stored, tmp_path, folder):
     simulate(tmp_path / "archive", sites=3, takes=1, appliances=["Kettle", "Laptop"], seconds=0.3)
     memory = fsspec.filesystem("memory")
-    memory.put(str(tmp_path / "archive"), "/simulated", recursive=True)
-    summary = ingest("memory://simulated", stored / "lake")
-    memory.rm("/simulated", recursive=True)
+    memory.put(str(tmp_path / "archive"), f"/{folder}", recursive=True)
+    summary = ingest(f"memory://{folder}", stored / "lake")
+    memory.rm(f"/{folder}", recursive=True)
     assert (summary.added, len(open_lake(stored / "lake"))) == (0, 12)
 
 

@@ -1,5 +1,6 @@
 """What an arriving recording is to those in the lake: new, a correction, a copy, or the same one moved."""
 
+import math
 import os
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable
@@ -13,9 +14,11 @@ from nilm_etl.lake.store import entries
 from nilm_etl.lake.store.entries import Entry, file_version, stated_in
 from nilm_etl.lake.store.parts import FEATURES, RECORDINGS
 from nilm_etl.lake.store.writing import LakeWriter
+from nilm_etl.signal.columns import FEATURE_VERSION
 
 _MOST_AT_ONCE = 128  # circuits of one site; beyond that, a start time is only a placeholder
 _SHORTER_S = 1e-3  # lengths that differ by less are equal
+_SAME_OPENING = 2e-5  # ten times what the feature versions differ by, and far less than noise makes
 _CLOCK_ERROR = timedelta(hours=15)  # the most by which a wrong time zone moves a start
 
 
@@ -52,6 +55,7 @@ def related_entries(writer: LakeWriter, arriving: list[Entry], earlier: list[Ent
         content={it.content for it in known if it.start_time is None and it.content},
         recording_key={it.recording_key for it in earlier},
         head={it.head for it in mains},
+        feature_version=range(1, FEATURE_VERSION) if None in starts else (),
     )
 
 
@@ -117,6 +121,8 @@ class Corrections:
                 return Arrival.MOVED
             self._put(new._replace(status="replaced" if twin.status == "replaced" else "copy", parts=()))
             return Arrival.UNCHANGED
+        for old in self._find(_opening(new), lambda it: self._is_earlier_reading(it, new), most=1):
+            return self._correct(old, new)
         rivals = self._simultaneous(new, lambda it: it.status == "stored")
         verdicts = [circuits.compare(old, new) for old in rivals]
         if verdicts.count(Circuit.SAME) == 1:
@@ -179,6 +185,17 @@ class Corrections:
             found = found or self._find(("gone", new.content), is_twin, most=1)
         return max(found, key=lambda it: it.status == "stored", default=None)
 
+    def _is_earlier_reading(self, old: Entry, new: Entry) -> bool:
+        """Another version's features differ in their last digits, so `content` cannot show a twin."""
+        is_alike = old.channels == new.channels and all(
+            math.isclose(*pair, abs_tol=_SAME_OPENING) for pair in zip(old.opening, new.opening, strict=True)
+        )
+        return (
+            old.status == "stored"
+            and is_alike
+            and (old.recording == new.recording or self._has_left(old, new))
+        )
+
     def _has_left(self, old: Entry, new: Entry) -> bool:
         """Only a local path is asked: a run contacts no host but those that it was given."""
         if old.source == self._source:
@@ -218,6 +235,8 @@ class Corrections:
         ]
         if entry.kind == "mains" and entry.head and entry.start_time:
             places.append(_samples(entry))
+        if entry.start_time is None and entry.opening and entry.feature_version != FEATURE_VERSION:
+            places.append(_opening(entry))
         if entry.status == "copy":
             places.append(("content", entry.content))
         if entry.source == self._source and entry.origin not in self._listed:
@@ -255,6 +274,10 @@ def moment(entry: Entry) -> tuple[object, ...]:
 
 def _samples(entry: Entry) -> tuple[object, ...]:
     return "samples", entry.site, entry.head, entry.seconds
+
+
+def _opening(entry: Entry) -> tuple[object, ...]:
+    return "opening", *moment(entry), entry.label, *(round(it, 3) for it in entry.opening[:2])
 
 
 def _is_same(old: Entry, new: Entry) -> bool:
