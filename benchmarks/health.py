@@ -1,8 +1,14 @@
-"""How often short clips of simulated mains get the right fault, and what it costs to judge a whole day."""
+"""Sensor health, on simulated mains: `python -m benchmarks.health [clips | nights]`.
 
+`clips`   how often a short clip gets the right fault
+`nights`  what the health step costs for each site and night
+"""
+
+import argparse
+import shutil
 import time
 from collections import Counter
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import numpy as np
@@ -10,10 +16,13 @@ import pyarrow as pa
 
 from benchmarks.harness import print_table, scratch
 from nilm_etl import Compute, SourceOptions, ingest, open_lake, simulate_mains
+from nilm_etl.lake import pending
 from nilm_etl.simulation import APPLIANCES, mains_capture
-from nilm_models.health import check
+from nilm_models.health import check, update_health
 
 HOMES, SECONDS, RATE = 100, 40, 4800
+FLEET_SITES = 200  # more would go to workers, whose time this process does not see
+PATTERN = "{site}_{utc:%Y%m%d%H}.npy"
 FIRST_SEED = 1000  # the rules were worked out on lower seeds
 RIGHT_FAULTS = {"sound": None, "reversed": "reversed", "wrong phase": "wrong_phase", "clipped": "clipped"}
 
@@ -57,7 +66,7 @@ def clips() -> None:
             (folder / "clips").mkdir()
             for seed in range(FIRST_SEED, FIRST_SEED + HOMES):
                 write_clips(folder / "clips", seed, has_solar)
-            options = SourceOptions(RATE, kind="mains", path_pattern="{site}_{utc:%Y%m%d%H}.npy")
+            options = SourceOptions(RATE, kind="mains", path_pattern=PATTERN)
             health = check(measured(folder / "clips", folder / "lake", options), as_of="2024-03-04").health
         for sensor, right in RIGHT_FAULTS.items():
             found = Counter(it["fault"] for it in health.to_pylist() if it["site"].startswith(sensor))
@@ -68,20 +77,42 @@ def clips() -> None:
     print_table(f"{HOMES} simulated homes, each seen once for {SECONDS} s", columns, rows)
 
 
-def whole_day() -> None:
+def night_seconds(lake: Path) -> float:
+    """The CPU time of the health step for what was just ingested, which then counts as done."""
+    opened, started = open_lake(lake), time.process_time()
+    update_health(opened)
+    seconds = time.process_time() - started
+    pending.clear(opened.storage, pending.read(opened.storage).names)
+    return seconds
+
+
+def nights(sites: int) -> None:
+    """Many sites show the cost of the lake's small files, and one whole day that of judging it."""
+    start, options = datetime(2024, 3, 4, tzinfo=UTC), SourceOptions(RATE, kind="mains", path_pattern=PATTERN)
     with scratch() as folder:
-        start = datetime(2024, 3, 4, tzinfo=UTC)
+        for night in range(2):
+            (source := folder / f"night-{night}").mkdir()
+            mains = mains_capture(10, sample_rate=RATE, seed=night)
+            for site in range(sites):
+                samples = np.float32([mains.voltage, mains.current * (1 + site / sites)])
+                np.save(source / f"home-{site}_{start + timedelta(night):%Y%m%d%H}.npy", samples)
+            ingest(source, folder / "fleet", options=options)
+            fleet_s = night_seconds(folder / "fleet")
         simulate_mains(folder / "day", seconds=86_400, solar_w=4000, start_time=start, sample_rate=2000)
-        rows = measured(folder / "day", folder / "lake")
-    seconds = []
-    for _ in range(5):
-        started = time.process_time()
-        found = check(rows)
-        seconds.append(time.process_time() - started)
-    result = [1000 * min(seconds), len(found.problems)]
-    print_table("A whole day of a home with solar, best of five", ["CPU ms", "Problems"], [result])
+        ingest(folder / "day", folder / "lake")
+        day_s = min(night_seconds(shutil.copytree(folder / "lake", folder / f"copy-{it}")) for it in range(5))
+    rows = [
+        [f"The second night of {sites:,} sites, 10 s each", 1000 * fleet_s / sites],
+        ["A whole day of one site with solar, best of five", 1000 * day_s],
+    ]
+    print_table("The health step, on one core", ["Night", "CPU ms a site, or s for 1,000 sites"], rows)
 
 
 if __name__ == "__main__":
-    clips()
-    whole_day()
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("part", nargs="?", choices=["clips", "nights"], help="By default, both.")
+    part = parser.parse_args().part
+    if part != "nights":
+        clips()
+    if part != "clips":
+        nights(FLEET_SITES)

@@ -56,7 +56,7 @@ def _zone(name: str) -> str:
 
 
 def _interval(text: str) -> str:
-    from nilm_models.disaggregation.sources import interval_seconds
+    from nilm_etl.parsing.intervals import interval_seconds
 
     interval_seconds(text)
     return text

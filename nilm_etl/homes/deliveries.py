@@ -7,9 +7,10 @@ from typing import NamedTuple
 from nilm_etl.batch.identity import digest, source_name
 from nilm_etl.core.paths import as_location, one_or_many
 from nilm_etl.homes.reading import Homes, find_houses, read_exports
+from nilm_etl.lake.delivered_files import file_digest
 from nilm_etl.meters import Files, MeterOptions
-from nilm_etl.meters.files import list_files
-from nilm_etl.sources.files import File, LocalFile
+from nilm_etl.meters.files import meter_files
+from nilm_etl.sources.files import LocalFile
 from nilm_etl.sources.tree import files_at
 
 
@@ -20,6 +21,7 @@ class HomesFile(NamedTuple):
     fingerprint: str  # changes with the file, and with how it is read
     read: Callable[[], Homes]
     modified_ns: int = 0
+    digest: str | None = None  # of an export
 
 
 def list_deliveries(files: Files, options: MeterOptions | None = None) -> dict[str, list[HomesFile]]:
@@ -31,22 +33,19 @@ def list_deliveries(files: Files, options: MeterOptions | None = None) -> dict[s
 def _files_of(source: str, options: MeterOptions) -> list[HomesFile]:
     listed = files_at(source)
     if houses := find_houses(listed):
-        stamps = [_version(file) for file in listed]
+        digests = list(map(file_digest, listed))
         return [
-            HomesFile(site, digest(repr((site, stamps))), partial(Homes, {site: read}))
+            HomesFile(site, digest(repr((site, digests))), partial(Homes, {site: read}))
             for site, read in houses.items()
         ]
     given = sorted((name, value) for name, value in vars(options).items() if value is not None)
     return [
         HomesFile(
             it.file.origin,
-            digest(repr((_version(it.file), given))),
+            digest(repr((file_digest(it.file), given))),
             partial(read_exports, [it], options),
             int(it.file.stamp) if isinstance(it.file, LocalFile) else 0,
+            file_digest(it.file),
         )
-        for it in (list_files(source, ()) if listed else ())
+        for it in (meter_files(source, listed) if listed else ())
     ]
-
-
-def _version(file: File) -> tuple[str, int, str]:
-    return file.origin, file.size, file.stamp

@@ -77,6 +77,8 @@ def _from_power(site: str, readings: Readings, whole: list[str], loads: list[str
     usual = read_unit(readings.usual_unit or "") or stated_unit(readings, whole[0])
     units = {name: stated_unit(readings, name) or usual for name in loads}
     factors = {name: unit.factor for name, unit in units.items() if unit and unit.quantity == "power"}
+    if _repeats_uneven_hour(readings):
+        return None
     start_s, values = _folded(readings.moments, readings.values)
     columns = dict(zip(readings.names, values.T, strict=True))
     if len(factors) < len(loads) or _changes_interval(start_s[~np.isnan(columns[whole[0]])]):
@@ -88,6 +90,14 @@ def _from_power(site: str, readings: Readings, whole: list[str], loads: list[str
     appliances = ((_without_unit(name), series(name)) for name in loads if not is_plain(name))
     left_out = {name: readings.why_no_load(name) for name in readings.names if name not in loads}
     return Home.of(site, series(whole[0]), appliances, zone=readings.zone, notes=_left_out_notes(left_out))
+
+
+def _repeats_uneven_hour(readings: Readings) -> bool:
+    """With no zone, such an hour's two runs of readings lie among each other, and not at the same times."""
+    if readings.zone is not None:
+        return False
+    again = readings.moments != readings.clock
+    return bool(again.any() and not np.isin(readings.clock[again], readings.clock[~again]).all())
 
 
 def _changes_interval(start_s: np.ndarray) -> bool:

@@ -14,8 +14,7 @@ from nilm_etl.homes import channel_folders, nilmtk, refit
 from nilm_etl.homes.exports import home_of
 from nilm_etl.homes.home import Home
 from nilm_etl.meters import Files, MeterOptions, Readings, read_meters
-from nilm_etl.meters.files import MeterFile
-from nilm_etl.meters.vocabulary.terms import words
+from nilm_etl.meters.files import MeterFile, meter_files
 from nilm_etl.sources.files import File
 from nilm_etl.sources.tree import files_at
 
@@ -48,17 +47,7 @@ class Homes:
         return len(self.readers)
 
     def __iter__(self) -> Iterator[Home]:
-        """An appliance keeps its first spelling, so that "dish_washer" and "Dishwasher" are one."""
-        spellings: dict[str, str] = {}
-        for read in self.readers.values():
-            home, appliances_w = read(), {}
-            for name, watts in home.appliances_w.items():
-                appliances_w[spellings.setdefault(words(name).replace(" ", "") or name, name)] = watts
-            if len(appliances_w) < len(home.appliances_w):
-                raise InputError(
-                    f"{home.site} has two columns for one appliance: {', '.join(home.appliances_w)}"
-                )
-            yield replace(home, appliances_w=appliances_w)
+        return (read() for read in self.readers.values())
 
 
 def read_homes(
@@ -95,15 +84,15 @@ def read_homes(
         If a file cannot be read, or two data sets hold one site. Iterating raises it for a home that has no
         mains, or no plausible unit.
     """
-    options, exports = options or MeterOptions(), []
+    options, exports = options or MeterOptions(), list[MeterFile]()
     readers: dict[str, Callable[[], Home]] = {}
-    for source in one_or_many(files):
-        _add(readers, houses := find_houses(files_at(as_location(source))))
+    for source in map(as_location, one_or_many(files)):
+        _add(readers, houses := find_houses(listed := files_at(source)))
         if not houses:
-            exports.append(source)
+            exports += meter_files(source, listed, results)
     if readers and not exports:
         return Homes(readers)
-    homes = read_exports(exports, options, results=results, compute=compute, keep_going=keep_going)
+    homes = read_exports(exports, options, compute=compute, keep_going=keep_going)
     _add(readers, homes.readers)
     return replace(homes, readers=readers)
 
@@ -116,7 +105,7 @@ def find_houses(files: list[File]) -> dict[str, Callable[[], Home]]:
     return readers
 
 
-def read_exports(files: Files | Sequence[MeterFile], options: MeterOptions, **details: Any) -> Homes:
+def read_exports(files: Sequence[MeterFile], options: MeterOptions, **details: Any) -> Homes:
     if options.meter is None and options.meter_per is None:
         options = replace(options, meter_per="file")
     meters = read_meters(files, options, **details)

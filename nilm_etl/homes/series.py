@@ -4,10 +4,9 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-# A logger's stamps wander, and it loses a reading now and then. A longer silence is a gap.
-_HELD_INTERVALS = 4.5
-# One that logs only changes has many long silences, so a gap must also outlast nearly all of its steps.
-_USUAL_SHARE, _LONGEST_HOLD_S = 0.99, 3600.0
+from nilm_etl.meters.readings.steps import longest_hold_s, usual_step_s
+
+_ON_THE_CLOCK = 0.99  # of the steps are whole intervals, where readings keep to a clock
 _LEAST_COVER_S = 1e-3  # above the rounding of seconds since 1970
 
 
@@ -49,13 +48,12 @@ class MeterPower(NamedTuple):
 
 
 def usual_interval_s(start_s: np.ndarray) -> float:
-    """The median step, to the millisecond, or a minute for a single reading."""
-    steps = np.diff(start_s)
-    return max(round(float(np.quantile(steps, 0.5, method="lower")), 3), 1e-3) if len(steps) else 60.0
+    return usual_step_s(start_s, single_s=60.0)
 
 
 def _hold_s(steps: np.ndarray, usual: float) -> float:
     multiples = steps / usual
-    if not len(steps) or (np.abs(multiples - multiples.round().clip(1)) < 0.1).mean() > _USUAL_SHARE:
-        return 1.5 * usual
-    return max(_HELD_INTERVALS * usual, min(float(np.quantile(steps, _USUAL_SHARE)), _LONGEST_HOLD_S))
+    is_regular = (
+        not len(steps) or (np.abs(multiples - multiples.round().clip(1)) < 0.1).mean() > _ON_THE_CLOCK
+    )
+    return 1.5 * usual if is_regular else longest_hold_s(steps)

@@ -203,6 +203,11 @@ def lost_months(storage: Storage, site: str) -> list[str]:
     return []
 
 
+def check_none_lost(storage: Storage, site: str) -> None:
+    if lost := lost_months(storage, site):
+        raise InputError(f"{lost[0]} is missing: put it back, or run `nilm verify --repair`")
+
+
 def all_lost_months(storage: Storage) -> list[str]:
     with suppress(InputError):  # a damaged index is reported by itself
         return [name for site in read_index(storage) for name in lost_months(storage, site)]

@@ -32,20 +32,25 @@ class MeterFile(NamedTuple):
 
 def list_files(sources: Files | Sequence[MeterFile], results: Collection[Location]) -> list[MeterFile]:
     """`results` are files that the caller will write, which may lie among the others."""
-    given = one_or_many(sources)
-    written = {source_location(as_location(path)) for path in results}
-    listed = ([it] if isinstance(it, MeterFile) else _files_at(as_location(it), written) for it in given)
+    listed = (
+        [it]
+        if isinstance(it, MeterFile)
+        else meter_files(as_location(it), files_at(as_location(it)), results)
+        for it in one_or_many(sources)
+    )
     files = [file for found in listed for file in found]
     if not files:
         raise InputError("no meter file was given")
     return files
 
 
-def _files_at(source: str, written: set[str]) -> list[MeterFile]:
+def meter_files(source: str, listed: Sequence[File], results: Collection[Location] = ()) -> list[MeterFile]:
+    """Those that may hold readings, of the files that were `listed` at one source."""
     place = PurePosixPath(source_location(source))
+    written = {source_location(as_location(path)) for path in results}
     if source_location(source) in written:
         raise InputError(f"{without_credentials(source)} would be replaced by a result; give another --out")
-    found = [file for file in files_at(source) if file.origin not in written]
+    found = [file for file in listed if file.origin not in written]
     if [file.path for file in found] == [place.name] and not os.path.isdir(place):
         return [MeterFile(found[0], place)]  # a file that is named is read whatever its type
     is_glob = has_magic(source) and not os.path.isdir(place)

@@ -1,6 +1,5 @@
 """`nilm disaggregate SOURCE`: from recordings to a folder of results, with no lake in between."""
 
-import re
 import shutil
 from collections import Counter
 from collections.abc import Iterator
@@ -26,6 +25,7 @@ from nilm_etl.core.storage import Storage
 from nilm_etl.core.wording import counted
 from nilm_etl.mains.steps import MIN_STEP_W
 from nilm_etl.parsing.dates import DAY_S, zone_named
+from nilm_etl.parsing.intervals import interval_seconds
 from nilm_etl.sources import Recording, SourceOptions, source_location
 from nilm_models.disaggregation.report.page import write_report
 from nilm_models.disaggregation.results import OVERLAP_NOTE
@@ -39,8 +39,6 @@ FORMAT_VERSION = 1
 
 _SITES_IN_REPORT = 12
 _LOCAL_DAY_STEP_S = 900  # every zone's midnight falls on a quarter of an hour
-_INTERVAL = re.compile(r"(\d{0,5}) ?(s|sec|second|m|min|minute|h|hour|d|day)s?")
-_UNIT_S = {"s": 1, "m": 60, "h": 3600, "d": DAY_S}
 
 
 def disaggregate(
@@ -153,16 +151,6 @@ def site_results(
             yield work(kept, session.map(task, kept, "Measuring, recordings", brief=brief, small=small))
         else:
             yield from session.map(work, sites, "Disaggregating, sites", brief=brief, small=small)
-
-
-def interval_seconds(interval: str) -> int:
-    written = _INTERVAL.fullmatch(interval.strip().lower())
-    seconds = int(written[1] or 1) * _UNIT_S[written[2][0]] if written else 0
-    if not seconds or (seconds != DAY_S and 3600 % seconds):
-        raise InputError(
-            f"the interval is {interval!r}; it must divide an hour, as 10s or 15min do, or be 1d"
-        )
-    return seconds
 
 
 def _writer(folder: Path, name: str, model_version: str) -> pq.ParquetWriter:

@@ -21,6 +21,7 @@ from nilm_etl.meters import Files, Loads, MeterOptions, Readings, choose_loads, 
 from nilm_etl.meters.naming import UNNAMED
 from nilm_etl.parsing.dates import DAY_S
 from nilm_models.health.editing import known_site, sites_with_energy
+from nilm_models.reports.wording import duration
 
 _LEAST_COVERAGE = 0.95  # of a billing interval. The rest is taken to be like it
 _INTERVAL_SLACK = 0.15  # a month, or a day when the clocks change, is that much unlike the usual interval
@@ -200,14 +201,18 @@ def _compare_site(
     billed = _billed(loads, zone, is_local=readings.zone is None)
     running = _running(lake, site, billed) if len(billed) else None
     if running is None:
-        return not_compared("it has no energy on the days of the export")
+        return not_compared("it has no energy on the days of the export; `nilm status` shows its days")
     start_s, stop_s = billed["start_s"].to_numpy(), billed["stop_s"].to_numpy()
     is_covered, both_kwh = running.over(start_s, stop_s)
     if not running.totals[0, -1]:
         return not_compared("none of its energy around those days is trusted; the table `health` says why")
     if not is_covered.any():
+        first, last = (pd.Timestamp(at, unit="s") for at in running.time_s[[0, -1]])
         return not_compared(
-            f"none of the export's intervals has trusted energy for {_LEAST_COVERAGE:.0%} of its time"
+            f"none of the export's intervals has trusted energy for {_LEAST_COVERAGE:.0%} of its time. The "
+            f"export is from {billed['day'].min()} to {billed['day'].max()}, and the site has "
+            f"{duration(running.totals[0, -1])} between {first:%Y-%m-%d} and {last:%Y-%m-%d}. Give an export "
+            "with shorter intervals, or check the site's coverage with `nilm status`"
         )
     # Beside solar, some meters bill what came in, and others that less what went out.
     basis = int(np.abs(both_kwh - billed["billed_kwh"].to_numpy())[:, is_covered].sum(axis=1).argmin())

@@ -5,7 +5,6 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from datetime import UTC, date, datetime, timedelta
-from difflib import get_close_matches
 from typing import Any
 from uuid import uuid4
 
@@ -18,6 +17,7 @@ from nilm_etl.core.spans import union
 from nilm_etl.lake import Lake, open_lake, pending
 from nilm_etl.lake.meter_readings import read_index, spells_us
 from nilm_etl.lake.redirects import Redirects
+from nilm_etl.lake.site_tables import unknown_site
 from nilm_models.health.actions import chosen_action
 from nilm_models.health.corrections import (
     METER_CHANNEL,
@@ -174,12 +174,13 @@ def known_site(lake: Lake, site: str | None) -> str | None:
     name = Redirects(lake.storage).name_for(site and unicodedata.normalize("NFC", site))
     if name in sites:
         return name
-    named = [it for it in sites if it is not None]
-    shown = ", ".join(get_close_matches(site or "", named) or named[:5])
-    wanted = "with no site; give --site" if site is None else f"of the site {site!r}"
-    raise InputError(
-        f"{lake.storage} has no mains {wanted}" + (f". It has sites such as {shown}" if shown else "")
-    )
+    if site is None:
+        raise InputError(f"{lake.storage} has no mains with no site; give --site")
+    if name in lake.sites():
+        raise InputError(
+            f"{lake.storage} has no mains of {site}, only single appliances: ingest its mains first"
+        )
+    raise unknown_site(lake.storage, site, sites)
 
 
 def sites_with_energy(lake: Lake) -> list[str | None]:
@@ -206,7 +207,7 @@ def _sensor_rows(lake: Lake, site: str | None, channel: str | None) -> list[_Row
 
 def _meter_rows(lake: Lake, site: str) -> list[_Row]:
     """As a sensor's rows, with one for each quarter of an hour in which readings start."""
-    history, found = MeterHistory.of(lake.storage, site), []
+    history, found = MeterHistory.of(lake.storage, site), list[SpanS]()
     for rows in history.by_month(history.months()):
         starts_s, stops_s = (it / 1e6 for it in spells_us(rows))
         firsts = np.flatnonzero(np.diff(starts_s // _METER_ROW_S, prepend=-1))

@@ -21,7 +21,7 @@ _KNOWN_ANSWER_TOLERANCE = 0.01  # of a probability, for another processor's roun
 class ReadingsMember(BaseModel, frozen=True):
     name: str = Field(pattern=r"^[\w-]+$")  # its graph is NAME.onnx
     interval_s: int
-    appliance: str | None = None  # of trees; a network answers for all
+    appliance: str | None = None  # of trees. An interval's networks are one member, and answer for all
     known_answer: tuple[float, ...] = ()  # its chances for `_trial_mains`
 
 
@@ -34,6 +34,7 @@ class Resolution(BaseModel, frozen=True):
     pulse_widths: list[int]  # in readings
     on_w: dict[str, float]  # the appliances, in the order of the outputs, and the power at which each is on
     unseen: list[str] = []  # those that cannot be told from other loads at this interval
+    cycling: list[str] = Field(default=[], exclude_if=lambda names: not names)  # those that run by themselves
 
     @property
     def appliances(self) -> list[str]:
@@ -97,10 +98,10 @@ class ReadingsModel:
         return HISTORY_DAYS * DAY_S + around_s, around_s
 
     def ask_networks(self, interval_s: int, mains_w: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Each appliance's chance of being on, and its watts if it is, as (members, appliances, readings)."""
-        inputs = {"mains": mains_w[None]}
-        answers = [self._session(it).run(["on", "watts"], inputs) for it in self.members(interval_s)]
-        return np.concatenate([on for on, _ in answers]), np.concatenate([watts for _, watts in answers])
+        """Each appliance's chance of being on, and its watts if so, as (networks, appliances, readings)."""
+        [networks] = self.members(interval_s)
+        on, watts = self._session(networks).run(["on", "watts"], {"mains": mains_w[None]})
+        return on, watts
 
     def ask_trees(self, member: ReadingsMember, features: np.ndarray) -> np.ndarray:
         """For each row, the chance that their appliance is on."""
@@ -115,7 +116,7 @@ class ReadingsModel:
     def known_answer(self, member: ReadingsMember) -> tuple[float, ...]:
         session, mains_w = self._session(member), _trial_mains()
         if member.appliance is None:
-            chances = session.run(["on"], {"mains": mains_w[None]})[0][0].mean(axis=1)
+            chances = session.run(["on"], {"mains": mains_w[None]})[0].mean(axis=2).ravel()
         else:
             chances = self.ask_trees(member, np.resize(mains_w, (4, session.get_inputs()[0].shape[1])))
         return tuple(chances.astype(float).round(5).tolist())

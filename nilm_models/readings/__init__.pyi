@@ -1,3 +1,4 @@
+from .energy_rows import energy_table as energy_table
 from .evaluation import ReadingsEvaluation as ReadingsEvaluation
 from .evaluation import evaluate_readings as evaluate_readings
 from .files import ReadingsSummary as ReadingsSummary
@@ -5,7 +6,6 @@ from .files import disaggregate_readings as disaggregate_readings
 from .lake_homes import lake_homes as lake_homes
 from .lakes import LakeReadingsSummary as LakeReadingsSummary
 from .lakes import disaggregate_lake_readings as disaggregate_lake_readings
-from .splitting import energy_table as energy_table
 from .splitting import split_power as split_power
 from .training import ReadingsTraining as ReadingsTraining
 from .training import train_readings as train_readings

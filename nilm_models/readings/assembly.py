@@ -7,7 +7,9 @@ import numpy as np
 from nilm_etl.core.wording import first_few, in_words
 from nilm_models.model.card import checksum
 from nilm_models.model.readings import ReadingsDescription, ReadingsMember, ReadingsModel, Resolution
+from nilm_models.readings.cycling import is_cycling
 from nilm_models.readings.estimation import estimate
+from nilm_models.readings.graphs import side_by_side
 from nilm_models.readings.layout import NetworkLayout
 from nilm_models.readings.samples import HomeSample
 from nilm_models.readings.scores import Tally, on_w
@@ -30,11 +32,14 @@ def assemble(
     for interval_s, trained in networks.items():
         resolution = _resolution(interval_s, learnable(homes[interval_s]))
         series = [_series(home, interval_s) for home in homes[interval_s]]
-        for number, graph in enumerate(trained, 1):
-            graphs[ReadingsMember(name=f"network-{interval_s}s-{number}", interval_s=interval_s)] = graph
+        graphs[ReadingsMember(name=f"networks-{interval_s}s", interval_s=interval_s)] = side_by_side(trained)
         graphs.update(_trees(resolution, series, seed))
         f1 = scores[str(interval_s)] = _window_f1(_draft(graphs), resolution, homes[interval_s], seed)
-        resolutions.append(resolution.model_copy(update={"unseen": [it for it in f1 if f1[it] < _LEAST_F1]}))
+        unseen = [name for name in f1 if f1[name] < _LEAST_F1]
+        cycling = [
+            name for name in f1 if is_cycling([it[name] for _, it in series if name in it], interval_s)
+        ]
+        resolutions.append(resolution.model_copy(update={"unseen": unseen, "cycling": cycling}))
     draft, used = _draft(graphs), [home for each in homes.values() for home in each]
     sites = sorted({home.site for home in used})
     description = ReadingsDescription(

@@ -7,10 +7,11 @@ import numpy as np
 from nilm_etl.parsing.dates import DAY_S
 from nilm_models.ensemble.fusion import Vote
 from nilm_models.model.readings import ReadingsModel, Resolution
+from nilm_models.readings.cycling import lacks_cycles
 from nilm_models.readings.habits import POSSIBLE, with_habits
 from nilm_models.readings.trees import tree_inputs
 
-_BLOCK = 2**13  # readings at a time, so that a network's layers stay in the cache
+_BLOCK = 2**14  # readings at a time, so that a network's layers stay in the cache
 
 # An appliance counts as on from the first chance, and gets its whole power from the second. F1 is best
 # when doubtful cases count as on, and the absolute error is least when they get little power.
@@ -36,6 +37,9 @@ def estimate(
         chance = with_habits(rows[own], days[own], chances[own], powers_w[own])
         share = ((chance - _ON_FROM) / (_WHOLE_FROM - _ON_FROM)).clip(0, 1)
         estimates[name][rows[own]] = np.maximum(share * powers_w[own], _JUST_ON * on_w) * (chance > _ON_FROM)
+    if resolution.cycling:
+        has_cycles = ~lacks_cycles(mains_w, first, resolution.interval_s)
+        estimates |= {name: estimates[name] * has_cycles for name in resolution.cycling}
     return estimates
 
 
@@ -64,16 +68,17 @@ def _block_answers(
     on, power_w = model.ask_networks(resolution.interval_s, mains_w)
     appliances, places = np.nonzero(on.max(axis=0)[:, asked] > POSSIBLE)
     rows, trees = asked[places], [model.members(resolution.interval_s, name) for name in resolution.on_w]
-    chances, powers_w = on[:, appliances, rows].T, power_w[:, appliances, rows].T
+    chances, powers_w = on[:, appliances, rows], power_w[:, appliances, rows]
     judged = np.array([bool(it) for it in trees])[appliances]
     features, owners = tree_inputs(mains_w, resolution, rows[judged]), appliances[judged]
     fused = np.empty(len(rows))
     for index in np.unique(appliances):
         own = appliances == index
         opinions = [model.ask_trees(member, features[owners == index]) for member in trees[index]]
-        votes = np.column_stack([chances[own], *opinions])
-        fused[own] = Vote().fuse(np.stack([1 - votes, votes], axis=-1)).probabilities[:, 1]
-    return appliances, rows, fused, np.maximum((chances * powers_w).sum(axis=1) / chances.sum(axis=1), 1)
+        votes = np.vstack([chances[:, own], *opinions])
+        # With the rows last in memory, sums over the few members and classes are quick.
+        fused[own] = Vote().fuse(np.stack([1 - votes, votes]).T).probabilities[:, 1]
+    return appliances, rows, fused, np.maximum((chances * powers_w).sum(axis=0) / chances.sum(axis=0), 1)
 
 
 def _filled(mains_w: np.ndarray, gaps: np.ndarray) -> np.ndarray:

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from statistics import fmean
 from typing import Any
 
@@ -22,6 +22,7 @@ from nilm_models.model import ReadingsModel
 from nilm_models.readings.members import STEPS, Samples, fit_models, training_samples
 from nilm_models.readings.pages import EVALUATION_TITLE, example_chart, write_evaluation_page
 from nilm_models.readings.scores import Tally, on_w
+from nilm_models.readings.spellings import with_one_spelling
 from nilm_models.readings.splitting import split_power
 from nilm_models.reports.charts import Chart
 from nilm_models.reports.wording import fixed, percent
@@ -99,7 +100,7 @@ def evaluate_readings(
     made_from.note(homes.lakes if isinstance(homes, Homes) else (), out)
 
     def spilled() -> Iterator[Home]:
-        for home in homes:
+        for home in with_one_spelling(homes):
             waiting[home.site] = home
             yield home
 
@@ -135,7 +136,8 @@ def _held_out(samples: Samples, test_sites: Collection[str], folds: int) -> list
     sites = [home.site for home in sorted(samples[max(samples)], key=lambda home: -home.seconds)]
     if len(sites) < 2 or folds < 2:
         raise InputError(
-            "evaluation needs at least two sites with sub-meters, and two folds, to hold one out"
+            "evaluation needs at least two sites with sub-meters, and two folds, to hold one out: "
+            "give more homes"
         )
     if missing := sorted(set(test_sites) - set(sites)):
         raise InputError(
@@ -148,8 +150,8 @@ def _held_out(samples: Samples, test_sites: Collection[str], folds: int) -> list
 
 def _scored(model: ReadingsModel, home: Home, interval_s: int, examples: dict[str, Chart]) -> Iterator[Row]:
     """A row for each metered appliance. The model is shown what a meter of that interval would give."""
-    truth = home.on_grid(interval_s)
-    split = split_power(model, replace(truth, appliances_w={}), interval_s)
+    metered = home.in_whole_readings(interval_s)
+    truth, split = metered.on_grid(interval_s), split_power(model, metered, interval_s)
     for name, true_w in truth.appliances_w.items():
         estimate_w, threshold_w = split.appliances_w.get(name, 0 * truth.mains_w), on_w(name, interval_s)
         tally = Tally.of(true_w, estimate_w, threshold_w)

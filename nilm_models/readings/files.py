@@ -6,28 +6,24 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import NamedTuple
 
-import pyarrow as pa
-import pyarrow.parquet as pq
-
 from nilm_etl.batch.problems import Problem, list_problems
 from nilm_etl.core.compute import Compute, Session
 from nilm_etl.core.errors import InputError
 from nilm_etl.core.outputs import check_folder, page_titled, parquet_with
 from nilm_etl.core.paths import Location
-from nilm_etl.core.wording import counted, first_few
+from nilm_etl.core.wording import counted
 from nilm_etl.homes import Home, Homes
 from nilm_etl.parsing.dates import DAY_S
-from nilm_models.disaggregation.sources import interval_seconds
+from nilm_etl.parsing.intervals import interval_seconds
 from nilm_models.model import ReadingsModel, load_readings_model
+from nilm_models.readings.energy_rows import ENERGY_SCHEMA, energy_writer, write_energy
+from nilm_models.readings.notes import NOTES_SHOWN, with_sites
 from nilm_models.readings.pages import ENERGY_TITLE, SiteView, site_view, write_energy_page
 from nilm_models.readings.rows import split_by
-from nilm_models.readings.splitting import ENERGY_COLUMNS
 
-OUTPUTS = {"energy.parquet": parquet_with(*ENERGY_COLUMNS), "report.html": page_titled(ENERGY_TITLE)}
+OUTPUTS = {"energy.parquet": parquet_with(*ENERGY_SCHEMA.names), "report.html": page_titled(ENERGY_TITLE)}
 
-_FORMAT_VERSION = 1
 _SITES_CHARTED = 12
-_NOTES_SHOWN = 20
 _READINGS_A_WORKER = 2**19  # in one round: a year of minutes
 _BRIEF_SITES = 8  # so few take less time than workers take to start
 
@@ -61,14 +57,14 @@ class ReadingsSummary:
 
     @property
     def notes(self) -> list[str]:
-        return [f"{first_few(sites, 3)}: {note}" for note, sites in self.sites_by_note.items()]
+        return with_sites(self.sites_by_note)
 
     def __str__(self) -> str:
         lines = [
             f"{self.seconds / DAY_S:,.1f} days of mains from {counted(self.sites, 'site')}.",
             *(f"  {energy_wh / 1000:14,.2f} kWh  {name}" for name, energy_wh in self.energy_wh.items()),
-            *self.notes[:_NOTES_SHOWN],
-            f"Report{' and more notes' * (len(self.sites_by_note) > _NOTES_SHOWN)}: {self.out}/report.html",
+            *self.notes[:NOTES_SHOWN],
+            f"Report{' and more notes' * (len(self.sites_by_note) > NOTES_SHOWN)}: {self.out}/report.html",
         ]
         if self.set_aside:
             lines += [f"{len(self.set_aside):,} set aside:", list_problems(self.set_aside)]
@@ -76,7 +72,7 @@ class ReadingsSummary:
 
 
 class _HomeResult(NamedTuple):
-    energy: pa.Table
+    rows: Home
     view: SiteView
     notes: list[str]
 
@@ -117,12 +113,9 @@ def disaggregate_readings(
     interval_s = None if interval is None else interval_seconds(interval)
     folder, loaded = check_folder(out, OUTPUTS), load_readings_model(model)
     summary, totals_wh, views = ReadingsSummary(str(folder)), Counter[str](), list[SiteView]()
-    schema = pa.schema(
-        ENERGY_COLUMNS, {"format_version": str(_FORMAT_VERSION), "model_version": loaded.version}
-    )
     with (
         folder.writing("energy.parquet") as file,
-        pq.ParquetWriter(file, schema, compression="zstd") as writer,
+        energy_writer(file, loaded.version) as writer,
         (compute or Compute()).session() as session,
     ):
         for result in _results(
@@ -131,7 +124,7 @@ def disaggregate_readings(
             if isinstance(result, Problem):
                 summary.set_aside.append(result)
                 continue
-            writer.write_table(result.energy)
+            write_energy(writer, result.rows)
             views.append(result.view)
             totals_wh.update(views[-1].energy_wh)
             summary.sites += 1
@@ -178,9 +171,7 @@ def _results(
 def _split(model: ReadingsModel, interval_s: int | None, task: tuple[int, Home]) -> _HomeResult | Problem:
     number, home = task
     try:
-        split, energy = split_by(model, home, interval_s)
+        split, rows = split_by(model, home, interval_s)
     except InputError as error:
         return Problem(home.site, str(error))
-    return _HomeResult(
-        energy, site_view(split, home.interval_s, charted=number < _SITES_CHARTED), split.notes
-    )
+    return _HomeResult(rows, site_view(split, home.interval_s, charted=number < _SITES_CHARTED), split.notes)

@@ -5,7 +5,6 @@ Only earlier days count, so a day's result does not change as later ones arrive.
 """
 
 import numpy as np
-from scipy.spatial.distance import cdist
 
 from nilm_models.model.readings import HISTORY_DAYS
 
@@ -15,6 +14,7 @@ _HOPELESS, _SURE = 0.15, 0.5  # of a run's chance
 _MOST_COMPARED = 128  # the latest sure runs
 _ALIKE = np.array([0.06, 0.25, 0.25])  # as ratios of power, energy and length
 _LEAST_SUPPORT = 0.5  # in runs, so that a few runs sway little
+_UNLIKE = -30.0  # a log of likeness. Far lower ones give subnormal numbers, which are slow
 _STRENGTH = 0.7
 _USUAL_GAIN = 0.3  # half of the sure runs are less usual than their mean, and should not lose by that
 
@@ -39,8 +39,13 @@ def with_habits(rows: np.ndarray, days: np.ndarray, chance: np.ndarray, if_on_w:
 
 def _gains(new: np.ndarray, known: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """In log odds: how many known runs are like each new one, against how many are like a known one."""
-    distances = cdist(np.concatenate([known, new]), known, "sqeuclidean")
-    np.fill_diagonal(distances, np.inf)
-    support = np.log(np.exp(-distances / 2) @ weights + _LEAST_SUPPORT)
+    runs = np.concatenate([known, new]) - known[0]  # small numbers, so that their squares round little
+    halves = np.einsum("rt,rt->r", runs, runs) / 2
+    likeness = runs @ runs[: len(known)].T  # becomes exp(-distance² / 2)
+    likeness -= halves[:, None]
+    likeness -= halves[: len(known)]
+    np.exp(likeness.clip(min=_UNLIKE, out=likeness), out=likeness)
+    np.fill_diagonal(likeness, 0)
+    support = np.log(likeness @ weights.astype(np.float32) + _LEAST_SUPPORT)
     usual = support[: len(known)] @ weights / weights.sum()
     return _STRENGTH * (support[len(known) :] - usual + min(_USUAL_GAIN, usual - np.log(_LEAST_SUPPORT)))

@@ -24,11 +24,13 @@ from nilm_models.disaggregation.tables import LAKE_COLUMNS
 from nilm_models.health.corrections import SpanS, read_corrections
 from nilm_models.health.meter import MeterHistory
 from nilm_models.model.readings import ReadingsModel
-from nilm_models.readings.splitting import energy_table, split_power
+from nilm_models.readings.energy_rows import energy_table
+from nilm_models.readings.splitting import split_power
 
 # Raise this whenever the same readings and model would give other rows: every site is then worked out afresh.
-METHOD_VERSION = 1
+METHOD_VERSION = 2
 
+_COARSE_S, _COARSE_MONTHS = 50, 4  # of readings so far apart, so many months are held at once
 _SCHEMA = pa.schema(LAKE_COLUMNS["energy"])
 
 
@@ -79,20 +81,34 @@ def update_energy(
     ]
     due = joined([*outdated, *reached])
     count, notes = 0, dict[str, None]()
-    for days in (month for span in due for month in by_month(span)):
-        start_s, stop_s = days.start * DAY_S, days.stop * DAY_S
-        readings = history.read(start_s - before_s, stop_s + after_s)
+    for days, readings in (it for span in due for it in _pieces(history, span, before_s, after_s)):
         tables = [_SCHEMA.empty_table()]
         for own_days, interval_s in _days_by_interval(readings, days, model):
             split = split_power(model, _as_home(site, readings, interval_s))
             tables.append(_lake_rows(split, own_days, interval_s, model.version or None))
             count, notes = count + len(own_days), notes | dict.fromkeys(split.notes)
-        start, stop = as_time(start_s), as_time(stop_s)
+        start, stop = as_time(days.start * DAY_S), as_time(days.stop * DAY_S)
         stored = read_site(storage, "energy", site, start, stop) or _SCHEMA.empty_table()
         rows = with_energy_of_readings(stored.filter(~is_of_readings(stored)), pa.concat_tables(tables))
         if not rows.equals(stored):
             replace_span(storage, "energy", site, rows, start, stop)
     return count, list(notes)
+
+
+def _pieces(
+    history: MeterHistory, days: range, before_s: float, after_s: float
+) -> Iterator[tuple[range, pa.Table]]:
+    """Some months at a time, each with the readings that bear on them.
+
+    The weeks before a piece are worked out with it, so pieces are long where readings are few.
+    """
+    months, count = list(by_month(days)), 1
+    while months:
+        piece, months = range(months[0].start, months[:count][-1].stop), months[count:]
+        readings = history.read(piece.start * DAY_S - before_s, piece.stop * DAY_S + after_s)
+        yield piece, readings
+        is_coarse = len(readings) and readings["interval_s"].to_numpy().min() >= _COARSE_S
+        count = _COARSE_MONTHS if is_coarse else 1
 
 
 def _days_by_interval(

@@ -4,8 +4,8 @@ import re
 import time
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import reduce
 
 import numpy as np
 import pyarrow as pa
@@ -16,8 +16,8 @@ from nilm_etl.core.storage import Storage
 from nilm_etl.core.wording import counted, in_words
 from nilm_etl.homes import Home
 from nilm_etl.homes.deliveries import HomesFile
+from nilm_etl.lake.delivered_files import FileRead
 from nilm_etl.lake.meter_readings import (
-    FILES_READ,
     LONGEST_S,
     SCHEMA,
     ReadingsSpan,
@@ -42,9 +42,15 @@ _UNDATED = "The date in a file's name is no part of its site's name."
 class StagedFile:
     spans: dict[str, ReadingsSpan] = field(default_factory=dict)
     erased: int = 0
+    has_sub_meters: bool = False  # which the lake does not keep
     unused: Counter[str] = field(default_factory=Counter)
     notes: list[tuple[str, str]] = field(default_factory=list)  # each with the site or file that it is about
     set_aside: list[Problem] = field(default_factory=list)
+
+    def as_read(self, file: HomesFile, source: str) -> FileRead:
+        is_whole = self.spans and not (self.set_aside or self.erased or self.has_sub_meters)
+        kept = (file.digest, *reduce(ReadingsSpan.joined, self.spans.values())) if is_whole else ()
+        return FileRead(file.fingerprint, source, *kept)
 
 
 def stage_file(storage: Storage, redirects: Redirects, task: tuple[str, HomesFile]) -> StagedFile:
@@ -70,6 +76,7 @@ def stage_file(storage: Storage, redirects: Redirects, task: tuple[str, HomesFil
         except InputError as error:
             staged.set_aside.append(Problem(file.name, str(error)))
             continue
+        staged.has_sub_meters |= bool(home.appliances_w)
         site = str(redirects.name_for(name))
         write_table(storage, f"{_incoming(site)}/{order}-{number}.parquet", rows)
         staged.spans[site] = ReadingsSpan.of(rows).joined(staged.spans.get(site))
@@ -82,18 +89,6 @@ def join_staged(storage: Storage, site: str) -> list[ReadingsSpan]:
     changed = [span for rows in _staged_rows(storage, site) for span in add_readings(storage, site, rows)]
     storage.remove_folder(_incoming(site))
     return changed
-
-
-def read_files_read(storage: Storage) -> dict[str, str]:
-    """The fingerprints of the files that the lake has, each with a digest of its source."""
-    with suppress(FileNotFoundError, InputError):
-        return dict(zip(*read_table(storage, FILES_READ).to_pydict().values(), strict=True))
-    return {}
-
-
-def write_files_read(storage: Storage, sources: dict[str, str]) -> None:
-    columns = {"fingerprint": list(sources), "source": list(sources.values())}
-    write_table(storage, FILES_READ, pa.table(columns, pa.schema(dict.fromkeys(columns, pa.string()))))
 
 
 def _staged_rows(storage: Storage, site: str) -> Iterator[pa.Table]:
@@ -113,7 +108,8 @@ def _as_rows(home: Home) -> pa.Table:
         raise InputError(f"the times of {home.site} name no zone, and a lake needs one: give --timezone")
     if home.interval_s > 1.1 * LONGEST_S:
         raise InputError(
-            f"{home.site} has a reading every {in_words(home.interval_s)}, and a lake needs one each hour"
+            f"{home.site} has a reading every {in_words(home.interval_s)}, and a lake needs one each hour: "
+            "export shorter intervals, or give --out"
         )
     if len(home.time) == 1 and not home.register_wh:
         raise InputError(

@@ -11,10 +11,11 @@ from nilm_etl.core.errors import InputError
 from nilm_etl.core.progress import log
 from nilm_etl.core.wording import counted, first_few, in_words
 from nilm_etl.homes import Home
-from nilm_models.disaggregation.sources import interval_seconds
+from nilm_etl.parsing.intervals import interval_seconds
 from nilm_models.model.readings import COARSER_BY, ReadingsModel
 from nilm_models.readings.assembly import assemble
 from nilm_models.readings.layout import NetworkLayout
+from nilm_models.readings.notes import with_sites
 from nilm_models.readings.samples import HomeSample, sample_homes
 from nilm_models.readings.windows import Windows, learnable
 
@@ -54,7 +55,7 @@ def training_samples(homes: Iterable[Home], intervals: Sequence[str], seed: int)
             yield home
 
     samples = sample_homes(noted(), intervals_s, seed)
-    notes = [f"{first_few(sites, 3)}: {note}" for note, sites in sites_by_note.items()]
+    notes = with_sites(sites_by_note)
     if unlabelled:
         notes.append(f"Left out, with no column for an appliance: {first_few(unlabelled, 5)}.")
     if coarse:
@@ -62,7 +63,14 @@ def training_samples(homes: Iterable[Home], intervals: Sequence[str], seed: int)
             f"Left out, as read less often than every {in_words(intervals_s[-1])}: {first_few(coarse, 5)}."
         )
     if not samples[intervals_s[-1]]:
-        raise InputError(" ".join(["training needs a home with a mains and a sub-meter.", *notes]))
+        raise InputError(
+            " ".join(
+                [
+                    "training needs a home with a mains and a sub-meter: give files with a column for each.",
+                    *notes,
+                ]
+            )
+        )
     seconds = {interval_s: sum(it.labelled_s for it in samples[interval_s]) for interval_s in intervals_s}
     if asked_s and not seconds[asked_s[0]]:
         raise InputError(f"no home is read as often as every {in_words(asked_s[0])}: give a longer interval")
@@ -81,7 +89,10 @@ def fit_models(
         names = {interval_s: learnable(_others(homes, without)) for interval_s, homes in samples.items()}
         if not any(names.values()):
             where = f" outside {first_few(sorted(without), 5)}" if without else ""
-            raise InputError(f"no sub-metered appliance{where} ever runs, so there is nothing to learn from")
+            raise InputError(
+                f"no sub-metered appliance{where} ever runs, so there is nothing to learn from: "
+                "give more homes, or check --unit"
+            )
         fits += [
             _MemberFit(model, without, interval_s, appliances, number)
             for interval_s, appliances in names.items()

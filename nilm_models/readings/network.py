@@ -1,6 +1,5 @@
 """A small U-Net that reads a stretch of mains and answers for every reading and appliance at once."""
 
-from collections.abc import Callable
 from itertools import pairwise
 
 import torch
@@ -8,6 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from nilm_models.readings.layout import FACTOR, NetworkLayout
+from nilm_models.readings.sliding import sliding
 
 _STEP_BINS = torch.linspace(1.5, 6.3, 9)[:, None]  # of log(1 + step / 10 W): from 35 W to 5.4 kW
 _STEP_BIN_WIDTH = 0.6
@@ -44,9 +44,7 @@ class PowerNetwork(nn.Module):
             outputs = self._convolved(inputs[:, :, None].contiguous(memory_format=torch.channels_last))
         outputs = outputs.float().reshape(mains_w.shape[0], self.appliances, len(self.widths) + 2, -1)
         odds, free, shares = outputs.contiguous().split([1, 1, len(self.widths)], dim=2)
-        watts = (shares.sigmoid() * bands_w[:, None]).sum(2) + _FREE_POWER_W * functional.softplus(
-            free[:, :, 0]
-        )
+        watts = (shares.sigmoid() * bands_w[:, None]).sum(2) + _FREE_POWER_W * _softplus(free[:, :, 0])
         return odds[:, :, 0] + _RARELY_ON, watts
 
     def _convolved(self, inputs: Tensor) -> Tensor:
@@ -65,6 +63,13 @@ class PowerNetwork(nn.Module):
         return self.head(hidden.relu())
 
 
+def _softplus(values: Tensor) -> Tensor:
+    """ONNX Runtime's own takes a tenth of the whole network's time."""
+    if not torch.onnx.is_in_onnx_export():
+        return functional.softplus(values)
+    return values.relu() + (1 + (-values.abs()).exp()).log()
+
+
 def _convolution(inputs: int, outputs: int, dilation: int = 1) -> nn.Conv2d:
     return nn.Conv2d(inputs, outputs, (1, 3), padding=(0, dilation), dilation=(1, dilation))
 
@@ -80,7 +85,7 @@ def _inputs(mains_w: Tensor, widths: list[int]) -> tuple[Tensor, Tensor]:
     opened = [mains_w[:, None]]
     for width in widths:
         cut = margin - width + 1
-        opened.append(_sliding(_sliding(padded[..., cut:-cut], width, torch.minimum), width, torch.maximum))
+        opened.append(sliding(sliding(padded[..., cut:-cut], width, torch.minimum), width, torch.maximum))
     levels_w = torch.cat(opened, 1)
     bands_w, pulses_w = levels_w[:, :-1] - levels_w[:, 1:], levels_w[:, :1] - levels_w[:, 1:]
     # A switching in the middle of a reading shows its whole height only across two.
@@ -99,12 +104,3 @@ def _inputs(mains_w: Tensor, widths: list[int]) -> tuple[Tensor, Tensor]:
         (1 - (sizes[:, 1:] - _STEP_BINS).abs() / _STEP_BIN_WIDTH).relu() * signs[:, 1:] * 2,
     ]
     return torch.cat(inputs, 1), bands_w
-
-
-def _sliding(values: Tensor, width: int, pick: Callable[[Tensor, Tensor], Tensor]) -> Tensor:
-    """The least or the greatest of each `width` neighbours, in as many passes as `width` has bits."""
-    done = 1
-    while done < width:
-        shift = min(done, width - done)
-        values, done = pick(values[..., :-shift], values[..., shift:]), done + shift
-    return values

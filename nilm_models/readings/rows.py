@@ -2,23 +2,22 @@
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 
 from nilm_etl.homes import Home
 from nilm_etl.parsing.dates import DAY_S
 from nilm_models.health.moments import clock
 from nilm_models.model.readings import ReadingsModel
-from nilm_models.readings.splitting import energy_table, split_power
+from nilm_models.readings.splitting import split_power
 
 _LOCAL_DAY_STEP_S = 900  # every zone's midnight falls on a quarter of an hour
 _DEFAULT_INTERVALS_S = (60, 120, 300, 600, 900, 1800, 3600)
 
 
-def split_by(model: ReadingsModel, home: Home, interval_s: int | None) -> tuple[Home, pa.Table]:
-    """The home's parts, and the rows of `energy.parquet` at this interval or the default one."""
+def split_by(model: ReadingsModel, home: Home, interval_s: int | None) -> tuple[Home, Home]:
+    """The home's parts, finely enough for charts, and at this interval or the default one."""
     row_s = row_interval_s(home, interval_s)
     split = split_power(model, home, _LOCAL_DAY_STEP_S if row_s == DAY_S else row_s)
-    return split, energy_table(_by_day(split) if row_s == DAY_S else split)
+    return split, _by_day(split) if row_s == DAY_S else split
 
 
 def row_interval_s(home: Home, interval_s: int | None) -> int:

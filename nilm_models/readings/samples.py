@@ -29,7 +29,7 @@ class HomeSample:
 
     @classmethod
     def of(cls, home: Home, interval_s: float) -> "HomeSample":
-        home = home.on_grid(interval_s)
+        home = home.in_whole_readings(interval_s)
         read = ~np.isnan(home.mains_w)
         metered = {name: watts[read] for name, watts in home.appliances_w.items() if is_named(name)}
         rows = {

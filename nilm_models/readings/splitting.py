@@ -3,20 +3,14 @@
 from dataclasses import replace
 
 import numpy as np
-import pyarrow as pa
 
 from nilm_etl.core.wording import in_words
 from nilm_etl.homes import Home
 from nilm_etl.homes.series import MeterPower
 from nilm_etl.parsing.dates import DAY_S
 from nilm_models.disaggregation.results import ALWAYS_ON, GENERATION, UNKNOWN
-from nilm_models.disaggregation.tables import COLUMNS
 from nilm_models.model.readings import ReadingsModel
 from nilm_models.readings.estimation import estimate
-
-ENERGY_COLUMNS = {name: COLUMNS["energy"][name] for name in ("site", "time", "appliance", "energy_wh")} | {
-    "recorded_s": pa.float32()
-}
 
 _FLOOR_SHARE = 0.02  # of a day's readings may lie below its floor: half an hour of power cut or dropouts
 _WHOLE_DAY_S = 18 * 3600
@@ -50,15 +44,18 @@ def split_power(model: ReadingsModel, home: Home, interval_s: float = 60) -> Hom
     result, resolution = home.on_grid(interval_s), model.resolution_for(home.interval_s)
     # The floor and the exports are judged on the readings that the networks see, whatever `interval_s` is.
     own_s = resolution.interval_s if resolution else home.interval_s
-    own = result if own_s == interval_s else home.on_grid(own_s)
+    edges_s, first = home.sharp_edges_s(own_s)
+    is_round = np.array_equal(edges_s, (first + np.arange(len(edges_s))) * own_s)
+    own = result if is_round and own_s == interval_s else home.between(edges_s, own_s)
     parts = {}
     if resolution and resolution.appliances:
-        estimates = estimate(model, resolution, own.mains_w, round(own.start_s[0] / own_s))
+        estimates = estimate(model, resolution, own.mains_w, first)
         parts = {name: estimates[name] for name in resolution.appliances}
     floor_w, exporting = _daily_floor(own)
     parts = _balanced(own.mains_w, parts, floor_w, exporting)
     if own is not result:
-        parts = _on_grid_of(result, own, parts)
+        nested = is_round and interval_s % own_s == 0
+        parts = _on_grid_of(result, own, parts, None if nested else np.diff(edges_s))
     return replace(result, appliances_w=parts, notes=[*home.notes, *_unseen(model, home)])
 
 
@@ -105,11 +102,15 @@ def _balanced(
     return parts
 
 
-def _on_grid_of(result: Home, own: Home, parts: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-    """Means over the result's rows. Where those are finer than `own`, parts shrink to fit the mains."""
+def _on_grid_of(
+    result: Home, own: Home, parts: dict[str, np.ndarray], lengths_s: np.ndarray | None
+) -> dict[str, np.ndarray]:
+    """Means over the result's rows.
+
+    Where those cut the rows of `own`, give the lengths of these. The parts then shrink to fit the mains.
+    """
     read, start_s = ~np.isnan(own.mains_w), result.start_s
-    nested = result.interval_s % own.interval_s == 0
-    spells = own.start_s[read], own.duration_s[read] if nested else np.full(read.sum(), own.interval_s)
+    spells = own.start_s[read], (own.duration_s if lengths_s is None else lengths_s)[read]
     moved = {
         name: MeterPower(*spells, watts[read]).over(start_s, start_s + result.interval_s)[0]
         + 0 * result.mains_w
@@ -117,7 +118,7 @@ def _on_grid_of(result: Home, own: Home, parts: dict[str, np.ndarray]) -> dict[s
     }
     # Sums over a long series round, so a part that is off could come out just beside zero.
     moved = {name: np.minimum(it, 0) if name == GENERATION else it.clip(0) for name, it in moved.items()}
-    if nested:
+    if lengths_s is None:
         return moved
     exporting = moved.pop(GENERATION, np.zeros(len(start_s))) < 0
     floor_w, _ = moved.pop(ALWAYS_ON), moved.pop(UNKNOWN)
@@ -131,30 +132,3 @@ def _unseen(model: ReadingsModel, home: Home) -> list[str]:
     every = in_words(round(home.interval_s, 1))
     note = f"Not reported, as the model cannot see them in a reading every {every}: {', '.join(unseen)}."
     return [note] if unseen else []
-
-
-def energy_table(split: Home) -> pa.Table:
-    """The rows of `energy.parquet` for one home: a row for each part, in each interval that was read.
-
-    Parameters
-    ----------
-    split : Home
-        From `split_power`.
-
-    Returns
-    -------
-    pyarrow.Table
-        `site`, `time` (the interval's start, in UTC), `appliance`, `energy_wh`, and `recorded_s`, the seconds
-        of the interval that were read.
-    """
-    read, names = ~np.isnan(split.mains_w), list(split.appliances_w)
-    watts = np.column_stack([split.appliances_w[name][read] for name in names])
-    recorded_s = split.duration_s[read]
-    columns = {
-        "site": pa.repeat(split.site, watts.size),
-        "time": split.time[read].astype("M8[us]").repeat(len(names)),
-        "appliance": pa.array(names).take(np.tile(np.arange(len(names)), len(watts))),
-        "energy_wh": (watts * (recorded_s / 3600)[:, None]).ravel(),
-        "recorded_s": recorded_s.astype(np.float32).repeat(len(names)),
-    }
-    return pa.table(columns, pa.schema(ENERGY_COLUMNS))

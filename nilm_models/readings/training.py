@@ -11,6 +11,7 @@ from nilm_etl.homes import Home, Homes
 from nilm_etl.lake import made_from
 from nilm_models.model.folder import check_destination, save_model
 from nilm_models.readings.members import STEPS, fit_models, training_samples
+from nilm_models.readings.spellings import with_one_spelling
 
 
 @dataclass(frozen=True)
@@ -84,7 +85,7 @@ def train_readings(
         If no sub-metered appliance ever runs, the readings are too coarse, or `model` holds anything else.
     """
     folder = check_destination(model)
-    samples, notes = training_samples(homes, intervals, seed)
+    samples, notes = training_samples(with_one_spelling(homes), intervals, seed)
     [trained] = fit_models(samples, [frozenset()], steps, seed, compute)
     made_from.note(homes.lakes if isinstance(homes, Homes) else (), model)
     with exclusive(folder):

@@ -6,12 +6,10 @@ They learn from the homes as they are, with nothing pasted or stretched, so thei
 from typing import Any
 
 import numpy as np
-from scipy.ndimage import maximum_filter1d as highest
-from scipy.ndimage import minimum_filter1d as lowest
-from scipy.ndimage import uniform_filter1d as mean
 
 from nilm_models.model.readings import Resolution
 from nilm_models.readings.samples import HOME_WEIGHT, STEADY_SHARE
+from nilm_models.readings.sliding import sliding
 
 _LAGS = np.array([1, 2, 3, 5, 8, -1, -2, -3, -5, -8])
 _RIPPLE_W = 100.0  # larger steps are switchings
@@ -34,7 +32,7 @@ _SETTINGS: dict[str, Any] = {
 def tree_inputs(mains_w: np.ndarray, resolution: Resolution, rows: np.ndarray) -> np.ndarray:
     """For each of `rows`, in watts: the pulses that it lies in, the steps around it, and the ripple."""
     widths = [width | 1 for width in resolution.pulse_widths]
-    pulses_w = [mains_w - highest(lowest(mains_w, width), width) for width in widths]
+    pulses_w = [mains_w - _highest(_lowest(mains_w, width), width) for width in widths]
     steps_w = np.diff(mains_w, prepend=mains_w[0])
     whole_steps_w, ripple_w = (
         steps_w + np.append(steps_w[0], steps_w[:-1]),
@@ -42,16 +40,38 @@ def tree_inputs(mains_w: np.ndarray, resolution: Resolution, rows: np.ndarray) -
     )
     series = [*pulses_w, *np.diff(pulses_w, axis=0)]
     for width in widths[:5]:
-        series += [highest(pulses_w[3], width), mean(ripple_w, width)]
+        series += [_highest(pulses_w[3], width), _mean(ripple_w, width)]
         series += [
-            highest(whole_steps_w, width, origin=width // 2),
-            lowest(whole_steps_w, width, origin=-(width // 2)),
+            _highest(whole_steps_w, width, side=1),
+            _lowest(whole_steps_w, width, side=-1),
         ]
     for width in widths[4::2]:
-        series += [highest(pulses_w[-1], width, origin=side * (width // 2)) for side in (1, -1)]
-        series.append(mean(pulses_w[-1], width))
+        series += [_highest(pulses_w[-1], width, side) for side in (1, -1)]
+        series.append(_mean(pulses_w[-1], width))
     lagged_w = mains_w.take(rows - _LAGS[:, None], mode="clip") - mains_w[rows]
     return np.array([*(it[rows] for it in series), *lagged_w], np.float32).T.copy()
+
+
+def _around(values: np.ndarray, width: int, side: int) -> np.ndarray:
+    """Mirrored at the ends, for windows that are centred on each value, end at it (1) or begin at it (-1)."""
+    before = (1 + side) * (width // 2)
+    after = width - 1 - before
+    if max(before, after) > len(values):
+        return np.pad(values, (before, after), "symmetric")
+    return np.concatenate([values[:before][::-1], values, values[::-1][:after]])
+
+
+def _highest(values: np.ndarray, width: int, side: int = 0) -> np.ndarray:
+    return sliding(_around(values, width, side), width, np.maximum)
+
+
+def _lowest(values: np.ndarray, width: int, side: int = 0) -> np.ndarray:
+    return sliding(_around(values, width, side), width, np.minimum)
+
+
+def _mean(values: np.ndarray, width: int) -> np.ndarray:
+    sums = np.append(0, _around(values, width, 0).cumsum(dtype=float))
+    return (sums[width:] - sums[:-width]) / width
 
 
 def fit_trees(
@@ -89,7 +109,7 @@ def _drawn(
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """A home's inputs, labels and weights. The weights restore how common each kind of row is."""
     metered = np.flatnonzero(~np.isnan(true_w))
-    in_pulse = mains_w - lowest(mains_w, resolution.pulse_widths[4]) > _PULSE_W
+    in_pulse = mains_w - _lowest(mains_w, resolution.pulse_widths[4]) > _PULSE_W
     kind = np.where(true_w > on_w, 0, np.where(in_pulse, 1, 2))[metered]
     chance = np.minimum(share * _ROWS / np.bincount(kind, minlength=3).clip(1), 1)[kind]
     kept = random.random(len(kind)) < chance

@@ -7,8 +7,9 @@ import numpy as np
 import pyarrow as pa
 
 from nilm_etl.homes import Home
-from nilm_models.disaggregation.sources import interval_seconds
+from nilm_etl.parsing.intervals import interval_seconds
 from nilm_models.model import ReadingsModel
+from nilm_models.readings import energy_table
 from nilm_models.readings.rows import row_interval_s, split_by
 from nilm_serving import limits
 
@@ -30,7 +31,7 @@ def split_homes(
     for home in homes:
         between_homes()
         split, rows = split_by(model, home, interval_s)
-        tables.append(rows)
+        tables.append(energy_table(rows))
         totals = {
             name: float(np.nansum(it * split.duration_s)) / 3600 for name, it in split.appliances_w.items()
         }

@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+import nilm_models
 from nilm_etl.core.errors import InputError
 from nilm_flows.cli.commands import Commands
 from nilm_flows.cli.options import Folds, NewModel, OptionalOut, Out, Seed
@@ -136,15 +137,14 @@ def disaggregate(
         nilm readings disaggregate exports --lake lake --model readings-model --timezone Europe/London
         nilm readings disaggregate home-12.csv --model readings-model --out energy
     """
-    from nilm_models.disaggregation.sources import interval_seconds
+    from nilm_etl.parsing.intervals import interval_seconds
     from nilm_models.model import load_readings_model
-    from nilm_models.readings import disaggregate_lake_readings, disaggregate_readings
 
     if lake is not None and out is None:
         if interval is not None and interval_seconds(interval) != 60:
             raise InputError("a lake has a row a minute, so --interval goes only with --out")
         stored = run_step(
-            disaggregate_lake_readings, lake, model, files or (), options=options, compute=compute
+            nilm_models.disaggregate_lake_readings, lake, model, files or (), options=options, compute=compute
         )
         finish(stored, call("status", lake=lake), set_aside=stored.set_aside)
         return
@@ -154,7 +154,9 @@ def disaggregate(
         raise InputError("give --model, which `nilm readings train` makes")
     loaded = load_readings_model(model)  # before a fleet's files are read
     homes = _read(files, options, compute=compute, results=[f"{out}/energy.parquet"], keep_going=True)
-    summary = run_step(disaggregate_readings, homes, loaded, out, interval=interval, compute=compute)
+    summary = run_step(
+        nilm_models.disaggregate_readings, homes, loaded, out, interval=interval, compute=compute
+    )
     finish(summary, set_aside=summary.set_aside)
 
 

@@ -117,7 +117,7 @@ def simulate(
         sites=sites, takes=takes, seconds=seconds if days is None else days * 86_400, appliances=labels
     )
     if readings:
-        from nilm_models.disaggregation.sources import interval_seconds
+        from nilm_etl.parsing.intervals import interval_seconds
 
         if mains or nights or takes or one_voltage or mains_frequency or mains_voltage:
             raise InputError("--readings writes no waveforms, so it takes none of their options.")

@@ -8,11 +8,13 @@ from dataclasses import replace
 from nilm_etl.batch.identity import source_name
 from nilm_etl.core.compute import Compute
 from nilm_etl.core.errors import InputError
-from nilm_etl.core.paths import Location
+from nilm_etl.core.paths import Location, as_location
 from nilm_etl.core.storage import Storage
 from nilm_etl.lake import rejections
+from nilm_etl.lake.delivered_files import kept_files
 from nilm_etl.lake.ingestion.corrections import moment
 from nilm_etl.lake.ingestion.deliveries import Delivery, head_of, look_up, options_as_json
+from nilm_etl.lake.meter_readings import FILES_READ
 from nilm_etl.lake.redirects import Redirects
 from nilm_etl.lake.store import entries, ledger
 from nilm_etl.lake.store.entries import Entry
@@ -20,6 +22,7 @@ from nilm_etl.lake.store.parts import RECORDINGS
 from nilm_etl.lake.upkeep.inspection import inspect_all
 from nilm_etl.sources import Recording, SourceOptions, list_recordings
 from nilm_etl.sources.files import File, ZippedFile, open_zip
+from nilm_etl.sources.tree import files_at
 
 _PAPERWORK = (".", "manifest.", "sites.", "readme", "licen")
 
@@ -35,7 +38,7 @@ def deletable(
     Parameters
     ----------
     source : path or URL
-        A file, folder or zip of recordings.
+        A file, folder or zip of recordings, or of meters' readings.
     lake : path or URL
         The lake's folder.
     options : SourceOptions, optional
@@ -53,6 +56,8 @@ def deletable(
     state, rejected = ledger.read_ledger(storage), rejections.read(storage)
     if state.format_1_entries is not None:
         raise InputError(f"{storage} was last written by release 0.1.0: run `nilm ingest` on it first")
+    if storage.exists(FILES_READ) and (exports := kept_files(storage, files_at(as_location(source)))):
+        return sorted(file.origin for file in _outermost(exports))
     recordings = [recording for recording in list_recordings(source, options) if not recording.is_missing]
     found = [
         None if delivery.recording.origin in rejected else _entry_of(delivery)

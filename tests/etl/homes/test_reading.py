@@ -82,15 +82,12 @@ def test_a_meter_that_changes_its_interval_keeps_its_energy(tmp_path):
     assert home.mains_w @ home.duration_s / 3600 == pytest.approx(600.5 * 4, rel=2e-2)
 
 
-def test_files_of_one_name_are_one_site_and_appliances_keep_one_spelling(tmp_path):
+def test_files_of_one_name_are_one_site(tmp_path):
     whole = table(mains=MAINS, Dishwasher=KETTLE)
     for month, rows in (("may", whole[:100]), ("june", whole[100:])):
         (tmp_path / month).mkdir()
         rows.to_csv(tmp_path / month / "a.csv", index=False)
-    table(mains=MAINS, dish_washer=FRIDGE).to_csv(tmp_path / "b.csv", index=False)
-    first, second = read_homes(tmp_path)
-    assert_is_the_home(first, Dishwasher=KETTLE)
-    assert_is_the_home(second, Dishwasher=FRIDGE)
+    assert_is_the_home(one_home(tmp_path), Dishwasher=KETTLE)
 
 
 def test_real_homes_keep_every_reading(shared_data):
@@ -230,6 +227,13 @@ def test_the_hour_that_autumn_repeats_keeps_its_energy_with_no_zone(tmp_path, co
     home = one_home(saved(tmp_path, pd.DataFrame({"time": time, column: MAINS / watts_each})))
     assert home.mains_w @ home.duration_s == pytest.approx(MAINS.sum() * 60)
     assert "--timezone" in home.notes[-1]
+
+
+def test_an_uneven_logger_keeps_both_of_autumns_hours_with_no_zone(tmp_path):
+    seconds = np.random.default_rng(0).integers(20, 40, 600).cumsum()
+    time = pd.Timestamp("2024-10-27", tz="Europe/London") + pd.to_timedelta(seconds, "s")
+    home = one_home(saved(tmp_path, pd.DataFrame({"time": time.tz_localize(None), "mains": 500.0})))
+    assert home.mains_w @ home.duration_s == pytest.approx(500 * np.ptp(seconds), rel=0.01)
 
 
 @pytest.mark.parametrize("are_registers", [False, True])

@@ -10,12 +10,12 @@ from tests.models.readings.made_up import made_up_home, metering
 
 @pytest.fixture(scope="session")
 def readings_training(tmp_path_factory):
-    """Homes of three intervals. Most own a kettle that they do not meter, and one meters an idle heater."""
-    first = made_up_home(0, interval_s=10)
+    """Homes of three intervals and two spellings. Most do not meter their kettle, and one heater is idle."""
+    first, coarse = made_up_home(0, interval_s=10), made_up_home(3, interval_s=900)
     homes = [
         replace(first, appliances_w=first.appliances_w | {"Heater": np.zeros_like(first.mains_w)}),
         *(metering(made_up_home(seed), "Fridge") for seed in (1, 2)),
-        made_up_home(3, interval_s=900),
+        replace(coarse, appliances_w={f"{name.lower()}_": it for name, it in coarse.appliances_w.items()}),
         metering(made_up_home(4)),
     ]
     folder = tmp_path_factory.mktemp("readings") / "model"

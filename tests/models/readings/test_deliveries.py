@@ -4,9 +4,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from nilm_etl import backup, list_holding, open_lake, rename, restore, verify
+from nilm_etl import InputError, backup, deletable, list_holding, open_lake, rename, restore, verify
 from nilm_etl.homes import read_homes
 from nilm_etl.lake import held_readings
+from nilm_etl.lake.meter_readings import folder_of
 from nilm_models import disaggregate_lake_readings, disaggregate_readings, erase
 from nilm_models.health import correct, list_corrections, undo_correction
 from tests.models.readings.test_lake import table
@@ -115,6 +116,27 @@ def test_restoring_brings_back_what_a_register_counted_between_its_files(deliver
     restore(lake, "home")
     deliver({})
     assert kwh(lake) == pytest.approx(USE_KWH[:-1].sum(), rel=1e-5)
+
+
+def test_a_file_is_deletable_once_the_lake_holds_all_of_it(deliver, lake):
+    mains = pd.DataFrame({"time": TIME, "mains": 2000 * USE_KWH})
+    fleet = pd.concat([USE.assign(meter="a"), USE.assign(meter="b", time=TIME + pd.DateOffset(years=80))])
+    files = {
+        "home.csv": mains,
+        "edited.csv": mains,
+        "plugs.csv": mains.assign(Kettle=5.0),
+        "fleet.csv": fleet,
+    }
+    deliver(files | {"bad.csv": USE[:0]})
+    deliver({})
+    source = lake.with_name("in")
+    for name in ("edited.csv", "new.csv"):
+        mains[:9].to_csv(source / name, index=False)
+    assert deletable(source, lake) == [str(source / "home.csv")]
+    for copy in (lake / folder_of("home")).glob("2024-02*"):
+        copy.write_bytes(b"spoilt")
+    with pytest.raises(InputError, match="verify --repair"):
+        deletable(source, lake)
 
 
 def by_half_hour(lake):

@@ -6,8 +6,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from nilm_etl.homes import Home
+from nilm_etl.homes.series import MeterPower
 from nilm_models.model import ReadingsModel
-from nilm_models.readings import energy_table, estimation, split_power
+from nilm_models.readings import energy_table, estimation, split_power, splitting
 from nilm_models.readings.habits import with_habits
 from nilm_models.readings.scores import Tally, on_w
 from tests.models.readings.made_up import made_up_home, rows_of, with_mains
@@ -35,6 +36,37 @@ def test_an_appliance_that_the_home_lacks_gets_next_to_nothing(readings_model):
     for lacking, owned in (("Kettle", "Fridge"), ("Fridge", "Kettle")):
         split = split_power(readings_model, made_up_home(11, owns=[owned]))
         assert split.appliances_w[lacking].mean() < 2 < split.appliances_w[owned].mean()
+
+
+def test_a_fridge_is_not_named_where_the_mains_stands_still_each_night(readings_model):
+    """Some other load cycles just like one, but only by day."""
+    home = made_up_home(11)
+    is_night, noise_w = np.arange(3 * 1440) % 1440 < 300, np.random.default_rng(0).normal(0, 2, 3 * 1440)
+
+    def fridge_w(night_w):
+        split = split_power(readings_model, with_mains(home, np.where(is_night, night_w, home.mains_w)))
+        return split.appliances_w["Fridge"].mean()
+
+    assert readings_model.resolution_for(60).cycling == ["Fridge"]
+    assert fridge_w(150 + noise_w) == 0
+    assert fridge_w(150) > 15  # the logger is stuck
+
+
+@pytest.mark.parametrize(("lag_s", "step_s", "jitter_s"), [(23, 60, 0), (30, 60, 2), (0, 61, 0), (0, 59, 0)])
+def test_stamps_off_the_round_minute_blur_no_reading(readings_model, monkeypatch, lag_s, step_s, jitter_s):
+    home, shown, estimate = made_up_home(10, 2), [], splitting.estimate
+    monkeypatch.setattr(splitting, "estimate", lambda *given: shown.append(given[2]) or estimate(*given))
+    rows = np.arange(len(home.time))
+    start_s = lag_s + step_s * rows + np.random.default_rng(0).integers(-jitter_s, jitter_s + 1, len(rows))
+    mains = MeterPower.of(home.start_s[0] + start_s, home.mains_w)
+    stamped = Home.of("off", mains, ())
+    split, plain = (split_power(readings_model, it) for it in (stamped, home))
+    assert np.isclose(shown[0][:, None], home.mains_w, rtol=1e-6).any(axis=0).mean() > 0.96
+    for name in ("Kettle", "Fridge"):
+        assert kwh(split, split.appliances_w[name]) == pytest.approx(
+            kwh(plain, plain.appliances_w[name]) * step_s / 60, rel=0.03
+        )
+    np.testing.assert_allclose(sum(split.appliances_w.values()), stamped.on_grid(60).mains_w, rtol=1e-5)
 
 
 def test_coarse_readings_go_to_the_members_for_their_interval(readings_model):

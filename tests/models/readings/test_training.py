@@ -31,7 +31,8 @@ def test_training_says_what_it_learned_and_left_out(readings_training):
 
 def test_trees_join_the_networks_except_for_what_is_always_running(readings_model):
     counts = [len(readings_model.members(60, appliance)) for appliance in (None, "Kettle", "Fridge")]
-    assert counts == [2, 1, 0]
+    assert counts == [1, 1, 0]
+    assert readings_model.ask_networks(60, np.zeros(512, np.float32))[0].shape == (2, 2, 512)
 
 
 def test_each_interval_learns_from_the_homes_that_are_read_often_enough():
@@ -139,10 +140,10 @@ def test_a_copy_at_a_url_or_in_a_pickle_answers_alike(readings_model):
 def test_damage_is_found_at_load(readings_training, readings_model, tmp_path):
     folder = shutil.copytree(readings_training.model, tmp_path / "model")
     assert json.loads((folder / "model.json").read_text())["kind"] == "readings"
-    (folder / "network-60s-2.onnx").write_bytes(b"")
+    (folder / "networks-60s.onnx").write_bytes(b"")
     with pytest.raises(InputError, match="checksum"):
         load_readings_model(folder)
-    swapped = readings_model.graphs | {"network-60s-1": readings_model.graphs["network-900s-1"]}
+    swapped = readings_model.graphs | {"networks-60s": readings_model.graphs["networks-900s"]}
     with pytest.raises(InputError, match="no longer gives the answers"):
         ReadingsModel(readings_model.description, swapped).started()
 
@@ -153,6 +154,6 @@ def test_splitting_needs_no_training_library(readings_training):
         "from nilm_models import load_readings_model, disaggregate_readings\n"
         "home = Home('a', np.arange(9).astype('M8[m]').astype('M8[ns]'), 60, np.ones(9, 'f4'))\n"
         "readings.split_power(load_readings_model(sys.argv[1]), home)\n"
-        "assert not {'torch', 'lightgbm'} & set(sys.modules)"
+        "assert not {'torch', 'lightgbm', 'onnx', 'numba', 'scipy'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", script, readings_training.model], check=True)
