@@ -118,6 +118,12 @@ def test_restoring_brings_back_what_a_register_counted_between_its_files(deliver
     assert kwh(lake) == pytest.approx(USE_KWH[:-1].sum(), rel=1e-5)
 
 
+def test_a_history_of_many_months_has_each_day_once(deliver, lake):
+    days = pd.date_range("2024-01-31", periods=7, freq="29D", tz="UTC")
+    deliver({"home.csv": pd.concat(USE[:48].assign(time=TIME[:48] - TIME[0] + day) for day in days)})
+    np.testing.assert_allclose(by_half_hour(lake), np.tile(USE_KWH[:48], 7), rtol=1e-5)
+
+
 def test_a_file_is_deletable_once_the_lake_holds_all_of_it(deliver, lake):
     mains = pd.DataFrame({"time": TIME, "mains": 2000 * USE_KWH})
     fleet = pd.concat([USE.assign(meter="a"), USE.assign(meter="b", time=TIME + pd.DateOffset(years=80))])
