@@ -40,7 +40,7 @@ def list_files(sources: Files | Sequence[MeterFile], results: Collection[Locatio
     )
     files = [file for found in listed for file in found]
     if not files:
-        raise InputError("no meter file was given")
+        raise InputError("no meter file was given. Name at least one file or folder")
     return files
 
 
@@ -60,7 +60,10 @@ def meter_files(source: str, listed: Sequence[File], results: Collection[Locatio
         if is_glob or _may_hold_readings(file.name.lower())
     ]
     if not files:
-        raise InputError(f"{without_credentials(source)} holds no CSV, Parquet, XML or spreadsheet file")
+        raise InputError(
+            f"{without_credentials(source)} holds no CSV, Parquet, XML or spreadsheet file. "
+            "To read a file with another ending, name it"
+        )
     return files
 
 
@@ -76,5 +79,5 @@ def _gunzipped(content: bytes, origin: str) -> bytes:
                 if whole.tell() > _MAX_FILE_BYTES:
                     raise InputError(f"{origin} unpacks to more than 2 GiB; split it by meter or by month")
     except (OSError, EOFError, zlib.error) as error:
-        raise InputError(f"{origin} is not a whole gzip file: {error}") from None
+        raise InputError(f"{origin} is not a whole gzip file ({error}). Copy or download it again") from None
     return whole.getvalue()

@@ -23,13 +23,12 @@ from nilm_etl.meters.vocabulary.names import (
     is_named_as_power,
     is_plain,
 )
-from nilm_etl.meters.vocabulary.terms import MULTIPLIER, NET, REGISTER, TEMPERATURE, says
+from nilm_etl.meters.vocabulary.terms import MULTIPLIER, NET, REGISTER, TEMPERATURE, says, words
 from nilm_etl.parsing.units import UNITS, Unit, read_unit
 
 _NAMES_SHOWN = 5
-_BOTH_TARIFFS = (
-    0.1  # the share of a tariff's rows that another may have too, where the hour changes within one
-)
+_LEAST_PEAK_W = 30  # a plain file of a home's `mains` is in watts, unless its figures are too small for that
+_BOTH_TARIFFS = 0.1  # the share of a tariff's rows that another may have too, if the hour changes within one
 
 
 @dataclass(frozen=True)
@@ -134,7 +133,7 @@ def choose_loads(
         high = [name for name in registers if stands_high(chosen[name])]
         registers = list(dict.fromkeys(registers + still)) if beside.differenced else high
     is_given = bool(wanted) and not beside
-    units, assumed = _units(readings, names, registers)
+    units, assumed = _units(readings, chosen, registers)
     loads = {
         name: LoadColumn(times, columns[name], unit.quantity == "power", name in registers, readings.ends)
         for name, unit in units.items()
@@ -214,7 +213,9 @@ def _loads(
     values = np.array([grid.columns[name] for name in units])
     rows = np.flatnonzero(~np.isnan(values).all(axis=0))
     if not len(rows):
-        raise InputError("no row has a reading of a load")
+        raise InputError(
+            "no row has a reading of a load. Export a longer span, or choose others with --columns"
+        )
     rows = rows[grid.moments[rows].argsort(kind="stable")]
     unit = units[whole[0]]
     factors = np.array([_watt_hours(it, grid.step) / _watt_hours(unit, grid.step) for it in units.values()])
@@ -282,10 +283,16 @@ def _multiply(columns: Columns, registers: list[str], multiplier: float) -> list
     ]
 
 
-def _units(readings: Readings, names: list[str], registers: list[str]) -> tuple[dict[str, Unit], list[str]]:
+def _units(readings: Readings, columns: Columns, registers: list[str]) -> tuple[dict[str, Unit], list[str]]:
     """Each load's unit, and the loads whose unit neither the file nor the user gave."""
-    stated = {name: stated_unit(readings, name) or read_unit(readings.usual_unit or "") for name in names}
-    usual = next(filter(None, stated.values()), UNITS["kWh"])
+    stated = {name: stated_unit(readings, name) or read_unit(readings.usual_unit or "") for name in columns}
+    mains = (
+        it for name, it in columns.items() if words(name) in ("mains", "aggregate") and name not in registers
+    )
+    usual = next(
+        filter(None, stated.values()),
+        UNITS["W" if any((it > _LEAST_PEAK_W).any() for it in mains) else "kWh"],
+    )
     of_power = usual if usual.quantity == "power" else UNITS["kW"]
     units = {}
     for name, unit in stated.items():

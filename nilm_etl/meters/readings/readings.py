@@ -138,7 +138,10 @@ def _factor(name: str, unit: str | None, wanted: str | None) -> float:
     if ours and theirs and ours.quantity == theirs.quantity:
         return ours.factor / theirs.factor
     if unit.casefold() != wanted.casefold():
-        raise InputError(f"{name!r} is in {wanted} in one file and in {unit} in another")
+        raise InputError(
+            f"{name!r} is in {wanted} in one file and in {unit} in another. Export all in one unit, or give "
+            "--meter-per file if they are different meters"
+        )
     return 1.0
 
 

@@ -120,8 +120,10 @@ def _within_header(
     for _, column in body.iloc[:, width:].items():
         surplus |= column.str.fullmatch(r"[-\d.,]*\d", na=False)
     if is_too_many(surplus.sum(), len(body)):
-        advice = ". If commas mark the decimals, separate the columns with semicolons" * (separator == ",")
-        raise InputError(f"row {surplus.idxmax() + 1} has more cells than the header has names{advice}")
+        advice = "Give each column a name"
+        if separator == ",":
+            advice += ". If commas mark the decimals, separate the columns with semicolons"
+        raise InputError(f"row {surplus.idxmax() + 1} has more cells than the header has names. {advice}")
     unused["with too many cells"] += int(surplus.sum())
     return body[~surplus].iloc[:, :width]
 

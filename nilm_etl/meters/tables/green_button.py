@@ -43,7 +43,7 @@ def green_button_table(text: str) -> MeterTable:
         feed = ElementTree.fromstring(text.lstrip())
     except DefusedXmlException:
         raise InputError(
-            "the XML declares entities, which no meter export needs; they are not read"
+            "the XML declares entities, which no meter export needs; they are not read. Download it again"
         ) from None
     except ParseError as error:
         raise InputError(f"not whole XML ({error}); if it is a web page, save its table as CSV") from None
@@ -66,7 +66,7 @@ def green_button_table(text: str) -> MeterTable:
     except (ValueError, OverflowError) as error:
         if isinstance(error, InputError):
             raise
-        raise InputError(f"not valid Green Button XML: {error}") from None
+        raise InputError(f"not valid Green Button XML ({error}). Download it again, or as CSV") from None
     cells = cells.rename(columns={"flow": "channel"})
     return MeterTable(cells if cells["meter"].nunique() > 1 else cells.drop(columns="meter"))
 

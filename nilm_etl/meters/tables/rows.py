@@ -50,7 +50,10 @@ def read_rows(table: MeterTable, options: MeterOptions, unused: Counter[str]) ->
     times = find_times(table.cells, options)
     dated = ~np.isnat(times.stamps.clock)
     if not dated.any():
-        raise InputError(f"column {times.columns[0]!r} holds no date that can be read")
+        raise InputError(
+            f"column {times.columns[0]!r} holds no date that can be read. Write times like 2024-01-31 18:30, "
+            "or name another column with --time-column"
+        )
     cells, stamps = table.cells.drop(columns=times.columns), times.stamps
     if times.revised is not None:
         cells = cells.assign(revision=times.revised.astype("str"))
@@ -126,7 +129,9 @@ def _is_label(name: str, column: pd.Series, clock: np.ndarray) -> bool:
 def _check_numbers(numbers: dict[str, Numbers], cells: pd.DataFrame) -> None:
     if not numbers:
         others = ", ".join(cells) or "none"
-        raise NoReadingsError(f"no column holds numbers (besides the time, there are: {others})")
+        raise NoReadingsError(
+            f"no column holds numbers (besides the time, there are: {others}). Export the readings as well"
+        )
     for name, column in numbers.items():
         if is_too_many(len(column.unread), len(cells)) and not not_a_load(name, column.unit):
             raise InputError(

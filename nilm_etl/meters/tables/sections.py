@@ -34,7 +34,7 @@ def find_sections(grid: pd.DataFrame, head: list[Row]) -> tuple[list[Section], C
     """The sections, and a count of the rows that are in none. `head` is the first rows, unpadded."""
     filled = np.flatnonzero((grid != "").any(axis=1))
     if not len(filled):
-        raise NoReadingsError("the table is empty")
+        raise NoReadingsError("the table is empty. Export it again, or leave it out")
     readings = _rows_of_readings(grid, filled, head)
     others = np.setdiff1d(filled[filled < readings[-1]], readings, assume_unique=True)
     padded = dict(zip(others.tolist(), grid.iloc[others].to_numpy().tolist(), strict=True))
@@ -86,7 +86,7 @@ def _rows_of_readings(grid: pd.DataFrame, filled: np.ndarray, head: list[Row]) -
         numbers, start = sum(map(is_number, row)), row[:_SAMPLED_COLUMNS]
         if (numbers >= 2 and not _names_a_time(row)) or (numbers and any(map(match_stamp, start))):
             return filled[filled >= at]
-    raise NoReadingsError("no row with a date and a reading")
+    raise NoReadingsError("no row with a date and a reading. If it is no meter export, leave it out")
 
 
 def _is_spoilt_reading(row: Row) -> bool:

@@ -34,7 +34,9 @@ class LakeSite:
             for month in read_months(self.lake, "energy", self.site, columns=columns)
         ]
         if not sum(map(len, months)):
-            raise InputError("none of its energy has a time")
+            raise InputError(
+                "none of its energy has a time. Ingest it with start times, as by --path-pattern"
+            )
         rows = pa.concat_tables(months).unify_dictionaries().combine_chunks()
         appliances, energy_wh = rows["appliance"].chunk(0), rows["energy_wh"].to_numpy()
         moments, row = np.unique(rows["time"].to_numpy().astype("M8[us]"), return_inverse=True)

@@ -52,22 +52,16 @@ def _period_name(day: date, period: str) -> str:
 
 
 def by_reading(loads: Loads) -> Series:
-    """Every row that has a reading of some load."""
-    missing = np.isnan(loads.values)
-    kept = ~missing.all(axis=1) if missing.any() else slice(None)
-    values = loads.values[kept]
-    if not len(values):
-        raise InputError("no row has a reading of any load")
     return Series(
-        loads.moments[kept],
-        loads.clock[kept],
+        loads.moments,
+        loads.clock,
         loads.interval,
         loads.names,
         loads.units,
-        values,
-        _without_glitches(values),
+        loads.values,
+        _without_glitches(loads.values),
         loads.weights,
-        loads.unused + Counter({"with no reading of a load": len(loads.values) - len(values)}),
+        loads.unused,
     )
 
 
@@ -90,7 +84,7 @@ def by_day(series: Series, unit: str) -> Series:
     profiles = ratio(np.bincount(cells, whole[known], counts.size).reshape(-1, slots), counts)
     kept = (counts == 0).sum(axis=1) <= slots // 12  # the hour that spring skips, and one more
     if not kept.any():
-        raise InputError("--by day needs whole days of readings, and there is none")
+        raise InputError("--by day needs whole days of readings, and there is none. Leave --by out")
     clock, values = days.astype("M8[us]"), profiles[kept]
     return Series(
         (clock + (series.moments - series.clock)[first]).astype("M8[s]").astype("M8[us]")[kept],
@@ -107,7 +101,7 @@ def by_day(series: Series, unit: str) -> Series:
 
 def _slot(interval: np.timedelta64) -> np.timedelta64:
     if interval > 6 * _HOUR:
-        raise InputError("--by day needs readings at least every six hours")
+        raise InputError("--by day needs readings at least every six hours. Leave --by out")
     slots = (_HALF_HOUR, *(hours * _HOUR for hours in (1, 2, 3, 4, 6)))
     return next(slot for slot in slots if slot >= interval)
 

@@ -89,7 +89,8 @@ def load_meter(folder: Storage, meter: str) -> tuple[Readings, History]:
 def _checked(description: dict[str, Any], folder: Storage, name: str) -> dict[str, Any]:
     if (version := description["format_version"]) not in (_FIRST_VERSION, FORMAT_VERSION):
         raise InputError(
-            f"{folder}/{name} has format version {version}, and this release reads up to {FORMAT_VERSION}"
+            f"{folder}/{name} has format version {version}, and this release reads up to {FORMAT_VERSION}. "
+            "Upgrade, or give every file again with a new --state"
         )
     return description
 

@@ -78,7 +78,7 @@ def test_generation_is_no_load_whatever_its_place(read, name, values):
         *[(name, 3.6e6) for name in ("Energy (Ws)", "energy_ws", "Fans [W·s]", "Electricity:Facility [J]")],
         *[("Energy (watt-seconds)", 3.6e6), ("Energy (Wmin)", 6e4), ("Energy (kJ)", 3600)],
         *[("Electricity (MJ)", 3.6), ("Load (GWh)", 1e-6), ("Verbrauch (Wattstunden)", 1e3)],
-        *[("Load (kWh/h)", 4), ("Demand (kWs)", 4), ("Panel J", 1)],
+        *[("Load (kWh/h)", 4), ("Demand (kWs)", 4), ("Panel J", 1), ("mains", 4000), ("Mains", 1)],
     ],
 )
 def test_rare_units(read, name, per_kwh):

@@ -116,3 +116,19 @@ def test_nem12_readings_of_quality_n_are_missing(read):
 def test_nem12_units_and_intervals_may_change(read):
     frame = read(nem12(("kWh", 30, 1.5, "A"), ("WH", 30, 500, "A"), ("kWh", 5, 0.1, "A")))
     assert (len(frame), frame.attrs["kwh"]) == (144, pytest.approx(48 * (1.5 + 0.5 + 0.6)))
+
+
+@pytest.mark.parametrize(
+    "resave",
+    [
+        lambda text: text.replace(",", ";").replace(".", ","),
+        lambda text: text.replace(",", "\t").replace("\t30\t", "\t30.0\t"),
+        lambda text: "".join('"' + line.replace(",", '","') + '"\n' for line in text.splitlines()),
+        lambda text: "Meter data\nExported,2024-02-01\n" + text.replace(",", ", ").replace("\n", "\n ,,\n"),
+        lambda text: "".join(line + "," * (54 - line.count(",")) + "\r\n" for line in text.splitlines()),
+    ],
+)
+def test_nem12_as_a_spreadsheet_saves_it(read, resave):
+    day = f"300,20240113,inf,{'1.5,' * 47}A,,,,"
+    text = f"100,NEM12,202401010000,A,B\n200,NMI0000001,E1,1,E1,N1,S1,kWh,30,\n{day}\n900\n"
+    assert read(resave(text)).to_dict("list") == {"E1": [1.5] * 47}
