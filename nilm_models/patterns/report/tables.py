@@ -73,6 +73,7 @@ _RESERVED = {"time", _MOMENTS, "unusual", OTHER_LOADS, *_CENTROIDS}
 # names of its own would add empty columns to the rows of all the others.
 _MOST_COLUMNS, _COMMON_SHARE = 64, 0.1
 _ROW_GROUP_CELLS = 2**21  # about 20 MB
+_WRITE_BATCH_ROWS = 2**14  # Arrow's own 1,024 take a sixth longer
 _LZ4 = pa.ipc.IpcWriteOptions(compression="lz4", use_threads=False)
 _ONE_THREAD = pa.ipc.IpcReadOptions(use_threads=False)
 
@@ -148,10 +149,9 @@ class ResultTables:
 
     def _write(self, out: Storage, table: str, columns: dict[str, pa.DataType]) -> None:
         schema = pa.schema(columns)
-        repeating = [*_KEYS, "cluster", f"{OTHER_LOADS}.key_value.key"]
         with (
             out.writing(f"{table}.parquet") as stream,
-            pq.ParquetWriter(stream, schema, use_dictionary=repeating) as writer,
+            pq.ParquetWriter(stream, schema, write_batch_size=_WRITE_BATCH_ROWS) as writer,
         ):
             for group in map_ahead(partial(_unpacked, schema=schema), self._groups(table, len(schema))):
                 writer.write_table(group)
