@@ -26,7 +26,7 @@ def main() -> None:
         model = ("--model", str(folder / "model"))
         for name, *arguments in (
             ("kernels",),
-            ("ingest",),
+            ("ingest", "--more"),
             ("memory",),
             ("ledger",),
             ("train",),

@@ -1,6 +1,6 @@
-"""A home's history in the lake: the bytes and the time of measuring, a night's run, and renaming a year.
+"""A home's history in the lake: a day from files to energy, a night's run, and renaming a year.
 
-python -m benchmarks.history [ingest] [year] --model MODEL [--sample-rate HZ] [--work FOLDER]
+python -m benchmarks.history [day] [year] --model MODEL [--sample-rate HZ] [--inputs FOLDER]
 """
 
 import argparse
@@ -12,12 +12,11 @@ from pathlib import Path
 from unittest.mock import patch
 
 import numpy as np
-import soundfile
 
-from benchmarks.harness import print_table, scratch
+from benchmarks.harness import NILM, add_inputs_option, made_once, print_table, scratch, time_command
+from benchmarks.ingest import time_peer
 from nilm_etl.batch.blocks import Measured, Share, analyse_share
 from nilm_etl.batch.polarity import Polarity
-from nilm_etl.core.compute import Compute
 from nilm_etl.lake import ingest
 from nilm_etl.mains.rows import decode, encode
 from nilm_etl.simulation import simulate_mains
@@ -35,41 +34,39 @@ def timed(function: Callable[[], object]) -> tuple[float, float]:
     return time.perf_counter() - started[0], time.process_time() - started[1]
 
 
-def simulated_day(work: Path, sample_rate: int) -> Path:
+def simulated_day(inputs: Path, sample_rate: int) -> Path:
     """A usual day in hour-long FLAC files."""
-    if not (day := work / f"day-{sample_rate}").exists():
-        simulate_mains(day, seconds=86_400, sample_rate=sample_rate, start_time=START, seed=11)
-    return day
+    day = inputs / f"day-{sample_rate}"
+    return made_once(
+        day, lambda: simulate_mains(day, seconds=86_400, sample_rate=sample_rate, start_time=START, seed=11)
+    )
 
 
 def size_of(folder: Path, pattern: str) -> int:
     return sum(path.stat().st_size for path in folder.rglob(pattern))
 
 
-def measure_ingest(work: Path, sample_rate: int) -> None:
-    day, lake = simulated_day(work, sample_rate), work / "lake"
-
-    def decode_alone() -> None:
-        for flac in day.rglob("*.flac"):
-            for _ in soundfile.blocks(flac, 1 << 19, dtype="float32"):
-                pass
-
-    def ingest_afresh(compute: Compute | None) -> None:
+def measure_day(day: Path, work: Path, model: str) -> None:
+    """From files to energy through the commands. Of three tries the best counts, so kernels are cached."""
+    lake, tries = work / "lake", []
+    for _ in range(3):
         shutil.rmtree(lake, ignore_errors=True)
-        with patch("nilm_etl.batch.plan.is_brief", return_value=compute is None):  # which keeps it in here
-            ingest(day, lake, compute=compute)
-
-    simulate_mains(work / "warm-up", seconds=60, sample_rate=sample_rate)
-    ingest(work / "warm-up", work / "warm-lake")
-    limit, alone = timed(decode_alone), timed(lambda: ingest_afresh(None))
-    workers = timed(lambda: ingest_afresh(Compute()))
-    rows = [
-        ["Decoding alone, by soundfile", limit[0], 1.0, limit[1], 1.0],
-        ["Ingest in one process", alone[0], alone[0] / limit[0], alone[1], alone[1] / limit[1]],
-        ["Ingest on local workers, their start included", workers[0], workers[0] / limit[0], "", ""],
-    ]
-    title = f"A simulated day in 24 FLAC files at {sample_rate:,} Hz"
-    print_table(title, ["Run", "Seconds", "Ratio (1.25 or less)", "CPU seconds", "Ratio"], rows)
+        tries.append(
+            [
+                time_peer(day, "stream").seconds,
+                time_command(NILM, "ingest", day, "--lake", lake, "--workers", 2).seconds,
+                time_command(NILM, "disaggregate", "--lake", lake, "--model", model).seconds,
+            ]
+        )
+    decoding, ingesting, naming = np.min(tries, axis=0).tolist()
+    runs = {
+        "Decoding alone, by soundfile": decoding,
+        "`nilm ingest`": ingesting,
+        "`nilm disaggregate --lake`": naming,
+        "Both commands (1.3 or less)": ingesting + naming,
+    }
+    title = f"A simulated day in 24 FLAC files ({day.name}), on two cores"
+    print_table(title, ["Run", "Seconds", "Ratio"], [[name, it, it / decoding] for name, it in runs.items()])
     flac, measured = size_of(day, "*.flac"), size_of(lake / "measurements", "*.parquet")
     rows = [[flac / 1e6, measured / 1e6, 100 * measured / flac, size_of(lake, "*") / 1e6]]
     print_table(title, ["FLAC, MB", "Measurements, MB", "Per cent (1 or less)", "The whole lake, MB"], rows)
@@ -109,9 +106,8 @@ def ingest_days(day: Path, lake: Path, days: range) -> None:
     shutil.rmtree(source)
 
 
-def measure_year(work: Path, model: str) -> None:
-    day, lake, rows = simulated_day(work, 2000), work / "year", []
-    shutil.rmtree(lake, ignore_errors=True)
+def measure_year(day: Path, work: Path, model: str) -> None:
+    lake, rows = work / "year", []
 
     def run(name: str | None, model: str | None) -> None:
         summaries = []
@@ -135,17 +131,17 @@ def measure_year(work: Path, model: str) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", help="ingest or year. Default: both.")
+    parser.add_argument("parts", nargs="*", help="day or year. Default: both.")
     parser.add_argument("--model", required=True)
-    parser.add_argument("--sample-rate", type=int, default=6400, help="Of the day that is ingested.")
-    parser.add_argument("--work", type=Path, help="Keep the simulated days here, for the next time.")
+    parser.add_argument("--sample-rate", type=int, default=16_000, help="Of the day that is ingested.")
+    add_inputs_option(parser)
     arguments = parser.parse_args()
-    with scratch() as temporary:
-        work = arguments.work or temporary
-        if "ingest" in (parts := arguments.parts or ["ingest", "year"]):
-            measure_ingest(work, arguments.sample_rate)
+    with scratch() as work:
+        inputs, parts = arguments.inputs or work, arguments.parts or ["day", "year"]
+        if "day" in parts:
+            measure_day(simulated_day(inputs, arguments.sample_rate), work, arguments.model)
         if "year" in parts:
-            measure_year(work, arguments.model)
+            measure_year(simulated_day(inputs, 2000), work, arguments.model)
 
 
 if __name__ == "__main__":

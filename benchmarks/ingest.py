@@ -1,12 +1,12 @@
-"""Ingest, as a whole process, beside a NumPy script and decoding alone: `python -m benchmarks.ingest`.
+"""Ingest, as a whole process, beside a NumPy script and decoding alone.
+
+python -m benchmarks.ingest [flac] [csv] [formats] [--files N] [--more] [--inputs FOLDER]
 
 The archives are simulated: ten appliances, 30 s each at 16 kHz, linked under as many names as the size needs.
-The FLAC and CSV archives are sized by a trial run, to take `--seconds` with every cycle kept.
 """
 
 import argparse
 import csv
-import math
 import os
 import shutil
 import sys
@@ -14,7 +14,16 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.harness import NILM, Timing, print_table, scratch, time_call, time_command
+from benchmarks.harness import (
+    NILM,
+    Timing,
+    add_inputs_option,
+    made_once,
+    print_table,
+    scratch,
+    time_call,
+    time_command,
+)
 from benchmarks.ingest_peers import RATE
 from nilm_etl.lake import ingest
 from nilm_etl.simulation import ApplianceCapture, captures
@@ -26,10 +35,10 @@ MANIFEST_COLUMNS = ["path", "label", "site", "sample_rate"] + [
     f"{signal}_{setting}" for setting in ("scale", "column") for signal in ("voltage", "current")
 ]
 FORMATS = ("flac", "csv", "wav", "npy", "h5", "tdms", "parquet", "cfg")
+FILES_OF_A_FORMAT = 500
 
 
-def write_file(path: Path, capture: ApplianceCapture) -> np.ndarray:
-    """Returns the scales of the voltage and the current."""
+def write_file(path: Path, capture: ApplianceCapture) -> None:
     import h5py
     import nptdms
     import pyarrow as pa
@@ -41,7 +50,6 @@ def write_file(path: Path, capture: ApplianceCapture) -> np.ndarray:
     match path.suffix:
         case ".flac" | ".wav":
             soundfile.write(path, table / FULL_SCALE, RATE, "PCM_16")
-            return FULL_SCALE
         case ".csv":
             np.savetxt(
                 path, table, fmt=("%.2f", "%.4f"), delimiter=",", header="voltage,current", comments=""
@@ -58,7 +66,6 @@ def write_file(path: Path, capture: ApplianceCapture) -> np.ndarray:
             pq.write_table(pa.table(signals), path, use_dictionary=False)
         case ".cfg":
             write_comtrade(path, table)
-    return np.ones(2)
 
 
 def write_comtrade(path: Path, table: np.ndarray) -> None:
@@ -80,19 +87,27 @@ class Archives:
 
     def __init__(self, folder: Path, suffix: str, originals: list[ApplianceCapture]) -> None:
         self.folder, self.suffix, self.originals = folder / suffix, suffix, originals
-        self.folder.mkdir()
-        self.scales = [write_file(self.folder / f"{n}.{suffix}", one) for n, one in enumerate(originals)]
+        made_once(self.folder, self._write_originals)
 
     def of(self, count: int) -> Path:
         archive = self.folder / f"archive-{count}"
-        shutil.rmtree(archive, ignore_errors=True)
+        return made_once(archive, lambda: self._link(archive, count))
+
+    def _write_originals(self) -> None:
+        self.folder.mkdir()
+        for number, capture in enumerate(self.originals):
+            write_file(self.folder / f"{number}.{self.suffix}", capture)
+
+    def _link(self, archive: Path, count: int) -> None:
         archive.mkdir()
+        scales = FULL_SCALE if self.suffix in ("flac", "wav") else (1, 1)
+        files = [list(self.folder.glob(f"{index}.*")) for index in range(len(self.originals))]
         with open(archive / "manifest.csv", "w", newline="") as file:
             rows = csv.writer(file)
             rows.writerow(MANIFEST_COLUMNS)
             for number in range(count):
                 index = number % len(self.originals)
-                for original in self.folder.glob(f"{index}.*"):
+                for original in files[index]:
                     os.link(original, archive / f"{number:06d}{original.suffix}")
                 described = (
                     f"{number:06d}.{self.suffix}",
@@ -100,13 +115,13 @@ class Archives:
                     f"site {number // 100:04d}",
                 )
                 columns = (0, 1) if self.suffix in ("flac", "wav", "npy") else ("voltage", "current")
-                rows.writerow([*described, RATE, *self.scales[index], *columns])
-        return archive
+                rows.writerow([*described, RATE, *scales, *columns])
 
 
 def timed(archive: Path, *command: object) -> Timing:
     """The command's last argument is where it writes."""
     out = archive.with_name("out")
+    shutil.rmtree(out, ignore_errors=True)
     try:
         return time_command(*command, out)
     finally:
@@ -121,36 +136,37 @@ def time_peer(archive: Path, job: str) -> Timing:
     return timed(archive, sys.executable, "-m", "benchmarks.ingest_peers", job, archive)
 
 
-def count_for(archives: Archives, seconds: float) -> int:
-    small, large = (time_ingest(archives.of(n), "--cycles", "all", "--workers", 2).seconds for n in (40, 440))
-    return 10 * math.ceil(1.15 * seconds / ((large - small) / 400) / 10)
-
-
-def headline(archives: Archives, seconds: float) -> None:
-    count = count_for(archives, seconds)
+def headline(archives: Archives, count: int, *, more: bool) -> None:
+    """The runs that have targets, and with `more` those that explain them."""
     archive, every = archives.of(count), ("--cycles", "all", "--workers")
-    ours, usual = time_ingest(archive, *every, 2), time_ingest(archive, "--workers", 2)
-    others = {
-        "NumPy script, same outputs": (time_peer(archive, "numpy"), ours),
-        "NumPy script, linear resampling": (time_peer(archive, "shortcut"), ours),
-        "`--cycles all`, one worker": (time_ingest(archive, *every, 1), ours),
-        "`--cycles all`, a tenth of the archive": (time_ingest(archives.of(count // 10), *every, 2), ours),
-        "Default cycles": (usual, usual),
-        "Decoding alone (ratio to default cycles)": (time_peer(archive, "decode"), usual),
-    }
+    ours = time_ingest(archive, *every, 2)
+    runs = {"`--cycles all`": (ours, ours), "NumPy script, same outputs": (time_peer(archive, "numpy"), ours)}
+    if more:
+        runs |= {
+            "NumPy script, linear resampling": (time_peer(archive, "shortcut"), ours),
+            "`--cycles all`, one worker": (time_ingest(archive, *every, 1), ours),
+            "`--cycles all`, a tenth of the archive": (
+                time_ingest(archives.of(count // 10), *every, 2),
+                ours,
+            ),
+        }
+    if more or archives.suffix == "flac":
+        usual = time_ingest(archive, "--workers", 2)
+        runs |= {
+            "Default cycles": (usual, usual),
+            "Decoding alone (ratio to default cycles)": (time_peer(archive, "decode"), usual),
+        }
     print_table(
         f"Ingest of {count:,} {archives.suffix.upper()} files, {count * CYCLES:,} cycles, on two cores",
         ["Run", "Seconds", "Peak MB", "Time over ingest's"],
-        [
-            [name, timing.seconds, timing.peak_mb, timing.seconds / base.seconds]
-            for name, (timing, base) in {"`--cycles all`": (ours, ours), **others}.items()
-        ],
+        [[name, it.seconds, it.peak_mb, it.seconds / base.seconds] for name, (it, base) in runs.items()],
     )
 
 
 def format_row(archives: Archives, count: int) -> list[object]:
     small, large = archives.of(count // 10), archives.of(count)
     lake = archives.folder / "lake"
+    shutil.rmtree(lake, ignore_errors=True)
     in_python = time_call(lambda: ingest(large, lake))
     again = time_command(NILM, "ingest", large, "--lake", lake)
     command = time_ingest(large)
@@ -164,34 +180,38 @@ def format_row(archives: Archives, count: int) -> list[object]:
     return [archives.suffix, *times, decoding / command.seconds, command.peak_mb]
 
 
+def formats(archives: list[Archives]) -> None:
+    header = [
+        "Format",
+        "A tenth",
+        "Command",
+        "Python",
+        "Again",
+        "Decoding",
+        "Decoding over command",
+        "Peak MB",
+    ]
+    title = f"Ingest of {FILES_OF_A_FORMAT} files with the default cycles, in seconds"
+    print_table(title, header, [format_row(one, FILES_OF_A_FORMAT) for one in archives])
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seconds", type=float, default=30, help="how long the large ingests should take")
-    parser.add_argument("--files", type=int, default=500, help="files of each format")
-    parser.add_argument("--only", choices=["flac", "csv", "formats"])
+    parser.add_argument("sections", nargs="*", help="flac, csv or formats. Default: all.")
+    parser.add_argument("--files", type=int, default=5000, help="in the archives of flac and csv")
+    parser.add_argument("--more", action="store_true", help="also time the runs that have no target")
+    add_inputs_option(parser)
     arguments = parser.parse_args()
     originals = list(captures(sites=1, takes=1, seconds=SECONDS, sample_rate=RATE))
-    with scratch() as folder:
-        archives = {suffix: Archives(folder, suffix, originals) for suffix in FORMATS}
-        time_ingest(archives["flac"].of(2))  # fills Numba's cache
-        for suffix in ("flac", "csv"):
-            if arguments.only in (None, suffix):
-                headline(archives[suffix], arguments.seconds)
-        if arguments.only in (None, "formats"):
-            print_table(
-                f"Ingest of {arguments.files:,} files with the default cycles, in seconds",
-                [
-                    "Format",
-                    "A tenth",
-                    "Command",
-                    "Python",
-                    "Again",
-                    "Decoding",
-                    "Decoding over command",
-                    "Peak MB",
-                ],
-                [format_row(one, arguments.files) for one in archives.values()],
-            )
+    with scratch() as temporary:
+        folder = arguments.inputs or temporary
+        for suffix in ("flac", "csv"):  # fills Numba's cache
+            time_ingest(Archives(folder, suffix, originals).of(2))
+        for section in arguments.sections or ("flac", "csv", "formats"):
+            if section == "formats":
+                formats([Archives(folder, suffix, originals) for suffix in FORMATS])
+            else:
+                headline(Archives(folder, section, originals), arguments.files, more=arguments.more)
 
 
 if __name__ == "__main__":

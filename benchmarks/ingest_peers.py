@@ -1,7 +1,7 @@
 """What ingest is timed against, on two cores: `python -m benchmarks.ingest_peers JOB SOURCE OUT`.
 
-`decode` only reads the samples. `numpy` and `shortcut` write the features, images and cycles of
-`numpy_peer`, with the lake's codecs, and with no ledger, lock or checks.
+`decode` only reads the samples, and `stream` does so in blocks, for long audio files. `numpy` and `shortcut`
+write the features, images and cycles of `numpy_peer`, with the lake's codecs and no ledger, lock or checks.
 """
 
 import csv
@@ -61,6 +61,14 @@ def decode(source: Path, _out: Path, task: tuple[int, list[dict[str, str]]]) -> 
         read(source / row["path"])
 
 
+def stream(source: Path, _out: Path, task: tuple[int, list[dict[str, str]]]) -> None:
+    import soundfile
+
+    for row in task[1]:
+        for _ in soundfile.blocks(source / row["path"], out=np.empty((2**16, 2), np.float32)):
+            pass
+
+
 def write_lake(source: Path, out: Path, task: tuple[int, list[dict[str, str]]], *, shortcut: bool) -> None:
     import pyarrow as pa
     import pyarrow.parquet as pq
@@ -91,6 +99,7 @@ def write_lake(source: Path, out: Path, task: tuple[int, list[dict[str, str]]], 
 
 JOBS = {
     "decode": decode,
+    "stream": stream,
     "numpy": partial(write_lake, shortcut=False),
     "shortcut": partial(write_lake, shortcut=True),
 }
@@ -99,7 +108,7 @@ JOBS = {
 def main(job: str, source: Path, out: Path) -> None:
     with open(source / "manifest.csv", newline="") as manifest:
         rows = list(csv.DictReader(manifest))
-    size = min(FILES_PER_TASK, len(rows) // 4 + 1)
+    size = 1 if job == "stream" else min(FILES_PER_TASK, len(rows) // 4 + 1)
     tasks = enumerate(rows[first : first + size] for first in range(0, len(rows), size))
     out.mkdir()
     with ProcessPoolExecutor(2) as pool:

@@ -147,6 +147,8 @@ def stage(storage: Storage, name: str, folder: str, rows: pa.Table) -> Part:
     options: dict[str, Any] = {"compression": "zstd", "write_page_checksum": True}
     if table == FEATURES:
         options |= {
+            "compression_level": -1,  # as small as the default for measured floats, and quicker
+            "write_batch_size": _ROW_GROUP_ROWS,
             "use_dictionary": TEXT_COLUMNS,
             "use_byte_stream_split": [*FEATURE_NAMES, "offset_s"],
             "column_encoding": {"time": "DELTA_BINARY_PACKED"},
