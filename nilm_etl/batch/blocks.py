@@ -24,7 +24,7 @@ from nilm_etl.signal.frame import Frame, frame_cycles
 from nilm_etl.signal.supply import Supply
 from nilm_etl.sources import Recording, open_recording
 
-BLOCK_SAMPLES = 2**19  # over all channels; larger blocks fall out of the cache
+BLOCK_SAMPLES = 2**20  # over all channels. Smaller blocks are mostly margin, and larger ones leave the cache
 
 _HOUR_S = 3600
 _LEAST_LAST_S = 60  # a last bit shorter than this joins the hour before

@@ -20,6 +20,7 @@ HISTORY = (_REMEMBERED_WINDOWS + 3) * WINDOW
 BEFORE_START, BEFORE_STOP, ONSET, AFTER_START, AFTER_STOP, SETTLED = range(6)
 
 _SETTLED_SHARE = 0.02  # of the step, from one window to the next
+_SEEN_SHARE = 0.8  # of a step: what its edge shows at least, from one window to the next
 _ABOVE_NOISE = 8.0  # a wandering base moves this many times its median only rarely
 _CALM_SHARE = 0.025  # of the smaller step beside it: how far a state between two close switchings may move
 _PULSE_STEPS = 4.0  # least steps; lower pulses are noise
@@ -347,13 +348,15 @@ def _next_steps(
     room: np.ndarray,
 ) -> tuple[int, int]:
     """Fill in the steps that begin soon after `cursor`. Returns their count or WAIT, and the next cursor."""
+    steepest = _steepest(power, cursor, cursor + WINDOW, WINDOW)
+    if steepest < _SEEN_SHARE * least_step:  # the threshold is never lower, and is dear to work out
+        return 0, cursor + 1
     least, drift = _threshold_w(power, switching, cursor, least_step, room)
-    if _steepest(power, cursor, cursor + WINDOW, WINDOW) < 0.8 * least:
+    if steepest < _SEEN_SHARE * least:
         return 0, cursor + 1
     step, level = steps[0], _mean(power, cursor - WINDOW, cursor)
-    least_departure = 0.4 * _steepest(power, cursor, cursor + WINDOW, WINDOW)
     last = min(cursor + 2 * WINDOW, power.size - 3)
-    step[ONSET] = _first_departure(power, level, cursor, last, least_departure)
+    step[ONSET] = _first_departure(power, level, cursor, last, 0.4 * steepest)
     _end_before(step, max(step[ONSET] - 1, cursor))
     found = _begin_train(power, least_step, final, step)
     if found:

@@ -15,7 +15,7 @@ from nilm_etl.sources.formats.table import Table
 from nilm_etl.sources.recording import Recording
 
 _UNKNOWN_LENGTH = 2**63 - 1
-_PIECE_SAMPLES = 2**15  # of a channel: so few stay in the processor's cache until they are scaled
+_PIECE_SAMPLES = 2**16  # of a channel: so few stay in the processor's cache until they are scaled
 
 
 class _Sound(soundfile.SoundFile):

@@ -41,7 +41,7 @@ class TextTable(Table):
         if encoding and not codec_for(self._text.stream.read(_HEAD_BYTES[0]), encoding).startswith("utf-8"):
             stream = _recoded(file, encoding)
             self._text = Text(file, stream, stream.seek(0, os.SEEK_END))
-        self.columns = ()
+        self.columns, self._resources = (), resources
         with low_rate.pointed_out(self):
             self._layout = self._find_layout()
         self.columns = self._layout.columns
@@ -64,6 +64,9 @@ class TextTable(Table):
                 raise wrong_encoding(None)
         layout = self._layout
         self._blocks = TextBlocks(self._text, layout.data_offset, layout.dialect, uses, self._starts_segment)
+        self._resources.callback(
+            self._blocks.forget
+        )  # the two hold each other, so would wait for the collector
 
     @property
     def row_count(self) -> int:  # type: ignore[override]

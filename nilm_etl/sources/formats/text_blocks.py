@@ -96,6 +96,10 @@ class TextBlocks:
     def read_times(self, start: int, stop: int) -> np.ndarray:
         return np.concatenate([np.empty(0), *(block.times[rows] for block, rows in self._parts(start, stop))])
 
+    def forget(self) -> None:
+        """Let go of the samples that were kept."""
+        self._blocks.clear()
+
     def _parts(self, start: int, stop: int) -> list[tuple[_ParsedRows, slice]]:
         self._index_up_to(stop)
         rows = self._index.rows
