@@ -19,7 +19,8 @@ from nilm_etl.mains.meter import ChannelMeter
 from nilm_etl.mains.rows import Measurement, encode
 from nilm_etl.mains.seconds import sound_cycles
 from nilm_etl.mains.steps import MIN_STEP_W
-from nilm_etl.signal.cycles import CycleCount, Cycles, choose_cycles, margin_samples
+from nilm_etl.signal.columns import NO_SOUND_CYCLE, CycleCount
+from nilm_etl.signal.cycles import Cycles, choose_cycles, margin_samples
 from nilm_etl.signal.frame import Frame, frame_cycles
 from nilm_etl.signal.supply import Supply
 from nilm_etl.sources import Recording, open_recording
@@ -83,7 +84,7 @@ class Failure(NamedTuple):
     lasting: bool
 
 
-NO_CYCLES = Failure("no cycle is free of dropouts", lasting=True)
+NO_CYCLES = Failure(NO_SOUND_CYCLE, lasting=True)
 RETRY_PAUSES_S = (0.2, 1.0)
 
 
@@ -212,11 +213,8 @@ class _Walk:
             yield Block(self._waveform.channels[channel], self._waveform.start_time, found)
 
     def _changes(self, channel: int, frame: Frame, keep: Span) -> Iterator[Changed]:
-        """The frame's margins show the detector the seconds on both sides of the block."""
-        waveform = self._waveform
-        cycles = sound_cycles(frame, (0, waveform.sample_count), period=0, is_last=False)
-        for changes in changes_in(cycles, (keep[0] / frame.sample_rate, keep[1] / frame.sample_rate)):
-            yield Changed(waveform.channels[channel], waveform.start_time, changes)
+        for changes in changes_in(frame, keep):
+            yield Changed(self._waveform.channels[channel], self._waveform.start_time, changes)
 
     def _row(self, channel: str, hour: Span) -> Measurement:
         start = self._waveform.start_time

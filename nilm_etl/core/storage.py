@@ -140,6 +140,12 @@ class Storage:
         self._make_parent(name)
         self._call("pipe_file", name, content)
 
+    def uncache(self, name: str) -> None:
+        """Have the system start writing a local file out, and free the memory of what it has written."""
+        if self.is_local and hasattr(os, "posix_fadvise"):
+            with suppress(OSError), open(self.path(name), "rb", buffering=0) as file:  # it is only advice
+                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
     def write(self, name: str, content: bytes) -> None:
         """Write a file that appears whole or not at all, and that outlasts a power cut."""
         if self.is_local:

@@ -12,7 +12,7 @@ from nilm_etl.batch.blocks import Changed
 from nilm_etl.core.storage import Storage
 from nilm_etl.lake.store.parts import Part, read_rows
 from nilm_etl.mains.appliances import STATE, Changes
-from nilm_etl.mains.edges import shuffled, unshuffled
+from nilm_etl.mains.compression import shuffled, unshuffled
 from nilm_etl.mains.rows import VERSION
 from nilm_etl.mains.steps import STEP
 from nilm_etl.sources import Recording

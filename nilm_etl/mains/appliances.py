@@ -1,14 +1,15 @@
 """The steps within a recording of one appliance, found as in a mains, and the states between them."""
 
+import sys
 from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
-from nilm_etl.mains.detector import WINDOW
-from nilm_etl.mains.seconds import SoundCycles
+from nilm_etl.mains.seconds import sound_cycles
 from nilm_etl.mains.steps import MIN_STEP_W, StepFinder, joined
-from nilm_etl.signal import POINTS, Flag
+from nilm_etl.mains.windows import WINDOW
+from nilm_etl.signal import POINTS, Flag, Frame
 
 # This is a stored format, as `STEP` is.
 STATE = np.dtype([("offset_s", "<f8"), ("wave", "<f4", (2, POINTS))])
@@ -25,15 +26,19 @@ class Changes(NamedTuple):
     states: np.ndarray
 
 
-def changes_in(cycles: SoundCycles, span_s: tuple[float, float]) -> Iterator[Changes]:
-    """Those within `span_s`, for each unbroken part of the cycles that has a step there."""
-    frame = cycles.frame
-    if len(cycles.rows) < 2 * WINDOW or np.ptp(frame.v_rms * frame.i_rms) < MIN_STEP_W / 2:
+def changes_in(frame: Frame, keep: tuple[int, int]) -> Iterator[Changes]:
+    """Those within the samples `keep`, for each unbroken run of cycles that has a step there.
+
+    The frame's margins show the detector the seconds on both sides.
+    """
+    if len(frame) < 2 * WINDOW or np.ptp(frame.v_rms * frame.i_rms) < MIN_STEP_W / 2:
         return
-    for part in cycles.unbroken_parts(-np.inf):
+    span_s = keep[0] / frame.sample_rate, keep[1] / frame.sample_rate
+    cycles = sound_cycles(frame, (0, sys.maxsize), period=0, is_last=False)
+    for part in cycles.unbroken_parts(-np.inf) if len(cycles.rows) >= 2 * WINDOW else ():
         finder, unsound = StepFinder(MIN_STEP_W), frame.flags[part.rows] & _UNSOUND != 0
         steps = _within(joined([finder.add(part), finder.find(final=True)]), span_s)
-        if len(steps := steps[_has_sound_sides(steps, part.start_s, unsound)]):
+        if len(steps) and len(steps := steps[_has_sound_sides(steps, part.start_s, unsound)]):
             yield Changes(steps, _within(_states(finder, unsound), span_s))
 
 

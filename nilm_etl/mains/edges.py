@@ -11,8 +11,9 @@ from itertools import pairwise
 
 import numpy as np
 
-from nilm_etl.mains.detector import HISTORY, WINDOW
-from nilm_etl.mains.steps import PowerSeries, StepFinder, rounded
+from nilm_etl.mains.compression import rounded, shuffled, unshuffled
+from nilm_etl.mains.steps import PowerSeries, StepFinder
+from nilm_etl.mains.windows import HISTORY, WINDOW
 from nilm_etl.signal import POINTS
 
 HEAD_CYCLES = 360  # holds the longest transient, or the longest overlap that a fast clock causes
@@ -86,19 +87,6 @@ def with_levels(waves: np.ndarray, v_rms: np.ndarray, active_w: np.ndarray) -> n
     volts *= (v_rms / np.sqrt(np.mean(volts**2, axis=1)))[:, None]
     amps += volts * ((active_w - np.mean(volts * amps, axis=1)) / v_rms**2)[:, None]
     return waves
-
-
-def shuffled(values: np.ndarray, width: int) -> bytes:
-    """The first bytes of all numbers of this width, then the second ones: those compress far better."""
-    return np.frombuffer(values.tobytes(), np.uint8).reshape(-1, width).T.tobytes()
-
-
-def unshuffled(packed: bytes, dtype: np.dtype, width: int) -> np.ndarray:
-    planes = np.frombuffer(packed, np.uint8).reshape(width, -1)
-    joined = np.empty((planes.shape[1], width), np.uint8)
-    for index, plane in enumerate(planes):  # many times faster than copying the transpose
-        joined[:, index] = plane
-    return joined.ravel().view(dtype)
 
 
 def _pack(finder: StepFinder, first: int, first_wave: int, stop: int, boundary_s: float) -> Edge:

@@ -4,11 +4,12 @@ import math
 
 import numpy as np
 
-from nilm_etl.mains.detector import WINDOW
+from nilm_etl.mains.compression import rounded
 from nilm_etl.mains.edges import head_of, tail_of
 from nilm_etl.mains.rows import HARMONIC_ORDERS, Measurement
 from nilm_etl.mains.seconds import LONGEST_BRIDGED_GAP_S, RECORDED, SUM_COUNT, SoundCycles
-from nilm_etl.mains.steps import NO_STEPS, StepFinder, joined, resumption, rounded
+from nilm_etl.mains.steps import NO_STEPS, StepFinder, joined, resumption
+from nilm_etl.mains.windows import WINDOW
 from nilm_etl.signal import FEATURE_NAMES, Frame
 from nilm_etl.signal.features import features_from
 from nilm_etl.signal.legs import FUNDAMENTAL

@@ -8,7 +8,8 @@ import numpy as np
 import pyarrow as pa
 
 from nilm_etl.core.errors import InputError
-from nilm_etl.mains.edges import Edge, shuffled, unshuffled
+from nilm_etl.mains.compression import shuffled, unshuffled
+from nilm_etl.mains.edges import Edge
 from nilm_etl.mains.steps import STEP, joined
 
 VERSION = 1  # these rows outlive the samples, so every earlier version must stay readable

@@ -9,8 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nilm_etl.mains.detector import HISTORY, LONGEST_TRANSIENT, WINDOW, find_steps
+from nilm_etl.mains.detector import find_steps
 from nilm_etl.mains.seconds import SoundCycles
+from nilm_etl.mains.windows import HISTORY, LONGEST_TRANSIENT, WINDOW
 from nilm_etl.signal import POINTS
 
 MIN_STEP_W = 20.0  # by default; non-active power counts too
@@ -194,11 +195,6 @@ def with_gain(steps: np.ndarray, gain: np.ndarray) -> np.ndarray:
 def joined(steps: Sequence[np.ndarray]) -> np.ndarray:
     """As `numpy.concatenate`, which compares the fields of records for longer than it copies them."""
     return np.frombuffer(bytearray().join(part.tobytes() for part in steps), STEP)
-
-
-def rounded(values: np.ndarray, grain: float) -> np.ndarray:
-    """To multiples of a power of two, which leaves the lower bits zero for the compressor."""
-    return np.rint(values / grain) * grain
 
 
 def _measure(step: np.ndarray, cycles: np.ndarray, series: PowerSeries, waves: np.ndarray) -> None:

@@ -11,6 +11,7 @@ CycleCount = int | Literal["all"]
 POINTS = 128
 HARMONICS = 11
 LARGEST_READING = 1e9  # no sensor reads this much; loggers write such values for "missing"
+NO_SOUND_CYCLE = "no cycle is free of dropouts: check the logger for missing samples"
 
 
 class Feature(NamedTuple):

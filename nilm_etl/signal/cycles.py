@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from nilm_etl.core.errors import InputError
-from nilm_etl.signal.columns import FEATURE_NAMES, CycleCount
+from nilm_etl.signal.columns import FEATURE_NAMES, NO_SOUND_CYCLE, CycleCount
 from nilm_etl.signal.features import features_from
 from nilm_etl.signal.frame import FRAME_MARGIN_CYCLES, Frame, frame_cycles
 from nilm_etl.signal.steadiness import RESTLESS_CYCLES, WINDOW, find_stretches
@@ -92,7 +92,7 @@ def analyse(
     supply = survey(volts, amps, sample_rate, mains_frequency=mains_frequency, kind=kind)
     found = analyse_block(volts, amps, supply, cycles=cycles)
     if not len(found):
-        raise InputError("no cycle is free of dropouts")
+        raise InputError(NO_SOUND_CYCLE)
     return found
 
 

@@ -3,6 +3,7 @@
 import numpy as np
 
 from nilm_etl.core.errors import InputError
+from nilm_etl.signal.columns import NO_SOUND_CYCLE
 
 
 def average_stretches(
@@ -65,6 +66,6 @@ def signature(
     """
     mean_waves, mean_frequencies = average_stretches(stretch_start_s, waves, frequency_hz)
     if not len(mean_waves):
-        raise InputError("no cycle is free of dropouts")
+        raise InputError(NO_SOUND_CYCLE)
     index = strongest(mean_waves)
     return mean_waves[index], float(mean_frequencies[index])

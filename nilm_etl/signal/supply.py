@@ -133,7 +133,9 @@ def _usual_level(head: np.ndarray, supply: Supply) -> float:
 
 def check_settings(sample_rate: float, mains_frequency: float | None, kind: str) -> None:
     if not _RATES_HZ[0] <= sample_rate <= _RATES_HZ[1]:
-        raise InputError(f"the sample rate is {sample_rate:g} Hz, and must be from 2 kHz to 20 MHz")
+        raise InputError(
+            f"the sample rate is {sample_rate:g} Hz, and must be from 2 kHz to 20 MHz: check its unit"
+        )
     if mains_frequency is not None and _nominal(mains_frequency) is None:
         raise InputError(f"the mains frequency is given as {mains_frequency:g} Hz, and must be near 50 or 60")
     if kind not in ("appliance", "mains"):
@@ -181,7 +183,10 @@ def _longest_unbroken(volts: np.ndarray, amps: np.ndarray, sample_rate: float) -
     longest = np.argmax(np.diff(edges))
     if edges[longest + 1] - edges[longest] < sample_rate / 40:
         name = max(missing, key=lambda name: missing[name].sum())
-        raise InputError(f"the {name} is missing (NaN or infinite) in too many places to find a whole cycle")
+        raise InputError(
+            f"the {name} is missing (NaN or infinite) in too many places to find a whole cycle: "
+            "check its column, and the logger"
+        )
     return slice(int(edges[longest]) + 1, int(edges[longest + 1]))
 
 
@@ -218,7 +223,7 @@ def _checked_nominal(measured_hz: float, sample_rate: float, stated_hz: float | 
     return nominal_hz
 
 
-_SWAPPED = "the voltage and current channels seem swapped"
+_SWAPPED = "the voltage and current channels seem swapped; check which column is which"
 
 
 def _check_not_swapped(v_rms: float, distortion: float, amps: np.ndarray, sample_rate: float) -> None:
@@ -253,4 +258,7 @@ def _why_no_mains(v_rms: float, purity: float, amps: np.ndarray, sample_rate: fl
 
 
 def _too_short(count: int, sample_rate: float) -> InputError:
-    return InputError(f"{count} samples at {sample_rate:g} Hz are shorter than one mains period")
+    return InputError(
+        f"{count} samples at {sample_rate:g} Hz are shorter than one mains period: record for longer, "
+        "or check the sample rate"
+    )

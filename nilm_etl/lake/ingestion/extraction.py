@@ -3,27 +3,20 @@
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from datetime import datetime, timedelta
-from itertools import count
-from typing import Any, NamedTuple
+from datetime import datetime
+from typing import NamedTuple
 
 import numpy as np
-import pyarrow as pa
 
 from nilm_etl.batch.blocks import Block, Changed, Failure, Measured, Opened, Share, analyse_share
 from nilm_etl.batch.identity import digest, recording_key
 from nilm_etl.batch.polarity import Polarity
 from nilm_etl.core.storage import Storage
-from nilm_etl.lake import steps
-from nilm_etl.lake.columns import FLAG_COLUMNS, SCHEMA
-from nilm_etl.lake.store import parts
+from nilm_etl.lake.ingestion.sink import PartSink
 from nilm_etl.lake.store.entries import OPENING_COLUMNS, opening_of
-from nilm_etl.lake.store.parts import FEATURES, MEASUREMENTS, STEPS, FeatureWriter, Part, folder_for
-from nilm_etl.parsing.dates import EPOCH
-from nilm_etl.signal.columns import FEATURE_NAMES, CycleCount
+from nilm_etl.lake.store.parts import Part
+from nilm_etl.signal.columns import CycleCount
 from nilm_etl.sources import Recording
-
-_MOST_OPEN_PARTS = 3  # each holds a chunk of waves in memory
 
 
 class Hints(NamedTuple):
@@ -79,7 +72,7 @@ def extract(
     storage: Storage, source: str, cycles: CycleCount, task: Task
 ) -> tuple[list[Part], list[Outcome]]:
     """Write the shares' rows to parts named after the task. Returns those, and each share's outcome."""
-    sink = _Sink(storage, source, task.name)
+    sink = PartSink(storage, source, task.name)
     outcomes = [
         _extract_share(it, task.hints.get(it.recording.id, Hints()), cycles, sink) for it in task.shares
     ]
@@ -88,11 +81,13 @@ def extract(
 
 def crashed(task: Task) -> tuple[list[Part], list[Outcome]]:
     """The receipt of a task that killed its workers, as a decoder can on a damaged file."""
-    failure = Failure("reading it crashed the worker, or exhausted its memory", lasting=False)
+    failure = Failure(
+        "reading it crashed the worker, or exhausted its memory: check that the file is whole", lasting=False
+    )
     return [], [Outcome(failure=failure) for _ in task.shares]
 
 
-def _extract_share(share: Share, hints: Hints, cycles: CycleCount, sink: "_Sink") -> Outcome:
+def _extract_share(share: Share, hints: Hints, cycles: CycleCount, sink: PartSink) -> Outcome:
     recording, outcome = share.recording, Outcome(polarity=Polarity(hints.reversed_channels))
     start_time = None
     for found in analyse_share(share, cycles, outcome.polarity, measure=True):
@@ -114,136 +109,3 @@ def _extract_share(share: Share, hints: Hints, cycles: CycleCount, sink: "_Sink"
         else:
             outcome.failure = found
     return outcome
-
-
-class _Sink:
-    """Sends rows to the open part of their folder. Each `add` returns the name of that part."""
-
-    def __init__(self, storage: Storage, source: str, name: str) -> None:
-        self._storage, self._source = storage, source
-        self._names = (f"{name}-{number:03d}" for number in count())
-        self._cycles: dict[str, tuple[FeatureWriter, _FeatureRows]] = {}
-        self._measured: dict[str, tuple[str, list[pa.Table]]] = {}
-        self._steps: dict[str, tuple[str, list[dict[str, Any]]]] = {}
-        self._measured_bytes = 0
-        self._closed: list[Part] = []
-
-    def add_cycles(self, recording: Recording, key: str, block: Block) -> str:
-        folder = folder_for(FEATURES, recording.kind, block.start_time)
-        if folder in self._cycles and self._cycles[folder][0].rows + len(block.cycles) > parts.MOST_ROWS:
-            self._close_cycles(folder)
-        if folder not in self._cycles:
-            if len(self._cycles) == _MOST_OPEN_PARTS:
-                self._close_cycles(next(iter(self._cycles)))
-            self._cycles[folder] = (
-                FeatureWriter(self._storage, next(self._names), folder),
-                _FeatureRows(self._source),
-            )
-        writer, rows = self._cycles[folder]
-        writer.add(block.cycles.waves)
-        rows.add(recording, key, block)
-        return writer.name
-
-    def add_measured(
-        self, recording: Recording, key: str, start_time: datetime | None, rows: pa.Table
-    ) -> str:
-        if self._measured_bytes > parts.MOST_MEASURED_BYTES:
-            self._close_measured()
-        folder = folder_for(MEASUREMENTS, recording.kind, start_time)
-        if folder not in self._measured:
-            self._measured[folder] = parts.unique_name(next(self._names)), []
-        texts = {
-            "site": recording.site,
-            "recording": recording.id,
-            "source": self._source,
-            "recording_key": key,
-        }
-        for column, text in texts.items():
-            rows = rows.append_column(column, pa.array([text] * len(rows), pa.string()))
-        name, tables = self._measured[folder]
-        tables.append(rows)
-        self._measured_bytes += rows.nbytes
-        return name
-
-    def add_steps(self, recording: Recording, key: str, found: Changed) -> str:
-        if self._measured_bytes > parts.MOST_MEASURED_BYTES:
-            self._close_measured()
-        folder = folder_for(STEPS, recording.kind, found.start_time)
-        if folder not in self._steps:
-            self._steps[folder] = parts.unique_name(next(self._names)), []
-        name, rows = self._steps[folder]
-        rows.append(steps.step_row(recording, self._source, key, found))
-        self._measured_bytes += sum(records.nbytes for records in found.changes)
-        return name
-
-    def close(self) -> list[Part]:
-        for folder in list(self._cycles):
-            self._close_cycles(folder)
-        self._close_measured()
-        return self._closed
-
-    def _close_cycles(self, folder: str) -> None:
-        writer, rows = self._cycles.pop(folder)
-        self._closed.append(writer.close(rows.table()))
-
-    def _close_measured(self) -> None:
-        for folder, (name, tables) in self._measured.items():
-            self._closed.append(parts.stage(self._storage, name, folder, pa.concat_tables(tables)))
-        for folder, (name, rows) in self._steps.items():
-            self._closed.append(
-                parts.stage(self._storage, name, folder, pa.Table.from_pylist(rows, steps.SCHEMA))
-            )
-        self._measured, self._steps, self._measured_bytes = {}, {}, 0
-
-
-class _FeatureRows:
-    """The feature rows of one part. Arrow sees them once, as a table for each block would cost more."""
-
-    def __init__(self, source: str) -> None:
-        self._source = source
-        self._constants: list[tuple[str | int | None, ...]] = []
-        self._arrays: list[tuple[np.ndarray, ...]] = []
-
-    def add(self, recording: Recording, key: str, block: Block) -> None:
-        found = block.cycles
-        start = None if block.start_time is None else (block.start_time - EPOCH) // timedelta(microseconds=1)
-        texts = (recording.id, block.channel, recording.label, recording.site, recording.kind)
-        self._constants.append((*texts, self._source, key, start))
-        self._arrays.append(
-            (found.offset_s, found.features, found.flags, found.steady, found.stretch_start_s)
-        )
-
-    def table(self) -> pa.Table:
-        *texts, starts = zip(*self._constants, strict=True)
-        offset_s, features, flags, steady, stretch_start_s = map(
-            np.concatenate, zip(*self._arrays, strict=True)
-        )
-        blocks = np.repeat(np.arange(len(starts)), [len(arrays[0]) for arrays in self._arrays])
-        names = ("recording", "channel", "label", "site", "kind", "source", "recording_key")
-        columns = {
-            **{name: _repeated(values, blocks) for name, values in zip(names, texts, strict=True)},
-            **{name: _nullable(features[:, index]) for index, name in enumerate(FEATURE_NAMES)},
-            **{name: flags & int(flag) != 0 for name, flag in FLAG_COLUMNS.items()},
-            "offset_s": offset_s,
-            "time": _times(starts, blocks, offset_s),
-            "steady": steady,
-            "stretch_start_s": _nullable(stretch_start_s),
-        }
-        return pa.table({name: columns[name] for name in SCHEMA.names})
-
-
-def _repeated(values: tuple[str | None, ...], blocks: np.ndarray) -> pa.Array:
-    return pa.array(values, pa.string()).dictionary_encode().take(blocks)
-
-
-def _nullable(values: np.ndarray) -> pa.Array:
-    """SQL leaves nulls out of an average, where one NaN would spoil it."""
-    return pa.array(np.ascontiguousarray(values), from_pandas=True)
-
-
-def _times(starts: tuple[int | None, ...], blocks: np.ndarray, offset_s: np.ndarray) -> pa.Array:
-    microseconds = np.array([start or 0 for start in starts])[blocks] + np.rint(offset_s * 1e6).astype(
-        np.int64
-    )
-    undated = np.array([start is None for start in starts])[blocks]
-    return pa.array(microseconds, SCHEMA.field("time").type, mask=undated)

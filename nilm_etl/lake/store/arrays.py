@@ -28,6 +28,7 @@ LAYOUTS = {
     ),
     "images": ArrayLayout(("row", "current", "voltage"), (32, 32), np.dtype("uint8"), "bitshuffle", 255),
 }
+_CHUNKS_IN_FLIGHT = 3  # a chunk has reached the disk by the time that so many more are made
 _CODEC, _LEVEL = "lz4", 5  # with shuffling, as small as Zstandard makes waves, at a third of the cost
 
 
@@ -38,6 +39,10 @@ def write_chunk(storage: Storage, path: str, number: int, waves: np.ndarray) -> 
     rows = CHUNK_ROWS if number else len(waves)
     for name, chunk in (("cycles", waves), ("images", draw(waves))):
         storage.put(f"{path}/{name}/c.{number}.0.0", _encode(chunk, rows, LAYOUTS[name]))
+    # Gigabytes of waves would otherwise fill the system's cache, and hold up the commit that flushes them.
+    for written in (number, number - _CHUNKS_IN_FLIGHT) if len(waves) == CHUNK_ROWS else ():
+        if written >= 0:
+            storage.uncache(f"{path}/cycles/c.{written}.0.0")
 
 
 def describe_group(storage: Storage, path: str, rows: int) -> None:

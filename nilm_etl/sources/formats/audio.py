@@ -53,7 +53,9 @@ class AudioTable(Table):
     def __init__(self, recording: Recording, resources: ExitStack) -> None:
         self._sounds = [_open(file, resources) for file in (recording.file, recording.companion) if file]
         if len({(sound.frames, sound.samplerate) for sound in self._sounds}) > 1:
-            raise InputError("the voltage and current files differ in length or in sample rate")
+            raise InputError(
+                "the voltage and current files differ in length or in sample rate: check that they are a pair"
+            )
         if self._sounds[0].frames == _UNKNOWN_LENGTH:
             raise InputError(
                 "the header gives no length, as when recording was cut off; encode the file again"

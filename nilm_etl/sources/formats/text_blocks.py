@@ -32,7 +32,7 @@ class Text(NamedTuple):
         text = np.empty(size + 1, np.uint8)
         self.stream.seek(offset)
         if self.stream.readinto(text[:size].data) < size:  # type: ignore[attr-defined]
-            raise InputError("the file became shorter while it was read")
+            raise InputError("the file became shorter while it was read: try again once it is complete")
         text[size] = ord("\n")
         if offset + size == self.size:
             return text
@@ -153,7 +153,10 @@ class TextBlocks:
         before = (stream.read(min(BLOCK_BYTES, offset - it)) for it in range(0, offset, BLOCK_BYTES))
         number = 1 + sum(part.count(b"\n") or part.count(b"\r") for part in before)
         line = first_line(stream.read(200))
-        raise InputError(f"line {number:,} is not a row of numbers like those before it: {line!r}")
+        raise InputError(
+            f"line {number:,} is not a row of numbers like those before it: {line!r}. "
+            "Mend or delete that line, or split the file there"
+        )
 
 
 def first_line(text: bytes) -> str:

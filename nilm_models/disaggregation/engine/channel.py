@@ -6,9 +6,9 @@ from copy import deepcopy
 
 import numpy as np
 
-from nilm_etl.mains.detector import WINDOW
 from nilm_etl.mains.seconds import JOULES, LONGEST_BRIDGED_GAP_S, RECORDED, SUM_COUNT, SoundCycles
 from nilm_etl.mains.steps import NO_STEPS, StepFinder, joined
+from nilm_etl.mains.windows import WINDOW
 from nilm_models.disaggregation.engine.book import Book
 from nilm_models.disaggregation.engine.naming import Namer
 from nilm_models.disaggregation.engine.openings import already_running

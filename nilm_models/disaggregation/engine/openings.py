@@ -4,8 +4,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from nilm_etl.mains.detector import WINDOW
 from nilm_etl.mains.steps import is_steady, side_waves
+from nilm_etl.mains.windows import WINDOW
 from nilm_models.disaggregation.engine.naming import Namer
 from nilm_models.disaggregation.engine.switchings import SWITCHING
 

@@ -3,9 +3,9 @@
 import numpy as np
 
 from nilm_etl.core.jit import kernel
-from nilm_etl.mains.detector import WINDOW
 from nilm_etl.mains.start_ups import START_UP_SIZE, start_ups
 from nilm_etl.mains.steps import set_side_waves, side_waves
+from nilm_etl.mains.windows import WINDOW
 from nilm_etl.signal import POINTS
 
 LONGEST_START_S = 2.0  # a motor's start winding drops out within this time

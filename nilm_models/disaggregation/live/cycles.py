@@ -6,10 +6,10 @@ waves, rounded to less than their noise. Any other shares the mean wave of the c
 
 import numpy as np
 
-from nilm_etl.mains.detector import HISTORY, LONGEST_TRANSIENT, WINDOW
 from nilm_etl.mains.edges import with_levels
 from nilm_etl.mains.pulses import LONGEST_BEFORE
 from nilm_etl.mains.steps import PowerSeries, StepFinder
+from nilm_etl.mains.windows import HISTORY, LONGEST_TRANSIENT, WINDOW
 from nilm_etl.signal import POINTS
 from nilm_models.disaggregation.live.packing import Packer, Unpacker, grain_of, require
 from nilm_models.disaggregation.live.precision import Precision

@@ -16,7 +16,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from nilm_etl.core.errors import InputError
-from nilm_etl.mains.edges import shuffled, unshuffled
+from nilm_etl.mains.compression import shuffled, unshuffled
 from nilm_etl.signal import POINTS
 
 MOST_CHARACTERS = 63_000
