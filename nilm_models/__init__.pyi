@@ -28,11 +28,11 @@ from .readings import disaggregate_lake_readings as disaggregate_lake_readings
 from .readings import disaggregate_readings as disaggregate_readings
 from .readings import evaluate_readings as evaluate_readings
 from .readings import train_readings as train_readings
-from .registry import models_trained_on as models_trained_on
 from .registry import promote as promote
 from .registry import rollback as rollback
 from .retraining import retrain as retrain
 from .scoring import score as score
 from .scoring import score_lake as score_lake
+from .traces import models_trained_on as models_trained_on
 from .training import train as train
 from .training import train_waves as train_waves

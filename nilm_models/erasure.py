@@ -1,28 +1,20 @@
 """`erase`: remove a home from a lake, and say where else it is still known."""
 
-import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-
-import pyarrow as pa
-import pyarrow.parquet as pq
-from markupsafe import escape
 
 from nilm_etl.core.compute import Compute
 from nilm_etl.core.errors import InputError
 from nilm_etl.core.paths import Location
 from nilm_etl.core.storage import Storage
+from nilm_etl.core.wording import counted
 from nilm_etl.lake import Lake
-from nilm_etl.lake.store.ledger import MARKER
 from nilm_etl.lake.store.writing import write_lake
-from nilm_etl.lake.upkeep.erasure import erase_site, whole_word
+from nilm_etl.lake.upkeep import known_backups
+from nilm_etl.lake.upkeep.erasure import erase_from_backup, erase_site
 from nilm_models.answers.recordings import store_corrected
-from nilm_models.model.folder import DESCRIPTION_FILE
-from nilm_models.registry import TrainedModel, models_trained_on
-
-_SITE_COLUMNS = ("site", "meter")
-_TEXT_SUFFIXES = (".html", ".json", ".csv")
+from nilm_models.traces import TrainedModel, traces_in
 
 
 @dataclass
@@ -44,6 +36,10 @@ class Erasure:
         Places where results of this lake were written that could not be read.
     months_of_readings : int
         In how many months the lake had readings of the site's meter.
+    names : list of str
+        The site's name, and its former ones.
+    backups, missed_backups : list of str
+        The lake's backups from which it was erased too, and those that could not be changed.
     """
 
     site: str
@@ -53,10 +49,13 @@ class Erasure:
     outputs: list[str] = field(default_factory=list)
     unchecked: list[str] = field(default_factory=list)
     months_of_readings: int = 0
+    names: list[str] = field(default_factory=list)
+    backups: list[str] = field(default_factory=list)
+    missed_backups: list[str] = field(default_factory=list)
 
     def __str__(self) -> str:
-        held = f"{self.recordings:,} recording(s)"
-        held += f", {self.months_of_readings:,} month(s) of readings" * bool(self.months_of_readings)
+        held = counted(self.recordings, "recording")
+        held += f", {counted(self.months_of_readings, 'month')} of readings" * bool(self.months_of_readings)
         lines = [
             f"{self.site} is erased: {held} and all that was worked out from them. "
             "Later deliveries for it are skipped."
@@ -64,6 +63,11 @@ class Erasure:
             else f"This would erase {self.site}: {held} and their results."
         ]
         for places, heading in (
+            (self.backups, "It is erased from these backups too:"),
+            (
+                self.missed_backups,
+                "These backups could not be changed. Run `nilm backup` on each, or delete it:",
+            ),
             (self.models, "These models learned from it. Train them again, and delete the old ones:"),
             (self.outputs, "These files outside the lake name it. Delete them, and write them again:"),
             (self.unchecked, "These were made from the lake, and could not be checked from here:"),
@@ -71,9 +75,7 @@ class Erasure:
             lines += [heading, *(f"  {place}" for place in places)] if places else []
         if not (self.models or self.outputs):
             lines.append("No model or result that is known to be made from this lake names it.")
-        lines.append(
-            "Source files and Prefect's logs are not touched. A backup loses it at the next `nilm backup`."
-        )
+        lines.append("Its source files are not touched: delete them yourself.")
         return "\n".join(lines)
 
 
@@ -85,7 +87,9 @@ def erase(
     only_look: bool = False,
     compute: Compute | None = None,
 ) -> Erasure:
-    """Remove a site from a lake for good, and skip its later deliveries. After a kill, call it again.
+    """Remove a site for good from a lake and its backups, and skip its later deliveries.
+
+    After a kill, call it again. The next nightly flow deletes the runs that name it from Prefect.
 
     Parameters
     ----------
@@ -112,57 +116,33 @@ def erase(
     """
     asked = list(map(Storage.at, look_in))
     if missing := [place for place in asked if not place.exists("")]:
-        raise InputError(f"{missing[0]} does not exist, so nothing was erased")
+        raise InputError(f"{missing[0]} does not exist, so nothing was erased: correct --look-in")
+    storage = Storage.at(lake)
     if not only_look:
-        with (
-            write_lake(storage := Storage.at(lake), compute),
-            suppress(InputError),
-        ):  # damage must not stop it
-            store_corrected(Lake(storage))  # answers go with the site that their recordings have now
+        _move_answers(storage, compute)
     erased = erase_site(lake, site, compute, only_look=only_look)
-    result = Erasure(site, erased.recordings, not only_look, months_of_readings=erased.months_of_readings)
+    result = Erasure(site, erased.recordings, not only_look, names=erased.names)
+    result.months_of_readings = erased.months_of_readings
+
+    def erase_from(backup: Storage) -> None:
+        _move_answers(backup, compute, stays_backup=True)
+        erase_from_backup(storage, backup, erased.names, compute)
+
+    if not only_look:
+        result.backups, result.missed_backups = known_backups.change_backups(storage, erase_from)
     for place in dict.fromkeys([*map(str, asked), *erased.outputs]):
         try:
-            _search(Storage.at(place), erased.names, result)
+            models, outputs = traces_in(Storage.at(place), erased.names)
         except (OSError, InputError):
             result.unchecked.append(place)
+        else:
+            result.models += models
+            result.outputs += outputs
     result.models, result.outputs = list(dict.fromkeys(result.models)), sorted(set(result.outputs))
     return result
 
 
-def _search(place: Storage, names: list[str], result: Erasure) -> None:
-    if place.type_of("") == "file":
-        place, name = Storage.of_file(place.url)
-        files = {name}
-    else:
-        files = place.files("")
-    models, lakes = (
-        tuple(file.removesuffix(marker) for file in files if file.rpartition("/")[2] == marker)
-        for marker in (DESCRIPTION_FILE, MARKER)
-    )
-    for folder in models:
-        registry = folder.rpartition("versions/")[0] if "versions/" in folder else folder
-        result.models += models_trained_on(names, place.folder(registry).url)
-    for file in sorted(files):
-        if not file.startswith(models + lakes) and _names_site(place, file, names):
-            result.outputs.append(str(place.folder(file)))
-
-
-def _names_site(place: Storage, file: str, names: list[str]) -> bool:
-    if file.endswith(_TEXT_SUFFIXES):
-        text = place.read(file).decode(errors="replace")
-        return any(whole_word(spelling).search(text) for spelling in _spellings(names))
-    if not file.endswith((".parquet", ".pq")):
-        return False
-    with place.open(file) as stream:
-        try:
-            table = pq.ParquetFile(stream)
-            columns = table.read([name for name in _SITE_COLUMNS if name in table.schema_arrow.names]).columns
-        except pa.ArrowException:
-            return False
-    return any(not {*names}.isdisjoint(column.unique().to_pylist()) for column in columns)
-
-
-def _spellings(names: list[str]) -> Iterator[str]:
-    for name in names:
-        yield from {name, str(escape(name)), json.dumps(name)[1:-1]}
+def _move_answers(storage: Storage, compute: Compute | None, *, stays_backup: bool = False) -> None:
+    """Answers go with the site that their recordings have now. A damaged file must not stop an erasure."""
+    with write_lake(storage, compute, stays_backup=stays_backup), suppress(InputError):
+        store_corrected(Lake(storage))

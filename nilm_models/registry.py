@@ -1,8 +1,7 @@
-"""Changing a registry's current model, and asking what its versions learned from."""
+"""Changing a registry's current model."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from nilm_etl.core.errors import InputError
@@ -10,7 +9,7 @@ from nilm_etl.core.lock import exclusive
 from nilm_etl.core.outputs import check_folder
 from nilm_etl.core.paths import Location
 from nilm_etl.core.storage import Storage
-from nilm_models.model.folder import AnyModel, holds_model, load_any_model, read_description, write_model
+from nilm_models.model.folder import AnyModel, load_any_model, read_description, write_model
 from nilm_models.model.promotions import (
     INDEX_FILE,
     VERSIONS,
@@ -76,10 +75,12 @@ def rollback(registry: Location) -> Registry:
     """
     folder = Storage.at(registry)
     if not folder.exists(INDEX_FILE):
-        raise InputError(f"{folder} is not a model registry: it has no {INDEX_FILE}")
+        raise InputError(
+            f"{folder} is not a model registry: it has no {INDEX_FILE}. `nilm promote` makes one"
+        )
     with _editing(folder) as index:
         if len(index.promotions) < 2:
-            raise InputError(f"{folder} has no earlier model to roll back to")
+            raise InputError(f"{folder} has no earlier model to roll back to: `nilm promote` another")
         load_any_model(version_folder(folder, index.promotions[-2].version).url)
         index.rolled_back.append(index.promotions.pop().version)
     return index
@@ -122,63 +123,3 @@ def _editing(folder: Storage) -> Iterator[Registry]:
         index = read_registry(folder.url)
         yield index
         folder.write(INDEX_FILE, index.model_dump_json(indent=2).encode())
-
-
-@dataclass(frozen=True)
-class TrainedModel:
-    """A stored model that learned from a site, or that may have.
-
-    Attributes
-    ----------
-    folder : str
-        Its path or URL, without credentials.
-    version : str or None
-        None if its `model.json` cannot be read, so that nothing rules it out.
-    current : bool
-        Whether it is its registry's current model.
-    """
-
-    folder: str
-    version: str | None
-    current: bool = False
-
-    def __str__(self) -> str:
-        if self.version is None:
-            return f"{self.folder} (its sites cannot be read)"
-        return f"model {self.version} in {self.folder}{' (current)' * self.current}"
-
-
-def models_trained_on(site: str | Iterable[str], models: Location) -> list[TrainedModel]:
-    """Find the models that learned from a site, and so hold some of its features and waves.
-
-    Parameters
-    ----------
-    site : str, or several
-        The site's name, or all the names that it has had. As in training, case and spaces do not matter.
-    models : path or URL
-        A model folder, or a registry, of which every version is looked at, rolled back or not.
-
-    Returns
-    -------
-    list of TrainedModel
-
-    Raises
-    ------
-    InputError
-        If `models` is neither a model folder nor a registry.
-    """
-    names, root = [site] if isinstance(site, str) else list(site), Storage.at(models)
-    current = read_registry(models).current
-    folders = [root, *(version_folder(root, version) for version in root.children(VERSIONS))]
-    if not (folders := list(filter(holds_model, folders))):
-        raise InputError(f"{root} is neither a model folder nor a registry")
-    found = []
-    for folder in folders:
-        try:
-            description = read_description(folder)
-        except InputError:
-            found.append(TrainedModel(str(folder), None))
-        else:
-            if description.sites_among(names):
-                found.append(TrainedModel(str(folder), description.version, description.version == current))
-    return found

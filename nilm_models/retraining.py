@@ -182,7 +182,7 @@ def _held_out(lake: Lakes, share: float) -> tuple[str, set[str]]:
     recordings = _draw(recording_types, share)
     if recordings and _are_enough(label for _, name, label in examples if name not in recordings):
         return "recordings", recordings
-    raise NoLabelsError("the lake has too few labelled recordings and answers to hold any out")
+    raise NoLabelsError("the lake has too few labelled recordings and answers to hold any out: add more")
 
 
 def _are_enough(labels: Iterable[str]) -> bool:

@@ -5,7 +5,6 @@ A former name is stored only as its digest, so that an erased home is not named.
 
 import json
 import re
-from itertools import combinations_with_replacement
 
 from nilm_etl.core.errors import InputError
 from nilm_etl.core.storage import Storage
@@ -13,6 +12,7 @@ from nilm_etl.lake.site_tables import SITES, site_key
 from nilm_etl.lake.store import ledger
 
 FILE = f"{SITES}/redirects.json"
+_MOST_WORDS = 32  # and signs, in a site's name: more than a postal address has
 
 
 class Redirects:
@@ -32,13 +32,17 @@ class Redirects:
     def is_erased(self, site: str | None) -> bool:
         return bool(self._targets) and site is not None and self._targets.get(site_key(site), site) is None
 
-    def names_erased_site(self, path: str) -> bool:
-        """Whether any run of a path's words is an erased site's name."""
-        words = list(re.finditer(r"[^\W_]+", path)) if self._targets else []
+    def names_erased_site(self, text: str) -> bool:
+        """Whether any run of the words and signs in a path or a line is an erased site's name."""
+        words = list(re.finditer(r"[^\W_]+|\S", text)) if None in self._targets.values() else []
         return any(
-            self.is_erased(path[first.start() : last.end()])
-            for first, last in combinations_with_replacement(words, 2)
+            self.is_erased(text[first.start() : last.end()])
+            for place, first in enumerate(words)
+            for last in words[place : place + _MOST_WORDS]
         )
+
+    def erased_keys(self) -> set[str]:
+        return {key for key, target in self._targets.items() if target is None}
 
     def name_for(self, site: str | None) -> str | None:
         """The name under which a site's deliveries are stored."""
@@ -56,5 +60,12 @@ class Redirects:
         self._targets |= dict.fromkeys({site_key(site), *self.former_keys(site)}, target)
         if target is not None:
             self._targets.pop(site_key(target), None)
+        self._save()
+
+    def copy_erasures(self, other: "Redirects") -> None:
+        self._targets |= dict.fromkeys(other.erased_keys())
+        self._save()
+
+    def _save(self) -> None:
         self._storage.write(FILE, json.dumps(self._targets, indent=2, sort_keys=True).encode())
         ledger.write_settings(self._storage, ledger.read_settings(self._storage)._replace(has_redirects=True))

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import partial
 from typing import Literal
 
 from pydantic import BaseModel, ValidationError
@@ -13,10 +14,12 @@ from pydantic import BaseModel, ValidationError
 from nilm_etl.core.errors import InputError
 from nilm_etl.core.lock import exclusive
 from nilm_etl.core.paths import Location
+from nilm_etl.core.progress import log
 from nilm_etl.core.storage import Storage
 from nilm_etl.lake import open_lake
 from nilm_etl.lake.redirects import Redirects
 from nilm_etl.lake.site_tables import SITES, site_key, unknown_site
+from nilm_etl.lake.upkeep import known_backups
 from nilm_serving.settings import new_key
 
 FILE = f"{SITES}/keys.json"
@@ -117,7 +120,7 @@ def list_keys(lake: Location) -> list[SiteKey]:
 
 
 def revoke_keys(lake: Location, keys: Sequence[str] = (), *, sites: Sequence[str] = ()) -> list[SiteKey]:
-    """Revoke keys. A running service refuses them from its next call.
+    """Revoke keys, in the lake and in its backups. A running service refuses them from its next call.
 
     Parameters
     ----------
@@ -150,7 +153,18 @@ def revoke_keys(lake: Location, keys: Sequence[str] = (), *, sites: Sequence[str
             raise InputError(f"no key opens the site {min(absent)!r}, so none was revoked")
         chosen |= {digest for digest, it in known.items() if not set(sites).isdisjoint(it.sites)}
         file.keys = {digest: it for digest, it in file.keys.items() if digest not in chosen}
+    storage = Storage.at(lake)
+    for place in known_backups.change_backups(storage, partial(_revoke_in_backup, storage)).missed:
+        log.warning("The backup %s may still hold revoked keys: run `nilm backup` on it, or delete it", place)
     return [it for digest, it in known.items() if digest in chosen]
+
+
+def _revoke_in_backup(lake: Storage, backup: Storage) -> None:
+    with exclusive(backup):  # a backup under way may have read the keys before they were revoked
+        file, valid = read_keys(backup), read_keys(lake).keys
+        if not file.keys.keys() <= valid.keys():
+            file.keys = {digest: it for digest, it in file.keys.items() if digest in valid}
+            backup.write(FILE, file.model_dump_json().encode())
 
 
 def key_digest(key: bytes) -> str:

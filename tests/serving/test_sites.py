@@ -321,7 +321,7 @@ def test_a_limited_key_cannot_tell_another_site_from_none(client, lake):
         assert card.json()["types"] and not any(site in card.text for site in training_sites)
 
 
-def test_keys_are_made_listed_and_revoked_with_no_restart(client, lake, tmp_path):
+def test_keys_are_made_listed_and_revoked_with_no_restart(client, lake, tmp_path, caplog):
     def status(key):
         return client.get("/sites/london/health", headers={"X-API-Key": key.key}).status_code
 
@@ -338,10 +338,13 @@ def test_keys_are_made_listed_and_revoked_with_no_restart(client, lake, tmp_path
     with pytest.raises(InputError, match="no site 'londn'"):
         add_keys(lake.url, ["londn"])
     assert status(own) == 200
+    for copy in ("copy", "unplugged"):
+        backup(lake.url, tmp_path / copy)
+    (tmp_path / "unplugged").rename(tmp_path / "drawer")
     assert [it.id for it in revoke_keys(lake.url, sites=["london"])] == [own.id, shared.id]
     revoke_keys(lake.url, [others[0].id, others[1].key])
     assert [status(it) for it in (own, shared, *others[:3])] == [401, 401, 401, 401, 404]
-    backup(lake.url, tmp_path / "copy")
+    assert "unplugged may still hold revoked keys" in caplog.text
     assert [it.id for it in list_keys(tmp_path / "copy")] == [it.id for it in others[2:]]
     assert not verify(lake.url).problems
 

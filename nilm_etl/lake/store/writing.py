@@ -37,6 +37,7 @@ class LakeWriter:
         self.storage, self.session, self.ledger = storage, session, state
         self.published = publishing.published_files(storage)
         self.renames: dict[str, str] = {}  # applied to the sites of all that is rewritten
+        self.stays_backup = False
         self.wholly_new: set[str] = set()  # parts of recordings that hold only entries added by this run
         self._run, self._names_given = uuid4().hex[:8], 0
         self._fresh: dict[str, Part] = {}
@@ -175,8 +176,9 @@ class LakeWriter:
         merged = self._fresh.keys() - state.parts.keys()
         self._fresh, self._changes, self._to_merge, self._to_rewrite = {}, {}, set(), set()
         self.storage.flush(file for part in written for file in publishing.files_of(self.storage, part))
-        self.storage.remove(BACKUP_MARKER)  # a backup that is written to is a lake of its own
-        state.changed_s = max(time.time(), state.changed_s)
+        if not self.stays_backup:  # one that is written to is a lake of its own
+            self.storage.remove(BACKUP_MARKER)
+            state.changed_s = max(time.time(), state.changed_s)
         ledger.commit(self.storage, state, state.version + 1)
         publishing.publish(self.storage, state, self.published)
         publishing.delete(self.storage, merged)
@@ -239,7 +241,7 @@ def _claims(chosen: Iterable[Entry]) -> set[tuple[str, int, str, bool]]:
 
 @contextmanager
 def write_lake(
-    storage: Storage, compute: Compute | None, cycles: CycleCount | None = None
+    storage: Storage, compute: Compute | None, cycles: CycleCount | None = None, *, stays_backup: bool = False
 ) -> Iterator[LakeWriter]:
     """Take the lock and recover. With `cycles`, a lake of that setting is made if there is none."""
     if cycles is None or storage.exists(MARKER) or ledger.versions(storage):
@@ -250,7 +252,7 @@ def write_lake(
         if cycles and not storage.exists(MARKER):
             ledger.write_settings(storage, LakeSettings(FORMAT_VERSION, cycles, uuid4().hex))
         writer = LakeWriter(storage, session, ledger.read_ledger(storage))
-        writer.ledger.settings = ledger.read_settings(storage)
+        writer.ledger.settings, writer.stays_backup = ledger.read_settings(storage), stays_backup
         try:
             writer.recover()
             yield writer

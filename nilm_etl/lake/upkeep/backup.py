@@ -7,13 +7,16 @@ from dataclasses import dataclass
 from nilm_etl.core.errors import InputError
 from nilm_etl.core.lock import exclusive
 from nilm_etl.core.paths import Location
+from nilm_etl.core.progress import track
 from nilm_etl.core.storage import DRAFT_SUFFIX, Storage
+from nilm_etl.core.wording import counted
 from nilm_etl.lake import made_from, pending, rejections, site_tables
 from nilm_etl.lake.redirects import Redirects
 from nilm_etl.lake.store import ledger, parts, publishing
 from nilm_etl.lake.store.ledger import Ledger
 from nilm_etl.lake.store.parts import FEATURES, DamagedPartError, Part
 from nilm_etl.lake.store.writing import BACKUP_MARKER, write_lake
+from nilm_etl.lake.upkeep import known_backups
 from nilm_etl.lake.upkeep.inspection import inspect
 
 # What lies outside the ledger, and is copied whenever it has changed.
@@ -23,8 +26,10 @@ _OTHER_FILES = (
     pending.FOLDER,
     made_from.FOLDER,
     rejections.FILE,
+    known_backups.FILE,
+    publishing.DAMAGED,
+    publishing.UNCLAIMED,
 )
-_OTHER_FILES += (publishing.DAMAGED, publishing.UNCLAIMED)
 
 
 @dataclass(frozen=True)
@@ -36,13 +41,16 @@ class Backup:
     copied: int
 
     def __str__(self) -> str:
-        return f"{self.location} has the lake's version {self.version}; {self.copied:,} file(s) were new"
+        return (
+            f"{self.location} has the lake's version {self.version}, with {counted(self.copied, 'new file')}"
+        )
 
 
 def backup(lake: Location, to: Location) -> Backup:
     """Make or update a copy of a lake. The copy is itself a lake, so restoring is copying it back.
 
-    Most of the copying goes on beside other runs. They wait only while the last of it is done.
+    Most of the copying goes on beside other runs. They wait only while the last of it is done. The lake
+    remembers where its backups are, so that erasing a site or revoking a key changes them too.
 
     Parameters
     ----------
@@ -62,10 +70,11 @@ def backup(lake: Location, to: Location) -> Backup:
     """
     source, target = Storage.at(lake), Storage.at(to)
     if f"{target}/".startswith(f"{source}/") or f"{source}/".startswith(f"{target}/"):
-        raise InputError("a lake and its backup must not lie within each other")
+        raise InputError("a lake and its backup must not lie within each other: choose another folder")
     with write_lake(source, None) as writer:
         state = writer.ledger
-    _read_marker(target, state)
+        _read_marker(target, state)
+        known_backups.note_backup(source, target)
     with exclusive(target):
         copy = _Copy(source, target, state)
         with suppress(DamagedPartError):  # a run may have merged it away; what is still wanted is tried again
@@ -79,7 +88,7 @@ def backup(lake: Location, to: Location) -> Backup:
 def _read_marker(target: Storage, state: Ledger) -> dict[str, str]:
     """The stamps of the other files as they were last copied."""
     if target.type_of("") == "file":
-        raise InputError(f"{target} is a file, and a backup is a folder")
+        raise InputError(f"{target} is a file, and a backup is a folder: choose another")
     try:
         marker = json.loads(target.read(BACKUP_MARKER))
     except (FileNotFoundError, ValueError):
@@ -115,11 +124,11 @@ class _Copy:
         }
 
     def stage(self, state: Ledger) -> None:
-        for part in state.parts.values():
-            if part.name not in self._present:
-                self._copy_part(part)
-                self._present.add(part.name)
-                self.count += 1
+        due = [part for part in state.parts.values() if part.name not in self._present]
+        for part in track(due, "Copying, files", len(due)):
+            self._copy_part(part)
+            self._present.add(part.name)
+            self.count += 1
 
     def _copy_part(self, part: Part) -> None:
         arrays = sorted(self._source.files(part.arrays)) if part.table == FEATURES else []
@@ -150,11 +159,12 @@ class _Copy:
         present = {name for place in _OTHER_FILES for name in self._target.files(place)}
         if self._target.files(site_tables.SITES) and not self._source.files(site_tables.SITES):
             raise InputError(
-                f"{site_tables.SITES}/ is missing from {self._source}, so the backup is as it was"
+                f"{site_tables.SITES}/ is missing from {self._source}, so the backup is as it was: "
+                f"copy it back from {self._target}"
             )
         changed = [name for name in stamps if name not in present or self._stamps.get(name) != stamps[name]]
         self._check_what_users_said(changed, present - stamps.keys())
-        for name in changed:
+        for name in track(changed, "Copying the sites' tables, files", len(changed)):
             self._target.write(name, self._source.read(name))
             self.count += name.endswith(".parquet")
         for name in present - stamps.keys():

@@ -21,7 +21,7 @@ from nilm_etl.lake.store.entries import file_version
 from nilm_etl.lake.store.parts import RECORDINGS
 from nilm_etl.lake.store.publishing import DAMAGED, UNCLAIMED
 from nilm_etl.lake.store.writing import LakeWriter, write_lake
-from nilm_etl.lake.upkeep.renaming import check_site, former_names
+from nilm_etl.lake.upkeep.renaming import check_site, former_names, sites_of
 from nilm_etl.lake.upkeep.repair import SITES_FILE
 
 _PARTS_AT_ONCE = 4  # of recordings, in one commit, which holds all their entries in memory
@@ -50,6 +50,15 @@ def erase_site(lake: Location, site: str, compute: Compute | None, *, only_look:
             origins = _drop_recordings(writer, names)
             _erase_other_files(storage, names, origins)
     return ErasedSite(names, count, sorted(outputs.values()), months)
+
+
+def erase_from_backup(lake: Storage, backup: Storage, names: list[str], compute: Compute | None) -> None:
+    """Remove every site that the lake has erased. The rest of the backup stays as old as it is."""
+    with write_lake(backup, compute, stays_backup=True) as writer:
+        (redirects := Redirects(backup)).copy_erasures(Redirects(lake))
+        erased = list(filter(redirects.is_erased, sites_of(writer)))
+        names = [*names, *erased, *(name for site in erased for name in former_names(backup, site))]
+        _erase_other_files(backup, names, _drop_recordings(writer, names))
 
 
 def _drop_recordings(writer: LakeWriter, names: list[str]) -> set[str]:

@@ -10,6 +10,7 @@ from nilm_etl.core.compute import Compute
 from nilm_etl.core.errors import InputError
 from nilm_etl.core.paths import Location
 from nilm_etl.core.storage import Storage
+from nilm_etl.core.wording import counted
 from nilm_etl.lake import meter_readings
 from nilm_etl.lake.held_readings import HeldReadings, held_of
 from nilm_etl.lake.ingestion import circuits
@@ -48,7 +49,7 @@ class Holding:
         lines = [str(recording) for recording in self.recordings]
         if self.unclaimed:
             lines.append(
-                f"{self.unclaimed:,} file(s) of runs that did not finish; `--unclaimed` takes them in"
+                f"{counted(self.unclaimed, 'file')} of runs that did not finish; `--unclaimed` takes them in"
             )
         return "\n".join(lines) or "The holding folder is empty."
 
@@ -158,7 +159,8 @@ def _bring_back(writer: LakeWriter, chosen: list[Entry]) -> None:
     for held in chosen:
         if held.lacks_rows(writer.ledger.parts):
             raise InputError(
-                f"the held rows of {held.recording} were damaged, and are in the folder {DAMAGED}"
+                f"the held rows of {held.recording} were damaged, and are in the folder {DAMAGED}: "
+                "ingest the earlier file again, or copy them from a backup and run `nilm verify --repair`"
             )
         passed_over = None
         for current in [entry for entry in live.values() if _stands_for(entry, held)]:
@@ -169,7 +171,8 @@ def _bring_back(writer: LakeWriter, chosen: list[Entry]) -> None:
                 passed_over = current.fingerprint
         if held.recording_key in live:
             raise InputError(
-                f"another recording has since been ingested from {held.origin}, under the same key"
+                f"another recording has since been ingested from {held.origin}, under the same key: "
+                "to have both, ingest the earlier file under another name"
             )
         writer.drop(held)
         writer.put(

@@ -1,7 +1,6 @@
 """`rename`: keep a home in one piece when its id changes."""
 
 from contextlib import suppress
-from difflib import get_close_matches
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -75,8 +74,7 @@ def check_site(writer: LakeWriter, redirects: Redirects, site: str) -> None:
     if redirects.name_for(site) != site:
         raise InputError(f"{site} was renamed to {redirects.name_for(site)}: give that name")
     if site not in (sites := sites_of(writer)) and not writer.storage.files(site_folder(site)):
-        close = ", ".join(get_close_matches(site, sites, cutoff=0.4))
-        raise InputError(f"{writer.storage} has no site {site!r}" + (f". It has {close}" if close else ""))
+        raise site_tables.unknown_site(writer.storage, site, sites)
 
 
 def former_names(storage: Storage, site: str) -> list[str]:

@@ -11,7 +11,8 @@ from itertools import chain
 from nilm_etl.core.compute import Session
 from nilm_etl.core.errors import InputError
 from nilm_etl.core.storage import Storage
-from nilm_etl.lake import meter_readings, pending, site_tables
+from nilm_etl.core.wording import counted
+from nilm_etl.lake import pending, site_tables
 from nilm_etl.lake.store import entries, ledger, migration, parts, publishing
 from nilm_etl.lake.store.entries import Entry
 from nilm_etl.lake.store.ledger import FORMAT_VERSION, LakeSettings, Ledger, LostLedgerError
@@ -20,11 +21,9 @@ from nilm_etl.lake.store.publishing import DAMAGED, UNCLAIMED
 from nilm_etl.lake.store.writing import LakeWriter
 from nilm_etl.lake.upkeep.inspection import inspect_all
 from nilm_etl.lake.upkeep.salvage import salvage
+from nilm_etl.lake.upkeep.site_files import repair_site_files
 from nilm_etl.signal.steadiness import WINDOW
 
-_FROM_BACKUP = "It held what users said of a site: copy it back from a backup, or say that again."
-_READINGS_AGAIN = "Copy it back from a backup, or give those files to `nilm readings disaggregate` again."
-_AND_READINGS = "For a meter's readings, run `nilm readings disaggregate --lake`."
 SITES_FILE = "sites.json"  # beside a damaged file: digests of the sites in it, for `erase`
 
 
@@ -51,7 +50,7 @@ class Repair:
             writer.upgrade_settings()
             writer.commit()
         writer.recover()
-        return self._done + _set_aside_site_tables(self._storage, state)
+        return self._done + repair_site_files(self._storage, state)
 
     def _read_ledger(self) -> Ledger:
         storage, found = self._storage, ledger.versions(self._storage)
@@ -96,7 +95,7 @@ class Repair:
             self._take_in_staged()
         state.version = max([state.version, *map(parts.version_of, state.parts)])
         if self._taken_in and not self._ledger_is_lost:
-            self._done.append(f"{len(self._taken_in):,} file(s) that the ledger did not know were taken in.")
+            self._done.append(f"Took in {counted(len(self._taken_in), 'file')} that the ledger did not know.")
 
     def _bring_back_halves(self) -> None:
         """A part set aside for want of its Parquet file or its arrays is tried again if they return."""
@@ -157,9 +156,8 @@ class Repair:
                 damaged.append(part)
             else:
                 self._counts[part.name] = finding.rows
-        for name in (
-            publishing.names_in(storage, DAMAGED) & self._counts.keys()
-        ):  # a sound copy has been put back
+        put_back_sound = publishing.names_in(storage, DAMAGED) & self._counts.keys()
+        for name in put_back_sound:
             storage.move_folder(f"{DAMAGED}/{name}", publishing.unclaimed_folder(name))
         tasks = [(writer.new_name(), part) for part in damaged]
         saved = self._session.map(partial(salvage, storage), tasks, "Mending, files", brief=True)
@@ -279,43 +277,3 @@ class Repair:
         if not self._ledger_is_lost:
             measured = (part for part in returned if part.table == MEASUREMENTS)
             pending.note(self._storage, [(site, it.first, it.last) for it in measured for site in it.sites])
-
-
-def unreadable_site_files(storage: Storage) -> Iterator[str]:
-    for name in sorted(
-        chain.from_iterable(
-            map(storage.files, (*site_tables.TIME_COLUMNS, site_tables.SITES, pending.FOLDER))
-        )
-    ):
-        if name.endswith(".parquet"):
-            try:
-                site_tables.read_table(storage, name)
-            except InputError:
-                yield name
-            except FileNotFoundError:
-                continue  # a run has just removed it
-
-
-def _set_aside_site_tables(storage: Storage, state: Ledger) -> list[str]:
-    """Their sites are then worked out again from the measurements."""
-    done = [f"{name} was written again from its twin." for name in site_tables.mend_kept(storage)]
-    for name in list(unreadable_site_files(storage)):
-        everyone = name.startswith(pending.FOLDER)
-        spans = [
-            (site, part.first, part.last)
-            for part in state.of(MEASUREMENTS)
-            for site in part.sites
-            if everyone or site_tables.site_key(site) in name
-        ]
-        pending.note(storage, spans)
-        for site in {site for site, *_ in spans}:
-            site_tables.forget_state(storage, site)
-        storage.move(name, f"{DAMAGED}/{name}")
-        advice = _FROM_BACKUP if site_tables.is_users_file(name) else "Run `nilm disaggregate --lake`."
-        if meter_readings.forget_work(storage, name):
-            advice = _READINGS_AGAIN if site_tables.is_users_file(name) else f"{advice} {_AND_READINGS}"
-        done.append(f"{name} is damaged, and was moved to {DAMAGED}/. {advice}")
-    for name in meter_readings.all_lost_months(storage):
-        meter_readings.forget_work(storage, name)
-        done.append(f"The lake goes on without {name}, which is missing. {_READINGS_AGAIN}")
-    return done

@@ -9,6 +9,7 @@ from nilm_etl.core.errors import InputError
 from nilm_etl.core.lock import exclusive
 from nilm_etl.core.paths import Location
 from nilm_etl.core.storage import Storage
+from nilm_etl.core.wording import counted
 from nilm_etl.lake import meter_readings
 from nilm_etl.lake.site_tables import mend_kept
 from nilm_etl.lake.store import entries, ledger, migration
@@ -16,7 +17,8 @@ from nilm_etl.lake.store.ledger import Ledger, LostLedgerError
 from nilm_etl.lake.store.parts import FEATURES, RECORDINGS
 from nilm_etl.lake.store.publishing import UNCLAIMED
 from nilm_etl.lake.upkeep.inspection import inspect_all
-from nilm_etl.lake.upkeep.repair import Repair, unreadable_site_files
+from nilm_etl.lake.upkeep.repair import Repair
+from nilm_etl.lake.upkeep.site_files import unreadable_site_files
 
 
 @dataclass(frozen=True)
@@ -62,14 +64,16 @@ class Verification:
                 "`nilm verify --repair` mends what it can and deletes nothing. Move other files out yourself"
             )
             return "\n".join([*lines, f"{self.lake} is not whole:", list_problems(self.problems), fix])
-        lines.append(
-            f"{self.lake} is whole: {self.recordings:,} recordings, {self.cycles:,} cycles, "
-            f"{self.files:,} files" + f", and the readings of {self.meters:,} meter(s)" * bool(self.meters)
-        )
+        held = [
+            counted(self.recordings, "recording"),
+            counted(self.cycles, "cycle"),
+            counted(self.files, "file"),
+        ]
+        held += [f"and the readings of {counted(self.meters, 'meter')}"] * bool(self.meters)
+        lines.append(f"{self.lake} is whole: {', '.join(held)}")
         if self.incomplete:
-            lines.append(
-                f"{self.incomplete:,} recording(s) have lost rows: ingest them again, or restore a backup"
-            )
+            lost = counted(self.incomplete, "recording")
+            lines.append(f"Rows of {lost} are lost: ingest the files again, or restore a backup")
         return "\n".join(lines)
 
 
@@ -109,7 +113,7 @@ def verify(lake: Location, *, repair: bool = False, compute: Compute | None = No
             with exclusive(storage):
                 result = _check(storage, session)
     if result.ok and not (result.files or result.recordings or result.incomplete or repairs or before):
-        raise InputError(f"the lake at {storage} holds no cycles")
+        raise InputError(f"the lake at {storage} holds no cycles: fill it with `nilm ingest`")
     return replace(result, repairs=repairs, meters=len(meter_readings.read_index(storage)) if result else 0)
 
 

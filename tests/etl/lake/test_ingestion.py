@@ -334,7 +334,7 @@ def test_exit_statuses(nilm, archive, lake, tmp_path):
     assert (
         pd.read_parquet(lake / "rejected.parquet")["reason"].str.contains("no mains").tolist() == [True] * 2
     )
-    assert "is whole: 1 recordings" in nilm("verify", "--lake", lake).stdout
+    assert "is whole: 1 recording," in nilm("verify", "--lake", lake).stdout
 
 
 @pytest.mark.parametrize("cycles", [0, -1, 1001, "some", 2.5])

@@ -279,7 +279,7 @@ class Deliveries(RuleBasedStateMachine):
         self.sites = [f"home-{next(self.numbers)}y" if name in names else name for name in self.sites]
         self.run(lambda: erase(self.lake.url, site), mishap)
         self.ingest()
-        for name, content in snapshot(self.lake).items():
+        for name, content in (*snapshot(self.lake).items(), *snapshot(self.copy).items()):
             with suppress(ValueError, OSError):  # most files are compressed
                 content += str(pq.ParquetFile(io.BytesIO(content)).read().to_pylist()).encode()
             assert not any(erased.encode() in content + name.encode() for erased in names), name

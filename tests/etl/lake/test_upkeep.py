@@ -149,7 +149,7 @@ def test_a_rename_joins_a_home_that_was_split_and_follows_its_deliveries(nilm_he
     assert len(open_lake(lake).measurements("new")) == 2
     span = datetime(2024, 3, 1, tzinfo=UTC), datetime(2024, 3, 2, 0, 0, 0, 500_000, UTC)
     assert open_lake(lake).mains_spans() == {"new": span}
-    with pytest.raises(InputError, match=r"no site 'nwe'\. It has new"):
+    with pytest.raises(InputError, match=r"no site 'nwe'\. Did you mean 'new'"):
         rename(lake, "nwe", "newer")
     shutil.rmtree(lake / "sites")
     with pytest.raises(InputError, match="renamed sites are not known"):
@@ -180,6 +180,32 @@ def test_an_erasure_names_the_models_and_results_that_know_the_home(nilm, lake, 
     summary = ingest(tmp_path / "archive", lake)
     assert (erased.recordings, summary.erased, summary.added, summary.unchanged) == (2, 2, 0, 6)
     assert query(lake, "select distinct site from cycles order by all") == [(site,) for site in others]
+
+
+def test_no_backup_brings_an_erased_home_back(archive, lake, tmp_path):
+    older, newer, unplugged, trial = (tmp_path / name for name in ("older", "newer", "unplugged", "trial"))
+    ingest(archive.add("1.wav", 1, site="smith").add("2.wav", 2, site="jones").folder, lake)
+    backup(lake, older)
+    rename(lake, "smith", "miller")
+    ingest(archive.add("3.wav", 3, site="jones").add("4.wav", 4, site="brown").folder, lake)
+    for copy in (newer, unplugged):
+        backup(lake, copy)
+    assert erase(shutil.copytree(lake, trial), "jones").backups == []
+    unplugged.rename(tmp_path / "drawer")
+
+    erased = erase(lake, "miller")
+    assert (erased.backups, erased.missed_backups) == ([str(older), str(newer)], [str(unplugged)])
+    assert f"or delete it:\n  {unplugged}" in str(erased)
+    (tmp_path / "drawer").rename(unplugged)
+    assert erase(lake, "brown").missed_backups == []
+    assert query(older, RECORDINGS) == [("2.wav", 10)]  # and no newer than it was
+    assert open_lake(newer).sites() == open_lake(unplugged).sites() == ["jones"]
+    backup(lake, newer)
+    assert verify(newer) and verify(older)
+
+    shutil.rmtree(lake)
+    summary = ingest(archive.folder, shutil.copytree(older, lake))
+    assert (summary.added, summary.erased, open_lake(lake).sites()) == (1, 2, ["jones"])
 
 
 def test_an_erasure_leaves_other_homes_damaged_rows(archive, lake):

@@ -228,7 +228,7 @@ def test_upkeep_keeps_the_readings(deliver, lake, readings_model):
         disaggregate_lake_readings(each, readings_model)
         assert_same(table(each), expected)
 
-    assert "2 month(s) of readings" in str(erase(lake, "home-20"))
+    assert "2 months of readings" in str(erase(lake, "home-20"))
     assert deliver(home, replace(home, site="old-meter")).erased == 2
     assert open_lake(lake).sites() == ["home-21"] == table(lake).site.unique().tolist() and verify(lake)
     for file in lake.rglob("*.parquet"):
