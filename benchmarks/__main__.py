@@ -44,6 +44,7 @@ def main() -> None:
             ("served_history", *model),
             ("live", *model),
             ("live_agreement", *model),
+            ("nightly",),
             ("pilot",),
         ):
             subprocess.run([sys.executable, "-m", f"benchmarks.{name}", *arguments], check=True)

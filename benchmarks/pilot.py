@@ -78,7 +78,7 @@ class Operator:
                     self._kill_a_run()
                 self._run_night()
                 if night == plan.weekly:
-                    self._finish(self.server.start("nilm-weekly", NAME))
+                    self.server.finish(self.server.start("nilm-weekly", NAME))
                 self._rotate(deliveries[: -plan.nights_kept])
 
     def _deploy(self, scheduler: str) -> None:
@@ -116,31 +116,13 @@ class Operator:
         assert self.server.state(run) == "RUNNING", "the kill came too late"
 
     def _run_night(self) -> None:
-        run = self._finish(self.server.start("nilm-nightly", NAME))
+        run = self.server.finish(self.server.start("nilm-nightly", NAME))
         summary = json.loads(self.server.summary(f"nilm-nightly-{NAME}"))
         for row in takewhile(lambda row: row["step"] == "alerts", summary):
             self.headed.update(site for site in self.pilot.sites if site in row["result"])
-
-        def ended_steps() -> list[dict]:
-            found = self.server.api.post(
-                "task_runs/filter", json={"flow_runs": {"id": {"any_": [run["id"]]}}}
-            )
-            steps = [step for step in found.json() if step["state_type"] == "COMPLETED"]
-            return steps if len(steps) == len({row["step"] for row in summary}) else []
-
-        steps = {
-            it["name"].rpartition("-")[0]: it["total_run_time"] for it in wait_for(ended_steps, pause=0.2)
-        }
+        count = len({row["step"] for row in summary})
+        steps = wait_for(lambda: self.server.step_seconds(run["id"], count), pause=0.2)
         self.seconds.append(steps | {"flow": run["total_run_time"]})
-
-    def _finish(self, run: str) -> dict:
-        wait_for(
-            lambda: self.server.state(run) not in ("SCHEDULED", "PENDING", "RUNNING"),
-            seconds=3600,
-            pause=0.25,
-        )
-        assert self.server.state(run) == "COMPLETED", self.server.log(run)
-        return self.server.run(run)
 
     def _rotate(self, folders: list[Path]) -> None:
         """Delete the files in these folders that the lake says it holds."""

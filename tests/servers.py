@@ -127,14 +127,63 @@ class _Patient(httpx.HTTPTransport):
         return response
 
 
-class PrefectServer(ExitStack):
+class PrefectApi:
+    """What an operator sees of a Prefect server."""
+
+    def __init__(self, url, login):
+        self.api = httpx.Client(transport=_Patient(), base_url=url, timeout=60, auth=tuple(login.split(":")))
+
+    def deployment(self, flow, name="default"):
+        return self.api.get(f"deployments/name/{flow}/{name}").raise_for_status().json()
+
+    def start(self, flow, name="default", **run):
+        path = f"deployments/{self.deployment(flow, name)['id']}/create_flow_run"
+        return self.api.post(path, json=run).raise_for_status().json()["id"]
+
+    def run(self, run):
+        return self.api.get(f"flow_runs/{run}").raise_for_status().json()
+
+    def state(self, run):
+        return self.run(run)["state"]["type"]
+
+    def finish(self, run, pause=0.25):
+        """Wait for a run, which must succeed."""
+        wait_for(
+            lambda: self.state(run) not in ("SCHEDULED", "PENDING", "RUNNING"), seconds=3600, pause=pause
+        )
+        assert self.state(run) == "COMPLETED", self.log(run)
+        return self.run(run)
+
+    def step_seconds(self, run, count):
+        """How long each step took, or nothing until the server has recorded the end of all."""
+        found = self.api.post("task_runs/filter", json={"flow_runs": {"id": {"any_": [run]}}}).json()
+        ended = {it["name"].rpartition("-")[0]: it["total_run_time"] for it in found if it["end_time"]}
+        return ended if len(ended) == count else {}
+
+    def summary(self, key):
+        return self.api.get(f"artifacts/{key}/latest").raise_for_status().json()["data"]
+
+    def log(self, run):
+        found = self.api.post("logs/filter", json={"logs": {"flow_run_id": {"any_": [run]}}})
+        return "\n".join(line["message"] for line in found.json())
+
+    def events(self, name):
+        found = self.api.post("events/filter", json={"filter": {"event": {"name": [name]}}}).json()
+        events = found["events"]
+        while found["next_page"]:
+            found = self.api.get(found["next_page"]).json()
+            events += found["events"]
+        return events
+
+
+class PrefectServer(PrefectApi, ExitStack):
     """A Prefect server with a login and a database in `folder`. `env` points other processes at it."""
 
     def __init__(self, folder):
-        super().__init__()
+        ExitStack.__init__(self)
         [self.port] = free_ports(1)
         self.folder, url = folder, f"http://127.0.0.1:{self.port}/api"
-        self.api = httpx.Client(transport=_Patient(), base_url=url, timeout=60, auth=("admin", "dummy"))
+        PrefectApi.__init__(self, url, "admin:dummy")
         self.env = {
             "PREFECT_API_URL": url,
             "PREFECT_HOME": str(folder / "prefect"),
@@ -155,13 +204,6 @@ class PrefectServer(ExitStack):
         process = self.enter_context(background(*command, env=os.environ | self.env))
         wait_for(lambda: listening(self.port), process, seconds=300, pause=0.2)
 
-    def deployment(self, flow, name="default"):
-        return self.api.get(f"deployments/name/{flow}/{name}").raise_for_status().json()
-
-    def start(self, flow, name="default", **run):
-        path = f"deployments/{self.deployment(flow, name)['id']}/create_flow_run"
-        return self.api.post(path, json=run).raise_for_status().json()["id"]
-
     def worker(self, *options, env=None):
         command = (PREFECT, "worker", "start", "--pool", "nilm", *options)
         return background(*command, env=os.environ | self.env | (env or {}))
@@ -171,24 +213,3 @@ class PrefectServer(ExitStack):
         with self.worker("--run-once") as worker:
             assert worker.wait() == 0
         return [self.state(run) for run in runs]
-
-    def run(self, run):
-        return self.api.get(f"flow_runs/{run}").raise_for_status().json()
-
-    def state(self, run):
-        return self.run(run)["state"]["type"]
-
-    def summary(self, key):
-        return self.api.get(f"artifacts/{key}/latest").raise_for_status().json()["data"]
-
-    def log(self, run):
-        found = self.api.post("logs/filter", json={"logs": {"flow_run_id": {"any_": [run]}}})
-        return "\n".join(line["message"] for line in found.json())
-
-    def events(self, name):
-        found = self.api.post("events/filter", json={"filter": {"event": {"name": [name]}}}).json()
-        events = found["events"]
-        while found["next_page"]:
-            found = self.api.get(found["next_page"]).json()
-            events += found["events"]
-        return events

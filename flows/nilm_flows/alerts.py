@@ -6,7 +6,9 @@ event's id, which comes from its content, keeps the next run from sending it twi
 
 import time
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 from uuid import NAMESPACE_URL, UUID, uuid5
 
 from prefect import get_client
@@ -24,34 +26,40 @@ _EVENTS_A_PAGE = 50  # the most that the server gives at once
 
 @dataclass(frozen=True)
 class Alerts:
-    """The new problems of each site, as sentences that name it."""
+    """The sentences of each event."""
 
-    problems: dict[str | None, list[str]]
+    problems: list[list[str]]
 
     def __str__(self) -> str:
-        lines = map(" ".join, self.problems.values())
-        return "\n".join(lines) or "No site has a new problem."
+        return "\n".join(map(" ".join, self.problems)) or "No site has a new problem."
 
 
-def send_alerts(lake: str) -> Alerts:
-    """Emit an event for each site with problems that nobody has been told of. Call it within a flow."""
+class _Alert(NamedTuple):
+    key: str
+    name: str
+    site: str | None
+    problems: list[str]
+
+
+def send_alerts(lake: str, of_fleet: Sequence[str] = ()) -> Alerts:
+    """Emit an event for each site with problems that nobody has been told of. Call it within a flow.
+
+    `of_fleet` are problems of all sites at once. They are sent again once Prefect has dropped their event.
+    """
     unreported = health.unreported(lake)
-    problems = defaultdict(list)
+    by_site = defaultdict(list)
     for found in unreported:
-        problems[found.site].append(str(found))
-    sites = {
-        uuid5(NAMESPACE_URL, repr((lake, site, sentences))): site for site, sentences in problems.items()
-    }
-    waiting = _not_stored(list(sites))
+        by_site[found.site].append(str(found))
+    due = [_Alert("all", "every site", None, list(of_fleet))] if of_fleet else []
+    due += [_Alert(site_key(site), site or "unnamed", site, texts) for site, texts in by_site.items()]
+    alerts = {uuid5(NAMESPACE_URL, repr((lake, it.site, it.problems))): it for it in due}
+    waiting = _not_stored(list(alerts))
     for event_id in waiting:
-        site = sites[event_id]
+        key, name, site, problems = alerts[event_id]
         emit_event(
             EVENT,
-            resource={
-                "prefect.resource.id": f"nilm.site.{site_key(site)}",
-                "prefect.resource.name": site or "unnamed",
-            },
-            payload={"site": site, "lake": lake, "problems": problems[site]},
+            resource={"prefect.resource.id": f"nilm.site.{key}", "prefect.resource.name": name},
+            payload={"site": site, "lake": lake, "problems": problems},
             id=event_id,
         )
     deadline = time.monotonic() + CONFIRMATION_SECONDS
@@ -62,7 +70,7 @@ def send_alerts(lake: str) -> Alerts:
             )
         time.sleep(_POLL_SECONDS)
     health.mark_reported(lake, unreported)
-    return Alerts(dict(problems))
+    return Alerts([it.problems for it in due])
 
 
 def _not_stored(ids: list[UUID]) -> list[UUID]:

@@ -2,6 +2,7 @@
 
 import asyncio
 from datetime import UTC, datetime, timedelta
+from functools import cache
 from itertools import pairwise
 from uuid import UUID
 
@@ -20,6 +21,7 @@ _PERIOD_BY_HAND = timedelta(weeks=1)  # as for the slowest of the default schedu
 _ENDS = ("Completed", "Failed", "TimedOut", "Crashed", "Cancelling", "Cancelled")
 
 
+@cache
 def period_of(cron: str) -> timedelta:
     """The longest time between two runs, such as a weekend's for a schedule of weekdays."""
     from prefect.server.schemas.schedules import CronSchedule
@@ -39,9 +41,9 @@ def watch(deployment_id: UUID, name: str, cron: str) -> None:
     # A run is due one period after the last success, so one more period makes two.
     not_started = _timer(deployment_id, after=waiting, until=("Running", *_ENDS), within=period_of(cron))
     silent = _timer(deployment_id, after=running, until=(*running, *_ENDS), within=LONGEST_SILENCE)
-    why = "No worker started this run before the next was due."
+    why = "No worker started this run before the next was due. Start one with `prefect worker start`."
     _ensure(f"{name}: fail a run that is not started", not_started, StateType.FAILED, why)
-    why = "This run's process is no longer heard from."
+    why = "This run's process is no longer heard from. The next run finishes its work."
     _ensure(f"{name}: end a run that has died", silent, StateType.CRASHED, why)
 
 

@@ -72,5 +72,6 @@ def check_server() -> None:
             ) from None
         except httpx.TransportError as error:
             raise InputError(
-                f"the Prefect API in PREFECT_API_URL does not answer ({type(error).__name__})"
+                f"the Prefect API in PREFECT_API_URL does not answer ({type(error).__name__}): "
+                "start the server, or correct the address"
             ) from None

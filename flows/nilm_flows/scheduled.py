@@ -15,7 +15,9 @@ import nilm_models
 from nilm_etl.core.errors import InputError
 from nilm_etl.core.lock import exclusive
 from nilm_etl.core.storage import Storage
+from nilm_flows import erased_sites
 from nilm_flows.alerts import send_alerts
+from nilm_flows.deliveries import stalled_deliveries
 from nilm_flows.monitoring import is_overdue
 from nilm_flows.runtime import Steps, run_steps
 from nilm_flows.settings import Job, MeterReadings, Settings
@@ -23,8 +25,6 @@ from nilm_models.registry import read_registry
 from nilm_models.training.sampling import NoLabelsError
 
 Section = TypeVar("Section", bound=Job)
-
-LOCKS = ".flows"  # in the lake, which every worker can reach
 
 
 @flow(name="nilm-nightly")
@@ -50,13 +50,20 @@ def nightly(settings: Settings) -> State | None:
             return "Nothing was scored, as no model has been promoted yet."
         return nilm_models.score_lake(lake, model, job.scores, compute=compute)
 
-    steps: Steps = {
-        **({"ingest": partial(ingest, settings.source), "energy": energy} if settings.source else {}),
-        **({"readings": partial(readings, settings.readings)} if settings.readings else {}),
-        "alerts": partial(send_alerts, lake),
-        **({"score": score} if settings.source else {}),
+    def alerts() -> object:
+        return send_alerts(lake, stalled_deliveries(lake, notes) if as_of is None else ())
+
+    notes = _folder_of("nightly", settings)
+    steps = {
+        "erased sites": erased_sites.catch_up(lake, notes),
+        "ingest": partial(ingest, settings.source) if settings.source else None,
+        "energy": energy if settings.source else None,
+        "readings": partial(readings, settings.readings) if settings.readings else None,
+        "alerts": alerts,
+        "score": score if settings.source else None,
     }
-    return _run_job("nightly", settings, job, steps, headline="alerts")
+    due: Steps = {name: step for name, step in steps.items() if step}
+    return _run_job("nightly", settings, job, due, headline="alerts")
 
 
 @flow(name="nilm-weekly")
@@ -128,13 +135,18 @@ def report(settings: Settings) -> State | None:
 
 def _section(job: Section | None, name: str) -> Section:
     if job is None:
-        raise InputError(f"the settings have no [{name}] section")
+        raise InputError(f"the settings have no [{name}] section: add it, and run `nilm deploy` again")
     return job
 
 
 def _current_model(settings: Settings) -> str | None:
     """A registry stands for its current model."""
     return settings.registry if read_registry(settings.registry).current else None
+
+
+def _folder_of(name: str, settings: Settings) -> Storage:
+    """For a flow's lock and notes. It lies in the lake, which every worker can reach."""
+    return Storage.at(settings.lake).folder(f".flows/nilm-{name}-{settings.name}")
 
 
 def _run_job(
@@ -144,15 +156,14 @@ def _run_job(
 
     The lock is ours, and ends with its holder. A slot of Prefect's stays taken if its server restarts.
     """
-    key = f"nilm-{name}-{settings.name}"
     with ExitStack() as held:
         try:
-            held.enter_context(exclusive(Storage.at(settings.lake).folder(f"{LOCKS}/{key}"), wait=False))
+            held.enter_context(exclusive(_folder_of(name, settings), wait=False))
         except InputError:
             return _give_way(job)
         run_steps(
             steps,
-            summary_key=key,
+            summary_key=f"nilm-{name}-{settings.name}",
             headline=headline,
             keep_going=True,
             retries=settings.retries,
@@ -164,5 +175,5 @@ def _run_job(
 
 def _give_way(job: Job) -> State:
     if deployment.id and is_overdue(UUID(deployment.id), job.cron):
-        return Failed(message="An earlier run is still going, and none has succeeded for two periods.")
+        return Failed(message="No run has succeeded for two periods, and one is still going: see its log.")
     return Cancelled(message="An earlier run is still going, and covers what this one would do.")

@@ -182,7 +182,13 @@ def read_settings(path: str | Path) -> Settings:
         raise InputError(f"a NILM_ variable cannot be read: {error}") from None
     except ValidationError as error:
         # Pydantic's own message repeats the values, which may hold a password.
-        faults = (f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}" for fault in error.errors())
+        faults = (_describe(fault["loc"], fault["type"], fault["msg"]) for fault in error.errors())
         raise InputError(f"{path}: {'; '.join(faults)}") from None
     except ValueError as error:
-        raise InputError(f"{path} is not TOML in UTF-8: {error}") from error
+        raise InputError(f"{path} is not TOML in UTF-8: {error}. Put text in quotes") from error
+
+
+def _describe(place: tuple[int | str, ...], kind: str, message: str) -> str:
+    if kind == "extra_forbidden":
+        message = "there is no such setting. Check its spelling, and the [section] that it stands under"
+    return ": ".join(filter(None, [".".join(map(str, place)), message.removeprefix("Value error, ")]))

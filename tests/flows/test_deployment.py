@@ -16,17 +16,19 @@ import pandas as pd
 import psutil
 import pytest
 
-from nilm_etl import ingest, simulate, simulate_mains
+import nilm_etl
+from nilm_etl import InputError, ingest, rename, simulate, simulate_mains
 from nilm_etl.core.lock import exclusive
 from nilm_etl.core.storage import Storage
 from nilm_etl.simulation import Pilot, simulate_homes
 from nilm_etl.simulation.meters import simulate_meter_export
 from nilm_flows.settings import Job, Settings, read_settings
-from nilm_models import disaggregate_lake, health
+from nilm_models import disaggregate_lake, erase, health
 from nilm_models.registry import read_registry
 from tests.servers import PrefectServer, kill_tree, wait_for
 
 ROOT = Path(__file__).parents[2]
+PILOT = Pilot(homes=2, nights=2, seconds=60)
 # As release 0.1.0 took them.
 SETTINGS = """
 source = "archive"
@@ -85,18 +87,26 @@ def test_deployments_have_their_schedules(server):
         assert deployment["parameters"]["settings"]["lake"] == str(server.folder / "lake")
 
 
-def test_a_worker_runs_every_flow_and_a_single_command_becomes_one(server, nilm):
+def run_as_deployed(server, name):
+    """Load and call a flow as a worker's process does, but in this one, which has its imports already."""
+    from prefect.flows import load_flow_from_entrypoint
+
+    deployment = server.deployment(name)
+    state = load_flow_from_entrypoint(deployment["entrypoint"])(**deployment["parameters"], return_state=True)
+    assert state.is_completed()
+
+
+def test_every_deployed_flow_runs_and_a_single_command_becomes_one(server, connected, nilm):
+    """The tests of the pilot and of a recovery have a worker run the nightly flow."""
     nilm("ingest", "archive", "--lake", "lake", env=server.env, cwd=server.folder)
     assert "36 added" in server.summary("nilm-ingest")
 
-    assert server.work(server.start("nilm-weekly"), server.start("nilm-patterns")) == ["COMPLETED"] * 2
-    assert "was promoted" in server.summary("nilm-weekly-default")
+    assert server.work(run := server.start("nilm-weekly")) == ["COMPLETED"]
+    assert "was promoted" in server.summary("nilm-weekly-default") and "was promoted" in server.log(run)
+    for flow in ("nilm-patterns", "nilm-nightly", "nilm-disaggregation"):
+        run_as_deployed(server, flow)
     assert (server.folder / "patterns" / "transitions.parquet").exists()
-
-    runs = [server.start(flow) for flow in ("nilm-nightly", "nilm-disaggregation")]
-    assert server.work(*runs) == ["COMPLETED"] * 2
-    assert "36 unchanged" in server.summary("nilm-nightly-default")
-    assert "36 scored" in server.log(runs[0])
+    assert all(it in server.summary("nilm-nightly-default") for it in ("36 unchanged", "36 scored"))
     scores = pd.read_parquet(server.folder / "scores.parquet")
     assert (scores.predicted == scores.label).all()
     assert set(scores.model_version) == {read_registry(server.folder / "models").current}
@@ -142,12 +152,11 @@ def test_a_small_pilot_holds_every_figure_and_notifies_its_operators(server, web
 def fleet(connected, tmp_path, monkeypatch):
     """The settings of two homes after their first night. The second has a reversed clamp."""
     monkeypatch.chdir(tmp_path)
-    pilot = Pilot(homes=2, nights=2, seconds=60)
-    pilot.deliver("deliveries", 0)
+    PILOT.deliver("deliveries", 0)
     settings = Settings(
-        name="fleet", source="deliveries", source_options=pilot.options, report={}, patterns={}
+        name="fleet", source="deliveries", source_options=PILOT.options, report={}, patterns={}
     )
-    ingest(settings.source, settings.lake, options=pilot.options)
+    ingest(settings.source, settings.lake, options=PILOT.options)
     disaggregate_lake(settings.lake)
     return settings
 
@@ -175,6 +184,64 @@ def test_a_silent_fleet_is_reported_although_its_ingest_fails(server, fleet):
     assert [row["step"] for row in rows] == ["alerts", "alerts", "ingest", "energy", "score"]
     assert "site-100" in rows[0]["result"] and "2024-03-05" in rows[0]["result"]
     assert "Did not finish" in rows[2]["result"]
+
+
+def test_a_fleet_that_stops_all_at_once_raises_one_alert(server, fleet, monkeypatch):
+    from nilm_flows import alerts, deliveries, scheduled
+
+    def first_row():
+        scheduled.nightly(fleet)
+        return json.loads(server.summary("nilm-nightly-fleet"))[0]["result"]
+
+    health.mark_reported(fleet.lake, health.unreported(fleet.lake))
+    assert first_row() == "No site has a new problem."  # although its samples are years old
+    monkeypatch.setattr(deliveries, "LONGEST_PAUSE", timedelta(0))
+    assert first_row() == first_row() != "No site has a new problem."
+    [event] = (it for it in server.events(alerts.EVENT) if it["payload"]["lake"] == fleet.lake)
+    assert event["resource"]["prefect.resource.name"] == "every site"
+    assert "No site has delivered newer mains recordings" in event["payload"]["problems"][0]
+    PILOT.deliver(fleet.source, 1)
+    assert "No site has delivered" not in first_row()
+
+
+def test_runs_that_name_an_erased_site_are_deleted(server, fleet, monkeypatch):
+    from prefect import flow
+
+    from nilm_flows import scheduled, steps
+    from nilm_flows.runtime import run_steps
+
+    def run_saying(text, settings):
+        recorded = flow(name="nilm-told")(
+            lambda settings: run_steps({"say": lambda: text, "end": str}, summary_key="nilm-told")
+        )
+        run = str(recorded(settings, return_state=True).state_details.flow_run_id)
+        wait_for(lambda: text in server.log(run), pause=0.1)
+        return run
+
+    def kept():
+        return {
+            name
+            for name, run in runs.items()
+            if server.log(run) or server.api.get(f"flow_runs/{run}").is_success
+        }
+
+    rename(fleet.lake, "site-101", odd := 'Flat "3" (Müller)')
+    runs = {
+        "first": run_saying(f"Site {odd}, channel L1", {"lake": fleet.lake}),
+        "second": run_saying("night-1/site-100_b.flac is set aside", {}),
+        "alike": run_saying("Site site-1000", {"lake": fleet.lake}),
+        "of another fleet": run_saying("Site site-100", {"lake": "/elsewhere"}),
+    }
+    monkeypatch.setenv("PREFECT_API_URL", server.env["PREFECT_API_URL"])
+    assert "Deleted from Prefect" in str(steps.after_erasure(fleet.lake, erase(fleet.lake, odd).names))
+    assert kept() == runs.keys() - {"first"}
+    assert "Flat" not in server.api.post("artifacts/filter").text
+
+    erase(fleet.lake, "site-100")  # as from Python, or on a machine that knows no server
+    for is_due in (True, False):
+        scheduled.nightly(fleet)
+        assert ('"erased sites"' in server.summary("nilm-nightly-fleet")) is is_due
+    assert kept() == {"alike", "of another fleet"}
 
 
 def test_a_fleet_of_plain_meters_needs_no_waveforms(server, connected, tmp_path, monkeypatch):
@@ -271,16 +338,14 @@ def test_a_schedules_period_is_its_longest_gap(cron, hours):
     assert period_of(cron) == timedelta(hours=hours)
 
 
-def test_a_step_past_its_time_out_is_retried_and_then_fails(server, connected):
-    deploy(
-        server,
-        "hasty",
-        'lake = "other-lake"\nretries = 1\nretry_delay_seconds = 0\n[nightly]\ntimeout_hours = 3e-7',
-    )
-    run = server.start("nilm-nightly", "hasty")
-    assert server.work(run) == ["FAILED"]
-    assert "Retry 1/1" in server.log(run)
-    assert "Did not finish" in server.summary("nilm-nightly-hasty")
+def test_a_step_past_its_time_out_is_retried_and_then_fails(server, fleet, monkeypatch):
+    from nilm_flows import scheduled
+
+    monkeypatch.setattr(nilm_etl, "compact", lambda *_, **__: wait_for(lambda: False))
+    fleet.retries, fleet.retry_delay_seconds, fleet.weekly.timeout_hours = 1, 0, 0.2 / 3600
+    state = scheduled.weekly(fleet, return_state=True)
+    assert state.is_failed() and "Did not finish" in server.summary("nilm-weekly-fleet")
+    wait_for(lambda: "Retry 1/1" in server.log(str(state.state_details.flow_run_id)), pause=0.2)
 
 
 def test_a_section_taken_out_is_paused_and_resumes_when_put_back(server, connected):
@@ -290,34 +355,43 @@ def test_a_section_taken_out_is_paused_and_resumes_when_put_back(server, connect
         assert server.deployment("nilm-patterns", "changing")["paused"] is paused
 
 
-def test_a_wrong_login_is_named(server, nilm):
-    env = server.env | {"PREFECT_API_AUTH_STRING": "admin:wrong"}
-    assert "answers 401" in nilm("deploy", env=env, cwd=server.folder, status=2).stderr
+@pytest.mark.parametrize(
+    ("setting", "value", "cause"),
+    [
+        ("PREFECT_API_AUTH_STRING", "admin:wrong", "answers 401"),
+        ("PREFECT_API_URL", "", "set PREFECT_API_URL"),
+    ],
+)
+def test_deploy_names_a_wrong_login_or_a_missing_server(server, connected, setting, value, cause):
+    from prefect import settings
+
+    with (
+        settings.temporary_settings({getattr(settings, setting): value}),
+        pytest.raises(InputError, match=cause),
+    ):
+        deploy(server, "refused")
 
 
-LEAKY_STEP = """
-from nilm_flows.runtime import run_as_flow
+def test_prefect_stores_no_credentials_from_an_error(server, connected):
+    from prefect.logging.handlers import APILogHandler
 
-def work():
-    try:
-        raise KeyError("https://ana:hunter%d@127.0.0.1/a.csv" % 2)
-    except KeyError as error:
-        raise RuntimeError("403 from https://127.0.0.1/a.csv?token=hunter%d" % 2) from error
+    from nilm_flows.runtime import run_as_flow
 
-try:
-    run_as_flow("leaky", {"read": work})
-except OSError as error:
-    print(error)
-"""
+    secret = "hunter2"  # apart from the lines that a traceback quotes
 
+    def work():
+        try:
+            raise KeyError(f"https://ana:{secret}@127.0.0.1/a.csv")
+        except KeyError as error:
+            raise RuntimeError(f"403 from https://127.0.0.1/a.csv?token={secret}") from error
 
-def test_prefect_stores_no_credentials_from_an_error(server):
-    printed = subprocess.check_output([sys.executable, "-c", LEAKY_STEP], env=os.environ | server.env)
-    assert printed.decode().splitlines() == ["RuntimeError: 403 from https://127.0.0.1/a.csv"]
+    with pytest.raises(OSError, match=r"^RuntimeError: 403 from https://127\.0\.0\.1/a\.csv$"):
+        run_as_flow("leaky", {"read": work})
+    APILogHandler().flush()
     for kind in ("logs", "flow_runs", "task_runs"):
-        stored = server.api.post(f"{kind}/filter", json={}).text
-        assert "hunter2" not in stored
-    assert "403 from" in server.api.post("flow_runs/filter", json={}).text
+        query = {"flows": {"name": {"any_": ["leaky"]}}} if kind != "logs" else {"sort": "TIMESTAMP_DESC"}
+        wait_for(lambda: "403 from" in server.api.post(f"{kind}/filter", json=query).text, pause=0.2)  # noqa: B023
+        assert secret not in server.api.post(f"{kind}/filter", json=query).text
 
 
 WAITING_FLOW = """
@@ -344,8 +418,3 @@ def test_a_stopped_run_is_quiet_and_leaves_no_embedded_server(send, stop):
         for child in left:
             child.kill()
         assert (status, len(children), left, process.stderr.read()) == (128 + stop, 1, [], "")
-
-
-def test_deploy_without_a_server_says_what_to_do(nilm, tmp_path):
-    (tmp_path / "nilm.toml").write_text('source = "archive"')
-    assert "PREFECT_API_URL" in nilm("deploy", cwd=tmp_path, status=2).stderr

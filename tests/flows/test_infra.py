@@ -38,6 +38,14 @@ def test_every_nilm_command_in_them_parses():
         typer.main.get_command(app).commands[name].make_context(name, shlex.split(arguments))
 
 
+def test_kubernetes_runs_the_commands_that_compose_does():
+    """`make check-stack` runs only Compose's. Kubernetes has no volume of models."""
+    for deployment in (it for it in RESOURCES if it["kind"] == "Deployment"):
+        [container] = deployment["spec"]["template"]["spec"]["containers"]
+        command = [{"s3://nilm/models": "/models"}.get(word, word) for word in container["command"]]
+        assert command == SERVICES[deployment["metadata"]["name"].removeprefix("nilm-")]["command"]
+
+
 def test_compose_publishes_ports_on_loopback_only():
     ports = [port for service in SERVICES.values() for port in service.get("ports", [])]
     assert ports and all(port.startswith("127.0.0.1:") for port in ports)

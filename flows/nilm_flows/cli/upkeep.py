@@ -11,7 +11,7 @@ from nilm_etl.core.wording import counted
 from nilm_flows.cli.commands import Commands
 from nilm_flows.cli.options import Lake, Site, Source
 from nilm_flows.cli.output import say
-from nilm_flows.steps import run_step
+from nilm_flows.steps import after_erasure, run_step
 
 if TYPE_CHECKING:
     from nilm_etl import Compute
@@ -135,6 +135,8 @@ def erase(
         nilm erase --lake lake --site home-12 --yes
     """
     # Never a flow run, whose log would keep the name.
-    say(nilm_models.erase(lake, site, look_in=look_in or (), only_look=not yes, compute=compute))
+    erased = nilm_models.erase(lake, site, look_in=look_in or (), only_look=not yes, compute=compute)
+    say(erased)
     if not yes:
         raise InputError("nothing was erased: add --yes to do it")
+    say(after_erasure(lake, erased.names))
