@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test lint bench programs object-store compiled check-install lock
+.PHONY: install demo test lint bench programs object-store compiled check-install check-stack lock
 
 install: .venv/.installed
 
@@ -48,6 +48,13 @@ bench: install
 
 check-install: install
 	@UV=$(BIN)/uv infra/check-install.sh
+
+# The programs are the versions of the images in infra/compose.yaml. Without micromamba, put them on PATH yourself.
+check-stack: compiled
+	@test -x .venv/stack/bin/weed || ! command -v micromamba >/dev/null || \
+		micromamba create --yes --quiet --prefix "$(CURDIR)/.venv/stack" --override-channels --channel conda-forge \
+			docker-compose postgresql=17 seaweedfs=4.18
+	@PATH="$(CURDIR)/.venv/stack/bin:$$PATH" $(BIN)/python -m tests.stack
 
 # Which CUDA libraries torch needs depends on its build, so pip adds those itself.
 lock:

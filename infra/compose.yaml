@@ -1,10 +1,16 @@
-# Prefect with PostgreSQL, Dask, an object store and the service. docs/operations.md has the steps.
+# Prefect with PostgreSQL, Dask, an object store and the service. docs/containers.md has the steps.
 # Ports open on loopback only, and no secret has a default.
 name: nilm
 
-x-nilm: &nilm
-  image: nilm:0.1.0
+x-lasting: &lasting
   restart: unless-stopped
+  # By default Docker keeps a container's output for ever, and the flows' output names sites.
+  logging: { driver: local, options: { max-size: 5m, max-file: "2" } }
+
+x-nilm: &nilm
+  <<: *lasting
+  image: nilm:0.1.0
+  init: true # reaps the workers of a run that was killed
 
 x-storage: &storage
   AWS_ACCESS_KEY_ID: ${S3_ACCESS_KEY:?set S3_ACCESS_KEY}
@@ -14,15 +20,17 @@ x-storage: &storage
 
 services:
   postgres:
+    <<: *lasting
     image: postgres:17
-    restart: unless-stopped
     environment:
       POSTGRES_USER: prefect
       POSTGRES_PASSWORD: ${POSTGRES_PASSWORD:?set POSTGRES_PASSWORD}
     volumes: [postgres:/var/lib/postgresql/data]
     healthcheck:
-      test: [CMD, pg_isready, -U, prefect]
+      # Over TCP, as the image's first start runs a temporary server on the Unix socket.
+      test: [CMD, pg_isready, -h, 127.0.0.1, -U, prefect]
       interval: 5s
+      start_period: 2m
 
   prefect:
     <<: *nilm
@@ -41,8 +49,8 @@ services:
       start_period: 2m
 
   object-store:
+    <<: *lasting
     image: chrislusf/seaweedfs:4.18
-    restart: unless-stopped
     # Only S3 checks keys. The filer and the volumes give any file to anyone, so they stay on loopback.
     command:
       - server
@@ -60,6 +68,10 @@ services:
     networks: [default, serving]
     ports: ["127.0.0.1:8333:8333"]
     volumes: [objects:/data]
+    healthcheck:
+      test: [CMD, wget, -q, -O, /dev/null, "http://127.0.0.1:8333/healthz"]
+      interval: 5s
+      start_period: 2m
 
   dask-scheduler:
     <<: *nilm
@@ -82,6 +94,7 @@ services:
     volumes: ["./nilm.toml:/etc/nilm/nilm.toml:ro", "models:/models"]
     depends_on:
       prefect: { condition: service_healthy }
+      object-store: { condition: service_healthy }
 
   # It restarts until there is a lake, and the first model has been promoted.
   service:
@@ -95,6 +108,8 @@ services:
     ports: ["127.0.0.1:3000:3000"]
     volumes: ["models:/models:ro"]
     networks: [serving] # apart from Dask, which runs whatever it is sent
+    depends_on:
+      object-store: { condition: service_healthy }
     stop_grace_period: 100s
 
 configs:

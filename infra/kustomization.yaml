@@ -1,4 +1,4 @@
-# kubectl apply -k infra. Its three secrets come first: see docs/operations.md.
+# kubectl apply -k infra. Its three secrets come first: see docs/containers.md.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 namespace: nilm

@@ -3,6 +3,7 @@ kind: Deployment
 metadata: { name: dask-scheduler }
 spec:
   replicas: 1
+  strategy: { type: Recreate } # it keeps state in memory, so two must never run at once
   selector: { matchLabels: { app: dask-scheduler } }
   template:
     metadata: { labels: { app: dask-scheduler } }

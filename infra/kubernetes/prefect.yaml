@@ -3,6 +3,7 @@ kind: Deployment
 metadata: { name: prefect }
 spec:
   replicas: 1
+  strategy: { type: Recreate } # it keeps state in memory, so two must never run at once
   selector: { matchLabels: { app: prefect } }
   template:
     metadata: { labels: { app: prefect } }
