@@ -27,7 +27,9 @@ def main() -> None:
         for name, *arguments in (
             ("kernels",),
             ("ingest", "--more"),
+            ("start_up",),
             ("memory",),
+            ("cluster",),
             ("ledger",),
             ("train",),
             ("score", *model),

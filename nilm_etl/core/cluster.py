@@ -6,12 +6,18 @@ import pickle
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from functools import partial
 from typing import Any, NoReturn, TypeVar
 from uuid import uuid4
 
 from nilm_etl.core.errors import InputError
-from nilm_etl.core.processes import MALLOC_SETTINGS, collect_garbage_rarely, environment, main_not_rerun
+from nilm_etl.core.processes import (
+    MALLOC_SETTINGS,
+    collect_garbage_rarely,
+    environment,
+    main_not_rerun,
+    pickle_function,
+    unpickle_function,
+)
 from nilm_etl.core.progress import log
 
 Task = TypeVar("Task")
@@ -22,6 +28,7 @@ _LOCAL_SETTINGS = {
     "distributed.worker.profile.enabled": False,
     "distributed.admin.tick.interval": "1s",
     "distributed.admin.system-monitor.interval": "10s",
+    "distributed.comm.timeouts.connect": "10 minutes",  # our own processes answer in the end
     "distributed.admin.large-graph-warning-threshold": "1GB",
     **{f"distributed.nanny.pre-spawn-environ.{name}": value for name, value in MALLOC_SETTINGS.items()},
 }
@@ -32,14 +39,13 @@ def submit(client: Any, function: Callable[[Task], Any], tasks: Sequence[Task], 
     import dask
     from distributed.protocol.pickle import dumps
 
-    name, shared = f"nilm-{uuid4().hex}", function
+    # As bytes, since Dask would search objects for graphs. Its scheduler would also import their libraries,
+    # and answer nobody meanwhile.
+    name, shared, pickled = f"nilm-{uuid4().hex}", pickle_function(function), list(map(dumps, tasks))
     if len(tasks) > 2 * sum(client.nthreads().values()):
         # With fewer, Dask would queue them all on the worker that holds the function.
         # A task's result, unlike scattered data, is computed again if that worker dies.
-        shared = client.submit(partial(_identity, function), key=f"function-{name}")
-    pickled = list(
-        map(dumps, tasks)
-    )  # else Dask would search them for graphs, and the scheduler unpickle them
+        shared = client.submit(bytes, shared, key=f"function-{name}")
     keys = [(name, place + index) for index in range(len(tasks))]
     with dask.annotate(priority=lambda key: -key[1] if isinstance(key, tuple) else 0):
         return deque(client.map(_run, pickled, [shared] * len(tasks), key=keys))
@@ -61,12 +67,8 @@ def _give_up(task: object) -> NoReturn:
     raise OSError("one task killed every worker that ran it; the usual cause is lack of memory")
 
 
-def _identity(value: Any) -> Any:
-    return value
-
-
-def _run(task: bytes, function: Callable[[Any], Result]) -> Result:
-    return function(pickle.loads(task))
+def _run(task: bytes, function: bytes) -> Any:
+    return unpickle_function(function)(pickle.loads(task))
 
 
 def remote_client(address: str) -> Any:
@@ -79,7 +81,13 @@ def remote_client(address: str) -> Any:
         raise InputError(
             f"{address} is not a scheduler's address, such as tcp://host:8786: {error}"
         ) from error
-    client = Client(address, set_as_default=False)
+    try:
+        client = Client(address, set_as_default=False)
+    except OSError as error:
+        raise OSError(
+            f"no Dask scheduler answers at {address}: check that it runs and can be reached. If it is only "
+            "slow, set DASK_DISTRIBUTED__COMM__TIMEOUTS__CONNECT=120s"
+        ) from error
     if not client.nthreads():
         log.info("Waiting for workers to join %s", address)
     return client

@@ -32,7 +32,7 @@ def local_path(location: Location, what: str) -> Path:
 
 def without_credentials(text: str) -> str:
     """Drop the user, password and query string from every URL in the text."""
-    if "://" not in text:
+    if "://" not in text or ("@" not in text and "?" not in text):
         return text
     text = re.sub(r"(?<=://)(?:[^/\s]*|[^/\s:@]*:(?!:|\d{2,5}/)[^@\s]*)@", "", text)
     return re.sub(r"(://[^\s?]*)\?\S*?(?=::|['\"\s]|$)", r"\1", text)

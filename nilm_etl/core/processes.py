@@ -11,9 +11,10 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ProcessPoolExecutor
 from contextlib import contextmanager
-from functools import lru_cache
+from functools import cache, lru_cache
 from importlib.machinery import ModuleSpec
 from typing import Any, cast
+from uuid import uuid4
 
 # By default the C library hands freed arrays back to the system, to be faulted in again page by page.
 MALLOC_SETTINGS = {"MALLOC_TRIM_THRESHOLD_": 128 * 2**20, "MALLOC_MMAP_THRESHOLD_": 32 * 2**20}
@@ -73,26 +74,36 @@ class WorkerPool(ProcessPoolExecutor):
 
     def start(self, function: Callable[[Any], Any], tasks: Sequence[Any]) -> list[Future[Any]]:
         """Queue the tasks. Each worker unpickles `function` once."""
-        import cloudpickle
-
-        pickled = cloudpickle.dumps(function)
+        pickled = pickle_function(function)
         with main_not_rerun(), environment(MALLOC_SETTINGS), warnings.catch_warnings():
             # Python counts the idle threads of Arrow and OpenBLAS, which both prepare for a fork.
             warnings.filterwarnings("ignore", ".*use of fork", DeprecationWarning)
             return [self.submit(_call, pickled, task) for task in tasks]
 
 
-def _call(pickled: bytes, task: Any) -> Any:
-    return _unpickled(pickled)(task)
+def pickle_function(function: Callable[[Any], Any]) -> bytes:
+    """The bytes differ with each call, so that no worker reuses a copy that an earlier map has changed."""
+    import cloudpickle
+
+    return cloudpickle.dumps((function, uuid4()))
 
 
 @lru_cache(1)
-def _unpickled(pickled: bytes) -> Callable[[Any], Any]:
+def unpickle_function(pickled: bytes) -> Callable[[Any], Any]:
+    return pickle.loads(pickled)[0]
+
+
+def _call(pickled: bytes, task: Any) -> Any:
+    function = unpickle_function(pickled)
+    _use_one_thread()  # now that its libraries are loaded
+    return function(task)
+
+
+@cache
+def _use_one_thread() -> None:
     from threadpoolctl import threadpool_limits
 
-    function = pickle.loads(pickled)
-    threadpool_limits(1)  # now that its libraries are loaded
-    return function
+    threadpool_limits(1)
 
 
 def _prepare_worker() -> None:

@@ -4,13 +4,14 @@ import os
 import posixpath
 import shutil
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from http import HTTPStatus
 from tempfile import NamedTemporaryFile
-from typing import IO, Any
+from typing import IO, Any, TypeVar
 from uuid import uuid4
 
 import fsspec
@@ -19,7 +20,11 @@ from fsspec.implementations.local import LocalFileSystem
 from nilm_etl.core.errors import InputError
 from nilm_etl.core.paths import Location, as_location, without_credentials
 
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
 DRAFT_SUFFIX = ".draft"
+_REQUESTS_AT_ONCE = 10  # as many connections as botocore keeps
 _CONFLICT_PAUSES_S = (0.05, 0.2, 1.0, 3.0)  # a rival's write to the same name ends within a request's time
 _ERRORS_BY_STATUS: dict[int | None, type[OSError]] = {
     HTTPStatus.PRECONDITION_FAILED: FileExistsError,
@@ -99,6 +104,13 @@ class Storage:
         except Exception as error:
             kind = _ERRORS_BY_STATUS.get(_http_status(error), OSError)
             raise kind(without_credentials(f"cannot use {self}: {error}")) from None
+
+    def each(self, function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+        """`function` of each item. On an object store several run at once, as each waits for the network."""
+        if self.is_local:
+            return list(map(function, items))
+        with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as threads:
+            return list(threads.map(function, items))
 
     def type_of(self, name: str) -> str | None:
         """Either "file" or "directory", if it exists."""
@@ -226,8 +238,7 @@ class Storage:
 
     def remove_folder(self, name: str) -> None:
         if not self.is_local:  # fsspec's own would read the name as a glob
-            for file in self.files(name):
-                self.remove(file)
+            self.each(self.remove, self.files(name))
             return
         with suppress(FileNotFoundError):
             shutil.rmtree(self.path(name))

@@ -108,8 +108,6 @@ def _members(storage: Storage, part: Part, keys: pa.Array) -> tuple[pa.Table, np
     table = read_rows(storage, part, _COLUMNS)
     chosen = pc.and_(table["stretch_start_s"].is_valid(), pc.is_in(table["recording_key"], keys))
     rows = np.flatnonzero(_numpy(chosen))
-    if len(rows) and rows[-1] - rows[0] == len(rows) - 1:  # Zarr reads a slice much faster
-        return table.filter(chosen), read_array(storage, part, "cycles", slice(rows[0], rows[-1] + 1))
     return table.filter(chosen), read_array(storage, part, "cycles", rows)
 
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nilm_etl.core.jit import inline_kernel, scanning_helper, scanning_kernel
+from nilm_etl.core.jit import inline_helper, scanning_helper, scanning_kernel
 
 PARTS = 16  # of a current: the real and imaginary part of each odd harmonic up to the 15th
 _SEARCHED_PARTS = 8  # enough to propose sets by
@@ -189,7 +189,7 @@ def _extend(
     return filled
 
 
-@inline_kernel
+@inline_helper
 def _score(space: SearchSpace, sets: _Sets, row: int, state: int, size: float, appliance: int) -> float:
     """A set's log probability, with a state added unless its size is 0, and the later appliances to come."""
     beyond, on = size * space.mean[state, 0] - sets.left[row, 0], size > 0
@@ -209,12 +209,12 @@ def _score(space: SearchSpace, sets: _Sets, row: int, state: int, size: float, a
     )
 
 
-@inline_kernel
+@inline_helper
 def _log_density(squared_distance: float, determinant: float, parts: int) -> float:
     return -0.5 * np.log(determinant * (1 + squared_distance / _TAILS) ** (_TAILS + parts))
 
 
-@scanning_helper
+@inline_helper
 def _worst(sets: _Sets, start: int, stop: int) -> int:
     worst = start
     for row in range(start + 1, stop):
@@ -240,7 +240,7 @@ def _offer(
         _join(space, sets, row, state, size, score, into, place)
 
 
-@scanning_helper
+@inline_helper
 def _join(
     space: SearchSpace, sets: _Sets, row: int, state: int, size: float, score: float, into: _Sets, place: int
 ) -> None:

@@ -294,6 +294,8 @@ def read_array(storage: Storage, part: Part, name: str, rows: slice | np.ndarray
     import zarr
 
     path = f"{part.arrays}/{name}"
+    if isinstance(rows, np.ndarray) and len(rows) and (np.diff(rows) == 1).all():
+        rows = slice(rows[0], rows[-1] + 1)  # which Zarr reads much faster
     try:
         values = np.asarray(zarr.open_array(storage.zarr_store(path), mode="r", zarr_format=3).oindex[rows])
     except FileNotFoundError as error:

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from contextlib import suppress
 from datetime import UTC, datetime
+from itertools import chain
 
 from nilm_etl.batch.problems import list_problems
 from nilm_etl.core.errors import InputError
@@ -17,7 +18,7 @@ UNCLAIMED = f"{HOLDING}/unclaimed"
 
 def published_files(storage: Storage) -> dict[str, str]:
     """Each Parquet file that is named as a part, and its name."""
-    paths = (path for folder in PUBLISHED_FOLDERS for path in storage.files(folder))
+    paths = chain.from_iterable(storage.each(storage.files, PUBLISHED_FOLDERS))
     return {
         path: name
         for path in paths
@@ -60,13 +61,20 @@ def publish(storage: Storage, state: Ledger, published: dict[str, str]) -> None:
     arriving = [part for part in state.parts.values() if part.published not in published]
     if arriving and storage.type_of(RECORDINGS) == "file":  # format 1 had one file of this name
         storage.remove(RECORDINGS)
+
+    def take_away(path: str) -> None:
+        storage.move(path, f"{STAGED}/{published.pop(path)}")
+
+    def bring_in(part: Part) -> None:
+        storage.move(part.staged, part.published)
+        published[part.published] = part.name
+
     for table in sorted({path.partition("/")[0] for path in [*leaving, *(it.folder for it in arriving)]}):
-        for path in (path for path in leaving if path.partition("/")[0] == table):
-            storage.move(path, f"{STAGED}/{published.pop(path)}")
+        storage.each(take_away, [path for path in leaving if path.partition("/")[0] == table])
         # Newest first: those hold the rows that have just left.
-        for part in sorted((it for it in arriving if it.folder.partition("/")[0] == table), reverse=True):
-            storage.move(part.staged, part.published)
-            published[part.published] = part.name
+        storage.each(
+            bring_in, sorted((it for it in arriving if it.folder.partition("/")[0] == table), reverse=True)
+        )
     storage.flush({path.rpartition("/")[0] for path in [*leaving, *(part.published for part in arriving)]})
     for version in ledger.versions(storage):
         if version < state.version:
@@ -82,9 +90,11 @@ def unpublished_names(storage: Storage) -> set[str]:
 
 
 def delete(storage: Storage, names: Iterable[str]) -> None:
-    for name in names:
+    def delete_part(name: str) -> None:
         storage.remove_folder(arrays_of(name))
         storage.remove(f"{STAGED}/{name}")
+
+    storage.each(delete_part, names)
 
 
 def hold_unclaimed(storage: Storage, names: Iterable[str]) -> None:

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
+from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
@@ -95,14 +96,18 @@ def rewrite(storage: Storage, renames: Mapping[str, str], task: tuple[str, list[
     """Write the group's rows as one new part, sorted so that filters on the site skip row groups."""
     name, group = task
     folder, has_waves = group[0].folder, group[0].part.table == FEATURES
-    tables: list[pa.Table] = []
-    waves = np.empty((has_waves * sum(piece.rows for piece in group), 2, POINTS), np.float32)
-    for piece in group:
-        table, filled = read_rows(storage, piece.part), sum(map(len, tables))
-        rows = np.flatnonzero(pc.is_in(table["recording_key"], pa.array(list(piece.owned))).to_numpy())
-        tables.append(table.take(rows))
+    firsts = [0, *accumulate(piece.rows for piece in group)]
+    waves = np.empty((has_waves * firsts[-1], 2, POINTS), np.float32)
+
+    def read(index: int) -> pa.Table:
+        part, owned = group[index].part, pa.array(list(group[index].owned))
+        table = read_rows(storage, part)
+        rows = np.flatnonzero(pc.is_in(table["recording_key"], owned).to_numpy())
         if has_waves:
-            waves[filled : filled + len(rows)] = read_array(storage, piece.part, "cycles")[rows]
+            waves[firsts[index] : firsts[index + 1]] = read_array(storage, part, "cycles", rows)
+        return table.take(rows)
+
+    tables = storage.each(read, range(len(group)))
     merged = renamed(pa.concat_tables(tables, promote_options="default"), renames)
     order = pc.sort_indices(merged, [(key, "ascending") for key in _ORDER]).to_numpy()
     if not has_waves:
