@@ -23,6 +23,7 @@ from benchmarks.harness import print_table, scratch
 from benchmarks.ingest import RATE, Archives
 from nilm_etl import Compute, SourceOptions, ingest
 from nilm_etl.core import cluster
+from nilm_etl.core.lock import LOCK
 from nilm_etl.lake.ingestion import run
 from nilm_etl.lake.store.writing import LakeWriter
 from nilm_etl.simulation import captures
@@ -32,8 +33,16 @@ from tests.servers import dask_cluster, seaweedfs
 WORKERS = 8
 REQUEST_S = 0.02  # assumed of a store across a network
 MAINS = SourceOptions(kind="mains", start_time="2024-03-01T00:00:00Z")
-# Files, their length in seconds, and options.
-JOBS = {"2,000 recordings of 10 s": (2000, 10, None), "200 mains files of 2 min": (200, 120, MAINS)}
+# Files, their length in seconds, and options. The first job shows what any run costs.
+JOBS = {
+    "One recording": (1, 10, None),
+    "2,000 recordings of 10 s": (2000, 10, None),
+    "200 mains files of 2 min": (200, 120, MAINS),
+}
+_WORK, _ALONE = (
+    "The workers' CPU, s",
+    f"The client alone: CPU and {REQUEST_S * 1e3:.0f} ms for each of those, s",
+)
 
 
 class Watch:
@@ -52,7 +61,8 @@ class Watch:
             try:
                 return await call_s3(*arguments, **options)
             finally:
-                self.requests.append((started, time.perf_counter()))
+                if not options.get("Key", "").endswith(LOCK):  # a thread renews it meanwhile
+                    self.requests.append((started, time.perf_counter()))
 
         with (
             patch.object(S3FileSystem, "_call_s3", timed_request),
@@ -98,26 +108,28 @@ def cpu_seconds(client: Client) -> Counter[str]:
     )
 
 
-def measure(client: Client, source: str, options: SourceOptions | None) -> dict[str, object]:
+def measure(client: Client, source: str, options: SourceOptions | None) -> dict[str, float]:
     watch, before, started = Watch(), cpu_seconds(client), time.perf_counter()
     with watch.installed():
         ingest(source, f"{source}-lake", options=options, compute=Compute(scheduler=client.scheduler.address))
     wall_s, cpu = time.perf_counter() - started, cpu_seconds(client) - before
-    alone_s = cpu["client"] + watch.serial_requests() * REQUEST_S
     return {
         "Wall time, s": wall_s,
-        "Workers' CPU, s": cpu["workers"],
-        **{
-            f"The {it}'s CPU, s": f"{cpu[it]:.2f} ({cpu[it] / cpu.total():.1%})"
-            for it in ("client", "scheduler")
-        },
+        _WORK: cpu["workers"],
+        "The client's share of all CPU, %": 100 * cpu["client"] / cpu.total(),
+        "The scheduler's share, %": 100 * cpu["scheduler"] / cpu.total(),
         "Listing, wall s": watch.seconds["listing"],
         "Commits, less the wait for merges, wall s": watch.seconds["commits"],
         "The client's requests": len(watch.requests),
-        "Of those, one after another": watch.serial_requests(),
-        f"The client alone, at {REQUEST_S * 1e3:.0f} ms a request, s": alone_s,
-        "Speed-up on 100 workers, at most": (cpu["workers"] + alone_s) / (cpu["workers"] / 100 + alone_s),
+        "Those made one after another": watch.serial_requests(),
+        _ALONE: cpu["client"] + watch.serial_requests() * REQUEST_S,
     }
+
+
+def speed_up(job: dict[str, float], fixed: dict[str, float], workers: int) -> float:
+    """Amdahl's law for a long run of such files, as if the client never worked beside the workers."""
+    work_s, alone_s = (job[name] - fixed[name] for name in (_WORK, _ALONE))
+    return (work_s + alone_s) / (work_s / workers + alone_s)
 
 
 def main() -> None:
@@ -144,6 +156,9 @@ def main() -> None:
         client.run(warm_up, archives.of(1))
         columns = [measure(client, f"{bucket}/{count}", options) for count, _, options in JOBS.values()]
     rows = [[name, *(column[name] for column in columns)] for name in columns[0]]
+    rows.append(
+        ["Speed-up of a long run on 100 workers", "", *(speed_up(it, columns[0], 100) for it in columns[1:])]
+    )
     print_table(f"Ingest on {WORKERS} Dask workers, from S3 to S3", ["", *JOBS], rows)
 
 

@@ -107,10 +107,10 @@ def dask_cluster(workers, **options):
     local = ("--host", "127.0.0.1", "--dashboard-address", "127.0.0.1:0", "--no-dashboard")
     with ExitStack() as running:
         scheduler = running.enter_context(background(*dask, "scheduler", "--port", port, *local, **options))
+        wait_for(lambda: listening(port), scheduler, pause=0.05)  # before a worker can take its port
         for _ in range(workers):
             worker = background(*dask, "worker", address, "--no-nanny", "--nthreads", 1, *local, **options)
             running.enter_context(worker)
-        wait_for(lambda: listening(port), scheduler, pause=0.05)
         yield address
 
 

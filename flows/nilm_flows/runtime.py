@@ -1,6 +1,7 @@
 """Running plain functions as the steps of a Prefect flow."""
 
 import logging
+import os
 import traceback
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -13,6 +14,7 @@ from prefect.logging.handlers import APILogHandler
 
 from nilm_etl.core.errors import InputError
 from nilm_etl.core.paths import without_credentials
+from nilm_etl.core.processes import own_this_process
 from nilm_etl.core.progress import log
 from nilm_flows.prefect_server import running_server
 
@@ -46,6 +48,8 @@ def run_steps(
     The result of the step named in `headline` stands first, a row for each of its lines.
     With `keep_going`, a step's error is raised only once the later steps have run.
     """
+    if "PREFECT__FLOW_RUN_ID" in os.environ:  # a worker has started this process for the run
+        own_this_process()
     results: dict[str, Any] = dict.fromkeys(steps, "Did not finish: see the log.")
     errors = []
     say = log.info if len(steps) > 1 else log.debug  # a single command prints its own result

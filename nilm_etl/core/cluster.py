@@ -64,7 +64,9 @@ def results(
 
 
 def _give_up(task: object) -> NoReturn:
-    raise OSError("one task killed every worker that ran it; the usual cause is lack of memory")
+    raise OSError(
+        "one task killed every worker that ran it, probably for lack of memory: try fewer --workers"
+    )
 
 
 def _run(task: bytes, function: bytes) -> Any:

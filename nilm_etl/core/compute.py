@@ -86,16 +86,16 @@ class Session:
         Work goes to Dask, unless no scheduler was given, no cluster has started yet, and the work is:
 
         - `brief`, of a second or two. It runs in this process, unless workers were asked for.
-        - `small`, of up to about a minute. It runs on plain processes, which start much sooner. In the
-          `nilm` command it does so even if it is brief, so that no crash of a task can end the command.
+        - `small`, of up to about a minute. It runs on plain processes, which start much sooner.
 
         Work set `apart` never runs in this process. `function` is unpickled once by each worker, so it may
         be a partial that holds something large. `if_killed` answers for a task that keeps killing workers.
+        The `nilm` command and flows set such work apart however brief it is, so that a crash cannot end them.
         """
         if not tasks:
             return iter(())
         is_local = self._client is None and self._compute.scheduler is None
-        apart |= self._pool is not None or (small and is_our_process())
+        apart |= self._pool is not None or (if_killed is not None and is_our_process())
         if is_local and not apart and (len(tasks) == 1 or (brief and self._compute.workers is None)):
             results: Iterator[Result] = map(function, tasks)
         elif is_local and (small or (brief and self._pool)):

@@ -20,13 +20,14 @@ from uuid import uuid4
 MALLOC_SETTINGS = {"MALLOC_TRIM_THRESHOLD_": 128 * 2**20, "MALLOC_MMAP_THRESHOLD_": 32 * 2**20}
 # Imports and listings make many objects and little garbage, so frequent collections only cost time.
 _OBJECTS_BETWEEN_COLLECTIONS = 50_000
+_MOST_WORKERS = 61  # Python's limit on Windows, and more than a small job can use
 FORK_SAFE_THREAD = "nilm-fork-safe"  # the name of a thread that sees to holding no lock at a fork
 
 _is_our_process = False
 
 
 def own_this_process() -> None:
-    """Say that this is the `nilm` command. Another program may hold anything, so it is never forked."""
+    """Say that this is the `nilm` command or a scheduled flow. A user's own program is never forked."""
     global _is_our_process
     _is_our_process = True
     collect_garbage_rarely()
@@ -70,7 +71,7 @@ class WorkerPool(ProcessPoolExecutor):
 
     def __init__(self, workers: int) -> None:
         context = multiprocessing.get_context("fork" if _can_fork() else "spawn")
-        super().__init__(workers, context, _prepare_worker)
+        super().__init__(min(workers, _MOST_WORKERS), context, _prepare_worker)
 
     def start(self, function: Callable[[Any], Any], tasks: Sequence[Any]) -> list[Future[Any]]:
         """Queue the tasks. Each worker unpickles `function` once."""

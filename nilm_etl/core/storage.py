@@ -53,7 +53,7 @@ class Storage:
         """The folder that holds a file, and the file's name in it."""
         folder, name = posixpath.split(cls.at(location).url)
         if folder.endswith(":"):
-            raise InputError(f"{cls.at(location)} names a bucket, where a file in it is needed")
+            raise InputError(f"{cls.at(location)} names a bucket, where a file in it is needed: add its name")
         return cls(folder), name
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -145,7 +145,7 @@ class Storage:
         return open(self.path(name), "rb") if self.is_local else self._call("open", name, cache_type="none")
 
     def read(self, name: str) -> bytes:
-        return self._call("cat_file", name)
+        return self._call("cat_file", name, **in_one_request(self.filesystem))
 
     def put(self, name: str, content: bytes) -> None:
         """For files that nobody reads yet: on a disk this one may be partial until it is flushed."""
@@ -252,6 +252,11 @@ def writing(location: Location) -> AbstractContextManager[IO[bytes]]:
     """A stream to a path or URL. The file appears whole or not at all."""
     folder, name = Storage.of_file(location)
     return folder.writing(name)
+
+
+def in_one_request(filesystem: Any) -> dict[str, int]:
+    """Options for `cat_file`. s3fs would first ask for the size, to see whether to fetch in pieces."""
+    return {"max_concurrency": 1} if "s3" in filesystem.protocol else {}
 
 
 def _flush(path: str) -> None:

@@ -15,6 +15,7 @@ from typing import IO, Any
 
 from nilm_etl.core.errors import InputError
 from nilm_etl.core.paths import as_text, without_credentials
+from nilm_etl.core.storage import in_one_request
 from nilm_etl.parsing.text import decoded
 from nilm_etl.sources import limits
 from nilm_etl.sources.caching import per_thread_cache
@@ -152,7 +153,9 @@ class RemoteFile(File):
 
     def fetch(self, start: int | None, stop: int | None) -> bytes:
         with storage_errors(self.origin):
-            return self.filesystem.cat_file(self.location, start=start, end=stop)
+            return self.filesystem.cat_file(
+                self.location, start=start, end=stop, **in_one_request(self.filesystem)
+            )
 
 
 @contextmanager

@@ -64,7 +64,7 @@ def _mention_unnamed(files: list[File], used: set[str]) -> None:
 def _recordings_of(manifest: File, finder: "_Finder", defaults: SourceOptions) -> Iterator[Recording]:
     rows, decimal_mark = read_sheet(manifest, _COLUMNS, key="path", encoding=defaults.encoding)
     if not rows:
-        raise InputError(f"{manifest.origin} has a header but names no recordings")
+        raise InputError(f"{manifest.origin} has a header but names no recordings: add a row for each")
 
     @lru_cache(1024)  # most rows differ only in their path
     def options_of(cells: tuple[tuple[str, str], ...]) -> SourceOptions:
@@ -111,7 +111,7 @@ def cell_value(name: str, text: str, decimal_mark: str) -> str | float | None:
     if name.endswith("_column") or name in ("channel", "supply"):
         return re.sub(r"^(\d+)\.0$", r"\1", text)  # pandas writes indices so when a cell is blank
     if text == "#N/A":
-        raise InputError(f"{name} is #N/A, a spreadsheet's failed look-up")
+        raise InputError(f"{name} is #N/A, a spreadsheet's failed look-up; give a value, or leave it blank")
     return text.lower() if name == "kind" else unicodedata.normalize("NFC", text)
 
 
@@ -136,7 +136,7 @@ class _Finder:
             return self.tree[path]
         alike = self._by_folded_path.get(folded(path), [])
         if len(alike) > 1:
-            raise InputError(f"the path fits both {alike[0].path} and {alike[1].path}")
+            raise InputError(f"the path fits both {alike[0].path} and {alike[1].path}; write its exact case")
         if not alike:
             raise _NoSuchFileError("the file does not exist")
         return alike[0]

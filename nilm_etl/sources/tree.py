@@ -8,6 +8,7 @@ import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import suppress
+from difflib import get_close_matches
 from typing import Any
 
 from nilm_etl.core.errors import InputError
@@ -121,13 +122,21 @@ def _matching(pattern: str) -> list[File]:
 def _local_files(source: str) -> tuple[list[File], bool]:
     location = source_location(source)
     if not os.path.exists(os.path.expanduser(source)):
-        raise InputError(f"{source} does not exist")
+        raise InputError(f"{source} does not exist{_near_name(source)}")
     if os.path.isdir(location):
         return list(_scan(location, "", frozenset())), True
     places = [place for place in _with_other_half(location) if os.path.isfile(place)]
     if not places:
         raise InputError(f"{source} is neither a file nor a folder")
     return [_local_file(os.path.basename(it), os.path.realpath(it), os.stat(it)) for it in places], False
+
+
+def _near_name(path: str) -> str:
+    folder, name = os.path.split(os.path.abspath(os.path.expanduser(path)))
+    with suppress(OSError):
+        if near := get_close_matches(name, os.listdir(folder), n=1, cutoff=0.8):
+            return f". Did you mean {os.path.join(os.path.dirname(path.rstrip('/')), near[0])}?"
+    return ""
 
 
 def _with_other_half(location: str) -> list[str]:
@@ -239,7 +248,9 @@ def _unzipped(file: File, depth: int = 1, expansion: float = 1.0) -> list[File]:
 
 def _members(file: File, prefix: str, depth: int = 1, expansion: float = 1.0) -> list[File]:
     if depth > limits.ZIP_DEPTH:
-        raise InputError(f"{file.origin} lies in more than {limits.ZIP_DEPTH} zips, which is the limit")
+        raise InputError(
+            f"{file.origin} lies in more than {limits.ZIP_DEPTH} zips, which is the limit: unzip it"
+        )
     with open_zip(file) as archive:
         entries = archive.infolist()
     expansion = _checked_expansion(file, entries, expansion)
@@ -263,7 +274,9 @@ def _member_path(entry: zipfile.ZipInfo) -> str:
 def _checked_expansion(file: File, entries: list[zipfile.ZipInfo], so_far: float) -> float:
     """Nested ratios multiply. zipfile never yields more than an entry declares, so sizes can be trusted."""
     if len(entries) > limits.ZIP_MEMBERS:
-        raise InputError(f"{file.origin} holds {len(entries):,} files; the limit is {limits.ZIP_MEMBERS:,}")
+        raise InputError(
+            f"{file.origin} holds {len(entries):,} files; the limit is {limits.ZIP_MEMBERS:,}. Unzip it"
+        )
     expanded = sum(entry.file_size for entry in entries)
     ratio = expanded / max(file.size, 1) * so_far
     if ratio > limits.ZIP_EXPANSION and expanded * so_far > limits.ZIP_EXPANSION_FREE_BYTES:

@@ -123,7 +123,7 @@ def _new_rows(
     summary: ScoreSummary,
 ) -> Iterator[pa.Table]:
     count, found = sum(len(task.fingerprints) for task in tasks), summary.reused > 0
-    brief, small = count < _BRIEF_RECORDINGS, _BRIEF_RECORDINGS <= count < _SMALL_RECORDINGS
+    brief, small = count < _BRIEF_RECORDINGS, count < _SMALL_RECORDINGS
     work = partial(_score_task, model, lake, answers)
     for tables, problems in session.map(work, tasks, "Scoring, tasks", brief=brief, small=small):
         summary.set_aside += problems

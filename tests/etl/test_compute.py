@@ -1,4 +1,5 @@
 import os
+import socket
 import subprocess
 import sys
 
@@ -74,6 +75,16 @@ def test_a_task_that_kills_its_workers_is_reported():
 def test_a_wrong_address_is_refused_at_once(address):
     with pytest.raises(InputError, match="not a scheduler's address"):
         list(Compute(scheduler=address).map(abs, [1], "Testing"))
+
+
+def test_a_scheduler_that_does_not_answer_is_named():
+    with (
+        socket.socket() as ours,
+        dask.config.set({"distributed.comm.timeouts.connect": "50ms"}),
+    ):
+        ours.bind(("127.0.0.1", 0))  # and never listen
+        with pytest.raises(OSError, match="no Dask scheduler answers at"):
+            list(Compute(scheduler=f"tcp://127.0.0.1:{ours.getsockname()[1]}").map(abs, [1], "Testing"))
 
 
 @pytest.mark.parametrize("workers", [0, -1, 1.5, "2"])

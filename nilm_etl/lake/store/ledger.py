@@ -82,7 +82,7 @@ def read_settings(storage: Storage) -> LakeSettings:
     if settings.format_version not in range(1, FORMAT_VERSION + 1):
         raise InputError(
             f"the lake at {storage} has format {settings.format_version}, "
-            f"and this release reads formats up to {FORMAT_VERSION}"
+            f"and this release reads formats up to {FORMAT_VERSION}: install a later release"
         )
     return settings
 

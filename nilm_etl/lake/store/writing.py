@@ -266,6 +266,6 @@ def write_lake(
 
 def _check_room(storage: Storage) -> None:
     if storage.type_of("") == "file":
-        raise InputError(f"{storage} is a file, and a lake is a folder")
+        raise InputError(f"{storage} is a file, and a lake is a folder: choose another path")
     if taken := sorted(set(storage.children("")) & _OWN_NAMES):
         raise InputError(f"{storage} is not a lake, yet it already holds {taken[0]}: choose another folder")

@@ -9,6 +9,7 @@ import pytest
 import soundfile
 
 from nilm_etl.batch import blocks, plan
+from nilm_etl.batch.problems import Problem, list_problems
 from nilm_etl.core.errors import InputError
 from nilm_etl.lake import compact, ingest, open_lake, verify
 from nilm_etl.lake.store import parts, rewriting
@@ -367,3 +368,11 @@ def test_a_lakes_url_is_reported_without_its_password(archive):
     with pytest.raises(InputError, match="cannot use nosuch://host/lake") as refusal:
         ingest(archive.add("a.wav").folder, "nosuch://user:hunter2@host/lake")
     assert "hunter2" not in str(refusal.value)
+
+
+def test_recordings_set_aside_for_one_reason_share_a_line():
+    problems = [
+        *(Problem(f"{number}.wav", "it is empty") for number in range(12)),
+        Problem("z.wav", "no mains"),
+    ]
+    assert list_problems(problems) == "  0.wav, 1.wav and 10 more: it is empty\n  z.wav: no mains"

@@ -180,3 +180,9 @@ def test_one_date_settles_the_order_of_all(dates, archive):
 def test_a_spreadsheets_count_of_days_is_named(archive, refusal):
     manifest = "path,sample_rate,start_time\nкухня/café.csv,2000,45366.58"
     assert "format its column as a date" in refusal(archive(manifest))
+
+
+def test_a_mistyped_source_is_answered_with_the_near_name(tmp_path):
+    (tmp_path / "deliveries").mkdir()
+    with pytest.raises(InputError, match=r"does not exist\. Did you mean .*/deliveries\?"):
+        list(list_recordings(tmp_path / "deliverys"))
