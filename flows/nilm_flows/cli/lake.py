@@ -6,6 +6,7 @@ import typer
 
 import nilm_etl
 from nilm_etl.core.errors import InputError
+from nilm_etl.core.processes import spare_pandas
 from nilm_flows.cli.commands import Commands
 from nilm_flows.cli.options import Cycles, Lake, Source, parse_cycles
 from nilm_flows.cli.output import call, finish, say, update_energy
@@ -41,6 +42,7 @@ def ingest(
         nilm ingest deliveries --lake lake --kind mains --path-pattern '{site}/{time:%Y%m%d-%H%M%S}.flac'
         nilm ingest kettle.csv --lake lake --label Kettle --sample-rate 6400
     """
+    spare_pandas()
     summary = run_step(
         nilm_etl.ingest, source, lake, options=options, cycles=parse_cycles(cycles), compute=compute
     )

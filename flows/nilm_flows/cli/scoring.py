@@ -6,6 +6,7 @@ import typer
 
 import nilm_models
 from nilm_etl.core.errors import InputError
+from nilm_etl.core.processes import spare_pandas
 from nilm_flows.cli.commands import Commands
 from nilm_flows.cli.options import LakeAsSource, Model, OptionalSource
 from nilm_flows.cli.output import finish
@@ -37,6 +38,7 @@ def score(
     """
     if (source is None) == (lake is None):
         raise InputError("give either a SOURCE or --lake")
+    spare_pandas()
     if lake is None:
         summary = run_step(nilm_models.score, str(source), model, out, options=options, compute=compute)
     elif options != type(options)():
