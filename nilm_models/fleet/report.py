@@ -128,7 +128,7 @@ def report_fleet(
     """
     first, last = (read_day(day) if day else None for day in (start, end))
     if first and last and first > last:
-        raise InputError(f"the start, {first}, is after the end, {last}")
+        raise InputError(f"the start, {first}, is after the end, {last}: swap them")
     zone = zone_named(timezone) if timezone else None
     prices = read_tariff(tariff, encoding) if tariff else None
     fleet = Fleet(lake)
@@ -147,8 +147,9 @@ def report_fleet(
             clocks.add(site.clock)
             faulty.update(site.problem_days)
     clock = clocks.pop() if len(clocks) == 1 else "each site's own clock"
-    pages.write_fleet_page(request, rows, daily, clock, faulty, fleet.notes())
     whole = daily.whole
+    fleet_notes = fleet.notes() + (fleet.span_note() if (first or last) and not whole.recorded_s else [])
+    pages.write_fleet_page(request, rows, daily, clock, faulty, fleet_notes)
     return ReportSummary(
         report=str(request.out.folder(FLEET_PAGE)),
         sites=len(rows),
@@ -158,7 +159,7 @@ def report_fleet(
         exported_kwh=whole.exported_wh / 1000,
         cost=whole.cost if prices else None,
         currency=prices.currency if prices else "",
-        notes=fleet.notes(),
+        notes=fleet_notes,
     )
 
 

@@ -58,6 +58,12 @@ class Fleet:
             is_small = not is_brief and days < _SMALL_SITE_DAYS
             yield from session.map(function, sites, "Reading sites", brief=is_brief, small=is_small)
 
+    def span_note(self) -> list[str]:
+        """For someone who has asked for days that have no data."""
+        if not (times := [time for span in self._spans.values() for time in span if time]):
+            return []
+        return [f"The lake's data runs from {min(times):%Y-%m-%d} to {max(times):%Y-%m-%d}, in UTC."]
+
     def notes_by_site(self) -> dict[str | None, list[str]]:
         return {site: notes for site in self.last_samples if (notes := self._notes([site]))}
 

@@ -30,7 +30,9 @@ def correct(
         str | None,
         typer.Option(metavar="TIME", help="The last day, which is included, or a time. Default: no end."),
     ] = None,
-    channel: Annotated[str | None, typer.Option(help="Only this phase or circuit.")] = None,
+    channel: Annotated[
+        str | None, typer.Option(help="Only this phase or circuit, or `readings` for the site's meter.")
+    ] = None,
     scale: Annotated[
         float | None, typer.Option(help="The true current is this many times the recorded one.")
     ] = None,
@@ -64,6 +66,7 @@ def correct(
         nilm correct --lake lake --list
     """
     from nilm_models import health
+    from nilm_models.health.corrections import METER_CHANNEL
 
     given = (start, end, channel, scale, polarity, shift, withdraw or None, trust or None, note)
     if (show or undo is not None) and (show == (undo is not None) or any(it is not None for it in given)):
@@ -72,7 +75,7 @@ def correct(
         say("\n".join(map(str, health.list_corrections(lake, site))) or "There are no corrections.")
         return
     if undo is not None:
-        finish(health.undo_correction(lake, undo), update_energy(lake))
+        correction = health.undo_correction(lake, undo)
     else:
         correction = health.correct(
             lake,
@@ -87,7 +90,7 @@ def correct(
             trust=trust,
             note=note,
         )
-        finish(correction, update_energy(lake))
+    finish(correction, update_energy(lake, of_readings=correction.channel == METER_CHANNEL))
 
 
 @commands.command()

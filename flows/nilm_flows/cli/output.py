@@ -54,9 +54,10 @@ def call(*words: object, **options: object) -> str:
     return shlex.join(["nilm", *(without_credentials(str(word)) for word in words)])
 
 
-def update_energy(lake: str) -> str:
+def update_energy(lake: str, *, of_readings: bool = False) -> str:
     """The step after any change to a lake's mains. Without its model, a history would lose its names."""
-    return f"{call('disaggregate', lake=lake, model='MODEL')}    (with no model yet, leave out --model)"
+    command = ["readings"] * of_readings + ["disaggregate"]
+    return f"{call(*command, lake=lake, model='MODEL')}    (with no model yet, leave out --model)"
 
 
 def report_error(error: Exception) -> int:

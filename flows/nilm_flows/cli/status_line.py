@@ -7,8 +7,7 @@ import tempfile
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
-from pathlib import Path
+from contextlib import contextmanager, suppress
 
 from nilm_etl.core import progress
 from nilm_etl.core.processes import FORK_SAFE_THREAD
@@ -35,19 +34,17 @@ class StatusLine(logging.StreamHandler):
         self._on_terminal = self.stream.isatty() and os.environ.get("TERM") != "dumb"
         if sys.platform != "win32":  # `logging` gives the child a new lock
             os.register_at_fork(before=self.acquire, after_in_parent=self.release)
-        done = threading.Event()
-        with tempfile.TemporaryDirectory(prefix="nilm-") as folder:
-            os.environ[progress.COMPILING_FLAG] = flag = os.path.join(folder, "compiling")
-            watcher = threading.Thread(
-                name=FORK_SAFE_THREAD, target=self._watch, args=(done, Path(flag)), daemon=True
-            )
-            watcher.start()
-            try:
-                yield
-            finally:
-                done.set()
-                watcher.join()
-                self._draw("")
+        done, flag = threading.Event(), _new_flag()
+        watcher = threading.Thread(name=FORK_SAFE_THREAD, target=self._watch, args=(done, flag), daemon=True)
+        watcher.start()
+        try:
+            yield
+        finally:
+            done.set()
+            watcher.join()
+            self._draw("")
+            with suppress(OSError):
+                os.remove(flag)
 
     @contextmanager
     def cleared(self) -> Iterator[None]:
@@ -63,10 +60,10 @@ class StatusLine(logging.StreamHandler):
             with self.cleared():
                 super().emit(record)
 
-    def _watch(self, done: threading.Event, compiling: Path) -> None:
+    def _watch(self, done: threading.Event, flag: str) -> None:
         has_told = False
         while not done.wait(_REDRAW_S):
-            if not has_told and compiling.exists():
+            if not has_told and os.path.exists(flag):
                 has_told = True
                 progress.log.info(progress.COMPILING)
             now = time.monotonic()
@@ -88,6 +85,14 @@ class StatusLine(logging.StreamHandler):
                 self.stream.write(f"\r{text:{min(self._drawn, width)}}\r")
                 self.stream.flush()
                 self._drawn = len(text)
+
+
+def _new_flag() -> str:
+    """The name of a file that this process, or a worker that it starts, makes if it has to compile."""
+    with suppress(FileNotFoundError):  # with no folder for it, the log is told directly
+        name = f"nilm-compiling-{os.urandom(12).hex()}"
+        os.environ[progress.COMPILING_FLAG] = os.path.join(tempfile.gettempdir(), name)
+    return os.environ.get(progress.COMPILING_FLAG, "")
 
 
 def _describe(seconds: float, *, with_bar: bool) -> str:

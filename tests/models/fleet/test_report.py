@@ -122,6 +122,10 @@ def test_a_wrong_option_writes_nothing(fleet, tmp_path, options, message):
     assert not list(tmp_path.iterdir())
 
 
+def test_days_with_no_data_are_answered_with_those_that_have_some(fleet, tmp_path):
+    assert "to 2024-11-04, in UTC." in str(report_fleet(fleet.lake, tmp_path, start="2025-01-01"))
+
+
 def test_days_before_a_tariffs_first_prices_are_not_priced_by_its_last(fleet, tmp_path):
     (tmp_path / "tariff.csv").write_text("price,since\n0.3,2024-11-01\n")
     with pytest.raises(InputError, match="--start 2024-11-01"):
