@@ -12,7 +12,7 @@ from nilm_etl.core.errors import InputError
 from nilm_etl.core.storage import Storage
 from nilm_etl.parsing.dates import DAY_S
 from nilm_models.fleet.days import LocalDays
-from nilm_models.fleet.minutes import Minutes, read_minutes
+from nilm_models.fleet.minutes import EnergyMinutes, read_minutes
 
 _DAY_MINUTES = DAY_S // 60
 _MINUTES = {"min": 1, "minute": 1, "h": 60, "hour": 60, "d": _DAY_MINUTES, "day": _DAY_MINUTES}
@@ -90,7 +90,9 @@ def energy_by_interval(
 class _Sums:
     """A month's minutes by interval. The last interval may run on into later months, which take it over."""
 
-    def __init__(self, month: Minutes, interval: ClockInterval, zone: tzinfo, before: "_Sums | None") -> None:
+    def __init__(
+        self, month: EnergyMinutes, interval: ClockInterval, zone: tzinfo, before: "_Sums | None"
+    ) -> None:
         self.names: list[str] = sorted({*month.names, *(before.names if before else ())})
         appliance = np.array([self.names.index(name) for name in month.names])[month.appliance]
         first, last = (datetime.fromtimestamp(s, zone) for s in month.unix_s[[0, -1]])

@@ -12,7 +12,7 @@ from nilm_etl.lake import site_tables
 _COLUMNS = ["time", "appliance", "energy_wh", "recorded_s", "trusted"]
 
 
-class Minutes:
+class EnergyMinutes:
     """`unix_s`, `recorded_s` and `trusted` have a value for each minute that has rows, in order.
 
     `wh` has one for each row. Its `minute` is an index into those, and its `appliance` one into `names`.
@@ -39,10 +39,10 @@ class Minutes:
 
 def read_minutes(
     storage: Storage, site: str | None, start: datetime | None, stop: datetime | None
-) -> Iterator[Minutes]:
+) -> Iterator[EnergyMinutes]:
     """Each month that has energy from `start` until `stop`, in order."""
     months = site_tables.read_months(storage, "energy", site, start, stop, _COLUMNS, coded=["appliance"])
-    return map(Minutes, filter(len, months))
+    return map(EnergyMinutes, filter(len, months))
 
 
 def _unix_us(rows: pa.Table) -> np.ndarray:

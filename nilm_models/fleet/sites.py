@@ -1,16 +1,17 @@
 """The sites of a lake that have mains, and what keeps their history from being whole."""
 
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from datetime import datetime
 from typing import TypeVar
 
 from nilm_etl.core.compute import Compute
 from nilm_etl.core.paths import Location
 from nilm_etl.core.wording import counted
-from nilm_etl.lake import open_lake, pending, rejections
+from nilm_etl.lake import meter_readings, open_lake, pending, rejections
 from nilm_etl.lake.site_tables import unknown_site
 from nilm_models.answers.awaiting import sites_with_new_answers
+from nilm_models.health.meter import has_new_corrections
 
 Result = TypeVar("Result")
 
@@ -37,6 +38,8 @@ class Fleet:
             self._keep(only)
         self.pending &= self.last_samples.keys()
         self.answered = sites_with_new_answers(lake.storage, self.last_samples)
+        meters = meter_readings.read_index(lake.storage).keys() & self.last_samples.keys()
+        self.corrected = {site for site in meters if site and has_new_corrections(lake.storage, site)}
 
     def _keep(self, sites: Collection[str]) -> None:
         known = self.last_samples.keys() | self.set_aside.keys()
@@ -84,6 +87,11 @@ class Fleet:
                 f"The answers of {_listed(answered)} have changed, and are not in these figures yet: "
                 + _UPDATE
             )
+        if corrected := [site for site in sites if site in self.corrected]:
+            notes.append(
+                f"The corrections of {_listed(corrected)} have changed, and are not in these figures yet: "
+                "run `nilm readings disaggregate --lake`, with your --model."
+            )
         if old := [site for site in sites if site in self.without_history]:
             recordings = counted(sum(self.without_history[site] for site in old), "mains recording")
             notes.append(
@@ -103,6 +111,6 @@ def site_name(site: str | None) -> str:
     return "(no name)" if site is None else site
 
 
-def _listed(sites: list[str | None]) -> str:
+def _listed(sites: Sequence[str | None]) -> str:
     names = ", ".join(map(site_name, sites[:_NAMES_LISTED])) + (", ..." if sites[_NAMES_LISTED:] else "")
     return names if len(sites) == 1 else f"{counted(len(sites), 'site')} ({names})"

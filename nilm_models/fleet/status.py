@@ -44,7 +44,7 @@ class SiteStatus:
     has_problem : bool
         Whether its last day has one.
     pending : bool
-        Whether it has mains or answers that `disaggregate_lake` has yet to work through.
+        Whether it has mains, answers or corrections that are not in its figures yet.
     without_history : int
         Its mains recordings that release 0.1.0 ingested, which have no measurements.
     """
@@ -81,8 +81,8 @@ class FleetStatus:
 
     def __str__(self) -> str:
         if not self.sites:
-            advice = "The lake holds no mains. For a history of energy, run `nilm ingest --kind mains`."
-            return "\n".join(map(_printable, [advice, *self.notes]))
+            empty = "The lake holds no mains. For a history of energy, run `nilm ingest --kind mains`."
+            return "\n".join(map(_printable, [empty, *self.notes]))
         current = [it for site in self.sites for it in site.problems if it.last_day == site.last_day]
         problems = [line for site in self.sites for line in _problem_lines(site, len(self.sites) == 1)]
         advice = [f"  {line}" for line in what_to_do(current)]
@@ -143,7 +143,7 @@ def fleet_status(
     found = list(fleet.map(partial(_site_status, fleet.storage, days), compute, days))
     for status in found:
         status.last_sample = fleet.last_samples[status.site]
-        status.pending = status.site in fleet.pending or status.site in fleet.answered
+        status.pending = any(status.site in it for it in (fleet.pending, fleet.answered, fleet.corrected))
         status.without_history = fleet.without_history[status.site]
     found.sort(key=lambda status: (not status.has_problem, not status.problems))
     return FleetStatus(days, found, fleet.notes())

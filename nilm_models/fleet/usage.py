@@ -6,7 +6,7 @@ from nilm_etl.core.errors import InputError
 from nilm_etl.core.storage import Storage
 from nilm_models.disaggregation.results import ALWAYS_ON, GENERATION
 from nilm_models.fleet.days import LocalDays
-from nilm_models.fleet.minutes import Minutes, read_minutes
+from nilm_models.fleet.minutes import EnergyMinutes, read_minutes
 from nilm_models.fleet.tariff import Tariff
 from nilm_models.fleet.totals import Daily
 
@@ -39,7 +39,7 @@ class Usage:
             charges = tariff.daily_charges[tariff.rates_at(days.dates, every, np.zeros_like(every))]
             self.daily.add(daily_charge=charges * (self.daily.by_day.recorded_s > 0))
 
-    def _add(self, month: Minutes) -> None:
+    def _add(self, month: EnergyMinutes) -> None:
         names, appliance, minute, wh = month.names, month.appliance, month.minute, month.wh
         recorded_s, trusted = month.recorded_s, month.trusted
         day, clock = self._days.locate(month.unix_s)

@@ -1,5 +1,6 @@
 """A meter's stored readings, with the corrections that users have made to them."""
 
+import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
@@ -11,7 +12,16 @@ import pyarrow as pa
 
 from nilm_etl.core.spans import union
 from nilm_etl.core.storage import Storage
-from nilm_etl.lake.meter_readings import SCHEMA, months_of, overlaid, read_month, read_readings, spells_us
+from nilm_etl.lake.meter_readings import (
+    SCHEMA,
+    STATE,
+    months_of,
+    overlaid,
+    read_month,
+    read_readings,
+    spells_us,
+)
+from nilm_etl.lake.site_tables import site_folder
 from nilm_models.health.corrections import METER_CHANNEL, Correction, SpanS, in_force, possible_shifts_s
 from nilm_models.health.moments import month_span_s
 
@@ -99,3 +109,13 @@ class MeterHistory:
         power_w = rows["power_w"].to_numpy() * gain * sign
         columns = [starts_us + moved_us, stops_us + moved_us, power_w.astype(np.float32), *rows.columns[3:]]
         return pa.table(columns, schema=SCHEMA), moves_s
+
+
+def has_new_corrections(storage: Storage, site: str) -> bool:
+    """Whether a meter's energy was worked out before its corrections last changed."""
+    try:
+        made_with = json.loads(storage.read(f"{site_folder(site)}/{STATE}"))["made_with"]
+    except (FileNotFoundError, ValueError, KeyError):  # it has no energy yet, or all of it is due anyway
+        return False
+    _method, _model, *applied = made_with.split(" ")
+    return applied != [it.id for it in MeterHistory.of(storage, site).corrections]

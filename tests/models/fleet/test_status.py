@@ -13,7 +13,7 @@ from nilm_etl.core.storage import Storage
 from nilm_etl.lake import Lake, ingest, pending, site_tables
 from nilm_etl.sources import SourceOptions
 from nilm_models.fleet import fleet_status
-from nilm_models.fleet.minutes import Minutes
+from nilm_models.fleet.minutes import EnergyMinutes
 from tests.models.fleet.made_up import FIRST, HOSTILE, NOTHING_CAME, STOP
 
 HOURS = (STOP - FIRST).total_seconds() / 3600
@@ -80,7 +80,7 @@ def test_minutes_need_no_order_and_name_only_the_appliances_that_they_have():
     names = pa.DictionaryArray.from_arrays([2, 0, 2], ["Fan", "Kettle", "always_on"])
     times = pa.array([60_000_000, 0, 0], pa.timestamp("us", "UTC"))
     columns = {"energy_wh": [1.0, 2.0, 4.0], "recorded_s": [30.0, 60.0, 60.0], "trusted": [True] * 3}
-    minutes = Minutes(pa.table({"time": times, "appliance": names, **columns}))
+    minutes = EnergyMinutes(pa.table({"time": times, "appliance": names, **columns}))
     assert minutes.names == ["Fan", "always_on"] and minutes.recorded_s.tolist() == [60, 30]
     assert [minutes.wh_of(name).tolist() for name in ("always_on", "Fan", "Kettle")] == [
         [4, 1],

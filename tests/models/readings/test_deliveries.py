@@ -8,7 +8,7 @@ from nilm_etl import InputError, backup, deletable, list_holding, open_lake, ren
 from nilm_etl.homes import read_homes
 from nilm_etl.lake import held_readings
 from nilm_etl.lake.meter_readings import folder_of
-from nilm_models import disaggregate_lake_readings, disaggregate_readings, erase
+from nilm_models import disaggregate_lake_readings, disaggregate_readings, erase, fleet_status
 from nilm_models.health import correct, list_corrections, undo_correction
 from tests.models.readings.test_lake import table
 
@@ -164,8 +164,10 @@ def test_a_wrong_ratio_a_reversed_clamp_and_a_bad_span_are_corrected_and_restore
     assert days.covered_s.tolist() == [86_400, 86_400, 43_200] and days.fault.isna().all()
     assert list_corrections(lake) == made and verify(lake)
     for correction in made:
+        assert fleet_status(lake).sites[0].pending == (correction != made[0])
         undo_correction(lake, correction.id)
     deliver({})
+    assert not fleet_status(lake).sites[0].pending
     np.testing.assert_allclose(by_half_hour(lake), read_kwh, rtol=1e-5)
 
 
