@@ -31,7 +31,9 @@ def find_houses(files: Sequence[File]) -> dict[str, Callable[[], Home]]:
             continue
         whole = next((label for label in _SETS if label in labels.values()), None)
         if whole is None:
-            raise InputError(f"{listing.origin} labels no channel as mains or aggregate")
+            raise InputError(
+                f"{listing.origin} labels no channel as mains or aggregate: give the publisher's own file"
+            )
         name, zone = _SETS[whole]
         # UK-DALE's aggregate is apparent power. Some houses have the active power too, by the second.
         active = by_origin.get(f"{folder}/mains.dat")
@@ -56,4 +58,6 @@ def _blocks(file: File) -> Iterator[Block]:
             ):
                 yield table[0].to_numpy(), table[1].to_numpy()
         except ValueError as error:
-            raise InputError(f"{file.origin} is not rows of a Unix time and watts: {error}") from None
+            raise InputError(
+                f"{file.origin} is not rows of a Unix time and watts ({error}): download it again"
+            ) from None

@@ -25,6 +25,7 @@ _CHANGING_OFFSET = "The offset from UTC changes, so days are those of UTC. For l
 _REPEATED_HOUR = (
     "The times name no zone, so the hour that autumn repeats holds the energy of both. Give --timezone."
 )
+_WIDE_BRACKETS = str.maketrans("（）", "()")
 _UNIT_AT_END = re.compile(r"[\s_-]*(?:[(\[][^()\[\]]*[)\]]|(?<=[\s_-])\w+)\s*$")
 
 
@@ -143,6 +144,7 @@ def _power(loads: Loads, values: np.ndarray) -> MeterPower:
 
 def _without_unit(name: str) -> str:
     """As "Kettle" of "Kettle (W)" and "Kettle_kWh"."""
+    name = name.translate(_WIDE_BRACKETS)
     ending = _UNIT_AT_END.search(name)
     return name[: ending.start()] if ending and ending.start() and unit_of(ending[0]) else name
 

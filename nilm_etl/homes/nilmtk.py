@@ -97,4 +97,6 @@ def _opened(file: File) -> Iterator[Any]:
     except Exception as error:  # the metadata may be of any shape
         if is_failure_of_machine(error):
             raise
-        raise InputError(f"{file.origin} is not a whole file of NILMTK: {error}") from None
+        raise InputError(
+            f"{file.origin} is not a whole file of NILMTK ({error}): convert it again, or leave it out"
+        ) from None

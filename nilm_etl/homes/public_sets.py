@@ -54,7 +54,7 @@ class Logger(NamedTuple):
 def public_home(site: str, zone: str, legs: Sequence[Logger], sub_meters: Sequence[Logger]) -> Home:
     """At the interval of the sub-meters, so that a mains of years by the second need not fit in memory."""
     if not legs:
-        raise InputError(f"{site} has no meter of its mains")
+        raise InputError(f"{site} has no meter of its mains: add that meter's file, or leave the house out")
     known = [meter for meter in sub_meters if words(meter.label) in _TYPES]
     interval_s = max(_interval_s(meter) for meter in (legs[0], *known[:1]))
     first, *others = (_series(leg, interval_s) for leg in legs)

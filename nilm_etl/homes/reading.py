@@ -10,6 +10,7 @@ from nilm_etl.batch.problems import Problem
 from nilm_etl.core.compute import Compute
 from nilm_etl.core.errors import InputError
 from nilm_etl.core.paths import Location, as_location, one_or_many
+from nilm_etl.core.progress import track
 from nilm_etl.homes import channel_folders, nilmtk, refit
 from nilm_etl.homes.exports import home_of
 from nilm_etl.homes.home import Home
@@ -47,7 +48,7 @@ class Homes:
         return len(self.readers)
 
     def __iter__(self) -> Iterator[Home]:
-        return (read() for read in self.readers.values())
+        return (read() for read in track(self.readers.values(), "Homes", len(self)))
 
 
 def read_homes(

@@ -68,4 +68,6 @@ def _table(file: File, columns: list[str]) -> pd.DataFrame:
         try:
             return pd.read_csv(stream, usecols=columns, dtype=float)
         except ValueError as error:
-            raise InputError(f"{file.origin} is not a whole file of REFIT: {error}") from None
+            raise InputError(
+                f"{file.origin} is not a whole file of REFIT ({error}): download it again"
+            ) from None

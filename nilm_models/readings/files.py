@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import chain
 from typing import NamedTuple
 
 from nilm_etl.batch.problems import Problem, list_problems
@@ -11,6 +12,7 @@ from nilm_etl.core.compute import Compute, Session
 from nilm_etl.core.errors import InputError
 from nilm_etl.core.outputs import check_folder, page_titled, parquet_with
 from nilm_etl.core.paths import Location
+from nilm_etl.core.progress import track
 from nilm_etl.core.wording import counted
 from nilm_etl.homes import Home, Homes
 from nilm_etl.parsing.dates import DAY_S
@@ -25,7 +27,6 @@ OUTPUTS = {"energy.parquet": parquet_with(*ENERGY_SCHEMA.names), "report.html": 
 
 _SITES_CHARTED = 12
 _READINGS_A_WORKER = 2**19  # in one round: a year of minutes
-_BRIEF_SITES = 8  # so few take less time than workers take to start
 
 
 @dataclass
@@ -147,7 +148,7 @@ def _readable(homes: Iterable[Home], set_aside: list[Problem]) -> Iterator[Home]
             yield home
         return
     set_aside += homes.set_aside
-    for site, read in homes.readers.items():
+    for site, read in track(homes.readers.items(), "Homes", len(homes)):
         try:
             yield read()
         except InputError as error:
@@ -157,15 +158,17 @@ def _readable(homes: Iterable[Home], set_aside: list[Problem]) -> Iterator[Home]
 def _results(
     session: Session, split: Callable[[tuple[int, Home]], _HomeResult | Problem], homes: Iterable[Home]
 ) -> Iterator[_HomeResult | Problem]:
-    """In rounds, so that memory does not grow with the fleet."""
+    """In rounds, so that memory does not grow with the fleet. Workers have one while the last is written."""
     tasks, readings = list[tuple[int, Home]](), 0
+    under_way: Iterator[_HomeResult | Problem] = iter(())
     for number, home in enumerate(homes):
         tasks.append((number, replace(home, appliances_w={})))
         readings += min(len(home.time), _READINGS_A_WORKER)
         if readings >= _READINGS_A_WORKER * session.slots():
-            yield from session.map(split, tasks, "Sites", brief=number < _BRIEF_SITES)
+            earlier, under_way = under_way, session.map(split, tasks, "Sites", small=True)
+            yield from earlier
             tasks, readings = [], 0
-    yield from session.map(split, tasks, "Sites", brief=True)
+    yield from chain(under_way, session.map(split, tasks, "Sites", brief=True))
 
 
 def _split(model: ReadingsModel, interval_s: int | None, task: tuple[int, Home]) -> _HomeResult | Problem:

@@ -119,7 +119,7 @@ def _as_rows(home: Home) -> pa.Table:
     stops_us = starts_us + np.rint(home.duration_s.clip(max=2 * LONGEST_S) * 1e6).astype(np.int64)
     stops_us[:-1] = np.minimum(stops_us[:-1], starts_us[1:])
     if not (read := (stops_us > starts_us) & ~np.isnan(home.mains_w)).any():
-        raise InputError(f"{home.site} has no reading of its mains")
+        raise InputError(f"{home.site} has no reading of its mains: fill that column, or leave the file out")
     interval_s, zone = (
         np.full(len(read), home.interval_s, np.float32),
         pa.scalar(named_zone(home.zone), pa.string()),

@@ -22,7 +22,7 @@ from nilm_models.health.update import store_health
 _MEMORY = timedelta(10)  # longer than a whole day makes later gaps count as a problem
 
 
-def update_health(history: MeterHistory, since_s: float | None, as_of: AsOf) -> list[alerts.NewProblem]:
+def update_meter_health(history: MeterHistory, since_s: float | None, as_of: AsOf) -> list[alerts.NewProblem]:
     """Judge the days from `since_s` on, or all. Returns the problems that are new."""
     # One day more for the site's own clock, and one since a day's row depends on the next.
     first = date.min if since_s is None else day_of(since_s, None) - 2 * ONE_DAY

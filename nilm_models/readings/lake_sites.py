@@ -15,7 +15,7 @@ from nilm_models.health.table import AsOf
 from nilm_models.model import ReadingsModel
 from nilm_models.readings.lake_energy import outdated_days, save_state, update_energy
 from nilm_models.readings.lake_files import join_staged
-from nilm_models.readings.lake_health import update_health
+from nilm_models.readings.lake_health import update_meter_health
 
 _REPLACED = "Stored readings were replaced by others. `nilm restore` lists them, and brings them back."
 _STILL_CORRECTED = "A correction applies to the new readings too. If they need none, undo it."
@@ -51,7 +51,7 @@ def update_site(storage: Storage, model: ReadingsModel, as_of: AsOf, task: SiteT
             if outdated is not None and task.last and site_tables.month_files(storage, "health", site):
                 ends_s = history.moved([(task.last.timestamp() - 1, task.last.timestamp())])
                 since_s = min(start_s for start_s, _ in [*ends_s, *changed_s]) - BRIDGED_S
-            problems = update_health(history, since_s, as_of)
+            problems = update_meter_health(history, since_s, as_of)
         if outdated != [] or changed_s:
             save_state(history, model)
     except InputError as error:  # one damaged file must not stop the other sites

@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import date, datetime
 from functools import partial
+from typing import Any
 
 from nilm_etl.batch.problems import Problem, list_problems, nothing_usable
 from nilm_etl.core.compute import Compute, Session
@@ -33,6 +34,7 @@ from nilm_models.readings.lake_sites import SiteOutcome, SiteTask, update_site
 from nilm_models.readings.notes import NOTES_SHOWN, with_sites
 
 _BRIEF_FILES, _BRIEF_SITES = 100, 16  # so few take less time than workers take to start
+_SMALL_TIMES = 50  # so many times that take about a minute
 _NO_MODEL = ReadingsDescription(members=[], checksums={}, training={}, evaluation={}, resolutions=[])
 
 
@@ -154,7 +156,7 @@ def disaggregate_lake_readings(
         sensors = set(Lake(storage).mains_sites())
         tasks = [SiteTask(it, before[it].last if it in before else None, it in sensors) for it in spans]
         work = partial(update_site, storage, loaded, until or AsOf(_newest_s(storage, spans)))
-        results = writer.session.map(work, tasks, "Sites", brief=len(tasks) < _BRIEF_SITES)
+        results = writer.session.map(work, tasks, "Sites", **_size(len(tasks), _BRIEF_SITES))
         failed = _count_sites(zip(spans, results, strict=True), summary)
 
         # A file that has gone from its source is forgotten, so the list does not grow for ever.
@@ -176,7 +178,7 @@ def _stage(
     files, run, used = sorted(files, key=lambda file: (file.modified_ns, file.name)), time.time_ns(), []
     tasks = [(f"{run}-{number:09d}", file) for number, file in enumerate(files)]
     work = partial(stage_file, storage, Redirects(storage))
-    results = session.map(work, tasks, "Files", brief=len(tasks) < _BRIEF_FILES)
+    results = session.map(work, tasks, "Files", **_size(len(tasks), _BRIEF_FILES))
     for file, staged in zip(files, results, strict=True):
         if staged.spans or staged.erased:
             used.append((file, staged))
@@ -187,6 +189,11 @@ def _stage(
             summary.sites_by_note.setdefault(note, []).append(place)
     summary.files = len(used)
     return used
+
+
+def _size(tasks: int, brief_tasks: int) -> dict[str, Any]:
+    """What `Session.map` needs to know to choose its workers."""
+    return {"brief": tasks < brief_tasks, "small": brief_tasks <= tasks < _SMALL_TIMES * brief_tasks}
 
 
 def _count_sites(results: Iterable[tuple[str, SiteOutcome]], summary: LakeReadingsSummary) -> set[str]:

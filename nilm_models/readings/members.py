@@ -107,6 +107,7 @@ def fit_models(
             for fit, graph in done:
                 networks[fit.interval_s].append(graph)
                 homes[fit.interval_s] = _others(samples[fit.interval_s], left_out[model])
+            log.info("Training the trees, and testing what each interval can see")
             yield assemble(networks, homes, steps, seed)
 
 

@@ -1,6 +1,7 @@
 """What a column's name says about it: its unit, whether it is a load, and whether it is the whole site's."""
 
 import re
+import unicodedata
 from collections.abc import Collection, Iterable
 from functools import lru_cache
 
@@ -47,7 +48,7 @@ def unit_of(name: str) -> Unit | None:
     """The unit of power or energy in a name. One in brackets comes first, and then the last."""
     if rare := _rare_unit(name):
         return rare
-    name = _PER_HOUR.sub("", name)
+    name = _PER_HOUR.sub("", unicodedata.normalize("NFKC", name))
     name = re.sub(
         r"(?<![^\W_])([kKM])[ _](?=Wh?(?![^\W_]))|(?<![^\W_])(k)[ _](?=wh?(?![^\W_]))", r"\1\2", name
     )  # K Wh

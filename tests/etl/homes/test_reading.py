@@ -46,6 +46,7 @@ def assert_is_the_home(home, **appliances):
         {"mains": MAINS, "Kettle": KETTLE, "Fridge": FRIDGE},
         {"MAINS": MAINS, "Kettle": KETTLE, "Fridge": FRIDGE, "Voltage": 230 + FRIDGE / 90},
         {"Aggregate (kW)": MAINS / 1e3, "Kettle [W]": KETTLE, "Fridge_kW": FRIDGE / 1e3},
+        {"Power （W）": MAINS, "Kettle （W）": KETTLE, "Fridge（kW）": FRIDGE / 1e3},
         {"Mains (Wh)": MAINS / 60, "Kettle (Wh)": KETTLE / 60, "Fridge (Wh)": FRIDGE / 60},
         {"mains L1": KETTLE + 50, "mains L2": MAINS - KETTLE - 50, "Kettle": KETTLE, "Fridge": FRIDGE},
     ],

@@ -162,7 +162,8 @@ def test_a_wrong_ratio_a_reversed_clamp_and_a_bad_span_are_corrected_and_restore
     disaggregate_lake_readings(lake, None, as_of="2024-02-04")
     days = table(lake, "health")
     assert days.covered_s.tolist() == [86_400, 86_400, 43_200] and days.fault.isna().all()
-    assert list_corrections(lake) == made and verify(lake)
+    next(lake.glob("sites/*/corrections.parquet")).write_bytes(b"spoilt")
+    assert list_corrections(lake) == made and verify(lake, repair=True)
     for correction in made:
         assert fleet_status(lake).sites[0].pending == (correction != made[0])
         undo_correction(lake, correction.id)

@@ -179,8 +179,9 @@ def test_bad_files_are_set_aside_and_times_need_a_zone(
     assert summary.sites == 1 and "bad.csv" in str(summary.set_aside[0])
 
 
-def test_workers_give_the_same(deliver, lake, readings_model):
-    homes = [home_of(seed, days=1) for seed in (20, 21)]
+def test_workers_give_the_same(deliver, lake, readings_model, monkeypatch):
+    monkeypatch.setattr("nilm_models.readings.files._READINGS_A_WORKER", 2 * DAY)
+    homes = [home_of(seed, days=1) for seed in range(20, 25)]
     deliver(*homes)
     deliver(*homes, to=lake.with_name("by-workers"), compute=Compute(1))
     assert_same(table(lake), table(lake.with_name("by-workers")))
