@@ -1,6 +1,6 @@
 from .files import Files as Files
-from .loads.choice import Loads as Loads
 from .loads.choice import choose_loads as choose_loads
+from .loads.loads import Loads as Loads
 from .loads.restated import without_restated as without_restated
 from .meters import Meters as Meters
 from .meters import read_meters as read_meters

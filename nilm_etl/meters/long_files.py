@@ -136,7 +136,13 @@ def _blocks(text: IO[str]) -> Iterator[str]:
 
 
 def _meter_column(table: MeterTable, options: MeterOptions) -> str | None:
-    return find_keys(read_rows(table, options, Counter()), options).meter
+    """The first rows may leave open what later ones settle, which has no bearing on this."""
+    try:
+        rows = read_rows(table, options, Counter())
+    except InputError:
+        either = {"date_order": options.date_order or "dmy", "decimal": options.decimal or "point"}
+        rows = read_rows(table, replace(options, **either), Counter())
+    return find_keys(rows, options).meter
 
 
 def _read_piles(piles: Iterator[pa.Table], layout: MeterTable, options: MeterOptions) -> Iterator[Contents]:

@@ -2,94 +2,33 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 
 import numpy as np
 
 from nilm_etl.core.errors import InputError
 from nilm_etl.core.wording import first_few
-from nilm_etl.meters.loads.columns import DERIVED, Columns, no_loads, stated_unit
+from nilm_etl.meters.loads.columns import DERIVED, NAMES_SHOWN, Columns, no_loads
+from nilm_etl.meters.loads.counts import find_registers, multiply, stated_multiplier
 from nilm_etl.meters.loads.grid import LoadGrid, on_one_grid
+from nilm_etl.meters.loads.loads import Loads
 from nilm_etl.meters.loads.restated import restated
 from nilm_etl.meters.loads.totals import find_sums, imports_beside_use, may_be_main, whole_site
+from nilm_etl.meters.loads.units import load_units, watt_hours
 from nilm_etl.meters.readings.intervals import LoadColumn, ReadingTimes
 from nilm_etl.meters.readings.readings import Readings, check_load_count
-from nilm_etl.meters.readings.registers import is_register, never_falls, stands_high
+from nilm_etl.meters.readings.registers import never_falls, stands_high
 from nilm_etl.meters.readings.steps import HOUR_S
 from nilm_etl.meters.vocabulary.names import (
     GENERATED,
     find_column,
     has_scaled_unit,
-    is_named_as_power,
     is_plain,
 )
-from nilm_etl.meters.vocabulary.terms import MULTIPLIER, NET, REGISTER, TEMPERATURE, says, words
-from nilm_etl.parsing.units import UNITS, Unit, read_unit
+from nilm_etl.meters.vocabulary.terms import TEMPERATURE, says
+from nilm_etl.parsing.units import Unit
 
-_NAMES_SHOWN = 5
-_LEAST_PEAK_W = 30  # a plain file of a home's `mains` is in watts, unless its figures are too small for that
 _BOTH_TARIFFS = 0.1  # the share of a tariff's rows that another may have too, if the hour changes within one
-
-
-@dataclass(frozen=True)
-class Loads:
-    """What a meter's site consumed, a row an interval. An interval with no reading has no row.
-
-    Parameters
-    ----------
-    names, units : tuple of str
-        Of each load.
-    values : array (rows, loads)
-        NaN is a missing reading. An idle tariff or device is zero.
-    moments, clock : datetime64[us] arrays
-        Each interval's start, as in `Readings`.
-    interval : timedelta64
-        The length of each reading.
-    factors : array
-        What turns each load into `unit`.
-    weights : array
-        `values @ weights` is the whole load. It is zero for a sub-meter behind a main meter.
-    unit : str
-        Of the whole load.
-    left_out : dict
-        Why each other column is not a load.
-    differenced : tuple of str
-        The running registers, which were turned into the use of each interval.
-    temperature : array or None
-        Outdoors, if a column has it.
-    notes : list of str
-        Sentences on what was assumed or changed.
-    unused : Counter
-        The rows that were left out, by the reason.
-    register_wh : pair of float, or None
-        Where the whole load comes of registers, their first and last count, in watt-hours.
-    """
-
-    names: tuple[str, ...]
-    units: tuple[str, ...]
-    values: np.ndarray
-    moments: np.ndarray
-    clock: np.ndarray
-    interval: np.timedelta64
-    factors: np.ndarray
-    weights: np.ndarray
-    unit: str
-    left_out: dict[str, str]
-    differenced: tuple[str, ...]
-    temperature: np.ndarray | None
-    notes: list[str] = field(default_factory=list)
-    unused: Counter[str] = field(default_factory=Counter)
-    register_wh: tuple[float, float] | None = None
-
-    @property
-    def kwh_per_unit(self) -> float:
-        """What turns a row's whole load into kWh."""
-        return _watt_hours(UNITS[self.unit], self.interval / np.timedelta64(1, "s")) / 1000
-
-    @property
-    def energy_kwh(self) -> float:
-        """All that was consumed, less what missing readings hide."""
-        return float(np.nansum(self.values, axis=0) @ self.weights * self.kwh_per_unit)
 
 
 def choose_loads(
@@ -126,14 +65,14 @@ def choose_loads(
     columns = dict(zip(readings.names, values.T.take(times.order, axis=1), strict=True))
     names, left_out = _by_name_and_values(readings, columns, times, wanted)
     most_wh, chosen = most_w * times.spacing.step / HOUR_S, {name: columns[name] for name in names}
-    registers = [] if readings.absent_is_zero else _registers(readings, chosen, most_wh)
+    registers = [] if readings.absent_is_zero else find_registers(readings, chosen, most_wh)
     if beside:  # a morning's export rises as a register does, and in winter its register stands still
         readings = replace(readings, usual_unit=readings.usual_unit or beside.unit)
         still = [name for name, column in chosen.items() if never_falls(column)]
         high = [name for name in registers if stands_high(chosen[name])]
         registers = list(dict.fromkeys(registers + still)) if beside.differenced else high
     is_given = bool(wanted) and not beside
-    units, assumed = _units(readings, chosen, registers)
+    units, assumed = load_units(readings, chosen, registers)
     loads = {
         name: LoadColumn(times, columns[name], unit.quantity == "power", name in registers, readings.ends)
         for name, unit in units.items()
@@ -141,7 +80,7 @@ def choose_loads(
     may_leave_out = not is_given and not readings.absent_is_zero and len(names) > 1
     factors = {name: unit.factor for name, unit in units.items()}
     repeats = restated(loads, factors) if may_leave_out else {}
-    multiplier = 1.0 if is_given or not registers else _multiplier(columns)
+    multiplier = 1.0 if is_given or not registers else stated_multiplier(columns)
     if any(units[name].quantity == "energy" for name in repeats):
         multiplier = 1.0  # a register that agrees with the use beside it is multiplied already
     if multiplier != 1:
@@ -155,8 +94,8 @@ def choose_loads(
         as_they_are=readings.absent_is_zero,
     )
     _zero_idle_tariffs(grid.columns)
-    notes = _turn_upright(grid.columns) + _multiply(grid.columns, registers, multiplier)
-    watts = {name: it * _watt_hours(units[name], grid.step) for name, it in grid.columns.items()}
+    notes = _turn_upright(grid.columns) + multiply(grid.columns, registers, multiplier)
+    watts = {name: it * watt_hours(units[name], grid.step) for name, it in grid.columns.items()}
     sums = {}
     if may_leave_out:
         left_out |= imports_beside_use(watts)
@@ -218,7 +157,7 @@ def _loads(
         )
     rows = rows[grid.moments[rows].argsort(kind="stable")]
     unit = units[whole[0]]
-    factors = np.array([_watt_hours(it, grid.step) / _watt_hours(unit, grid.step) for it in units.values()])
+    factors = np.array([watt_hours(it, grid.step) / watt_hours(unit, grid.step) for it in units.values()])
     return Loads(
         tuple(units),
         tuple(it.symbol for it in units.values()),
@@ -235,71 +174,6 @@ def _loads(
         notes + grid.notes,
         +(grid.unused + Counter({"without a reading": len(grid.clock) - len(rows)})),
     )
-
-
-def _watt_hours(unit: Unit, step_s: float) -> float:
-    return unit.factor * (step_s / HOUR_S if unit.quantity == "power" else 1)
-
-
-def _registers(readings: Readings, columns: Columns, most_wh: float) -> list[str]:
-    def is_power(name: str) -> bool:
-        unit = stated_unit(readings, name) or read_unit(readings.usual_unit or "")
-        return unit is not None and unit.quantity == "power"
-
-    def is_sure(name: str, column: np.ndarray) -> bool:
-        if is_power(name):  # a register is sometimes headed kW, but so is an even ramp
-            return is_register(column) and stands_high(column) and float(np.nanstd(np.diff(column))) > 1e-6
-        unit = stated_unit(readings, name)
-        if unit and len(column) > 1 and never_falls(column) and np.nanmin(column) * unit.factor > most_wh:
-            return True
-        return is_register(column) or (says(name, REGISTER) and says(name, NET) and stands_high(column))
-
-    def is_likely(name: str, column: np.ndarray) -> bool:
-        """Beside a register, one that hardly rises is idle, and one that stands high runs both ways."""
-        return not is_power(name) and (never_falls(column) or stands_high(column))
-
-    sure = [name for name, column in columns.items() if is_sure(name, column)]
-    return [name for name, column in columns.items() if name in sure or (sure and is_likely(name, column))]
-
-
-def _multiplier(columns: Columns) -> float:
-    """What the file says that a register's count must be multiplied by."""
-    stated = [np.unique(column[column > 0]) for name, column in columns.items() if says(name, MULTIPLIER)]
-    if stated and len(stated[0]) > 1:
-        raise InputError(
-            "the registers have more than one multiplier. Multiply them in the file, or name the "
-            "columns to take as they are with --columns"
-        )
-    return float(stated[0][0]) if stated and len(stated[0]) else 1.0
-
-
-def _multiply(columns: Columns, registers: list[str], multiplier: float) -> list[str]:
-    if multiplier == 1 or not (names := [name for name in registers if name in columns]):
-        return []
-    columns.update({name: columns[name] * multiplier for name in names})
-    return [
-        f"The file's multiplier of {multiplier:g} is applied to {first_few(names, _NAMES_SHOWN)}. "
-        "If the readings include it already, name them with --columns."
-    ]
-
-
-def _units(readings: Readings, columns: Columns, registers: list[str]) -> tuple[dict[str, Unit], list[str]]:
-    """Each load's unit, and the loads whose unit neither the file nor the user gave."""
-    stated = {name: stated_unit(readings, name) or read_unit(readings.usual_unit or "") for name in columns}
-    mains = (
-        it for name, it in columns.items() if words(name) in ("mains", "aggregate") and name not in registers
-    )
-    usual = next(
-        filter(None, stated.values()),
-        UNITS["W" if any((it > _LEAST_PEAK_W).any() for it in mains) else "kWh"],
-    )
-    of_power = usual if usual.quantity == "power" else UNITS["kW"]
-    units = {}
-    for name, unit in stated.items():
-        is_power = any(map(is_named_as_power, (name, *readings.labels.get(name, ()))))
-        unit = unit or (of_power if is_power else usual)
-        units[name] = UNITS[unit.symbol + "h"] if name in registers and unit.quantity == "power" else unit
-    return units, [name for name, unit in stated.items() if unit is None]
 
 
 def _zero_idle_tariffs(columns: Columns) -> None:
@@ -332,7 +206,7 @@ def _notes(units: dict[str, Unit], whole: list[str], assumed: list[str], registe
         is_use = units[name].quantity == "energy" and name not in registers
         taken.setdefault(units[name].symbol + " an interval" * is_use, []).append(name)
     notes = [
-        f"No unit is named for {first_few(names, _NAMES_SHOWN)}, so {unit} is assumed. "
+        f"No unit is named for {first_few(names, NAMES_SHOWN)}, so {unit} is assumed. "
         "If that is wrong, give --unit."
         for unit, names in taken.items()
     ]
@@ -340,6 +214,6 @@ def _notes(units: dict[str, Unit], whole: list[str], assumed: list[str], registe
         notes.append(f"The whole load is {' plus '.join(whole)}; the other loads are taken as parts of it.")
     if differenced := [name for name in registers if name in units]:
         notes.append(
-            f"Running registers, read as the use in each interval: {first_few(differenced, _NAMES_SHOWN)}."
+            f"Running registers, read as the use in each interval: {first_few(differenced, NAMES_SHOWN)}."
         )
     return notes

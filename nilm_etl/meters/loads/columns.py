@@ -25,6 +25,7 @@ from nilm_etl.parsing.units import Unit
 
 Columns = dict[str, np.ndarray]
 DERIVED = "derived total"
+NAMES_SHOWN = 5  # in a note
 
 _ENOUGH_ROWS = 12  # to call a column constant
 _LARGEST_CODE, _MOST_PRICES = 9, 3

@@ -5,7 +5,8 @@ from itertools import compress
 
 import numpy as np
 
-from nilm_etl.meters.loads.choice import Loads, choose_loads
+from nilm_etl.meters.loads.choice import choose_loads
+from nilm_etl.meters.loads.loads import Loads
 from nilm_etl.meters.readings.readings import Readings
 from nilm_etl.meters.vocabulary.names import GENERATED, is_export, is_import
 

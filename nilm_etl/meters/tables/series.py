@@ -132,7 +132,10 @@ def _meter_column(keys: Keys, time: np.ndarray) -> str | None:
         name
         for name, label in keys.labels.items()
         if says(name, known.METER) and says_only(name, known.METER, known.IDENTIFIER)
-        if any(label.texts) and len(label.texts) <= max(len(time) / 2, 1)
+        if any(label.texts)
+        # An "id" that never repeats numbers the rows. A meter's may be as rare, among very many at one time.
+        if len(label.texts) <= max(len(time) / 2, 1)
+        or (words(name) != "id" and 2 * time.max() < len(time) - 1)
     ]
     if len(named) < 2:
         return named[0] if named else None

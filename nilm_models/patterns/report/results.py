@@ -2,7 +2,6 @@
 
 import bisect
 from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
@@ -102,10 +101,8 @@ class Results:
         self.check()
         ranked = self._rows.ranked()
         summary = self._summary(files, ranked)
-        with ThreadPoolExecutor(1) as thread:  # Arrow writes without the GIL
-            tables = thread.submit(self._rows.write, self._out)
-            pages.write_pages(self._out, summary, ranked, self._whole, settings, self.most_pages)
-            tables.result()
+        arguments = self._out, summary, ranked, self._whole, settings, self.most_pages
+        self._rows.write(self._out, meanwhile=lambda: pages.write_pages(*arguments))
         return summary
 
     def _summary(self, files: Intake, ranked: list[dict]) -> PatternsSummary:

@@ -1,7 +1,8 @@
 """The result tables, as Parquet. Each meter's rows wait on disk until every meter's columns are known."""
 
-from collections import Counter
-from collections.abc import Iterator
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -115,7 +116,7 @@ def rank(row: dict[str, Any]) -> tuple[float, str]:
 class ResultTables:
     def __init__(self) -> None:
         self.ranking: list[dict[str, Any]] = []
-        self._packed = Spill[tuple[str, str], _Packed]()
+        self._packed = defaultdict[str, Spill[str, _Packed]](Spill)  # by table, and then by meter
         self._loads, self._zones = dict[str, list[str]](), set[str | None]()
 
     def add(self, rows: MeterRows) -> None:
@@ -123,23 +124,27 @@ class ResultTables:
         self._loads[rows.ranking["meter"]] = rows.loads
         self._zones.add(rows.zone)
         for table, packed in rows.packed.items():
-            self._packed[table, rows.ranking["meter"]] = packed
+            self._packed[table][rows.ranking["meter"]] = packed
 
     def ranked(self) -> list[dict[str, Any]]:
         return sorted(self.ranking, key=rank)
 
-    def write(self, out: Storage) -> None:
+    def write(self, out: Storage, meanwhile: Callable[[], object]) -> None:
+        """`meanwhile` is done while Arrow writes the assignments, which takes long and needs no GIL."""
         self.ranking.sort(key=lambda row: row["meter"])
         # One column has one zone: meters that differ in theirs get their wall-clock times.
         zone = next(iter(self._zones)) if len(self._zones) == 1 and OFFSETS not in self._zones else None
         own = {"meter": _TEXT, "time": pa.timestamp("us", zone), "period": _TEXT, "cluster": _WHOLE}
         loads = self._load_columns()
-        self._write(out, "assignments", own | loads | {"unusual": pa.bool_()})
-        self._write(out, "centroids", _CENTROIDS | loads)
-        self._write(out, "transitions", _TRANSITIONS)
-        self._write(out, "quality", _QUALITY)
-        with out.writing("ranking.parquet") as stream:
-            pq.write_table(pa.Table.from_pylist(self.ranked(), pa.schema(_RANKING)), stream)
+        with ThreadPoolExecutor(1) as thread:
+            writing = thread.submit(self._write, out, "assignments", own | loads | {"unusual": pa.bool_()})
+            self._write(out, "centroids", _CENTROIDS | loads)
+            self._write(out, "transitions", _TRANSITIONS)
+            self._write(out, "quality", _QUALITY)
+            with out.writing("ranking.parquet") as stream:
+                pq.write_table(pa.Table.from_pylist(self.ranked(), pa.schema(_RANKING)), stream)
+            meanwhile()
+            writing.result()
 
     def _load_columns(self) -> dict[str, pa.DataType]:
         meters_with = Counter(name for row in self.ranking for name in self._loads[row["meter"]])
@@ -160,7 +165,7 @@ class ResultTables:
         """The meters' rows for each row group."""
         group, cells = [], 0
         for row in self.ranking:
-            packed, (rows, own_columns) = self._packed[table, row["meter"]]
+            packed, (rows, own_columns) = self._packed[table][row["meter"]]
             group.append(packed)
             cells += rows * max(columns, own_columns)
             if cells >= _ROW_GROUP_CELLS or row is self.ranking[-1]:

@@ -107,3 +107,17 @@ def test_rows_beyond_the_head_are_read_as_those_in_it(read, monkeypatch, form):
     rows = [form.format(time, at + 0.5 + at % 3) for at, time in enumerate(TIMES[::-1])]
     frame = read("Title\nTime,kW\n" + "".join(rows[:30]) + "\n" + "".join(rows[30:]))
     assert list(frame["kW"][::-1]) == [at + 0.5 + at % 3 for at in range(48)]
+
+
+def test_first_rows_that_show_neither_the_order_of_dates_nor_a_meter_twice(write):
+    days = pd.to_datetime(["2024-02-01", "2024-02-02", "2024-02-13"])
+    meters = [f"m{number}" for number in range(500)]
+    table = pd.DataFrame({"Meter": meters * 3, "Date": days.repeat(500), "kWh": np.arange(1500) / 8})
+    path = write(table.to_csv(index=False, date_format="%m/%d/%Y"))
+    readings = [
+        it
+        for pile in long_files.read_in_piles(*list_files(path, ()), MeterOptions()).piles
+        for it in pile.meters
+    ]
+    assert sorted(it.meter for it in readings) == sorted(meters)
+    assert all(list(it.clock) == list(days.to_numpy("M8[us]")) for it in readings)
