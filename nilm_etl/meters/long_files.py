@@ -77,7 +77,7 @@ def _read_parquet(file: MeterFile, options: MeterOptions) -> LongFile | None:
                 raise damaged_parquet(error) from None
 
     head = next(batches())
-    if (column := _meter_column(arrow_table(head), options)) not in head.column_names:
+    if not (column := _meter_column(arrow_table(head), options)) or column not in head.column_names:
         return None
     if meters := count_if_sorted(batches(column), column):
         piles = cut_sorted(batches(), column)

@@ -95,7 +95,9 @@ def _is_department(name: str, present: Columns, clock: np.ndarray) -> bool:
     """Among other end uses, a "Production" or an "Export despatch" that never stops is one of them."""
     is_factory = says(name, known.PRODUCTION) and not says(name, known.EXPORT)
     # Over a whole day, the sun never stops either.
-    is_other = may_be_department(name) and usual_step(clock) <= HOUR and not any(map(is_import, present))
+    is_other = (
+        may_be_department(name) and bool(usual_step(clock) <= HOUR) and not any(map(is_import, present))
+    )
     return (
         (is_factory or is_other)
         and len(present) > 1

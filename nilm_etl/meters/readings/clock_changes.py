@@ -16,6 +16,11 @@ _ZONES = (
 )
 
 
+def count_since_1970(clock: np.ndarray, unit: np.timedelta64) -> np.ndarray:
+    """In whole units, such as days. It is many times as fast as a change of type."""
+    return clock.astype("M8[us]", copy=False).view(np.int64) // (unit // np.timedelta64(1, "us"))
+
+
 def place(stamps: Stamps, values: np.ndarray, timezone: str | None) -> tuple[np.ndarray, np.ndarray]:
     """The moment and the wall-clock time of each row of one series. Both are NaT if the zone skips it.
 

@@ -1,5 +1,7 @@
 """The time from one reading to the next: what is usual, and what is so long that it is a gap."""
 
+from typing import Any
+
 import numpy as np
 
 HOUR_S = 3600.0
@@ -17,7 +19,7 @@ def usual_step_s(seconds: np.ndarray, *, single_s: float = HOUR_S) -> float:
     return max(round(float(lower_median(np.diff(seconds))), 3), 1e-3) if len(seconds) > 1 else single_s
 
 
-def lower_median(steps: np.ndarray) -> np.timedelta64:
+def lower_median(steps: np.ndarray) -> Any:
     """The lower of the middle two, as a gap only ever lengthens a step."""
     if 2 * np.count_nonzero(steps == steps[0]) > len(steps):  # most are, and selecting among equals is slow
         return steps[0]

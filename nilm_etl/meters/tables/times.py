@@ -7,7 +7,14 @@ import numpy as np
 import pandas as pd
 
 from nilm_etl.core.errors import InputError
-from nilm_etl.meters.readings.clock_changes import DAY, HOUR, SECOND, localise, numbered_intervals
+from nilm_etl.meters.readings.clock_changes import (
+    DAY,
+    HOUR,
+    SECOND,
+    count_since_1970,
+    localise,
+    numbered_intervals,
+)
 from nilm_etl.meters.readings.losses import NoReadingsError, is_too_many
 from nilm_etl.meters.readings.options import MeterOptions
 from nilm_etl.meters.readings.readings import OFFSETS
@@ -190,8 +197,7 @@ def at_midnight(clock: np.ndarray) -> bool:
 
 
 def _are_midnights(clock: np.ndarray) -> np.ndarray:
-    ticks, day = clock.view(np.int64), int(DAY / np.timedelta64(1, np.datetime_data(clock.dtype)[0]))
-    return ticks // day * day == ticks
+    return count_since_1970(clock, DAY) != count_since_1970(clock - np.timedelta64(1, "us"), DAY)
 
 
 def _with_ends(times: Times, clock: np.ndarray, column: pd.Series, name: str) -> Times:

@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal
 
 import numpy as np
 
 from nilm_etl.core.jit import kernel
 from nilm_etl.meters import Loads
+from nilm_etl.meters.readings.clock_changes import HOUR, count_since_1970
 
 # A day has four parts of six hours: long enough that a clock change moves none of them by much.
 PARTS, PART_HOURS = 4, 6
@@ -33,7 +33,7 @@ class Days:
     @classmethod
     def of(cls, loads: Loads, clock: np.ndarray, values: np.ndarray) -> "Days":
         """`clock` and `values` are the rows of `loads` to use."""
-        hours = whole_units(clock, "h")
+        hours = count_since_1970(clock, HOUR)
         numbers = np.maximum.accumulate(hours // 24)  # a clock that goes back reopens no day
         begins = np.diff(numbers, prepend=numbers[0] - 1) > 0
         counts, sums, squares = _totals(
@@ -98,12 +98,6 @@ class Days:
         if kind != ALL_DAYS:
             chosen = chosen[:, :, (self.weekdays[days] < 5) == (kind == WEEKDAYS)]
         return chosen.sum(axis=(1, 2))
-
-
-def whole_units(clock: np.ndarray, unit: Literal["D", "h"]) -> np.ndarray:
-    """The days or hours since 1970, many times as fast as by a change of type."""
-    tick = np.timedelta64(1, np.datetime_data(clock.dtype)[0])
-    return clock.view(np.int64) // (np.timedelta64(1, unit) // tick)
 
 
 def ratio(sums: np.ndarray, counts: np.ndarray) -> np.ndarray:

@@ -8,7 +8,8 @@ import numpy as np
 
 from nilm_etl.core.errors import InputError
 from nilm_etl.meters import Loads
-from nilm_models.patterns.meter.days import ratio, whole_load, whole_units
+from nilm_etl.meters.readings.clock_changes import count_since_1970
+from nilm_models.patterns.meter.days import ratio, whole_load
 from nilm_models.patterns.methods.centres import nearest, spread_sample
 from nilm_models.patterns.online.scaling import as_columns, glitch_limit
 
@@ -32,7 +33,7 @@ class Series:
 
 def split_periods(clock: np.ndarray, period: str) -> dict[str, slice]:
     """The rows of each period, under a name such as 2024-W07, 2024-02 or 2024-Q1."""
-    days = np.maximum.accumulate(whole_units(clock, "D"))  # a clock set back reopens no period
+    days = np.maximum.accumulate(count_since_1970(clock, _DAY))  # a clock set back reopens no period
     firsts = np.flatnonzero(np.diff(days, prepend=days[0] - 1))
     dates = days[firsts].astype("M8[D]")
     months = dates.astype("M8[M]").astype(int)

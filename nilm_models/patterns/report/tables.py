@@ -101,7 +101,7 @@ def meter_rows(result: MeterResult) -> MeterRows:
         "transitions": _from_rows(_TRANSITIONS, list(_transitions(result))),
         "quality": _from_rows(_QUALITY, list(_quality(result))),
     }
-    is_sparse = 2 * np.count_nonzero(result.series.values) < result.series.values.size
+    is_sparse = 2 * int(np.count_nonzero(result.series.values)) < result.series.values.size
     packed = {name: _pack(rows, compressed=is_sparse) for name, rows in tables.items()}
     return MeterRows(_ranking(result), result.zone, loads, packed)
 
