@@ -10,11 +10,11 @@ from nilm_etl.sources import Recording
 
 Item = TypeVar("Item")
 
-# Work is counted in samples, of which a core gets through some 50 million a second.
+# Work is counted in samples, of which a core gets through some 80 million a second.
 _MILLION = 10**6
 _OPENING = 50_000  # what it costs to open and survey a recording
 _BRIEF = 100 * _MILLION
-_FIRST_ROUND = _ROUND_PER_WORKER = 2000 * _MILLION
+_FIRST_ROUND = _ROUND_PER_WORKER = 5000 * _MILLION  # about a minute of one core
 _MOST_IN_ROUND = 15_000  # recordings
 _SMALLEST_TASK, _LARGEST_TASK = _MILLION, 128 * _MILLION
 _SMALLEST_SHARE = 16 * _MILLION
