@@ -110,6 +110,8 @@ def _use_one_thread() -> None:
 def _prepare_worker() -> None:
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # Ctrl-C ends it at once, with no traceback
     collect_garbage_rarely()
+    # A fork reads no MALLOC_SETTINGS, but the C library raises both limits to fit the largest block freed.
+    bytes(MALLOC_SETTINGS["MALLOC_MMAP_THRESHOLD_"] - 2**20)
     gc.freeze()  # a collection would copy every page that is shared with the parent
     threading.Thread(target=_exit_with_parent, daemon=True).start()
 

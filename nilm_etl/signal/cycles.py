@@ -158,11 +158,11 @@ def choose_cycles(frame: Frame, *, keep: tuple[int, int] | None, cycles: CycleCo
     """The second half of `analyse_block`, for a caller that has other uses for the frame."""
     kept = frame.starting_within(keep)
     steady, place = find_stretches(frame.starts, frame.stops, frame.levels, frame.flags, _per_stretch(cycles))
-    rows = np.flatnonzero(kept if cycles == "all" else kept & (place >= 0))
+    rows = (kept if cycles == "all" else kept & (place >= 0)).nonzero()[0]
     waves, offset_s, place = frame.waves(rows), frame.offset_s, place[rows]
     return Cycles(
         offset_s=offset_s[rows],
-        features=features_from(waves, frame.levels[rows], frame.frequency_hz[rows]),
+        features=features_from(waves, frame.levels.take(rows, axis=0), frame.frequency_hz[rows]),
         waves=waves,
         flags=frame.flags[rows],
         steady=steady[rows],

@@ -18,10 +18,13 @@ _BASIS = aligned_copy(np.stack([np.cos(_ANGLES), -np.sin(_ANGLES)], axis=1) * np
 
 @inline_helper
 def _phasor(waves: np.ndarray, first: int, basis: np.ndarray, order: int) -> complex:
+    """Half a period on, an odd order is inverted and an even one is the same."""
     real = imaginary = splat(0)
-    for point in range(0, POINTS, SIMD_WIDTH):
-        real += load(waves, first + point) * load(basis, (2 * order - 2) * POINTS + point)
-        imaginary += load(waves, first + point) * load(basis, (2 * order - 1) * POINTS + point)
+    sign = splat(-1 if order & 1 else 1)
+    for point in range(0, POINTS // 2, SIMD_WIDTH):
+        both = load(waves, first + point) + sign * load(waves, first + POINTS // 2 + point)
+        real += both * load(basis, (2 * order - 2) * POINTS + point)
+        imaginary += both * load(basis, (2 * order - 1) * POINTS + point)
     return complex(np.float64(total(real)), np.float64(total(imaginary)))
 
 

@@ -65,7 +65,7 @@ def as_samples(voltage: ArrayLike, current: ArrayLike) -> tuple[np.ndarray, np.n
     """Both signals as contiguous float32 arrays of one length."""
     try:
         with np.errstate(over="ignore"):
-            volts, amps = (kernel_floats(voltage), kernel_floats(current))
+            volts, amps = kernel_floats(voltage), kernel_floats(current)
     except (TypeError, ValueError, OverflowError) as error:
         raise InputError(f"voltage and current must be sequences of numbers: {error}") from error
     if volts.ndim != 1 or volts.shape != amps.shape:
@@ -124,11 +124,17 @@ def survey(
 
 def _usual_level(head: np.ndarray, supply: Supply) -> float:
     """The upper quartile of cycles across the head, since a recording may start inside a dip or a swell."""
-    length = round(supply.period)
-    starts = [(head.size - length) * number // (_LEVEL_PROBES - 1) for number in range(_LEVEL_PROBES)]
-    found = [level(head[start : start + length])[1] for start in starts]
-    levels = sorted([rms for rms in found if LEAST_VOLTS <= rms < LARGEST_READING])
+    found = np.empty(_LEVEL_PROBES)
+    _spread_levels(head, round(supply.period), found)
+    levels = sorted([rms for rms in found.tolist() if LEAST_VOLTS <= rms < LARGEST_READING])
     return levels[(len(levels) - 1) * 3 // 4] if levels else supply.v_rms
+
+
+@scanning_kernel
+def _spread_levels(head: np.ndarray, length: int, levels: np.ndarray) -> None:
+    for number in range(levels.size):
+        start = (head.size - length) * number // (levels.size - 1)
+        levels[number] = level(head[start : start + length])[1]
 
 
 def check_settings(sample_rate: float, mains_frequency: float | None, kind: str) -> None:
