@@ -20,19 +20,19 @@ from distributed import Client
 from s3fs import S3FileSystem
 
 from benchmarks.harness import print_table, scratch
-from benchmarks.ingest import RATE, Archives
+from benchmarks.ledger import add_start_times
+from benchmarks.memory import kept_archive
 from nilm_etl import Compute, SourceOptions, ingest
 from nilm_etl.core import cluster
 from nilm_etl.core.lock import LOCK
 from nilm_etl.lake.ingestion import run
 from nilm_etl.lake.store.writing import LakeWriter
-from nilm_etl.simulation import captures
 from tests.conftest import S3_KEYS, new_bucket
 from tests.servers import dask_cluster, seaweedfs
 
 WORKERS = 8
 REQUEST_S = 0.02  # assumed of a store across a network
-MAINS = SourceOptions(kind="mains", start_time="2024-03-01T00:00:00Z")
+MAINS = SourceOptions(kind="mains")
 # Files, their length in seconds, and options. The first job shows what any run costs.
 JOBS = {
     "One recording": (1, 10, None),
@@ -144,16 +144,14 @@ def main() -> None:
         client = running.enter_context(
             Client(running.enter_context(dask_cluster(WORKERS)), set_as_default=False)
         )
-        for count, seconds, _ in JOBS.values():
-            (folder / str(count)).mkdir()
-            originals = list(captures(sites=1, takes=1, seconds=seconds, sample_rate=RATE))
-            archives = Archives(folder / str(count), "flac", originals)
-            fsspec.filesystem("s3").put(
-                str(archives.of(count)), f"{bucket}/{count}", recursive=True, batch_size=8
-            )
+        for count, seconds, options in JOBS.values():
+            archive = kept_archive(folder, "flac", seconds, count)
+            if options is MAINS:
+                add_start_times(archive / "manifest.csv")
+            fsspec.filesystem("s3").put(str(archive), f"{bucket}/{count}", recursive=True, batch_size=8)
         client.wait_for_workers(WORKERS)
-        warm_up(archives.of(1))
-        client.run(warm_up, archives.of(1))
+        warm_up(one := kept_archive(folder, "flac", 10, 1))
+        client.run(warm_up, one)
         columns = [measure(client, f"{bucket}/{count}", options) for count, _, options in JOBS.values()]
     rows = [[name, *(column[name] for column in columns)] for name in columns[0]]
     rows.append(

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from nilm_etl.core.storage import Storage
 from nilm_etl.lake.columns import FLAG_COLUMNS
-from nilm_etl.lake.store.parts import Part, read_array, read_rows
+from nilm_etl.lake.store.parts import Part, read_rows, read_waves
 from nilm_etl.signal.stretches import average_stretches
 
 BUNDLE_COLUMNS = ["recording_key", "fingerprint", "site", "parts"]
@@ -108,7 +108,7 @@ def _members(storage: Storage, part: Part, keys: pa.Array) -> tuple[pa.Table, np
     table = read_rows(storage, part, _COLUMNS)
     chosen = pc.and_(table["stretch_start_s"].is_valid(), pc.is_in(table["recording_key"], keys))
     rows = np.flatnonzero(_numpy(chosen))
-    return table.filter(chosen), read_array(storage, part, "cycles", rows)
+    return table.filter(chosen), read_waves(storage, part, rows)
 
 
 def _average(table: pa.Table, waves: np.ndarray) -> Stretches:
@@ -116,7 +116,7 @@ def _average(table: pa.Table, waves: np.ndarray) -> Stretches:
     indices = pc.sort_indices(table, [(name, "ascending") for name in keys])
     table, order = table.take(indices), _numpy(indices)
     start_s, frequency_hz = _numpy(table["stretch_start_s"]), _numpy(table["frequency_hz"])
-    firsts = _firsts(_numpy(table["recording_key"]), _numpy(table["channel"]), start_s)
+    firsts = _firsts(*(_codes(table[name]) for name in ("recording_key", "channel")), start_s)
     numbers = _run_numbers(firsts, len(order))
     means = [
         average_stretches(numbers[rows], waves[order[rows]], frequency_hz[rows])
@@ -134,6 +134,11 @@ def _average(table: pa.Table, waves: np.ndarray) -> Stretches:
 
 def _numpy(column: Any) -> np.ndarray:
     return column.to_numpy(zero_copy_only=False)
+
+
+def _codes(texts: pa.ChunkedArray) -> np.ndarray:
+    """Numbers that are equal where the texts are, and much quicker to compare."""
+    return _numpy(pc.index_in(texts, texts.unique()))
 
 
 def _firsts(*columns: np.ndarray) -> np.ndarray:

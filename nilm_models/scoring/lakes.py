@@ -24,7 +24,7 @@ from nilm_models.scoring.output import COUNTED_COLUMNS, ScoreFile, ScoreSummary
 from nilm_models.scoring.table import SCORES_VERSION, ChannelWave, score_table, score_waves
 
 _BRIEF_RECORDINGS, _SMALL_RECORDINGS = 2000, 300_000  # as `Session.map` means them, at 0.15 ms each
-_TASK_RECORDINGS = 1000  # the model costs far more than the reading, so several tasks may share a file
+_TASK_RECORDINGS = 2048  # the model costs far more than the reading, so several tasks may share a file
 # Every Parquet file in these folders of a lake is read as part of that table.
 _LAKE_TABLES = (
     "features",

@@ -66,7 +66,7 @@ def answer_table(
 
 
 def score_table(model: Model, channels: Sequence[ChannelWave], kind: str = "appliance") -> pa.Table:
-    given = {name: [getattr(channel, name) for channel in channels] for name in ChannelWave._fields}
+    given = {name: list(map(attrgetter(name), channels)) for name in ChannelWave._fields}
     answers = answer_table(
         model, given["wave"], given["frequency_hz"], given["flags"], given["answers"], kind
     )

@@ -62,6 +62,18 @@ def _encode(chunk: np.ndarray, rows: int, layout: ArrayLayout) -> bytes:
     return content + google_crc32c.value(content).to_bytes(4, "little")
 
 
+def read_wave_chunk(storage: Storage, path: str, number: int) -> np.ndarray:
+    """Raises ValueError if the chunk fails its checksum."""
+    import google_crc32c
+    from numcodecs import Blosc
+
+    stored, layout = storage.read(f"{path}/cycles/c.{number}.0.0"), LAYOUTS["cycles"]
+    content, checksum = stored[:-4], int.from_bytes(stored[-4:], "little")
+    if not content or google_crc32c.value(content) != checksum:
+        raise ValueError("the checksum differs")
+    return np.frombuffer(Blosc().decode(content), layout.dtype).reshape(-1, *layout.row_shape)
+
+
 def _array_node(rows: int, layout: ArrayLayout) -> dict[str, Any]:
     chunk_shape, dtype = (min(rows, CHUNK_ROWS), *layout.row_shape), layout.dtype
     blosc = {

@@ -17,7 +17,7 @@ import pyarrow.parquet as pq
 from nilm_etl.core.errors import InputError
 from nilm_etl.core.storage import Storage
 from nilm_etl.lake.columns import TEXT_COLUMNS
-from nilm_etl.lake.store.arrays import CHUNK_ROWS, LAYOUTS, describe_group, write_chunk
+from nilm_etl.lake.store.arrays import CHUNK_ROWS, LAYOUTS, describe_group, read_wave_chunk, write_chunk
 from nilm_etl.signal.columns import FEATURE_NAMES, POINTS
 
 FEATURES, MEASUREMENTS, STEPS, RECORDINGS = "features", "measurements", "steps", "recordings.parquet"
@@ -289,15 +289,29 @@ def _found(storage: Storage, part: Part, read: Callable[[str], Any]) -> Any:
     raise _missing(storage, part.published)
 
 
-def read_array(storage: Storage, part: Part, name: str, rows: slice | np.ndarray = slice(None)) -> np.ndarray:
-    """Rows of a part's "cycles" or "images"."""
+def read_waves(storage: Storage, part: Part, rows: np.ndarray) -> np.ndarray:
+    """Rows of a part's "cycles", without zarr-python, whose import would take longer than the reading."""
+    waves, (chunks, places) = np.empty((len(rows), 2, POINTS), np.float32), np.divmod(rows, CHUNK_ROWS)
+
+    def read(chunk: int) -> None:
+        waves[chunks == chunk] = read_wave_chunk(storage, part.arrays, chunk)[places[chunks == chunk]]
+
+    try:
+        storage.each(read, set(chunks.tolist()))
+    except (FileNotFoundError, NotADirectoryError) as error:
+        raise _missing(storage, f"a chunk of {part.arrays}/cycles") from error
+    except (ValueError, IndexError) as error:
+        raise _damaged(storage, f"{part.arrays}/cycles") from error
+    return waves
+
+
+def read_array(storage: Storage, part: Part, name: str, rows: slice = slice(None)) -> np.ndarray:
+    """Rows of a part's "cycles" or "images", as any reader of Zarr sees them."""
     import zarr
 
     path = f"{part.arrays}/{name}"
-    if isinstance(rows, np.ndarray) and len(rows) and (np.diff(rows) == 1).all():
-        rows = slice(rows[0], rows[-1] + 1)  # which Zarr reads much faster
     try:
-        values = np.asarray(zarr.open_array(storage.zarr_store(path), mode="r", zarr_format=3).oindex[rows])
+        values = np.asarray(zarr.open_array(storage.zarr_store(path), mode="r", zarr_format=3)[rows])
     except FileNotFoundError as error:
         raise _missing(storage, path) from error
     except (ValueError, RuntimeError, TypeError, LookupError) as error:

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from nilm_etl.core.storage import Storage
 from nilm_etl.lake.store import parts
 from nilm_etl.lake.store.entries import Entry
-from nilm_etl.lake.store.parts import FEATURES, FeatureWriter, Part, in_holding, read_array, read_rows
+from nilm_etl.lake.store.parts import FEATURES, FeatureWriter, Part, in_holding, read_rows, read_waves
 from nilm_etl.signal.columns import POINTS
 
 SMALL = 1 / 8  # of a full part
@@ -104,7 +104,7 @@ def rewrite(storage: Storage, renames: Mapping[str, str], task: tuple[str, list[
         table = read_rows(storage, part)
         rows = np.flatnonzero(pc.is_in(table["recording_key"], owned).to_numpy())
         if has_waves:
-            waves[firsts[index] : firsts[index + 1]] = read_array(storage, part, "cycles", rows)
+            waves[firsts[index] : firsts[index + 1]] = read_waves(storage, part, rows)
         return table.take(rows)
 
     tables = storage.each(read, range(len(group)))
