@@ -16,6 +16,7 @@ from prefect.logging.handlers import APILogWorker
 from prefect.settings import PREFECT_API_URL, get_current_settings, temporary_settings
 
 from nilm_etl.core.errors import InputError
+from nilm_etl.core.processes import ctrl_c_deferred
 from nilm_etl.core.progress import log
 
 _STARTUP_SECONDS = 300  # the first start creates a database, which a busy machine takes over 20 s to do
@@ -42,20 +43,10 @@ def running_server() -> Iterator[None]:
         # Stopped with logs or events in flight, the server would print tracebacks.
         clean_up.callback(EventsWorker.drain_all, timeout=_DRAIN_SECONDS)
         clean_up.callback(APILogWorker.drain_all, timeout=_DRAIN_SECONDS)
-        with _children_deaf_to_ctrl_c():
+        with ctrl_c_deferred():  # the server must live to record a run as interrupted
             server.start(timeout=_STARTUP_SECONDS)
         with temporary_settings({PREFECT_API_URL: server.api_url}):
             yield
-
-
-@contextmanager
-def _children_deaf_to_ctrl_c() -> Iterator[None]:
-    """A terminal interrupts every process, but the server must live to record the run as interrupted."""
-    with ExitStack() as restore:
-        if sys.platform != "win32":
-            before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
-            restore.callback(signal.pthread_sigmask, signal.SIG_SETMASK, before)
-        yield
 
 
 def check_server() -> None:

@@ -3,9 +3,10 @@
 import logging
 import os
 import pickle
+import sys
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any, NoReturn, TypeVar
 from uuid import uuid4
 
@@ -13,6 +14,7 @@ from nilm_etl.core.errors import InputError
 from nilm_etl.core.processes import (
     MALLOC_SETTINGS,
     collect_garbage_rarely,
+    ctrl_c_deferred,
     environment,
     main_not_rerun,
     pickle_function,
@@ -97,6 +99,7 @@ def remote_client(address: str) -> Any:
 
 @contextmanager
 def local_client(workers: int) -> Iterator[Any]:
+    import multiprocessing.resource_tracker
     import multiprocessing.util
 
     import dask
@@ -118,8 +121,12 @@ def local_client(workers: int) -> Iterator[Any]:
         main_not_rerun(),
         # Dask sets its workers' variables in this process, where they would hold later work to one thread.
         environment({}, *dask.config.get("distributed.nanny.pre-spawn-environ"), "PYTHONHASHSEED"),
-        _closing(
-            LocalCluster(
+        ExitStack() as running,
+    ):
+        if sys.platform != "win32":
+            multiprocessing.resource_tracker.ensure_running()  # its start would let Ctrl-C through again
+        with ctrl_c_deferred():
+            cluster = LocalCluster(
                 n_workers=workers,
                 threads_per_worker=1,
                 memory_limit=0,  # tasks bound their own memory, and a paused worker would only hang the run
@@ -128,10 +135,9 @@ def local_client(workers: int) -> Iterator[Any]:
                 scheduler_kwargs={"dashboard": False},
                 silence_logs=logging.CRITICAL,
             )
-        ) as cluster,
-        Client(cluster, set_as_default=False) as client,
-    ):
-        client.register_plugin(Tuning())
+            running.enter_context(_closing(cluster))
+            client = running.enter_context(Client(cluster, set_as_default=False))
+            client.register_plugin(Tuning())
         yield client
 
 

@@ -122,6 +122,27 @@ def _exit_with_parent() -> None:
 
 
 @contextmanager
+def ctrl_c_deferred() -> Iterator[None]:
+    """Ctrl-C takes effect only afterwards, and never on the processes that start meanwhile.
+
+    A terminal interrupts every process, and one that has half started would print a traceback.
+    """
+    if sys.platform == "win32" or threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    pressed: list[int] = []
+    handler = signal.signal(signal.SIGINT, lambda number, _: pressed.append(number))  # for other threads
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})  # which children inherit
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+        signal.signal(signal.SIGINT, handler)
+    if pressed:
+        signal.raise_signal(signal.SIGINT)
+
+
+@contextmanager
 def main_not_rerun() -> Iterator[None]:
     """Spawned workers run the caller's script again, unless its spec names it `__main__`."""
     main = sys.modules["__main__"]

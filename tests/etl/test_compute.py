@@ -1,4 +1,5 @@
 import os
+import signal
 import socket
 import subprocess
 import sys
@@ -8,6 +9,7 @@ import pytest
 
 from nilm_etl.core.compute import Compute
 from nilm_etl.core.errors import InputError
+from nilm_etl.core.processes import ctrl_c_deferred
 from tests.servers import background
 
 UNGUARDED = """
@@ -91,3 +93,12 @@ def test_a_scheduler_that_does_not_answer_is_named():
 def test_a_count_of_workers_that_could_never_finish_is_refused(workers):
     with pytest.raises(InputError, match="at least 1"):
         Compute(workers=workers)
+
+
+def test_ctrl_c_waits_for_a_start_and_spares_what_was_started():
+    done, before = [], signal.signal(signal.SIGINT, signal.default_int_handler)
+    with pytest.raises(KeyboardInterrupt), ctrl_c_deferred():
+        os.kill(os.getpid(), signal.SIGINT)
+        child = "import signal; signal.raise_signal(signal.SIGINT)"
+        done.append(subprocess.run([sys.executable, "-S", "-c", child]).returncode)
+    assert done == [0] and signal.signal(signal.SIGINT, before) is signal.default_int_handler
