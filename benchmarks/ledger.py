@@ -1,17 +1,19 @@
 """What a night costs in a small lake and in a large one. Their past is generated, with empty parts."""
 
+import argparse
+import os
 import shutil
 from datetime import UTC, datetime, timedelta
+from functools import partial
 from pathlib import Path
 
-from benchmarks.harness import NILM, print_table, scratch, time_command
-from benchmarks.ingest import RATE, Archives
+from benchmarks.harness import NILM, Timing, add_inputs_option, made_once, print_table, scratch, time_command
+from benchmarks.memory import kept_archive
 from nilm_etl import ingest
 from nilm_etl.batch.identity import digest
 from nilm_etl.core.storage import Storage
 from nilm_etl.lake.store import entries, ledger, parts
 from nilm_etl.lake.store.parts import FEATURES, RECORDINGS
-from nilm_etl.simulation import captures
 
 NIGHT = 1000  # recordings
 REPEATS = 3
@@ -52,32 +54,36 @@ def add_start_times(manifest: Path) -> None:
     manifest.write_text("\n".join([f"{header},start_time", *dated]))
 
 
+def dated_night(inputs: Path) -> Path:
+    def make() -> None:
+        add_start_times(kept_archive(inputs / "dated", "flac", 0.25, NIGHT) / "manifest.csv")
+
+    return kept_archive(made_once(inputs / "dated", make), "flac", 0.25, NIGHT)
+
+
+def time_night(night: Path, past: Path) -> Timing:
+    lake = past.with_name("lake")
+    shutil.rmtree(lake, ignore_errors=True)
+    shutil.copytree(past, lake, copy_function=os.link)
+    return time_command(NILM, "ingest", night, "--lake", lake)
+
+
 def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    add_inputs_option(parser)
     rows = []
     with scratch() as folder:
-        archives = Archives(folder, "flac", list(captures(sites=1, takes=1, seconds=0.25, sample_rate=RATE)))
-        first_night, night = archives.of(1), archives.of(NIGHT)
-        for dated in (False, True):
-            if dated:
-                add_start_times(night / "manifest.csv")
+        inputs = parser.parse_args().inputs or folder
+        first_night, undated = (kept_archive(inputs, "flac", 0.25, count) for count in (1, NIGHT))
+        for dated, night in (("no", undated), ("yes", dated_night(inputs))):
             seconds = []
             for count in (10_000, 1_000_000):
-                generate(folder / "past", first_night, count, dated)
-                timings = []
-                for _ in range(REPEATS):
-                    shutil.copytree(
-                        folder / "past",
-                        folder / "lake",
-                        copy_function=lambda old, new: Path(new).hardlink_to(old),
-                    )
-                    timings.append(time_command(NILM, "ingest", night, "--lake", folder / "lake"))
-                    shutil.rmtree(folder / "lake")
-                shutil.rmtree(folder / "past")
+                past = inputs / f"past-of-{count}-dated-{dated}"
+                made_once(past, partial(generate, past, first_night, count, dated == "yes"))
+                timings = [time_night(night, past) for _ in range(REPEATS)]
                 seconds.append(min(timing.seconds for timing in timings))
                 peak_mb = max(timing.peak_mb for timing in timings)
-                rows.append(
-                    [f"{count:,}", "yes" if dated else "no", seconds[-1], seconds[-1] / seconds[0], peak_mb]
-                )
+                rows.append([f"{count:,}", dated, seconds[-1], seconds[-1] / seconds[0], peak_mb])
     header = ["Recordings in the lake", "Start times", "Seconds", "Ratio", "Client MB"]
     print_table(f"Adding {NIGHT:,} recordings of 0.25 s, best of {REPEATS}", header, rows)
 

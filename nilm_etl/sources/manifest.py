@@ -55,9 +55,9 @@ def _lies_in(path: str, folders: set[str]) -> bool:
 
 
 def _mention_unnamed(files: list[File], used: set[str]) -> None:
-    suffixes = {file.suffix for file in files if file.path in used}
-    unnamed = [file.path for file in files if file.path not in used and file.suffix in suffixes]
-    if unnamed:
+    others = [file for file in files if file.path not in used]
+    suffixes = {file.suffix for file in files if file.path in used} if others else set()
+    if unnamed := [file.path for file in others if file.suffix in suffixes]:
         log.warning("Not in the manifest, so not read: %d file(s), such as %s", len(unnamed), unnamed[0])
 
 
@@ -128,6 +128,8 @@ class _Finder:
     def find(self, written: str, manifest: File) -> File:
         if not written:
             raise InputError("the row has no path")
+        if file := self.tree.get(manifest.path.removesuffix(manifest.name) + written):  # as most are written
+            return file
         relative = written.replace("\\", "/").removeprefix(posixpath.dirname(manifest.origin) + "/")
         path = posixpath.normpath(posixpath.join(posixpath.dirname(manifest.path), relative))
         if path.startswith(("/", "../")) or re.match(r"[A-Za-z]\w*:/", relative):

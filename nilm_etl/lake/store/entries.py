@@ -130,9 +130,9 @@ def read_entries(storage: Storage, parts: Iterable[Part]) -> Iterator[Entry]:
 
 def find(storage: Storage, parts: Sequence[Part], **wanted: Collection[object]) -> list[Entry]:
     """The entries that have a wanted value in any of these columns. Only those columns are scanned."""
-    values = {name: pa.array(list(found), SCHEMA.field(name).type) for name, found in wanted.items() if found}
-    if not values:
+    if not parts or not any(wanted.values()):
         return []
+    values = {name: pa.array(list(found), SCHEMA.field(name).type) for name, found in wanted.items() if found}
     with ThreadPoolExecutor() as threads:
         tables = threads.map(partial(_matching, storage, values), parts)
         return [entry for part, it in zip(parts, tables, strict=True) for entry in from_table(it, part.name)]
