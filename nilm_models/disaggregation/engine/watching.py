@@ -11,7 +11,14 @@ from nilm_etl.core.jit import scanning_helper
 from nilm_etl.signal import POINTS
 from nilm_models.disaggregation.engine.book import JOULES, Book, Record
 from nilm_models.disaggregation.engine.booking import background_w, open_w, unbooked_w
-from nilm_models.disaggregation.engine.loads import is_drum, is_masked, may_vary, varying
+from nilm_models.disaggregation.engine.loads import (
+    LARGE_W,
+    is_drum,
+    is_masked,
+    may_vary,
+    note_varying,
+    varying,
+)
 from nilm_models.disaggregation.engine.presence import FADED_SHARE, MISSING_SHARE, weigh_parts
 from nilm_models.disaggregation.engine.runs import close_part, drop_part, heir_of
 from nilm_models.disaggregation.engine.switchings import likeness
@@ -23,6 +30,7 @@ _USUAL_AFTER = 3  # runs of an appliance, from which its longest is judged
 _OVERDUE = 1.5  # times an appliance's longest recent run
 _RIPPLE_SHARE = 0.3  # of a part: a smaller step that never settles is its ripple
 _RUN_UP_S, _SAME_SHAPE = 5.0, 0.8  # ripples may seem to settle this soon after a start; their likeness
+_GRADUAL_S = 0.12  # for a step at its steepest rate. A switch takes a cycle or two
 _SWING_S, _SWING_SHARE = 20, 0.2  # how lately, and how nearly, the mains was where a swing takes it
 
 
@@ -107,6 +115,7 @@ def seems_gone(book: Book, part: Record, time_s: float) -> bool:
 def is_swing(book: Book, step: Record) -> bool:
     """The step only takes the mains back to where it was a moment ago, as when a drum turns again."""
     has_owner, after_w, count = False, step.mains_after_w - open_w(book), 0
+    is_gradual = step.power_w > _GRADUAL_S * abs(step.steepest_change_w_per_s)
     for part in book.open[: book.state[0].open]:
         is_namesake = part.predicted == step.predicted and part.reason == 0
         is_within = is_namesake and step.power_w < (1.5 if step.on else 0.9) * part.power_w
@@ -114,6 +123,10 @@ def is_swing(book: Book, step: Record) -> bool:
         is_ripple, turns = is_namesake and step.power_w < _RIPPLE_SHARE * part.power_w, is_drum(book, part)
         is_own = is_within and step.on and turns
         is_own |= is_ripple and (turns or step.time_s - part.start_s < _RUN_UP_S)
+        is_small = max(part.power_w, step.power_w) < LARGE_W
+        if is_namesake and is_small and is_gradual and likeness(part.amps, step.wave[1]) > _SAME_SHAPE:
+            note_varying(book, part, True)
+            return True
         if (is_ripple and not step.settled) or (is_own and likeness(part.amps, step.wave[1]) > _SAME_SHAPE):
             return True
     is_clear = step.power_w > 3 * _DRIFT_SHARE * book.state[0].floor_w

@@ -137,6 +137,23 @@ def test_an_answer_settles_no_step_of_another_size(simulated_examples, name, sam
     assert len(choose(waves[::2], np.ones(2), np.zeros(2, bool), np.ones(2), 2, is_step=True)) == 2
 
 
+def test_two_answers_tell_heaters_apart_that_differ_by_a_few_per_cent():
+    random, sine = (
+        np.random.default_rng(0),
+        np.sqrt(2) * np.sin(np.linspace(0, 2 * np.pi, 128, endpoint=False)),
+    )
+
+    def step(rated_w):
+        volts = random.uniform(232, 246) * sine
+        return np.array([volts, volts * rated_w / 240**2 + random.normal(0, 0.03, 128)], np.float32)
+
+    ratings_w = {"Dryer": 4700, "Water heater": 4500}
+    given = [Answer("home", "event", name, wave=step(watts)) for name, watts in ratings_w.items()]
+    later = [step(watts) for watts in ratings_w.values() for _ in range(20)]
+    assert set(SiteAnswers(given[:1]).settled(later)) == {"Dryer"}
+    assert SiteAnswers(given).settled(later).tolist() == ["Dryer"] * 20 + ["Water heater"] * 20
+
+
 def test_exported_events_and_diaries_are_answers_too(street, lake, three_type_model, table, tmp_path):
     disaggregate(street / "mains", three_type_model, tmp_path / "out")
     exported = pd.read_csv(tmp_path / "out" / "unknown-events.csv").query(

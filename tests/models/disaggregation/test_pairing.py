@@ -22,15 +22,17 @@ def amps(watts, lag_degrees=0, third=0.0):
 FLOOR, HEATER, MOTOR, LAPTOP = amps(80, 20), amps(1000), amps(150, 50), amps(60, third=0.8)
 
 
-def runs_of(*steps):
+def runs_of(*steps, rises_s=None):
     """Each step is a time, a change in current, a name and a reason for doubt. Runs are name, start, stop."""
     switchings, mains, watts = np.zeros(len(steps), SWITCHING), FLOOR, np.full(60, 80.0)
+    rises_s = rises_s or {}
     for row, (time_s, change, name, reason) in zip(switchings, steps, strict=True):
         change_w = np.mean(VOLTS * change)
         watts[time_s:] += change_w
         row["on"], row["power_w"], row["mains_after_w"] = change_w > 0, abs(change_w), watts[time_s]
         row["wave"], row["base"] = (VOLTS, np.sign(change_w) * change), mains + change * (change_w < 0)
         row["time_s"], row["steady_s"], row["settled"], mains = time_s, time_s, True, mains + change
+        row["steepest_change_w_per_s"] = change_w / rises_s.get(time_s, 0.02)
         row["predicted"], row["confidence"], row["reason"], row["follows_run"] = name, 0.99, reason, reason
     book = Book.empty(3).covering(0, 60).with_room(len(steps))
     book.measure(0, np.ones(60), watts)
@@ -60,6 +62,14 @@ def test_a_load_that_comes_on_as_another_is_turned_down_starts_there():
     runs, energy_wh = runs_of(*steps, (40, -vacuum, 2, 0))
     assert [run for run in runs if run[0] == 2] == [(2, 15, 40)]
     assert energy_wh.sum() * 3600 == pytest.approx(2000 * 10 + 1000 * 10 + 1100 * 25, rel=0.01)
+
+
+@pytest.mark.parametrize(("rise_s", "count"), [(0.3, 1), (0.02, 2)], ids=["a drum", "a second unit"])
+def test_a_gradual_step_of_a_running_motor_is_its_own(rise_s, count):
+    steps = (5, MOTOR, 1, 0), (30, MOTOR, 1, 0), (40, -MOTOR, 1, 0), (50, -MOTOR, 1, 0)
+    runs, energy_wh = runs_of(*steps, rises_s={30: rise_s, 40: rise_s})
+    assert len(runs) == count and runs[0] == (1, 5, 50)
+    assert energy_wh.sum() * 3600 == pytest.approx(150 * 55, rel=0.02)
 
 
 def weighed(mains):
