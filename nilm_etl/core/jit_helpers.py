@@ -62,7 +62,10 @@ class _Unoptimised(JITCodeLibrary):
 
     def __init__(self, codegen: Any, name: str) -> None:
         super().__init__(codegen, name)
-        self.modules, self.libraries, self.helpers, self.kernels = list[Any](), [], [], []
+        self.modules: list[Any] = []
+        self.libraries: list[Any] = []  # of the ordinary functions that it calls
+        self.helpers: list[_Unoptimised] = []
+        self.kernels: list[Any] = []  # those that have taken it in
 
     def add_ir_module(self, module: Any) -> None:
         for function in module.functions:
