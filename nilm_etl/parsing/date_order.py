@@ -75,7 +75,9 @@ def _in_likeliest_order(texts: Sequence[str], fields: list[_Fields]) -> list[dat
             )
     swapped = readings["mdy" if order == "dmy" else "dmy"]
     if sum(not day and bool(other) for day, other in zip(days, swapped, strict=True)) > 1:
-        raise InputError(f"the dates mix day first and month first: see {_first_invalid(texts, days)}")
+        raise InputError(
+            f"the dates mix day first and month first: see {_first_invalid(texts, days)}; use one order"
+        )
     return days
 
 

@@ -45,7 +45,7 @@ def number(name: str, text: str, decimal_mark: str, *, at_least: float = 0.0) ->
         if re.fullmatch(form, digits)
     }
     if not values:
-        raise InputError(f"{name} is {text!r}, which is not a number")
+        raise InputError(f"{name} is {text!r}, which is not a number; write one such as 0.25")
     low, high = min(values.values(), key=abs), max(values.values(), key=abs)
     if low == high or abs(low) < at_least:
         return high

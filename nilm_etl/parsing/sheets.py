@@ -128,6 +128,6 @@ def _check_names(names: Row, columns: Sequence[str], origin: str) -> None:
     absent = [name for name in columns if name not in names]
     for name in names:
         if name in columns and names.count(name) > 1:
-            raise InputError(f"{origin} has the column {name!r} twice")
+            raise InputError(f"{origin} has the column {name!r} twice; remove one")
         if name not in columns and (meant := get_close_matches(name.lower(), absent, 1, _SLIP_LIKENESS)):
             raise InputError(f"{origin} has a column {name!r}; rename it if it means {meant[0]!r}")

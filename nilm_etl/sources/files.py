@@ -74,7 +74,7 @@ class File:
     def read_bytes(self, limit: int = limits.METADATA_BYTES) -> bytes:
         """All of a file that is read whole, such as a manifest."""
         if self.size > limit:
-            raise InputError(f"{self.origin} is over the limit of {limit // limits.MB:,} MB")
+            raise InputError(f"{self.origin} is over the limit of {limit // limits.MB:,} MB; split it")
         return self._content()
 
     def read_text(self, encoding: str | None = None) -> str:
@@ -244,7 +244,9 @@ def open_zip(file: File) -> Iterator[zipfile.ZipFile]:
     except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
         if isinstance(error.__context__, OSError) and is_failure_of_machine(error.__context__):
             raise error.__context__ from None  # zipfile takes a failed read for a bad zip
-        raise InputError(f"{file.origin} cannot be unzipped: {error}") from None
+        raise InputError(
+            f"{file.origin} cannot be unzipped: {error}. Copy it again, or unzip it yourself"
+        ) from None
 
 
 @per_thread_cache(limits.ZIP_DEPTH + 1)

@@ -42,16 +42,17 @@ def manifest_recordings(tree: Tree, options: SourceOptions) -> Iterator[Recordin
             # One bad delivery must not hold up the others.
             yield Recording(manifest.path, manifest, options, problem=str(error))
     folders = {posixpath.dirname(manifest.path) for manifest in manifests}
-    covered = [tree.pop(path) for path in list(tree) if path in used or _lies_in(path, folders)]
+    covered = [
+        tree.pop(path) for path in list(tree) if path in used or not folders.isdisjoint(folders_above(path))
+    ]
     _mention_unnamed(covered, used)
 
 
-def _lies_in(path: str, folders: set[str]) -> bool:
+def folders_above(path: str) -> Iterator[str]:
+    """The nearest first. The last is the source's own, which is empty."""
     while path:
         path = path.rpartition("/")[0]
-        if path in folders:
-            return True
-    return False
+        yield path
 
 
 def _mention_unnamed(files: list[File], used: set[str]) -> None:
@@ -127,7 +128,7 @@ class _Finder:
 
     def find(self, written: str, manifest: File) -> File:
         if not written:
-            raise InputError("the row has no path")
+            raise InputError("the row has no path; give one, or remove the row")
         if file := self.tree.get(manifest.path.removesuffix(manifest.name) + written):  # as most are written
             return file
         relative = written.replace("\\", "/").removeprefix(posixpath.dirname(manifest.origin) + "/")
@@ -140,7 +141,7 @@ class _Finder:
         if len(alike) > 1:
             raise InputError(f"the path fits both {alike[0].path} and {alike[1].path}; write its exact case")
         if not alike:
-            raise _NoSuchFileError("the file does not exist")
+            raise _NoSuchFileError("the file does not exist; mend the path, or remove the row")
         return alike[0]
 
     @cached_property

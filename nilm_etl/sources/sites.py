@@ -2,7 +2,6 @@
 
 import posixpath
 import re
-from collections.abc import Iterator
 from dataclasses import replace
 from functools import lru_cache
 from typing import Any
@@ -11,7 +10,7 @@ from nilm_etl.core.errors import InputError
 from nilm_etl.core.progress import log
 from nilm_etl.parsing.sheets import read_sheet
 from nilm_etl.sources.files import File
-from nilm_etl.sources.manifest import cell_value, folded
+from nilm_etl.sources.manifest import cell_value, folded, folders_above
 from nilm_etl.sources.options import RECORDING_OPTIONS, SourceOptions
 from nilm_etl.sources.path_pattern import path_pattern
 from nilm_etl.sources.recording import Recording
@@ -42,7 +41,9 @@ class SiteDefaults:
     def complete(self, recording: Recording, base: SourceOptions) -> Recording:
         """`base` holds the options that the recording was listed with. What differs from it is its own."""
         own = {name: it for name, it in vars(recording.options).items() if it != getattr(base, name)}
-        table = next((self._tables[it] for it in _folders(recording.file.path) if it in self._tables), None)
+        table = next(
+            (self._tables[it] for it in folders_above(recording.file.path) if it in self._tables), None
+        )
         try:
             own = self._from_path(recording.file.path, own, table) | own
             options = self.options.overridden(**(self._from_table(table, own) | own))
@@ -136,12 +137,6 @@ class _SiteTable:
         except InputError as error:
             raise InputError(f"{self.file.path}, line {line}: {error}") from None
         return values | {"site": None}
-
-
-def _folders(path: str) -> Iterator[str]:
-    while path:
-        path = path.rpartition("/")[0]
-        yield path
 
 
 def _as_typed(site: str) -> str:

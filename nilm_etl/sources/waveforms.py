@@ -131,7 +131,10 @@ class Waveforms:
                     np.multiply(samples, np.float32(scale), out=out, dtype=np.float32, casting="same_kind")
             filled += length
         if filled != count:
-            raise InputError(f"the file is cut short: it ends before its {self.sample_count:,} samples")
+            raise InputError(
+                f"the file is cut short: it ends before its {self.sample_count:,} samples; "
+                "copy or export it again"
+            )
 
 
 @contextmanager

@@ -1,4 +1,7 @@
-"""What each release stored, from simulated data, opens whole in this one."""
+"""What each release stored, from simulated data, opens whole in this one.
+
+`release-0.1.0` was written by that release's own `tests/stored/write.py`, and is never written again.
+"""
 
 import shutil
 from pathlib import Path

@@ -35,7 +35,7 @@ def open_table(recording: Recording, resources: ExitStack) -> "Table":
     if (name := READERS.get(file.suffix)) is None:
         raise InputError(f"this type of file cannot be read; the known types are {' '.join(READERS)}")
     if file.size == 0 and file.stamp:
-        raise InputError("the file is empty")
+        raise InputError("the file is empty; copy or export it again")
     if recording.size_bytes > limits.FILE_BYTES:
         raise InputError(f"the file is over the limit of {limits.FILE_BYTES // limits.GB} GB; split it")
     return _reader(f"{__name__}.{name}")(recording, resources)

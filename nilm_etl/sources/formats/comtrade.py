@@ -63,13 +63,16 @@ class ComtradeTable(Table):
     def select(self, selection: Selection) -> None:
         super().select(selection)
         if selection.signals[-1] >= len(self._channels):
-            raise InputError("the time stamps are given as a voltage or a current")
+            raise InputError("the time stamps are given as a voltage or a current; choose a channel")
         is_text = self._settings.ft.upper() == "ASCII"
         self._rows = (_TextRows if is_text else _BinaryRows)(
             self._settings, self._samples, self._offset, selection
         )
         if (found := self._rows.count()) < self.row_count:
-            raise InputError(f"the record is cut short: it has {found:,} of its {self.row_count:,} samples")
+            raise InputError(
+                f"the record is cut short: it has {found:,} of its {self.row_count:,} samples; "
+                "copy or export it again"
+            )
 
     def read(self, columns: Sequence[int], start: int, stop: int) -> list[np.ndarray]:
         found = self._rows.read(columns, start, min(stop, self.row_count))
@@ -145,7 +148,7 @@ class _BinaryRows:
         for at in range(0, stop - start, step := _BYTES_AT_ONCE // size + 1):
             wanted = min(step, stop - start - at) * size
             if len(content := stream.read(wanted)) < wanted:
-                raise InputError("the file became shorter while it was read")
+                raise InputError("the file became shorter while it was read; run again")
             yield at, np.frombuffer(content, self._row)
 
 
@@ -190,7 +193,7 @@ def _description_section(stream: IO[bytes]) -> bytes:
         elif section == b"CFG":
             lines.append(line)
     if section != b"DAT" or not lines:
-        raise InputError("the file lacks COMTRADE's CFG or DAT section")
+        raise InputError("the file lacks COMTRADE's CFG or DAT section; copy or export it again")
     return b"".join(lines)
 
 
@@ -205,7 +208,9 @@ def _read_settings(description: str) -> comtrade.Cfg:
     if settings.ft.upper() not in ("ASCII", *_BINARY_TYPES):
         raise InputError(f"the type of the samples is {settings.ft[:20]!r}, which COMTRADE does not have")
     if min(settings.analog_count, settings.status_count) < 0 or not settings.sample_rates:
-        raise InputError("the description has a negative count of channels or of rates")
+        raise InputError(
+            "the description has a negative count of channels or of rates; copy or export it again"
+        )
     return settings
 
 
@@ -213,7 +218,10 @@ def _rate_and_count(settings: comtrade.Cfg) -> tuple[float | None, int]:
     """With no rate, each sample's own time counts."""
     rates = sorted({rate for rate, _ in settings.sample_rates})
     if len(rates) > 1:
-        raise InputError(f"the sample rate changes within the record, from {rates[-1]:g} to {rates[0]:g} Hz")
+        raise InputError(
+            f"the sample rate changes within the record, from {rates[-1]:g} to {rates[0]:g} Hz; "
+            "export it at one rate"
+        )
     has_rate = 0 < rates[0] < math.inf and not settings.timestamp_critical
     return rates[0] if has_rate else None, max(settings.sample_rates[-1][1], 0)
 

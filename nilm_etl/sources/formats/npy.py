@@ -27,7 +27,10 @@ class NpyTable(Table):
         self.columns = tuple(map(Column, self._fields or [""] * self._width))
         self.voltage_leads = not self._fields
         if self._offset + self.row_count * self._width * self._dtype.itemsize > recording.file.size:
-            raise InputError(f"the file is cut short: it ends before its {self.row_count:,} samples")
+            raise InputError(
+                f"the file is cut short: it ends before its {self.row_count:,} samples; "
+                "copy or export it again"
+            )
 
     def read(self, columns: Sequence[int], start: int, stop: int) -> list[np.ndarray]:
         count = max(min(stop, self.row_count) - start, 0)
@@ -45,7 +48,7 @@ def _check(shape: tuple[int, ...], dtype: np.dtype) -> None:
     if dtype.hasobject:
         raise InputError("the array holds Python objects, which are never loaded; save an array of numbers")
     if not dtype.names and dtype.kind not in "iuf":
-        raise InputError(f"the array holds {dtype}, not real numbers")
+        raise InputError(f"the array holds {dtype}, not real numbers; save floats or integers")
     if len(shape) != (1 if dtype.names else 2) or (not dtype.names and min(shape) > 2 * limits.CHANNELS):
         raise InputError(
             f"the array has shape {shape}; it needs a column, or a row, for voltage and for current"

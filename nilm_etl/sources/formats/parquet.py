@@ -59,7 +59,9 @@ class BatchCursor:
             self._next_row = self._group_starts[group]
         while self._next_row <= row:
             if (batch := next(batches, None)) is None:
-                raise InputError("the file is damaged: it holds fewer rows than it declares")
+                raise InputError(
+                    "the file is damaged: it holds fewer rows than it declares; copy or export it again"
+                )
             batch = batch.select(self._names)
             self._recent = [*self._recent, (self._next_row, batch)][-_BATCHES_KEPT:]
             self._next_row += len(batch)

@@ -25,7 +25,7 @@ class TdmsTable(Table):
         stream = resources.enter_context(recording.file.open())
         self._file = resources.enter_context(TdmsFile.open(stream))
         if self._file.file_status.incomplete_final_segment:
-            raise InputError("the file is cut short: its last segment is incomplete")
+            raise InputError("the file is cut short: its last segment is incomplete; copy or export it again")
         channels = [channel for group in self._file.groups() for channel in group.channels()]
         self._channels = [channel for channel in channels if channel.dtype.kind in "iuf"]
         self._starts = [_start(self._properties(channel)) for channel in self._channels]
