@@ -155,7 +155,7 @@ class TextBlocks:
         line = first_line(stream.read(200))
         raise InputError(
             f"line {number:,} is not a row of numbers like those before it: {line!r}. "
-            "Mend or delete that line, or split the file there"
+            "Mend or delete that line. Numbers must have no units or thousands separators"
         )
 
 
