@@ -90,9 +90,10 @@ def write_lake(source: Path, out: Path, task: tuple[int, list[dict[str, str]]], 
         for name in ("path", "label", "site")
     }
     encodings = {"use_dictionary": list(texts), "use_byte_stream_split": list(columns)}
-    pq.write_table(pa.table(texts | columns), out / f"{number}.parquet", compression="zstd", **encodings)
-    codec = zarr.codecs.BloscCodec(cname="lz4", clevel=5, shuffle="bitshuffle")
-    for name, values in (("cycles", np.concatenate(waves)), ("images", np.concatenate(images))):
+    compression = {"compression": "zstd", "compression_level": -1, "write_batch_size": 2**15}
+    pq.write_table(pa.table(texts | columns), out / f"{number}.parquet", **compression, **encodings)
+    for name, parts, shuffle in (("cycles", waves, "shuffle"), ("images", images, "bitshuffle")):
+        values, codec = np.concatenate(parts), zarr.codecs.BloscCodec(cname="lz4", clevel=5, shuffle=shuffle)
         layout = {"chunks": (4096, *values.shape[1:]), "config": {"write_empty_chunks": True}}
         zarr.create_array(out / f"{number}-{name}.zarr", data=values, compressors=codec, **layout)
 
