@@ -96,7 +96,7 @@ services:
       prefect: { condition: service_healthy }
       object-store: { condition: service_healthy }
 
-  # It restarts until there is a lake, and the first model has been promoted.
+  # It restarts until the first nightly run has made the lake, and names appliances once a model is promoted.
   service:
     <<: *nilm
     command: [nilm, serve, --model, /models, --lake, "s3://nilm/lake", --host, 0.0.0.0]

@@ -181,7 +181,7 @@ class StackOperator:
 
     def _served_version(self):
         with suppress(httpx.TransportError):
-            return self._get("model").json()["version"]
+            return self._get("model").json().get("version")
         return None
 
     def _current_version(self):
