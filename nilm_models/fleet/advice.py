@@ -6,7 +6,7 @@ from nilm_models.fleet.history import SiteProblem
 
 _ADVICE = {
     "reversed": (
-        "A reversed clamp costs no energy. Have it turned round, or end the alarm with "
+        "For a reversed clamp, the figures are right already. Have it turned round, or end the alarm with "
         "`nilm correct --polarity reversed`."
     ),
     "wrong_phase": "For a clamp on the wrong phase, have it moved to the phase of its voltage lead.",
