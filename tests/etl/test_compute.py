@@ -48,6 +48,9 @@ from nilm_etl.core.processes import own_this_process
 
 if sys.argv[1] == "command":
     own_this_process()
+with Compute().session() as session:
+    [pid] = session.map(lambda _: os.getpid(), [0], "May crash", brief=True, small=True, if_killed=str)
+    assert (pid == os.getpid()) == (sys.argv[1] == "script")
 with Compute(workers=2).session() as session:
     workers = set(session.map(lambda _: os.getpid(), range(4), "Testing", small=True))
     print(os.getpid() in workers, "distributed" in sys.modules, *workers, flush=True)
