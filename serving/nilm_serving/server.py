@@ -90,7 +90,7 @@ def serve(
             timeout_worker_healthcheck=_SECONDS_TO_ANSWER_SUPERVISOR,
         )
         served = f"model {version}" if version else "history with no model"
-        log.info("Serving %s at %s (Ctrl-C stops it)", served, _url(listener))
+        log.info("Serving %s at %s, once it has warmed up (Ctrl-C stops it)", served, _url(listener))
         if made_key:  # printed, since a log may be kept
             print(
                 f"NILM_API_KEY is not set, so the sites need this key until the service stops: {made_key}",
@@ -99,6 +99,8 @@ def serve(
         if config.workers > 1:
             Multiprocess(config, sockets=[listener]).run()
         else:
+            config.load()  # now, since a running server would put Ctrl-C off until after the warm-up
+            log.info("Ready")
             uvicorn.Server(config).run([listener])
 
 

@@ -19,7 +19,7 @@ from hypothesis import strategies as st
 from nilm_etl.core.errors import InputError
 from nilm_serving import limits
 from nilm_serving.decoding import tables
-from nilm_serving.decoding.isolation import isolated
+from nilm_serving.decoding.isolation import isolated, warming_up
 from nilm_serving.decoding.tables import TABLE_TYPES, read_table, texts, write_table
 from nilm_serving.limits import Refusal
 
@@ -112,7 +112,10 @@ def test_a_decoder_that_crashes_or_hangs_fails_only_its_own_file(monkeypatch):
         isolated(os.abort)
     with monkeypatch.context() as patch, pytest.raises(InputError, match="took too long"):
         patch.setattr(limits, "SECONDS_TO_DECODE", 0.1)
+        with warming_up():
+            slept = isolated(time.sleep, 0.3)
         isolated(time.sleep, 600)
+    assert slept is None
     assert isolated(len, b"abc") == 3
 
 

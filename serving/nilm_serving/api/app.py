@@ -16,6 +16,7 @@ from nilm_serving.api import about, disaggregate, identify, openapi, page, readi
 from nilm_serving.api.jobs import JobQueue
 from nilm_serving.api.worker import ServiceWorker
 from nilm_serving.decoding.captures import explain
+from nilm_serving.decoding.isolation import warming_up
 from nilm_serving.gate import error_response
 from nilm_serving.served_lake import ServedLake
 
@@ -60,6 +61,7 @@ def create_app(
     return app
 
 
+@warming_up()
 def take_up(app: FastAPI, model: Location) -> None:
     """Serve this model from the next request on. Any thread may call. A kind's first warms its routes."""
     if isinstance(loaded := load_any_model(model), ReadingsModel):

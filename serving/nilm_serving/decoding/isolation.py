@@ -14,7 +14,8 @@ import sys
 import threading
 import time
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar
 from typing import Any, TypeVar
 
 import psutil
@@ -31,6 +32,18 @@ _ENVIRONMENT = {"ARROW_DEFAULT_MEMORY_POOL": "system", "OMP_NUM_THREADS": "1", "
 _CRASH_SIGNALS = (signal.SIGABRT, signal.SIGBUS, signal.SIGFPE, signal.SIGILL, signal.SIGSEGV)
 _CRASHED = 400, "The file is damaged: reading it crashed twice."
 _KILLED = 503, "The service lost the process that reads files. The file is not at fault: try again."
+_SECONDS_TO_WARM_UP = 3600.0
+_is_warming_up = ContextVar("is_warming_up", default=False)
+
+
+@contextlib.contextmanager
+def warming_up() -> Iterator[None]:
+    """Our own examples get all the time they need, since the child may have kernels to compile."""
+    token = _is_warming_up.set(True)
+    try:
+        yield
+    finally:
+        _is_warming_up.reset(token)
 
 
 class _ChildDied(Exception):
@@ -77,8 +90,9 @@ class Decoder:
     def _ask(self, function: Callable[..., Any], arguments: tuple[Any, ...]) -> tuple[int, Any]:
         if self._child is None or self._child.poll() is not None:
             self._start()
-        child, deadline = self._child, time.monotonic() + limits.SECONDS_TO_DECODE
-        timer = threading.Timer(limits.SECONDS_TO_DECODE, child.kill)
+        seconds = _SECONDS_TO_WARM_UP if _is_warming_up.get() else limits.SECONDS_TO_DECODE
+        child, deadline = self._child, time.monotonic() + seconds
+        timer = threading.Timer(seconds, child.kill)
         timer.start()
         try:
             _write((function, arguments), child.stdin)
@@ -86,7 +100,7 @@ class Decoder:
         except (EOFError, OSError, pickle.UnpicklingError):
             self.close()
             if time.monotonic() >= deadline:
-                return 400, "The file is damaged: reading it took too long."
+                return 400, f"Reading the file took too long (over {seconds:g} s). It may be damaged."
             raise _ChildDied(child.returncode) from None
         finally:
             timer.cancel()
