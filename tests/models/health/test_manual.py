@@ -20,9 +20,8 @@ def run(line):
 
 def test_the_examples_find_a_wrong_ratio_and_mend_it(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    simulated = run("nilm simulate pilot --nights 2 --sites 2 --seconds 240 --sample-rate 2000")
-    run(simulated.partition("Next: ")[2])
-    assert "site-101, channel L1, 2024-03-04: The clamp is reversed" in run("nilm disaggregate --lake lake")
+    first, correcting, comparing = re.findall(r"```sh\n(.*?)```", PAGE, re.S)
+    assert re.search(r"prints `(.*?)`", PAGE)[1] in [run(line) for line in first.splitlines()][-1]
     exec(re.findall(r"```python\n(.*?)```", PAGE, re.S)[0], {})
     assert capsys.readouterr().out.startswith("site-101 reversed Site site-101")
     assert health.unreported("lake") == []
@@ -30,7 +29,6 @@ def test_the_examples_find_a_wrong_ratio_and_mend_it(tmp_path, monkeypatch, caps
     by_minute = pd.read_parquet("lake/energy").query("site == 'site-100'").groupby("time").energy_wh.sum()
     Path("bills").mkdir()
     (2 * by_minute).rename("Usage (Wh)").resample("min").sum().to_csv("bills/site-100.csv")
-    correcting, comparing = re.findall(r"```sh\n(.*?)```", PAGE, re.S)
     assert "site-100 differs on 2 of 2 days" in run(comparing)
     listed = [run(line) for line in correcting.splitlines()][1]
     assert "site-100 agrees on 2 days" in run(comparing)
