@@ -68,6 +68,7 @@ services:
     networks: [default, serving]
     ports: ["127.0.0.1:8333:8333"]
     volumes: [objects:/data]
+    stop_grace_period: 1m # it takes 10 to 30 s to close its files, and by default is killed after 10
     healthcheck:
       test: [CMD, wget, -q, -O, /dev/null, "http://127.0.0.1:8333/healthz"]
       interval: 5s
