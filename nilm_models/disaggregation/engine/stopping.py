@@ -27,7 +27,7 @@ from nilm_models.disaggregation.engine.runs import (
     open_part,
 )
 from nilm_models.disaggregation.engine.stages import name_by_motor
-from nilm_models.disaggregation.engine.switchings import HALF, UNNAMED, unlikeness
+from nilm_models.disaggregation.engine.switchings import HALF, UNNAMED, likeness, unlikeness
 from nilm_models.disaggregation.engine.watching import (
     lower_floor,
     unseen_start_s,
@@ -37,6 +37,7 @@ _INHERITED_CONFIDENCE = 0.9  # at most, of what is left of a part: its own off s
 _LEAST_STATE = 0.12  # of a part. A smaller rest of the same shape is warming up, or another load
 _SURER = 4.0  # times less doubt. Changes of state are far more common than two switchings at once
 _LARGE_SHARE = 0.25  # of a part: a step this large is unlikely to be some load that was always on
+_SAME_SHAPE = 0.99  # the likeness of two plain heaters
 _LEAST_REST_W = 12.0  # a smaller rest is the two steps' error, and no off step would end it
 _KNOWN_FLOOR_S = 3600.0  # after so long, few loads are left that were on when the recording began
 
@@ -123,12 +124,18 @@ def _switch_off_together(book: Book, events: np.ndarray, ending: Chosen) -> int:
 
 @scanning_helper
 def _vouch_for_stages(book: Book, ending: Chosen) -> None:
-    """A doubted part that goes off with a trusted one of its own guess was a stage of that appliance."""
+    """A doubted part that goes off with a trusted one of its own guess was a stage of that appliance.
+
+    Not so if it has the same shape: any unknown heater is guessed to be a known one.
+    """
     for index in ending:
         for other in ending:
             part, trusted = book.open[index], book.open[other]
             is_doubted = min(index, other) >= 0 and part.reason != 0 and part.reason != HALF
-            if is_doubted and name_of(trusted) and part.predicted == trusted.predicted:
+            is_own = (
+                name_of(trusted) != 0 and part.predicted == trusted.predicted and part.legs == trusted.legs
+            )
+            if is_doubted and is_own and likeness(part.amps, trusted.amps) < _SAME_SHAPE:
                 part.reason = 0
 
 

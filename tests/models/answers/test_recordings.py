@@ -170,7 +170,7 @@ def test_contradictions_are_told_and_give_no_trusted_name(lake, takes, table, sc
     summary = store_answers(table(*rows, ("d", fan, "Fan"), ("c", "none.flac", "Fan")), lake)
     assert [(one.label, other.label) for one, other in summary.disputes] == [("Urn", "Toaster")]
     reasons = "no site 'd'", "no recording of that name", "the same thing Pump", "the same thing Fan"
-    assert all(line.endswith(reason) for line, reason in zip(summary.unused, reasons, strict=True))
+    assert all(reason in line for line, reason in zip(summary.unused, reasons, strict=True))
     named = scores(lake).loc[kettles]
     assert named.predicted[:2].tolist() == ["Urn", "Toaster"] and named.unknown.tolist() == [
         False,

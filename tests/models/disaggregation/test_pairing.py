@@ -56,6 +56,11 @@ def test_a_doubted_stage_is_trusted_when_it_goes_off_with_its_appliance(guess, r
     assert runs_of(*steps)[0] == expected
 
 
+def test_an_unknown_heater_is_no_stage_of_a_known_one():
+    steps = (5, HEATER, 1, 0), (10, 2 * HEATER, 1, UNFAMILIAR), (30, -3 * HEATER, 1, UNFAMILIAR)
+    assert runs_of(*steps)[0] == [(0, 10, 30), (1, 5, 30)]
+
+
 def test_a_load_that_comes_on_as_another_is_turned_down_starts_there():
     vacuum = amps(1100, 25, third=0.2)
     steps = (5, 2 * HEATER, 1, 0), (15, vacuum - HEATER, 2, UNFAMILIAR), (25, -HEATER, 1, 0)
