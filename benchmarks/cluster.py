@@ -36,8 +36,8 @@ MAINS = SourceOptions(kind="mains")
 # Files, their length in seconds, and options. The first job shows what any run costs.
 JOBS = {
     "One recording": (1, 10, None),
-    "2,000 recordings of 10 s": (2000, 10, None),
-    "200 mains files of 2 min": (200, 120, MAINS),
+    "800 recordings of 10 s": (800, 10, None),
+    "80 mains files of 2 min": (80, 120, MAINS),
 }
 _WORK, _ALONE = (
     "The workers' CPU, s",
@@ -127,7 +127,7 @@ def measure(client: Client, source: str, options: SourceOptions | None) -> dict[
 
 
 def speed_up(job: dict[str, float], fixed: dict[str, float], workers: int) -> float:
-    """Amdahl's law for a long run of such files, as if the client never worked beside the workers."""
+    """By Amdahl's law. A longer run does better: its tasks are larger, and commits overlap the work."""
     work_s, alone_s = (job[name] - fixed[name] for name in (_WORK, _ALONE))
     return (work_s + alone_s) / (work_s / workers + alone_s)
 
@@ -155,7 +155,11 @@ def main() -> None:
         columns = [measure(client, f"{bucket}/{count}", options) for count, _, options in JOBS.values()]
     rows = [[name, *(column[name] for column in columns)] for name in columns[0]]
     rows.append(
-        ["Speed-up of a long run on 100 workers", "", *(speed_up(it, columns[0], 100) for it in columns[1:])]
+        [
+            "Speed-up on 100 workers, less the first job",
+            "",
+            *(speed_up(it, columns[0], 100) for it in columns[1:]),
+        ]
     )
     print_table(f"Ingest on {WORKERS} Dask workers, from S3 to S3", ["", *JOBS], rows)
 
