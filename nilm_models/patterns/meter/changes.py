@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nilm_etl.core.jit import kernel
+from nilm_etl.core.jit import kernel, scanning_helper
 from nilm_models.patterns.meter.days import ALL_DAYS, PART_HOURS, PARTS, WEEKDAYS, WEEKENDS, Days, ratio
-from nilm_models.patterns.meter.noise import compare, departures, usual_memory, usual_week
+from nilm_models.patterns.meter.noise import compare, departures, mean_week, median_week, usual_memory
 
 # What is measured on each day: its mean, the mean of each of its parts, and its standard deviation.
 MEAN, DEVIATION = 0, PARTS + 1
@@ -129,9 +129,7 @@ def _test(
 ) -> list[tuple[int, int, float, int]]:
     """How the first `measures` differ between the baseline and the days from any of `starts` up to `stop`."""
     found, (first, last) = [], baseline
-    weeks = [
-        usual_week(each[first:last], load.weekdays[first:last], False) for each in load.measures[:measures]
-    ]
+    weeks = [mean_week(each[first:last], load.weekdays[first:last]) for each in load.measures[:measures]]
     level, peak = _size(weeks[MEAN], False), 0.0
     for week in weeks[:DEVIATION]:
         peak = max(peak, _size(week, True))
@@ -178,7 +176,7 @@ def _clearest(
         if abs(total) <= count * floor / 3:  # spares most of the work
             continue
         for robust in (False, True):
-            week = _of_kind(usual_week(values[first:last], weekdays[first:last], robust), kind)
+            week = _of_kind(median_week(values[first:last], weekdays[first:last]), kind) if robust else usual
             before = departures(values[first:last], weekdays[first:last], week)
             after = departures(values[start:stop], weekdays[start:stop], week)
             size, error, score = compare(before, after, 7 - np.isnan(week).sum(), load.memory, robust)
@@ -201,7 +199,7 @@ def _of_kind(week: np.ndarray, kind: int) -> np.ndarray:
     return chosen
 
 
-@kernel
+@scanning_helper
 def _size(week: np.ndarray, highest: bool) -> float:
     """The mean or the highest of the known values, whatever their sign."""
     total = most = count = 0.0

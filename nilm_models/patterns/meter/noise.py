@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from nilm_etl.core.jit import inline_kernel, kernel
+from nilm_etl.core.jit import kernel, scanning_helper
 
 _MOST_MEMORY = 0.9  # of one day's noise in the next; a few weeks cannot tell more from a trend
 _TRIMMED = 0.2  # of the days at each end, which takes out holidays and a week away
@@ -25,7 +25,7 @@ def usual_memory(values: np.ndarray, weekdays: np.ndarray) -> np.ndarray:
     known, total, blocks = np.full(len(values), np.nan), 0.0, 0
     for stop in range(_BLOCK_DAYS, len(values) + 1, _BLOCK_DAYS):
         start, first = stop - _BLOCK_DAYS, max(stop - 2 * _BLOCK_DAYS, 0)
-        usual = usual_week(values[first:stop], weekdays[first:stop], False)
+        usual = mean_week(values[first:stop], weekdays[first:stop])
         noise = departures(values[start:stop], weekdays[start:stop], usual)
         if 2 * len(noise) > _BLOCK_DAYS:
             total, blocks = total + _memory(noise - noise.mean(), 1), blocks + 1
@@ -34,7 +34,7 @@ def usual_memory(values: np.ndarray, weekdays: np.ndarray) -> np.ndarray:
     return known
 
 
-@kernel
+@scanning_helper
 def _memory(noise: np.ndarray, means: int) -> float:
     """The correlation of neighbouring days, with what taking out so many means hides of it."""
     products, squares = 0.0, noise[0] ** 2
@@ -58,29 +58,31 @@ def normal_score(errors: float, freedom: float) -> float:
 
 
 @kernel
-def usual_week(values: np.ndarray, weekdays: np.ndarray, robust: bool) -> np.ndarray:
-    """The median or mean of each day of the week, and NaN for one that has no value."""
-    usual, counts = np.zeros(7), np.zeros(7)
+def mean_week(values: np.ndarray, weekdays: np.ndarray) -> np.ndarray:
+    """The mean of each day of the week, and NaN for one that has no value."""
+    means, counts = np.zeros(7), np.zeros(7)
     for day in range(len(values)):
         if not np.isnan(values[day]):
-            usual[weekdays[day]] += values[day]
+            means[weekdays[day]] += values[day]
             counts[weekdays[day]] += 1
     for weekday in range(7):
-        usual[weekday] = usual[weekday] / counts[weekday] if counts[weekday] else np.nan
-        if robust and counts[weekday]:
-            usual[weekday] = _median_of_weekday(values, weekdays, weekday)
-    return usual
+        means[weekday] = means[weekday] / counts[weekday] if counts[weekday] else np.nan
+    return means
 
 
-@inline_kernel
-def _median_of_weekday(values: np.ndarray, weekdays: np.ndarray, weekday: int) -> float:
-    own, count = np.empty(len(values)), 0
-    for day in range(len(values)):
-        if weekdays[day] == weekday and not np.isnan(values[day]):
-            own[count] = values[day]
-            count += 1
-    _sort(own[:count])
-    return (own[count // 2] + own[(count - 1) // 2]) / 2
+@kernel
+def median_week(values: np.ndarray, weekdays: np.ndarray) -> np.ndarray:
+    """The same with medians."""
+    medians, own = np.zeros(7), np.zeros(len(values))
+    for weekday in range(7):
+        count = 0
+        for day in range(len(values)):
+            if weekdays[day] == weekday and not np.isnan(values[day]):
+                own[count] = values[day]
+                count += 1
+        _sort(own[:count])
+        medians[weekday] = (own[count // 2] + own[(count - 1) // 2]) / 2 if count else np.nan
+    return medians
 
 
 @kernel
@@ -147,7 +149,7 @@ def _trim(values: np.ndarray, share: float) -> tuple[float, np.ndarray]:
     return kept.mean(), drawn - drawn.mean()
 
 
-@kernel
+@scanning_helper
 def _sort(values: np.ndarray) -> None:
     """By insertion, which suits a few dozen values. Numba's own sort takes seconds to compile."""
     for end in range(1, len(values)):

@@ -64,9 +64,13 @@ def as_columns(rows: np.ndarray) -> np.ndarray:
 
 @kernel
 def _span(low: np.ndarray, high: np.ndarray) -> np.ndarray:
-    peaks = np.maximum(high, -low)
-    least = np.maximum(LEAST_OF_LOAD * peaks, max(_LEAST_OF_LARGEST * peaks.max(), 1e-12))
-    return np.where(high - low > least, high - low, _FLICKER_SPAN * least)
+    spans, largest = np.empty(len(low)), -np.inf
+    for load in range(len(low)):
+        largest = max(largest, high[load], -low[load])
+    for load in range(len(low)):
+        least = max(LEAST_OF_LOAD * max(high[load], -low[load]), _LEAST_OF_LARGEST * largest, 1e-12)
+        spans[load] = high[load] - low[load] if high[load] - low[load] > least else _FLICKER_SPAN * least
+    return spans
 
 
 @kernel
