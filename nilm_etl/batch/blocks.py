@@ -19,6 +19,7 @@ from nilm_etl.mains.meter import ChannelMeter
 from nilm_etl.mains.rows import Measurement, encode
 from nilm_etl.mains.seconds import sound_cycles
 from nilm_etl.mains.steps import MIN_STEP_W
+from nilm_etl.parsing.dates import HOUR_S
 from nilm_etl.signal.columns import NO_SOUND_CYCLE, CycleCount
 from nilm_etl.signal.cycles import Cycles, choose_cycles, margin_samples
 from nilm_etl.signal.frame import Frame, frame_cycles
@@ -27,7 +28,6 @@ from nilm_etl.sources import Recording, open_recording
 
 BLOCK_SAMPLES = 2**20  # over all channels. Smaller blocks are mostly margin, and larger ones leave the cache
 
-_HOUR_S = 3600
 _LEAST_LAST_S = 60  # a last bit shorter than this joins the hour before
 # Each hour is measured on its own, so that shares agree. The detector needs this much on either side of it.
 _WARM_UP_S, _LOOK_AHEAD_S = 20, 8
@@ -124,7 +124,7 @@ def analyse_share(
 
 
 def _hours(sample_count: int, sample_rate: float) -> Iterator[Span]:
-    starts = range(0, max(sample_count - int(_LEAST_LAST_S * sample_rate), 1), round(_HOUR_S * sample_rate))
+    starts = range(0, max(sample_count - int(_LEAST_LAST_S * sample_rate), 1), round(HOUR_S * sample_rate))
     return pairwise([*starts, sample_count])
 
 

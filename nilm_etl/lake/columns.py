@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
+from nilm_etl.core.times import UTC_TIME
 from nilm_etl.signal.columns import FEATURES, Flag
 
 
@@ -25,9 +26,7 @@ COLUMNS = (
     FeatureColumn("site", _TEXT, "", "The house, meter or lab; null when not given"),
     FeatureColumn("kind", _TEXT, "", "`appliance` or `mains`"),
     FeatureColumn("offset_s", pa.float64(), "s", "The cycle's start, from the start of the recording"),
-    FeatureColumn(
-        "time", pa.timestamp("us", "UTC"), "UTC", "The cycle's start; null when the source gives no time"
-    ),
+    FeatureColumn("time", UTC_TIME, "UTC", "The cycle's start; null when the source gives no time"),
     *(FeatureColumn(feature.name, pa.float32(), feature.unit, feature.meaning) for feature in FEATURES),
     FeatureColumn("steady", _TRUTH, "", "The cycle lies in a steady stretch"),
     FeatureColumn(

@@ -12,13 +12,19 @@ from nilm_etl.batch.identity import digest
 from nilm_etl.core.errors import InputError
 from nilm_etl.core.progress import track
 from nilm_etl.core.storage import Storage
+from nilm_etl.core.times import UTC_TIME
 from nilm_etl.lake.meter_readings import FILES_READ, check_none_lost, read_index, read_month
 from nilm_etl.lake.site_tables import read_table, write_table
 from nilm_etl.sources.files import File
 
-_TIME = pa.timestamp("us", "UTC")
 _SCHEMA = pa.schema(
-    {"fingerprint": pa.string(), "source": pa.string(), "kept": pa.string(), "first": _TIME, "last": _TIME}
+    {
+        "fingerprint": pa.string(),
+        "source": pa.string(),
+        "kept": pa.string(),
+        "first": UTC_TIME,
+        "last": UTC_TIME,
+    }
 )
 
 

@@ -15,6 +15,7 @@ import pyarrow.compute as pc
 
 from nilm_etl.core.errors import InputError
 from nilm_etl.core.storage import Storage
+from nilm_etl.core.times import UTC_TIME
 from nilm_etl.lake.site_tables import (
     HOLDING,
     SITES,
@@ -31,11 +32,10 @@ STATE = "state-readings.json"  # in a site's folder. Without it, the site is wor
 LONGEST_S = 3600  # longer readings, spread over their minutes, would be given the wrong prices
 BRIDGED_S = 2 * LONGEST_S  # what a register counted between two files is spread over a gap this long
 
-_TIME = pa.timestamp("us", "UTC")
 SCHEMA = pa.schema(
     {
-        "time": _TIME,
-        "stop": _TIME,
+        "time": UTC_TIME,
+        "stop": UTC_TIME,
         "power_w": pa.float32(),
         "interval_s": pa.float32(),  # the usual one of its file
         "timezone": pa.string(),
@@ -43,7 +43,7 @@ SCHEMA = pa.schema(
         "closing_wh": pa.float64(),  # and after its last
     }
 )
-_INDEX_SCHEMA = pa.schema({"site": pa.string(), "first": _TIME, "last": _TIME})
+_INDEX_SCHEMA = pa.schema({"site": pa.string(), "first": UTC_TIME, "last": UTC_TIME})
 _ENCODING = {  # regular times then take next to no room
     "column_encoding": dict.fromkeys(("time", "stop"), "DELTA_BINARY_PACKED"),
     "use_dictionary": ["power_w", "interval_s", "timezone"],
@@ -171,7 +171,9 @@ def overlaid(old: pa.Table, new: pa.Table) -> pa.Table:
     is_seam = np.diff(owner >= len(old))
     is_seam &= starts[1:] - stops[:-1] < _SEAM_SHARE * _US * rows["interval_s"].to_numpy()[:-1]
     stops[:-1] = np.where(is_seam, starts[1:], stops[:-1])
-    return rows.set_column(0, "time", pa.array(starts, _TIME)).set_column(1, "stop", pa.array(stops, _TIME))
+    return rows.set_column(0, "time", pa.array(starts, UTC_TIME)).set_column(
+        1, "stop", pa.array(stops, UTC_TIME)
+    )
 
 
 def spells_us(rows: pa.Table) -> tuple[np.ndarray, np.ndarray]:

@@ -12,12 +12,12 @@ from uuid import uuid4
 import pyarrow as pa
 
 from nilm_etl.core.storage import Storage
+from nilm_etl.core.times import UTC_TIME
 from nilm_etl.lake.site_tables import read_table, write_table
 
 FOLDER = "pending"
 
-_TIME = pa.timestamp("us", "UTC")
-_SCHEMA = pa.schema({"site": pa.string(), "start": _TIME, "stop": _TIME})
+_SCHEMA = pa.schema({"site": pa.string(), "start": UTC_TIME, "stop": UTC_TIME})
 
 
 class Span(NamedTuple):

@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from nilm_etl.core.errors import InputError
 from nilm_etl.core.storage import Storage
+from nilm_etl.core.times import UTC_TIME
 from nilm_etl.lake.site_tables import read_table, write_table
 
 FILE = "rejected.parquet"
@@ -24,9 +25,7 @@ class Rejection(NamedTuple):
     skip_while: str | None = None  # the state of the file and of our readers; None to try it on each run
 
 
-_SCHEMA = pa.schema(
-    {**dict.fromkeys(Rejection._fields, pa.string()), "ingested_at": pa.timestamp("us", "UTC")}
-)
+_SCHEMA = pa.schema({**dict.fromkeys(Rejection._fields, pa.string()), "ingested_at": UTC_TIME})
 
 
 def read(storage: Storage) -> dict[str, Rejection]:

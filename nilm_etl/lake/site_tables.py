@@ -18,13 +18,12 @@ import pyarrow.parquet as pq
 from nilm_etl.batch.identity import digest
 from nilm_etl.core.errors import InputError
 from nilm_etl.core.storage import Storage
+from nilm_etl.core.times import UTC_TIME
 
 SITES = "sites"
 HOLDING = "holding"  # in a site's folder: a meter's readings that were replaced
 SPARE_SUFFIX = ".spare.parquet"
 TIME_COLUMNS = {"energy": "time", "events": "time", "runs": "start", "health": "day"}
-
-_UTC_TIME = pa.timestamp("us", "UTC")
 
 
 def site_key(site: str | None) -> str:
@@ -204,7 +203,7 @@ def _instant(time: datetime) -> np.datetime64:
 
 def _times(rows: pa.Table, table: str) -> np.ndarray:
     """A day counts as its midnight in UTC, and a missing time as the start of 1970."""
-    microseconds = rows[TIME_COLUMNS[table]].cast(_UTC_TIME).cast(pa.int64())
+    microseconds = rows[TIME_COLUMNS[table]].cast(UTC_TIME).cast(pa.int64())
     return pc.coalesce(microseconds, 0).to_numpy().view("datetime64[us]")
 
 

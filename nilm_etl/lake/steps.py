@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 
 from nilm_etl.batch.blocks import Changed
 from nilm_etl.core.storage import Storage
+from nilm_etl.core.times import UTC_TIME
 from nilm_etl.lake.store.parts import Part, read_rows
 from nilm_etl.mains.appliances import STATE, Changes
 from nilm_etl.mains.compression import shuffled, unshuffled
@@ -24,7 +25,7 @@ SCHEMA = pa.schema(
             ("recording", "channel", "label", "site", "kind", "source", "recording_key"), pa.string()
         ),
         "offset_s": pa.float64(),  # of the row's first step, as is `start`
-        "start": pa.timestamp("us", "UTC"),
+        "start": UTC_TIME,
         "steps": pa.binary(),
         "states": pa.binary(),
     }

@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from nilm_etl.core.errors import InputError
+from nilm_etl.core.times import UTC_TIME
 from nilm_etl.mains.compression import shuffled, unshuffled
 from nilm_etl.mains.edges import Edge
 from nilm_etl.mains.steps import STEP, joined
@@ -15,13 +16,13 @@ from nilm_etl.mains.steps import STEP, joined
 VERSION = 1  # these rows outlive the samples, so every earlier version must stay readable
 HARMONIC_ORDERS = (1, 3, 5)
 
-_TIME, _FLOATS = pa.timestamp("us", "UTC"), pa.list_(pa.float32())
+_FLOATS = pa.list_(pa.float32())
 SCHEMA = pa.schema(
     {
         "version": pa.int16(),
         "channel": pa.string(),
-        "start": _TIME,
-        "stop": _TIME,
+        "start": UTC_TIME,
+        "stop": UTC_TIME,
         "offset_s": pa.float64(),
         "duration_s": pa.float64(),
         "timezone": pa.string(),

@@ -10,18 +10,18 @@ import numpy as np
 import pyarrow as pa
 
 from nilm_etl.core.storage import Storage
+from nilm_etl.core.times import UTC_TIME
 from nilm_etl.lake.site_tables import SITES, read_kept, site_key, write_kept
 from nilm_etl.signal.columns import POINTS
 
 _NAME = "answers"
-_TIME = pa.timestamp("us", "UTC")
 _SCHEMA = pa.schema(
     {
         **dict.fromkeys(("id", "site", "kind", "label", "recording", "channel"), pa.string()),
         **dict.fromkeys(("recording_key", "fingerprint", "mains_key"), pa.string()),
         "is_overruled": pa.bool_(),
         **dict.fromkeys(("offset_s", "frequency_hz"), pa.float64()),
-        **dict.fromkeys(("time", "made", "withdrawn"), _TIME),
+        **dict.fromkeys(("time", "made", "withdrawn"), UTC_TIME),
         "wave": pa.list_(pa.float32()),
     }
 )

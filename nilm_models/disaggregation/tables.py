@@ -5,13 +5,14 @@ from datetime import datetime, tzinfo
 import numpy as np
 import pyarrow as pa
 
+from nilm_etl.core.times import UTC_TIME
 from nilm_models.disaggregation.engine.columns import Columns
 
-_TEXT, _NUMBER, _FLAG, _TIME = pa.string(), pa.float64(), pa.bool_(), pa.timestamp("us", "UTC")
+_TEXT, _NUMBER, _FLAG = pa.string(), pa.float64(), pa.bool_()
 COLUMNS = {
     "events": {
         "site": _TEXT,
-        "time": _TIME,
+        "time": UTC_TIME,
         "recording": _TEXT,
         "channel": _TEXT,
         "offset_s": _NUMBER,
@@ -32,13 +33,13 @@ COLUMNS = {
         "site": _TEXT,
         "channel": _TEXT,
         "appliance": _TEXT,
-        "start": _TIME,
-        "stop": _TIME,
+        "start": UTC_TIME,
+        "stop": UTC_TIME,
         "energy_wh": _NUMBER,
         "start_seen": _FLAG,
         "stop_seen": _FLAG,
     },
-    "energy": {"site": _TEXT, "time": _TIME, "appliance": _TEXT, "energy_wh": _NUMBER, "trusted": _FLAG},
+    "energy": {"site": _TEXT, "time": UTC_TIME, "appliance": _TEXT, "energy_wh": _NUMBER, "trusted": _FLAG},
 }
 LAKE_COLUMNS = {
     "events": COLUMNS["events"] | {"model_version": _TEXT},
@@ -79,7 +80,7 @@ def filled_in(energy: Columns, days_in: tzinfo | None) -> Columns:
 
 
 def _array(values: np.ndarray, kind: pa.DataType) -> pa.Array:
-    if kind == _TIME:
+    if kind == UTC_TIME:
         return pa.array(np.rint(np.nan_to_num(values) * 1e6).astype(np.int64), kind, mask=np.isnan(values))
     return pa.array(values, kind, from_pandas=kind != _TEXT)
 

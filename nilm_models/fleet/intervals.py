@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from nilm_etl.core.errors import InputError
 from nilm_etl.core.storage import Storage
+from nilm_etl.core.times import UTC_TIME
 from nilm_etl.parsing.dates import DAY_S
 from nilm_models.fleet.days import LocalDays
 from nilm_models.fleet.minutes import EnergyMinutes, read_minutes
@@ -20,12 +21,11 @@ _CALENDAR_UNITS = {"w": "W", "week": "W", "mo": "M", "month": "M", "y": "Y", "ye
 _LONGEST_DAYS = {"D": 2, "W": 8, "M": 32, "Y": 367}  # with room for a clock change
 _MONDAY_TO_THURSDAY = 3  # NumPy's weeks start on Thursday
 _WHOLE_MINUTE_S = 59  # a few cycles are lost between two files, which leaves no minute partial
-_UTC_TIME = pa.timestamp("us", "UTC")
 
 ENERGY_SCHEMA = pa.schema(
     {
-        "time": _UTC_TIME,
-        "end": _UTC_TIME,
+        "time": UTC_TIME,
+        "end": UTC_TIME,
         "appliance": pa.string(),
         "energy_wh": pa.float64(),
         "coverage": pa.float64(),

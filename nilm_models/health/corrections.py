@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from nilm_etl.core.storage import Storage
+from nilm_etl.core.times import UTC_TIME
 from nilm_etl.lake.site_tables import read_kept, site_folder, write_kept
 from nilm_etl.parsing.dates import DAY_S
 from nilm_models.reports.wording import duration
@@ -21,19 +22,18 @@ SpanS = tuple[float, float]  # Unix seconds
 METER_CHANNEL = "readings"  # stands for a meter that gives only watts, here and in the table `health`
 LONGEST_RECORDING_S = 50 * DAY_S  # the limit on a file, at the lowest sample rate
 
-_TIME = pa.timestamp("us", "UTC")
 _SCHEMA = pa.schema(
     {
         "id": pa.string(),
         "site": pa.string(),
         "channel": pa.string(),
-        "start": _TIME,
-        "end": _TIME,
+        "start": UTC_TIME,
+        "end": UTC_TIME,
         "action": pa.string(),
         "value": pa.float64(),
         "note": pa.string(),
-        "made": _TIME,
-        "undone": _TIME,
+        "made": UTC_TIME,
+        "undone": UTC_TIME,
         "current_scales": pa.list_(pa.float64()),
         "timezones": pa.list_(pa.string()),
         "overlap_s": pa.float64(),

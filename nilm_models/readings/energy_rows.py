@@ -8,12 +8,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from nilm_etl.core.times import UTC_TIME
 from nilm_etl.homes import Home
 
 ENERGY_SCHEMA = pa.schema(
     {
         "site": pa.string(),
-        "time": pa.timestamp("us", "UTC"),
+        "time": UTC_TIME,
         "appliance": pa.string(),
         "energy_wh": pa.float64(),
         "recorded_s": pa.float32(),

@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from nilm_etl.core.times import UTC_TIME
 from nilm_etl.lake import site_tables
 from nilm_etl.parsing.dates import ONE_DAY, midnight
 from nilm_models.disaggregation.tables import LAKE_COLUMNS
@@ -19,7 +20,6 @@ from nilm_serving.served_lake import ServedLake
 
 MICROSECOND = timedelta(microseconds=1)
 
-_UTC_TIME = pa.timestamp("us", "UTC")
 _TRIES = 4  # a run replaces a site's month once, so the second try is nearly always enough
 
 
@@ -105,4 +105,4 @@ def _overlapping(rows: pa.Table, spans: pa.Table) -> np.ndarray:
 
 
 def _microseconds(times: pa.ChunkedArray) -> np.ndarray:
-    return times.cast(_UTC_TIME).cast(pa.int64()).to_numpy()
+    return times.cast(UTC_TIME).cast(pa.int64()).to_numpy()

@@ -12,6 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from nilm_etl.core.storage import Storage
+from nilm_etl.core.times import UTC_TIME
 from nilm_etl.lake.store.parts import Part, open_parquet
 
 MOST_ENTRIES = 2**14  # in one part, which a correction reads and writes whole
@@ -70,11 +71,10 @@ class Entry(NamedTuple):
         return any(name not in parts for name, _ in self.parts)
 
 
-_TIME = pa.timestamp("us", "UTC")
 SCHEMA = pa.schema(
     {
         **dict.fromkeys(Entry._fields[:-1], pa.string()),
-        **dict.fromkeys(("ingested_at", "start_time", "modified_at", "held_at"), _TIME),
+        **dict.fromkeys(("ingested_at", "start_time", "modified_at", "held_at"), UTC_TIME),
         "seconds": pa.float64(),
         "feature_version": pa.int32(),
         "opening": pa.list_(pa.float32()),

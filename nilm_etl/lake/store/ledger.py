@@ -10,6 +10,7 @@ import pyarrow.parquet as pq
 
 from nilm_etl.core.errors import InputError
 from nilm_etl.core.storage import Storage
+from nilm_etl.core.times import UTC_TIME
 from nilm_etl.lake.store.parts import FEATURES, HOLDING, MEASUREMENTS, RECORDINGS, STEPS, Part
 
 FORMAT_VERSION = 2
@@ -18,13 +19,12 @@ FOLDER = "ledger"
 PUBLISHED_FOLDERS = (FEATURES, MEASUREMENTS, STEPS, RECORDINGS, HOLDING)
 
 _VERSION_NAME = re.compile(r"\d{10}")
-_TIME = pa.timestamp("us", "UTC")
 _SCHEMA = pa.schema(
     {
         **dict.fromkeys(Part._fields, pa.int64()),
         **dict.fromkeys(("name", "folder"), pa.string()),
         **dict.fromkeys(("sites", "claims"), pa.list_(pa.string())),
-        **dict.fromkeys(("first", "last"), _TIME),
+        **dict.fromkeys(("first", "last"), UTC_TIME),
         "has_undated": pa.bool_(),
         **dict.fromkeys(("group_checksums", "site_spans_us"), pa.list_(pa.int64())),
     }

@@ -18,7 +18,6 @@ from nilm_etl.meters.loads.units import load_units, watt_hours
 from nilm_etl.meters.readings.intervals import LoadColumn, ReadingTimes
 from nilm_etl.meters.readings.readings import Readings, check_load_count
 from nilm_etl.meters.readings.registers import never_falls, stands_high
-from nilm_etl.meters.readings.steps import HOUR_S
 from nilm_etl.meters.vocabulary.names import (
     GENERATED,
     find_column,
@@ -26,6 +25,7 @@ from nilm_etl.meters.vocabulary.names import (
     is_plain,
 )
 from nilm_etl.meters.vocabulary.terms import TEMPERATURE, says
+from nilm_etl.parsing.dates import HOUR_S
 from nilm_etl.parsing.units import Unit
 
 _BOTH_TARIFFS = 0.1  # the share of a tariff's rows that another may have too, if the hour changes within one

@@ -11,9 +11,10 @@ from nilm_etl.meters.readings.intervals import LoadColumn, ReadingTimes, common_
 from nilm_etl.meters.readings.losses import is_too_many
 from nilm_etl.meters.readings.readings import Readings, combine, shared_columns
 from nilm_etl.meters.readings.renamed import under_earlier_names
-from nilm_etl.meters.readings.steps import HOUR_S, usual_step
+from nilm_etl.meters.readings.steps import usual_step
 from nilm_etl.meters.vocabulary.names import is_import, is_numbered, is_plain, without_unit
 from nilm_etl.meters.vocabulary.terms import DEMAND, PART, says
+from nilm_etl.parsing.dates import HOUR_S
 
 _ROUNDING = 0.01  # two figures for the same energy differ by less
 _ROUGHLY = 0.3  # mean rates further apart than this are not worth comparing in detail

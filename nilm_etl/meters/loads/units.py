@@ -2,11 +2,11 @@
 
 from nilm_etl.meters.loads.columns import Columns, stated_unit
 from nilm_etl.meters.readings.readings import Readings
-from nilm_etl.meters.readings.steps import HOUR_S
 from nilm_etl.meters.vocabulary.names import (
     is_named_as_power,
 )
 from nilm_etl.meters.vocabulary.terms import words
+from nilm_etl.parsing.dates import HOUR_S
 from nilm_etl.parsing.units import UNITS, Unit, read_unit
 
 _LEAST_PEAK_W = 30  # a plain file of a home's `mains` is in watts, unless its figures are too small for that

@@ -3,8 +3,9 @@
 import numpy as np
 import pandas as pd
 
-from nilm_etl.meters.readings.steps import HOUR_S, longest_hold_s, usual_step
+from nilm_etl.meters.readings.steps import longest_hold_s, usual_step
 from nilm_etl.parsing.date_columns import Stamps
+from nilm_etl.parsing.dates import HOUR_S
 
 SECOND, HOUR, DAY = np.timedelta64(1, "s"), np.timedelta64(1, "h"), np.timedelta64(1, "D")
 _MOST_OUT_OF_ORDER = 0.1  # of the rows. With more, the file's order says nothing of the clocks

@@ -9,8 +9,8 @@ import numpy as np
 from nilm_etl.meters.readings.clock_changes import elapsed
 from nilm_etl.meters.readings.readings import Readings
 from nilm_etl.meters.readings.registers import use_between
-from nilm_etl.meters.readings.steps import HELD_STEPS, HOUR_S, longest_hold_s, usual_step_s
-from nilm_etl.parsing.dates import DAY_S
+from nilm_etl.meters.readings.steps import HELD_STEPS, longest_hold_s, usual_step_s
+from nilm_etl.parsing.dates import DAY_S, HOUR_S
 
 _ROUND = np.array([1.0, 2, 5, 10, 15, 20, 30])
 _ROUND_STEPS_S = np.concatenate([_ROUND, 60 * _ROUND, HOUR_S * np.array([1, 2, 3, 6, 12, 24])])

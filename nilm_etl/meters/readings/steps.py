@@ -4,7 +4,8 @@ from typing import Any
 
 import numpy as np
 
-HOUR_S = 3600.0
+from nilm_etl.parsing.dates import HOUR_S
+
 HELD_STEPS = 4.5  # a logger's stamps wander, and it loses a reading now and then
 _LONG_STEP = 0.99  # a quantile. A logger that writes only changes has many long silences, and no gaps
 

@@ -9,13 +9,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from nilm_etl.parsing.dates import MINUTE_S
 from nilm_models.disaggregation.labelling.labels import Label
 from nilm_models.disaggregation.results import Event
 from nilm_models.disaggregation.unknown_events import look_alikes
 from nilm_models.model.card import name_key
 
 CLOCK_ERROR_S = 180.0  # the most that is looked for
-MINUTE_S = 60.0
 
 _SLACK_S = 15.0  # round an entry's minute: the moment that it takes to look at the clock
 _ERROR_STEPS = 73

@@ -7,8 +7,9 @@ from dataclasses import replace
 from pathlib import PurePosixPath
 
 from nilm_etl.core.errors import InputError
+from nilm_etl.parsing.dates import MINUTE_S
 from nilm_models.answers import Answer
-from nilm_models.disaggregation.labelling.diaries import CLOCK_ERROR_S, MINUTE_S, match_minutes
+from nilm_models.disaggregation.labelling.diaries import CLOCK_ERROR_S, match_minutes
 from nilm_models.disaggregation.labelling.labels import Label
 from nilm_models.disaggregation.results import Event, is_named
 from nilm_models.model.card import name_key

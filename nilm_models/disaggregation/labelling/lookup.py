@@ -13,11 +13,12 @@ from nilm_etl.core.errors import InputError
 from nilm_etl.lake import Lake
 from nilm_etl.lake.redirects import Redirects
 from nilm_etl.lake.site_tables import site_key, unknown_site
+from nilm_etl.parsing.dates import MINUTE_S
 from nilm_models.answers import Answer
 from nilm_models.answers.recordings import recording_answers
 from nilm_models.disaggregation.answered import SAME_EVENT_S
 from nilm_models.disaggregation.engine.days import days_touched
-from nilm_models.disaggregation.labelling.diaries import CLOCK_ERROR_S, MINUTE_S
+from nilm_models.disaggregation.labelling.diaries import CLOCK_ERROR_S
 from nilm_models.disaggregation.labelling.events import (
     Placed,
     event_answer,

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nilm_etl.core.jit import exact_kernel
-from nilm_etl.parsing.dates import DAY_S
+from nilm_etl.parsing.dates import DAY_S, MINUTE_S
 from nilm_models.disaggregation.engine.book import (
     BOOKED,
     JOULES,
@@ -29,7 +29,6 @@ from nilm_models.disaggregation.engine.shares import (
 )
 from nilm_models.disaggregation.live.levels import Levels, open_power_w
 
-MINUTE_S = 60
 MOST_LOWS = math.ceil(BELOW_FLOOR * DAY_S) + 1  # a day's lowest seconds, of which the floor is one
 
 # The columns of a span. From `DRAWN` on, they are the joules of each name.

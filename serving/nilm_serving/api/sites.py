@@ -10,6 +10,7 @@ import pyarrow as pa
 from fastapi import APIRouter, Depends, Path, Query, Request, Response
 
 from nilm_etl.core.errors import InputError
+from nilm_etl.core.times import UTC_TIME
 from nilm_etl.parsing.dates import EPOCH, midnight, parse_moment, to_utc, zone_named
 from nilm_models.fleet.history import read_zone
 from nilm_models.fleet.intervals import ClockInterval
@@ -25,8 +26,7 @@ from nilm_serving.schemas import history as shapes
 from nilm_serving.schemas.common import with_plus
 from nilm_serving.served_lake import ServedLake, reading_lake
 
-_UTC_TIME = pa.timestamp("us", "UTC")
-_SITES_SCHEMA = pa.schema({"site": pa.string(), "first_sample": _UTC_TIME, "last_sample": _UTC_TIME})
+_SITES_SCHEMA = pa.schema({"site": pa.string(), "first_sample": UTC_TIME, "last_sample": UTC_TIME})
 _YEARS = range(1000, 9000)  # leaves room for any zone's offset and any interval
 _ROWS_AT_ONCE = 1000  # turned into Python's objects without a pause for the event loop
 
@@ -155,7 +155,7 @@ def _respond(
         response = media.respond_json({**about, name: _as_json(rows, zone), "next_cursor": cursor})
     else:
         local = pa.timestamp("us", str(zone))
-        fields = [field.with_type(local) if field.type == _UTC_TIME else field for field in rows.schema]
+        fields = [field.with_type(local) if field.type == UTC_TIME else field for field in rows.schema]
         response = media.respond(media_type, write_table(rows.cast(pa.schema(fields, about)), media_type))
     if cursor:
         response.headers[NEXT_CURSOR] = cursor
@@ -165,7 +165,7 @@ def _respond(
 def _as_json(rows: pa.Table, zone: tzinfo) -> list[dict[str, Any]]:
     """Times carry the zone's offset. An interval's rows share theirs, so each is written once."""
     for place, field in enumerate(rows.schema):
-        if field.type == _UTC_TIME:
+        if field.type == UTC_TIME:
             coded = rows[place].cast(pa.int64()).dictionary_encode().combine_chunks()
             times = (EPOCH + count * MICROSECOND for count in coded.dictionary.to_pylist())
             texts = pa.array([time.astimezone(zone).isoformat() for time in times], pa.string())
