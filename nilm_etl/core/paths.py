@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Iterable
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from nilm_etl.core.errors import InputError
 
@@ -46,3 +46,8 @@ def as_text(path: str) -> str:
 def one_or_many(given: Location | Iterable[Location | Other]) -> list[Location | Other]:
     """A lone path or URL, or several things, as a list."""
     return [given] if isinstance(given, str | os.PathLike) else list(given)
+
+
+def in_one_request(filesystem: Any) -> dict[str, int]:
+    """Options for `cat_file`. s3fs would first ask for the size, to see whether to fetch in pieces."""
+    return {"max_concurrency": 1} if "s3" in filesystem.protocol else {}

@@ -18,7 +18,7 @@ import fsspec
 from fsspec.implementations.local import LocalFileSystem
 
 from nilm_etl.core.errors import InputError
-from nilm_etl.core.paths import Location, as_location, without_credentials
+from nilm_etl.core.paths import Location, as_location, in_one_request, without_credentials
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -252,11 +252,6 @@ def writing(location: Location) -> AbstractContextManager[IO[bytes]]:
     """A stream to a path or URL. The file appears whole or not at all."""
     folder, name = Storage.of_file(location)
     return folder.writing(name)
-
-
-def in_one_request(filesystem: Any) -> dict[str, int]:
-    """Options for `cat_file`. s3fs would first ask for the size, to see whether to fetch in pieces."""
-    return {"max_concurrency": 1} if "s3" in filesystem.protocol else {}
 
 
 def _flush(path: str) -> None:

@@ -14,8 +14,7 @@ from dataclasses import dataclass, field
 from typing import IO, Any
 
 from nilm_etl.core.errors import InputError
-from nilm_etl.core.paths import as_text, without_credentials
-from nilm_etl.core.storage import in_one_request
+from nilm_etl.core.paths import as_text, in_one_request, without_credentials
 from nilm_etl.parsing.text import decoded
 from nilm_etl.sources import limits
 from nilm_etl.sources.caching import per_thread_cache

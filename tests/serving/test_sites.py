@@ -248,8 +248,8 @@ def test_paging_neither_repeats_nor_skips_while_a_night_lands(client, lake):
 def test_a_read_that_meets_a_write_is_made_again(client, lake, energy, monkeypatch):
     read_table = site_tables.read_table
 
-    def rewritten_meanwhile(storage, name, columns=None):
-        old = read_table(storage, name, columns)
+    def rewritten_meanwhile(storage, name, *choices):
+        old = read_table(storage, name, *choices)
         if name.startswith("energy"):
             monkeypatch.undo()
             renamed = pa.Table.from_pandas(energy.replace("Kettle", "Urn"), preserve_index=False)
@@ -457,7 +457,7 @@ def test_a_sites_answers_name_its_appliances_and_no_others(client, lake, trained
 def test_reads_that_hang_stall_no_other_call(client, monkeypatch):
     reading, resume = threading.Semaphore(0), threading.Event()
 
-    def hanging(*_):
+    def hanging(*_, **__):
         reading.release()
         assert resume.wait(60)
         return []

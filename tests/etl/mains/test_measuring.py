@@ -61,7 +61,7 @@ def test_seconds_and_steps_have_their_known_values(tmp_path):
 
 
 def test_shares_and_blocks_do_not_change_the_measurements(tmp_path, monkeypatch):
-    monkeypatch.setattr(blocks, "_HOUR_S", 50)
+    monkeypatch.setattr(blocks, "HOUR_S", 50)
     house = mains_capture(220, sample_rate=2000, seed=3)
     recording = recording_of(tmp_path, (house.voltage, house.current))
     whole = walked(recording, measure=True)

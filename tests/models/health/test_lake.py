@@ -284,7 +284,7 @@ def test_a_trusted_span_is_booked_as_it_was_measured(week):
 
 def test_a_wrong_correction_is_refused_and_leaves_nothing(week):
     for site, options, cause in [
-        ("g", {"scale": 2}, "no mains of the site 'g'. It has sites such as h"),
+        ("g", {"scale": 2}, "has no site 'g'"),
         ("h", {}, "give one of"),
         ("h", {"scale": 2, "withdraw": True}, "give one of"),
         ("h", {"scale": -1}, "--polarity"),

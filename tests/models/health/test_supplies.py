@@ -196,7 +196,8 @@ def test_a_leg_is_lacking_while_its_clamp_is_off_but_not_when_a_meter_is_renamed
     ]
     assert (start_s, stop_s) == pytest.approx((13, 20), abs=1)
     days = [
-        measure(volts[0], amps[0], NOON + day * DAY, channel=name) for day, name in enumerate(["old", "new"])
+        measure(volts[0], amps[0], NOON + day * DAY, channel=name, supply="single")
+        for day, name in enumerate(["old", "new"])
     ]
     assert not any(
         it["lacks_leg"] for row in check(pa.concat_tables(days)).rows["verdicts"].to_pylist() for it in row
