@@ -41,6 +41,7 @@ def main() -> None:
             ("pattern_files",),
             ("health",),
             ("fleet",),
+            ("upkeep", *model),
             ("readings_lake",),
             ("service", *model),
             ("served_history", *model),

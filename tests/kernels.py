@@ -2,6 +2,7 @@
 
 import shutil
 import tempfile
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import nilm_etl
@@ -20,7 +21,7 @@ def reuse_compiled_kernels(copy_of_source):
             shutil.copy(cached, copy)
 
 
-def compile_kernels(work):
+def compile_waveform_kernels(work):
     from nilm_serving.api.app import create_app
 
     model = ROOT / "tests/stored/model-format-2/model"
@@ -30,7 +31,15 @@ def compile_kernels(work):
     nilm_models.disaggregate_lake(work / "lake", model)
 
 
+def compile_pattern_kernels(work):
+    from nilm_etl.simulation.meters import simulate_meter_export
+
+    nilm_models.track_patterns(simulate_meter_export(work / "office.csv"), work / "patterns")
+
+
 if __name__ == "__main__":
     disable_telemetry()
-    with tempfile.TemporaryDirectory() as folder:
-        compile_kernels(Path(folder))
+    with tempfile.TemporaryDirectory() as folder, ProcessPoolExecutor(1) as other:
+        patterns = other.submit(compile_pattern_kernels, Path(folder))
+        compile_waveform_kernels(Path(folder))
+        patterns.result()
