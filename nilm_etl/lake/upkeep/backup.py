@@ -75,6 +75,7 @@ def backup(lake: Location, to: Location) -> Backup:
         state = writer.ledger
         _read_marker(target, state)
         known_backups.note_backup(source, target)
+    known_backups.share_list(source)
     with exclusive(target):
         copy = _Copy(source, target, state)
         with suppress(DamagedPartError):  # a run may have merged it away; what is still wanted is tried again

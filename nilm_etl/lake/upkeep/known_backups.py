@@ -23,6 +23,12 @@ def note_backup(lake: Storage, backup: Storage) -> None:
         lake.write(FILE, json.dumps(known | {str(backup): str(lake)}, indent=2).encode())
 
 
+def share_list(lake: Storage) -> None:
+    """A lake that is restored from one backup must know of those that were begun later."""
+    listed = lake.read(FILE)
+    change_backups(lake, lambda backup: backup.write(FILE, listed))
+
+
 def change_backups(lake: Storage, change: Callable[[Storage], None]) -> BackupsReached:
     """Call it without the lake's lock, for which a running backup may be waiting.
 

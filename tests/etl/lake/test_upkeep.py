@@ -216,3 +216,11 @@ def test_an_erasure_leaves_other_homes_damaged_rows(archive, lake):
     assert {*pd.concat(map(pd.read_parquet, lake.glob("damaged/*/*.parquet")))["site"]} == {"jones"}
     ingest(archive.add_broken("smith/odd.wav").folder, lake)
     assert open_lake(lake).rejected().empty
+
+
+def test_a_restored_lake_knows_the_backups_that_were_begun_after_its_own(archive, lake, tmp_path):
+    ingest(archive.add("1.wav", 1, site="smith").add("2.wav", 2, site="jones").folder, lake)
+    older, newer = (backup(lake, tmp_path / name).location for name in ("older", "newer"))
+    shutil.rmtree(lake)
+    assert erase(shutil.copytree(older, lake), "smith").backups == [older, newer]
+    assert open_lake(newer).sites() == ["jones"]
