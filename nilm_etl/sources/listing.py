@@ -4,6 +4,7 @@ import os
 import posixpath
 import re
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
 from nilm_etl.core.errors import InputError
 from nilm_etl.core.paths import without_credentials
@@ -14,6 +15,7 @@ from nilm_etl.sources.files import File, UnusableFile
 from nilm_etl.sources.formats import READERS
 from nilm_etl.sources.manifest import manifest_recordings
 from nilm_etl.sources.options import SourceOptions
+from nilm_etl.sources.path_pattern import path_pattern
 from nilm_etl.sources.plain import file_recordings
 from nilm_etl.sources.recording import AssumedKind, Recording
 from nilm_etl.sources.sites import SiteDefaults
@@ -25,7 +27,7 @@ _PAPERWORK = re.compile(
 
 
 def list_recordings(
-    source: str | os.PathLike[str], options: SourceOptions | None = None, *, default_kind: str = "appliance"
+    source: str | os.PathLike[str], options: SourceOptions | None = None, *, default_kind: str | None = None
 ) -> Iterator[Recording]:
     """List a source's recordings in a stable order, decoding no samples.
 
@@ -35,8 +37,9 @@ def list_recordings(
         A file, folder, zip or fsspec URL.
     options : SourceOptions, optional
         What the files and their manifest do not say.
-    default_kind : {"appliance", "mains"}
-        The kind of recordings that are given none.
+    default_kind : {"appliance", "mains"}, optional
+        The kind of recordings that are given none. By default that is "appliance", but "mains" for one
+        with no label whose path pattern names a start time, as a fleet's deliveries do.
 
     Yields
     ------
@@ -50,16 +53,28 @@ def list_recordings(
     """
     source = os.fspath(source)
     options = options or SourceOptions()
-    options = options.overridden(kind=options.kind or AssumedKind(default_kind))
+    is_fleet = default_kind is None and _is_dated_by_path(options)
+    options = options.overridden(kind=options.kind or AssumedKind(default_kind or "appliance"))
     if options.start_time is not None:
         to_utc(options.start_time, options.timezone)
     tree = walk(source)
     nothing_found = _describe_emptiness(without_credentials(source), tree)
     recording = None
     for recording in _distinct(_recordings(tree, options)):
-        yield recording
+        yield _as_delivery(recording) if is_fleet else recording
     if recording is None:
         raise InputError(nothing_found)
+
+
+def _is_dated_by_path(options: SourceOptions) -> bool:
+    return options.path_pattern is not None and "start_time" in path_pattern(options.path_pattern).columns
+
+
+def _as_delivery(recording: Recording) -> Recording:
+    """A mains that is taken for an appliance leaves no history, and its file may then be deleted."""
+    if recording.states_kind or recording.label is not None:
+        return recording
+    return replace(recording, options=recording.options.overridden(kind=AssumedKind("mains")))
 
 
 def _recordings(tree: Tree, options: SourceOptions) -> Iterator[Recording]:

@@ -9,10 +9,11 @@ from datetime import date, datetime
 from functools import partial
 from typing import Any
 
+from nilm_etl.batch.identity import check_apart
 from nilm_etl.batch.problems import Problem, list_problems, nothing_usable
 from nilm_etl.core.compute import Compute, Session
 from nilm_etl.core.errors import InputError
-from nilm_etl.core.paths import Location
+from nilm_etl.core.paths import Location, one_or_many
 from nilm_etl.core.storage import Storage
 from nilm_etl.core.wording import counted
 from nilm_etl.homes.deliveries import HomesFile, list_deliveries
@@ -135,6 +136,8 @@ def disaggregate_lake_readings(
     storage = Storage.at(lake)
     loaded = ReadingsModel(_NO_MODEL, {}) if model is None else load_readings_model(model)
     until = None if as_of is None else AsOf(day_or_moment(as_of, None))
+    for source in one_or_many(files):
+        check_apart(source, lake)
     sources = list_deliveries(files, options)
     summary = LakeReadingsSummary(str(storage), loaded.version or None)
     with write_lake(storage, compute, WINDOW if sources else None) as writer:

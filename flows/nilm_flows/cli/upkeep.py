@@ -40,7 +40,7 @@ def deletable(
 ) -> None:
     """List the files that are safely in a lake, and may be deleted.
 
-    It deletes nothing itself.
+    It deletes nothing itself. Give it the same --path-pattern as `nilm ingest`, if you gave one.
 
     Examples:
         nilm deletable deliveries --lake lake

@@ -79,6 +79,8 @@ class Delivery(NamedTuple):
         edited, options = self.of_same_file if self.earlier else None, self.recording.options
         if edited is None or edited.kind != "mains" or edited.status != "stored":
             return []
+        if self.recording.problem:  # such as a path that does not fit the pattern, which is then the cause
+            return []
         lost = [
             name
             for name in _HISTORY_OPTIONS

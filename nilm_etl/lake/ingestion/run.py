@@ -9,7 +9,7 @@ from typing import cast
 
 from nilm_etl.batch import plan
 from nilm_etl.batch.blocks import NO_CYCLES, Failure
-from nilm_etl.batch.identity import recording_key, source_name
+from nilm_etl.batch.identity import check_apart, recording_key, source_name
 from nilm_etl.batch.problems import Problem, nothing_usable
 from nilm_etl.core.compute import Compute
 from nilm_etl.core.errors import InputError
@@ -69,6 +69,7 @@ def ingest(
     """
     if cycles not in (None, "all", *range(1, MOST_CYCLES + 1)):
         raise InputError(f"cycles must be 'all' or a number from 1 to {MOST_CYCLES}, not {cycles!r}")
+    check_apart(source, lake)
     storage = Storage.at(lake)
     recordings = list(list_recordings(source, options))  # a source that cannot be listed leaves no empty lake
     with write_lake(storage, compute, cycles or WINDOW) as writer:
@@ -134,9 +135,7 @@ class _Ingestion:
                 self._rejected[recording.origin] = rejection
                 summary.set_aside_earlier.append(Problem(rejection.recording, rejection.reason))
             elif forgotten := delivery.forgotten_options:
-                reason = (
-                    f"it is in the lake as mains, and this run does not give its {' and '.join(forgotten)}"
-                )
+                reason = f"it is in the lake as mains, and this run does not give its {', '.join(forgotten)}"
                 self._reject(delivery, Failure(f"{reason}: give what you gave before, or a new value", True))
             else:
                 self._waiting[recording.id] = delivery

@@ -6,9 +6,11 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from nilm_etl.batch.identity import source_name
+from nilm_etl.batch.problems import Problem, list_problems
 from nilm_etl.core.compute import Compute
 from nilm_etl.core.errors import InputError
 from nilm_etl.core.paths import Location, as_location
+from nilm_etl.core.progress import log
 from nilm_etl.core.storage import Storage
 from nilm_etl.lake import rejections
 from nilm_etl.lake.delivered_files import kept_files
@@ -59,10 +61,13 @@ def deletable(
     if storage.exists(FILES_READ) and (exports := kept_files(storage, files_at(as_location(source)))):
         return sorted(file.origin for file in _outermost(exports))
     recordings = [recording for recording in list_recordings(source, options) if not recording.is_missing]
-    found = [
-        None if delivery.recording.origin in rejected else _entry_of(delivery)
-        for delivery in look_up(storage, state, Redirects(storage), source_name(source), recordings)
-    ]
+    found, unfit = list[Entry | None](), []
+    for delivery in look_up(storage, state, Redirects(storage), source_name(source), recordings):
+        found.append(None if delivery.recording.origin in rejected else _entry_of(delivery))
+        if delivery.recording.problem and delivery.of_same_file:
+            unfit.append(Problem(delivery.recording.id, delivery.recording.problem))
+    if unfit:
+        log.warning("These are not listed. Give the options that ingest had:\n%s", list_problems(unfit))
     copied = {entry.content for entry in found if entry and entry.status == "copy"}
     corrected = {entry.start_time for entry in found if entry and entry.status == "replaced"} - {None}
     holders = [

@@ -364,3 +364,24 @@ def test_with_no_stored_length_only_cycles_show_a_file_to_be_cut_short(archive, 
     soundfile.write(path, soundfile.read(path)[0][: -RATE // 50], RATE, "FLOAT")  # less one cycle
     with pytest.raises(InputError, match="cut short"):
         ingest(archive.folder, lake)
+
+
+def test_a_slip_in_the_pattern_is_named_and_loses_nothing(archive, lake, caplog):
+    source = archive.add("home/20240301.wav").folder
+    (source / "manifest.csv").unlink()
+    (source / "sites.csv").write_text("site,voltage_scale,current_scale\nhome,400,40\n")
+    right = SourceOptions(path_pattern="{site}/{utc:%Y%m%d}.wav")
+    ingest(source, lake, options=right)
+    assert open_lake(lake).mains_sites() == ["home"]
+    assert deletable(source, lake) == [] and "or a --path-pattern" in caplog.text
+    with pytest.raises(InputError, match=r"does not fit the pattern.*earlier rows are kept"):
+        ingest(source, lake, options=SourceOptions(path_pattern="{site}/{utc:%Y-%m-%d}.wav"))
+    assert ingest(source, lake, options=right).unchanged == 1
+    assert deletable(source, lake, options=right) == [str(source / "home/20240301.wav")]
+
+
+def test_a_source_is_not_made_a_lake(archive):
+    source = archive.add("a.wav").folder
+    with pytest.raises(InputError, match="a folder of its own"):
+        ingest(source, f"{source}/")
+    assert sorted(os.listdir(source)) == ["a.wav", "manifest.csv"]

@@ -173,3 +173,17 @@ def test_a_real_workbook_manifest_gives_label_and_scale(shared_data, load):
 def test_a_start_s_own_offset_stands_in_for_the_zone(tmp_path, csv_text, load, start, zone):
     (tmp_path / "a.csv").write_text(csv_text())
     assert load(tmp_path, sample_rate=2000, start_time=start).timezone == zone
+
+
+@pytest.mark.parametrize(
+    ("pattern", "given", "kind"),
+    [
+        ("{site}/{time:%Y%m%d}.flac", {}, "mains"),
+        ("{site}/{utc:%Y%m%d}.flac", {"kind": "appliance"}, "appliance"),
+        ("{label}/{time:%Y%m%d}.flac", {}, "appliance"),
+        ("{site}/*", {}, "appliance"),
+    ],
+)
+def test_dated_deliveries_with_no_label_are_mains(listed, pattern, given, kind):
+    (recording,) = listed(["h/20240304.flac"], path_pattern=pattern, **given).values()
+    assert recording.kind == kind
