@@ -10,6 +10,10 @@ from typing import ParamSpec, TypeVar
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
+_LEFT_TO_THE_NIGHT = (
+    "If flows run on this lake, the next nightly one deletes the runs that name it from Prefect."
+)
+
 
 def run_step(
     function: Callable[Arguments, Result], *args: Arguments.args, **kwargs: Arguments.kwargs
@@ -23,15 +27,18 @@ def run_step(
     return run_as_flow(f"nilm-{name.replace('_', '-')}", {name: partial(function, *args, **kwargs)})[name]
 
 
-def after_erasure(lake: str, names: list[str]) -> object:
+def after_erasure(lake: str, names: list[str]) -> str:
     """Delete the runs that name an erased site from the configured server, or else from the embedded one."""
     database = _prefect_home().glob("prefect.db*")  # searched first, as its server takes seconds to start
     if not _api_configured() and not any(_holds(file, names) for file in database):
-        return "If flows run on this lake, the next nightly one deletes the runs that name it from Prefect."
+        return _LEFT_TO_THE_NIGHT
     from nilm_etl.core.storage import Storage
     from nilm_flows.erased_sites import delete_runs
 
-    return delete_runs(Storage.at(lake))
+    is_embedded, deleted = not _api_configured(), delete_runs(Storage.at(lake))
+    if is_embedded:  # the flows may report to another server
+        return f"{deleted}\nOnly the database in {_prefect_home()} was searched. {_LEFT_TO_THE_NIGHT}"
+    return str(deleted)
 
 
 def _holds(file: Path, names: list[str]) -> bool:

@@ -19,12 +19,17 @@ class Problem(NamedTuple):
         named = self.reason.startswith(self.recording)
         return self.reason if named else f"{self.recording}: {self.reason}"
 
+    @property
+    def cause(self) -> str:
+        """A reader's reason begins with the recording's name, and this does not."""
+        return self.reason.removeprefix(f"{self.recording}: ")
+
 
 def list_problems(problems: Sequence[object]) -> str:
     """The first few, a line each. Many recordings with the same reason share a line."""
     alike: dict[object, list[Any]] = defaultdict(list)
     for number, problem in enumerate(problems):
-        alike[problem.reason if isinstance(problem, Problem) else number].append(problem)
+        alike[problem.cause if isinstance(problem, Problem) else number].append(problem)
     groups = [it for group in alike.values() for it in ([group] if len(group) > _NAMED else zip(group))]
     lines = [f"  {_shared_line(group) if len(group) > 1 else group[0]}" for group in groups[:_SHOWN]]
     if len(groups) > _SHOWN:
@@ -33,7 +38,7 @@ def list_problems(problems: Sequence[object]) -> str:
 
 
 def _shared_line(problems: Sequence[Problem]) -> str:
-    return f"{first_few([it.recording for it in problems], _NAMED)}: {problems[0].reason}"
+    return f"{first_few([it.recording for it in problems], _NAMED)}: {problems[0].cause}"
 
 
 def nothing_usable(source: str, problems: Sequence[Problem]) -> InputError:

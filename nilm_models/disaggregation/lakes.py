@@ -115,6 +115,11 @@ def disaggregate_lake(
             updates = list(writer.session.map(work, tasks, "Disaggregating, sites", brief=brief, small=small))
         pending.clear(storage, changes.names)
         _summarise(updates, opened.without_history(), summary)
+    if not (spans or summary.notes):
+        summary.notes.append(
+            "It holds no waveforms of a mains. If its recordings are of whole homes, ingest them again "
+            "with --kind mains."
+        )
     return summary
 
 

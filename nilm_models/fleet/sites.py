@@ -100,8 +100,9 @@ class Fleet:
             )
         if unread := [site for site in sites if site in self.set_aside]:
             recordings = counted(sum(self.set_aside[site] for site in unread), "recording")
+            whose = "with no known site" if unread == [None] else f"of {_listed(unread)}"
             notes.append(
-                f"Ingest set aside {recordings} of {_listed(unread)}. The lake's {rejections.FILE} says why: "
+                f"Ingest set aside {recordings} {whose}. The lake's {rejections.FILE} says why: "
                 "mend the files or their settings, and ingest again."
             )
         return notes

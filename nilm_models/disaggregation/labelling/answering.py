@@ -9,6 +9,7 @@ from nilm_etl.core.paths import Location, one_or_many
 from nilm_etl.core.storage import Storage
 from nilm_etl.core.wording import counted, first_few
 from nilm_etl.lake import Lake
+from nilm_etl.lake.site_tables import read_months
 from nilm_etl.lake.store.writing import write_lake
 from nilm_etl.parsing.dates import zone_named
 from nilm_models.answers import Answer, read_answers
@@ -34,7 +35,7 @@ class LabelSummary:
     unchanged : int
         How many the lake already had.
     new_types : list of str
-        Names that no label or answer in the lake had. A slip of the pen shows here.
+        Names that were in no label, no answer and none of these sites' runs. A slip of the pen shows here.
     disputes : list of (Answer, Answer)
         Answers of one site that give two names to what looks like one appliance.
     unused : list of str
@@ -259,4 +260,14 @@ def _keep(storage: Storage, index: LakeIndex, placed: list[Placed], by_id: bool 
         for pair in read_answers(storage, site).disputes()
         if pair[1].id in new
     ]
-    return LabelSummary(**vars(changes), new_types=list(spellings.values())[known:], disputes=disputes)
+    new_types = _not_in_runs(storage, list(spellings.values())[known:], {answer.site for answer in given})
+    return LabelSummary(**vars(changes), new_types=new_types, disputes=disputes)
+
+
+def _not_in_runs(storage: Storage, names: list[str], sites: set[str | None]) -> list[str]:
+    """A model that was trained on another lake has types of its own, and they are no misspellings."""
+    for runs in (it for site in sites for it in read_months(storage, "runs", site, columns=["appliance"])):
+        seen = set(map(name_key, runs["appliance"].unique().to_pylist()))
+        if not (names := [name for name in names if name_key(name) not in seen]):
+            break
+    return names

@@ -376,3 +376,5 @@ def test_recordings_set_aside_for_one_reason_share_a_line():
         Problem("z.wav", "no mains"),
     ]
     assert list_problems(problems) == "  0.wav, 1.wav and 10 more: it is empty\n  z.wav: no mains"
+    named = [Problem(it.recording, str(it)) for it in problems]
+    assert list_problems(named) == list_problems(problems)

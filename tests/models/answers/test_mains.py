@@ -27,6 +27,7 @@ from nilm_models.disaggregation import Event
 from nilm_models.disaggregation.labelling.events import match_events
 from nilm_models.disaggregation.labelling.labels import Label
 from nilm_models.disaggregation.results import is_named
+from tests.models.answers.conftest import KNOWN
 from tests.models.disaggregation.test_lake import MIDNIGHT, RATE, cut, deliver
 from tests.models.disaggregation.test_lake import table as lake_table
 
@@ -208,3 +209,10 @@ def test_a_diary_to_the_minute_finds_its_appliances_among_other_events(clock_s):
 def test_one_entry_among_several_rare_loads_is_not_guessed(street, lake, table):
     with pytest.raises(InputError, match="stands out"):
         store_answers(table(("home", "2024-04-06 09:00", "Kettle"), columns=("site", "time", "label")), lake)
+
+
+def test_a_name_that_the_model_gave_is_not_new_to_the_lake(lake, three_type_model, table):
+    given = next(name for name in energy(lake, three_type_model).index if name in KNOWN)
+    rows = ("home", "home.flac", 5, "Mircowave"), ("home", "home.flac", 25, given.lower())
+    summary = store_answers(table(*rows, columns=("site", "recording", "offset_s", "label")), lake)
+    assert summary.new_types == ["Mircowave"]
