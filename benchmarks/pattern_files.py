@@ -59,7 +59,10 @@ def decode(path: Path) -> None:
     if path.suffix == ".xlsx":
         pd.read_excel(path, engine="calamine")
     elif path.suffix == ".csv":
-        for _ in csv.open_csv(path, csv.ReadOptions(skip_rows=2 * ("year" in path.name))):
+        start = csv.ReadOptions(skip_rows=2 * ("year" in path.name))
+        # A load that is off throughout the first block would be taken for whole numbers.
+        types = {it.name: pa.float64() for it in csv.open_csv(path, start).schema if it.type == pa.int64()}
+        for _ in csv.open_csv(path, start, convert_options=csv.ConvertOptions(column_types=types)):
             pass
     else:
         for _ in pq.ParquetFile(path).iter_batches():
