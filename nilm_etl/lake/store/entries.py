@@ -134,15 +134,16 @@ def find(storage: Storage, parts: Sequence[Part], **wanted: Collection[object]) 
         return []
     values = {name: pa.array(list(found), SCHEMA.field(name).type) for name, found in wanted.items() if found}
     with ThreadPoolExecutor() as threads:
-        tables = threads.map(partial(_matching, storage, values), parts)
-        return [entry for part, it in zip(parts, tables, strict=True) for entry in from_table(it, part.name)]
+        return [entry for found in threads.map(partial(_matching, storage, values), parts) for entry in found]
 
 
-def _matching(storage: Storage, values: dict[str, pa.Array], part: Part) -> pa.Table:
+def _matching(storage: Storage, values: dict[str, pa.Array], part: Part) -> list[Entry]:
     with open_parquet(storage, part) as file:
         keys = file.read(list(values), use_threads=False)
         found = reduce(pc.or_, (pc.is_in(keys[name], wanted) for name, wanted in values.items()))
-        return file.read(use_threads=False).filter(found) if pc.any(found).as_py() else SCHEMA.empty_table()
+        if not pc.any(found).as_py():
+            return []
+        return list(from_table(file.read(use_threads=False).filter(found), part.name))
 
 
 def describe_rows(rows: pa.Table) -> Iterator[Entry]:
